@@ -1,0 +1,36 @@
+/* What the parts of the CPU backend share. */
+#ifndef TAPELINE_CPU_H
+#define TAPELINE_CPU_H
+
+#include "backends/backend.h"
+
+/* On x86-64 the inner loops are compiled for each of these, by function attributes, and one is picked at run
+ * time. Elsewhere there is only ISA_PLAIN, which is the compiler's baseline: NEON on AArch64. */
+typedef enum { ISA_PLAIN, ISA_AVX2, ISA_AVX512 } instruction_set;
+
+#if defined(__x86_64__) && defined(__GNUC__)
+#define HAS_X86_VARIANTS 1
+#define TARGET_AVX2 __attribute__((target("avx2,fma")))
+#define TARGET_AVX512 __attribute__((target("avx512f,avx512vl,avx512dq,avx512bw,avx2,fma")))
+#endif
+
+typedef struct {
+    device base;
+    instruction_set isa; /* the best that the processor has; tests lower it */
+    struct {
+        bool tried;
+        void *library, *sgemm, *dgemm;
+    } blas; /* loaded on first need */
+} cpu_device;
+
+/* Calls run on ranges that together make up [0, tasks): on the device's threads if the work is worth waking
+ * them, and otherwise once, here. `work` is the cost of all tasks, in elements of a cheap elementwise op. */
+typedef void task_range(const void *job, int64_t begin, int64_t end);
+void tpn_parallel_for(const device *d, int64_t tasks, int64_t work, task_range *run, const void *job);
+
+kernel tpn_cpu_map, tpn_cpu_reduce, tpn_cpu_matmul, tpn_cpu_gather, tpn_cpu_scatter, tpn_cpu_update;
+
+/* Lets go of the BLAS library, if it was loaded. */
+void tpn_close_blas(cpu_device *cpu);
+
+#endif

@@ -1,0 +1,183 @@
+/* Elementary functions that give the same bits everywhere, which libm's do not. Most are evaluated in
+ * double, so that a float32 result is rounded once. exp and tanh, where training spends its time, also have
+ * a version in float. */
+#ifndef TAPELINE_MATH_ELEMENTARY_H
+#define TAPELINE_MATH_ELEMENTARY_H
+
+#include "backends/math/coefficients.h"
+#include "backends/math/scalar.h"
+
+#define LENGTH(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+INLINE double horner_f64(double x, const double *coefficients, int count) {
+    double sum = coefficients[0];
+    for (int i = 1; i < count; i++)
+        sum = sum * x + coefficients[i];
+    return sum;
+}
+
+INLINE float horner_f32(float x, const float *coefficients, int count) {
+    float sum = coefficients[0];
+    for (int i = 1; i < count; i++)
+        sum = sum * x + coefficients[i];
+    return sum;
+}
+
+/* Adding these rounds a small number to a whole one, which lands in the sum's low bits. */
+#define ROUNDER_F64 0x1.8p52
+#define ROUNDER_F32 0x1.8p23F
+
+INLINE double round_small(double x) { return (x + ROUNDER_F64) - ROUNDER_F64; }
+
+/* Limits x to [-bound, bound]; NaN passes. */
+INLINE double within(double x, double bound) {
+    x = x > bound ? bound : x;
+    return x < -bound ? -bound : x;
+}
+
+/* 2^n for a whole n that a normal number's exponent can hold. */
+INLINE double two_to_f64(double n) { return from_bits_f64((bits_f64(n + ROUNDER_F64) + 1023) << 52); }
+INLINE float two_to_f32(float n) { return from_bits_f32((bits_f32(n + ROUNDER_F32) + 127) << 23); }
+
+/* ---- exp and log ---- */
+
+/* exp(r) - 1 for |r| <= 0.35 */
+INLINE double expm1_near_zero(double r) {
+    const double series[] = {EXP_F64};
+    return r + r * r * horner_f64(r, series, LENGTH(series));
+}
+
+/* exp(head + tail) = 2^n exp(r). 2^n comes in two halves, so that it may overflow or be subnormal. */
+INLINE double exp_of_sum(double head, double tail) {
+    double n = round_small(within(head + tail, 800) * LOG2_E), half = round_small(n * 0.5);
+    double r = within((head - n * LN2_HEAD_F64) + (tail - n * LN2_TAIL_F64), 1);
+    return (1 + expm1_near_zero(r)) * two_to_f64(half) * two_to_f64(n - half);
+}
+
+INLINE double portable_exp(double x) { return exp_of_sum(x, 0); }
+
+INLINE double portable_expm1(double x) {
+    double near = x == 0 ? x : expm1_near_zero(x), far = portable_exp(x) - 1;
+    return fabs(x) < 0.35 ? near : far;
+}
+
+/* Splits a finite x > 0 into 2^exponent m, with m within a factor sqrt(2) of 1. Returns
+ * log(m) = 2 atanh(s), where s = (m - 1) / (m + 1), and 2 s = f - f s for f = m - 1. */
+INLINE double log_of_mantissa(double x, double *exponent) {
+    const double series[] = {ATANH_F64};
+    const uint64_t one = 1023ULL << 52, root_half = 0x3fe6a09e667f3bcdULL;
+    uint64_t bits = bits_f64(x < DBL_MIN ? x * 0x1p54 : x), biased = (bits + one - root_half) >> 52;
+    double f = from_bits_f64(bits + one - (biased << 52)) - 1, s = f / (2 + f), z = s * s;
+    *exponent =
+        (from_bits_f64(bits_f64(ROUNDER_F64) + biased) - ROUNDER_F64) - (x < DBL_MIN ? 1077.0 : 1023.0);
+    return f - s * (f - 2 * z * horner_f64(z, series, LENGTH(series)));
+}
+
+INLINE double portable_log(double x) {
+    double exponent, rest = log_of_mantissa(x, &exponent);
+    double finite = exponent * LN2_HEAD_F64 + (exponent * LN2_TAIL_F64 + rest);
+    double positive = x < INF ? finite : x;
+    double edge = x == 0 ? -INF : NOT_A_NUMBER;
+    return x > 0 ? positive : edge;
+}
+
+/* With u = 1 + x rounded, log(1 + x) = log(u) + (x - (u - 1)) / u. */
+INLINE double portable_log1p(double x) {
+    double u = 1 + x, lost = (x - (u - 1)) / u;
+    double y = portable_log(u) + (lost == lost ? lost : 0);
+    return x == 0 ? x : y;
+}
+
+/* x^y for x >= 0. y's first 26 bits times the first 26 of log(x)'s large part is an exact product, which
+ * keeps the error from growing with x's exponent. */
+INLINE double positive_power(double x, double y) {
+    const uint64_t first_bits = ~0ULL << 27;
+    double exponent, rest = log_of_mantissa(x, &exponent), bounded = within(y, 0x1p900);
+    double large = exponent * LN2_HEAD_F64, log_head = from_bits_f64(bits_f64(large) & first_bits);
+    double log_tail = (large - log_head) + (exponent * LN2_TAIL_F64 + rest);
+    double y_head = from_bits_f64(bits_f64(bounded) & first_bits);
+    double head = y_head * log_head, tail = (bounded - y_head) * log_head + bounded * log_tail;
+    double power = exp_of_sum(head, tail);
+    power = x == 0 ? (y > 0 ? 0 : INF) : power;
+    power = x == INF ? (y > 0 ? INF : 0) : power;
+    power = x != x || y != y ? NOT_A_NUMBER : power;
+    power = x == 1 ? 1 : power;
+    return y == 0 ? 1 : power;
+}
+
+/* C's pow: an odd y keeps x's sign, and a finite negative x has no fractional power. */
+INLINE double portable_pow(double x, double y) {
+    double power = positive_power(fabs(x), y);
+    double whole = rint(y * 0.5) == y * 0.5 ? power : copysign(power, x);
+    double fractional = (x > -INF ? x : 0) < 0 ? NOT_A_NUMBER : power;
+    return rint(y) == y ? whole : fractional;
+}
+
+/* ---- Trigonometry ---- */
+
+/* sin((quarters + r) pi/2), for a whole number of quarter turns and |r| <= 1/2. */
+INLINE double sin_of_quarters(double quarters, double r) {
+    const double sine[] = {SIN_F64}, cosine[] = {COS_F64};
+    uint64_t quadrant = bits_f64(quarters + ROUNDER_F64);
+    double even = r * horner_f64(r * r, sine, LENGTH(sine)), odd = horner_f64(r * r, cosine, LENGTH(cosine));
+    return from_bits_f64(bits_f64(quadrant & 1 ? odd : even) ^ (quadrant >> 1 << 63));
+}
+
+/* sin(x + quarters pi/2) for an x that a float holds. Whole turns drop out of x 2/pi piece by piece and
+ * exactly, so the result is right however large x is. */
+INLINE double shifted_sin(double x, double quarters) {
+    const double pieces[] = {TWO_OVER_PI};
+    double r = 0;
+    for (int i = 0; i < LENGTH(pieces); i++) {
+        double product = x * pieces[i];
+        r += product - 4 * rint(product * 0.25);
+        quarters += round_small(r);
+        r -= round_small(r);
+    }
+    return sin_of_quarters(quarters, r);
+}
+
+INLINE double portable_sin(double x) {
+    double y = shifted_sin(x, 0);
+    return x == 0 ? x : y;
+}
+
+INLINE double portable_cos(double x) { return shifted_sin(x, 1); }
+
+/* Folds the angle into the first octant, and that around pi/4. Accurate enough for float32 only. */
+INLINE double portable_atan2(double y, double x) {
+    const double series[] = {ATAN_F64};
+    double across = fabs(x), up = fabs(y), low = up < across ? up : across, high = up < across ? across : up;
+    double t = low == high ? (low == 0 ? 0 : 1) : low / high;
+    double u = t > 0.414 ? (t - 1) / (t + 1) : t;
+    double angle = u * horner_f64(u * u, series, LENGTH(series)) + (t > 0.414 ? HALF_PI / 2 : 0);
+    angle = up > across ? HALF_PI - angle : angle;
+    angle = copysign(1.0, x) < 0 ? 2 * HALF_PI - angle : angle;
+    return copysign(angle, y);
+}
+
+/* ---- In float throughout ---- */
+
+INLINE float exp_f32(float x) {
+    const float series[] = {EXP_F32};
+    x = x > 110 ? 110 : x;
+    x = x < -110 ? -110 : x;
+    float n = (x * (float)LOG2_E + ROUNDER_F32) - ROUNDER_F32, half = (n * 0.5F + ROUNDER_F32) - ROUNDER_F32;
+    float r = (x - n * LN2_HEAD_F32) - n * LN2_TAIL_F32;
+    return (1 + (r + r * r * horner_f32(r, series, LENGTH(series)))) * two_to_f32(half) *
+           two_to_f32(n - half);
+}
+
+INLINE float tanh_f32(float x) {
+    const float series[] = {TANH_F32};
+    float size = fabsf(x), square = x * x;
+    float near = size + size * square * horner_f32(square, series, LENGTH(series));
+    float far = 1 - 2 / (exp_f32(2 * size) + 1);
+    return copysignf(size < 0.8F ? near : far, x);
+}
+
+/* float64 results come from the platform. */
+INLINE double exp_f64(double x) { return exp(x); }
+INLINE double tanh_f64(double x) { return tanh(x); }
+
+#endif

@@ -1,0 +1,183 @@
+/* Elementwise ops: each one's value, its slope in each input, and its row in the table at the end.
+ *
+ * This text is compiled once for float and once for double. `real` is that type, F(name) is a name for it,
+ * LIBM(sqrt) is the C library's function for it, and WIDE(log) is a function of doubles that is fit for it.
+ */
+
+/* The chain rule's product, in which zero is strong: 0 times anything, even NaN or infinity, is 0. */
+INLINE real F(chain)(real a, real b) {
+    real product = a * b;
+    product = a == 0 ? 0 : product;
+    return b == 0 ? 0 : product;
+}
+
+/* NaN wins, and -0 orders below +0. The two picks differ only for those, and OR keeps a NaN or a minus. */
+INLINE real F(least)(real a, real b) { return F(from_bits)(F(bits)(a < b ? a : b) | F(bits)(b < a ? b : a)); }
+INLINE real F(greatest)(real a, real b) { return -F(least)(-a, -b); }
+
+/* 1 if x ties with the winner of a min or max that it took part in, else 0. */
+INLINE real F(wins)(real x, real winner) { return x != x ? 1 : x == winner ? 1 : 0; }
+
+/* ---- One input ---- */
+
+INLINE real F(abs_value)(real x) { return LIBM(fabs)(x); }
+INLINE real F(abs_slope)(real x) { return x > 0 ? 1 : x < 0 ? -1 : LIBM(fabs)(x); }
+
+/* A finite value with an infinite slope has derivative 0. */
+INLINE real F(sqrt_value)(real x) { return LIBM(sqrt)(x); }
+INLINE real F(sqrt_slope)(real x) { return x == 0 ? 0 : (real)0.5 / LIBM(sqrt)(x); }
+
+INLINE real F(exp_value)(real x) { return F(exp)(x); }
+INLINE real F(exp_slope)(real x) { return F(exp)(x); }
+
+INLINE real F(expm1_value)(real x) { return (real)WIDE(expm1)(x); }
+INLINE real F(expm1_slope)(real x) { return F(exp)(x); }
+
+/* A pole keeps its infinity, at -0 too. */
+INLINE real F(log_value)(real x) { return (real)WIDE(log)(x); }
+INLINE real F(log_slope)(real x) { return x < 0 ? (real)NAN : 1 / LIBM(fabs)(x); }
+
+INLINE real F(log1p_value)(real x) { return (real)WIDE(log1p)(x); }
+INLINE real F(log1p_slope)(real x) { return F(log_slope)(1 + x); }
+
+INLINE real F(sin_value)(real x) { return (real)WIDE(sin)(x); }
+INLINE real F(sin_slope)(real x) { return (real)WIDE(cos)(x); }
+
+INLINE real F(cos_value)(real x) { return (real)WIDE(cos)(x); }
+INLINE real F(cos_slope)(real x) { return (real)-WIDE(sin)(x); }
+
+INLINE real F(sigmoid_value)(real x) {
+    double small = WIDE(exp)(-LIBM(fabs)(x));
+    return (real)((x < 0 ? small : 1) / (1 + small));
+}
+/* From x, since y (1 - y) would cancel to 0 in the tail. */
+INLINE real F(sigmoid_slope)(real x) {
+    real small = F(exp)(-LIBM(fabs)(x));
+    return small / ((1 + small) * (1 + small));
+}
+
+INLINE real F(tanh_value)(real x) { return F(tanh)(x); }
+INLINE real F(tanh_slope)(real x) { return 4 * F(sigmoid_slope)(2 * x); }
+
+INLINE real F(relu_value)(real x) { return x <= 0 ? 0 : x; }
+INLINE real F(relu_slope)(real x) { return x <= 0 ? 0 : 1; }
+
+/* ---- Two inputs: slope0 is in the first, slope1 in the second ---- */
+
+INLINE real F(mul_value)(real a, real b) { return a * b; }
+INLINE real F(mul_slope0)(real a, real b) { return (void)a, b; }
+INLINE real F(mul_slope1)(real a, real b) { return (void)b, a; }
+
+INLINE real F(div_value)(real a, real b) { return a / b; }
+INLINE real F(div_slope0)(real a, real b) { return (void)a, 1 / b; }
+INLINE real F(div_slope1)(real a, real b) { return -(a / b) / b; }
+
+INLINE real F(pow_value)(real x, real y) { return (real)WIDE(pow)(x, y); }
+INLINE real F(pow_slope0)(real x, real y) {
+    double power = WIDE(pow)(x, (double)y - 1), slope = power == 0 ? 0 : (double)y * power;
+    slope = (x == 0 ? y : 0) > 0 ? (y < 1 ? 0 : slope) : slope;
+    return y == 0 ? 0 : (real)slope;
+}
+INLINE real F(pow_slope1)(real x, real y) {
+    double power = WIDE(pow)(x, y), slope = power * WIDE(log)(x);
+    slope = power == 0 ? (x < 0 ? NOT_A_NUMBER : 0) : slope;
+    return (y == 0 ? x : 1) == 0 ? 0 : (real)slope;
+}
+
+/* x / (x^2 + y^2), scaled so that the squares cannot overflow; 0 at the origin and at infinity. */
+INLINE real F(atan2_value)(real y, real x) { return (real)WIDE(atan2)(y, x); }
+INLINE real F(atan2_slope0)(real y, real x) {
+    double scale = F(greatest)(LIBM(fabs)(x), LIBM(fabs)(y)), u = (double)x / scale, v = (double)y / scale;
+    double slope = scale == INF ? 0 : u / (u * u + v * v) / scale;
+    return scale == 0 ? 0 : (real)slope;
+}
+INLINE real F(atan2_slope1)(real y, real x) { return -F(atan2_slope0)(x, y); }
+
+/* a's part of the gradient: all of it alone, half in a tie. */
+INLINE real F(share)(real a, real b, real winner) {
+    return F(wins)(a, winner) * (1 - F(wins)(b, winner) / 2);
+}
+
+INLINE real F(maximum_value)(real a, real b) { return F(greatest)(a, b); }
+INLINE real F(maximum_slope0)(real a, real b) { return F(share)(a, b, F(greatest)(a, b)); }
+INLINE real F(maximum_slope1)(real a, real b) { return F(maximum_slope0)(b, a); }
+
+INLINE real F(minimum_value)(real a, real b) { return F(least)(a, b); }
+INLINE real F(minimum_slope0)(real a, real b) { return F(share)(a, b, F(least)(a, b)); }
+INLINE real F(minimum_slope1)(real a, real b) { return F(minimum_slope0)(b, a); }
+
+/* ---- Three inputs ---- */
+
+INLINE real F(clamp_value)(real x, real low, real high) { return F(least)(F(greatest)(x, low), high); }
+/* The mean of the slopes just left and just right of x. */
+INLINE real F(clamp_slope)(real x, real low, real high) {
+    real left = x > low ? (x <= high ? 1 : 0) : 0, right = x < high ? (x >= low ? 1 : 0) : 0;
+    return x != x ? 1 : (left + right) / 2;
+}
+
+/* Between ends of one sign, steps from the nearer end, and keeps the far half from falling behind the middle.
+ * Otherwise b - a could overflow or be NaN, and the weighted sum is monotone as it is. */
+INLINE real F(lerp_value)(real start, real end, real weight) {
+    double a = start, b = end, w = weight, span = b - a, middle = a + 0.5 * span;
+    double from = w < 0.5 ? a : b, distance = w < 0.5 ? w : w - 1, y = from + distance * span;
+    y = fabs(y) == INF ? 2 * (0.5 * from + 0.5 * distance * span) : y;
+    y = (w < 0.5 ? 0 : span > 0 ? middle - y : y - middle) > 0 ? middle : y;
+    double weighted = (1 - w) * a + w * b;
+    y = fabs(span) < INF ? y : weighted;
+    y = (a < b ? a : b) < 0 ? ((a < b ? b : a) > 0 ? weighted : y) : y;
+    y = a == b ? (w != w ? w : a) : y;
+    return w == 0 ? start : w == 1 ? end : (real)y;
+}
+INLINE real F(lerp_slope0)(real a, real b, real w) { return (void)a, (void)b, 1 - w; }
+INLINE real F(lerp_slope1)(real a, real b, real w) { return (void)a, (void)b, w; }
+INLINE real F(lerp_slope2)(real a, real b, real w) { return (void)w, b - a; }
+
+/* ---- The table. A row is X(name, number of inputs, an expression of the inputs a, b, c, ..). ----
+ * UNARY, BINARY and TERNARY stand for an op's value, then for each input the product of its slope with the
+ * gradient that arrives, which is one more input. */
+
+#define UNARY(X, op) X(op, 1, F(op##_value)(a)) X(op##_gradient, 2, F(chain)(b, F(op##_slope)(a)))
+#define BINARY(X, op)                                       \
+    X(op, 2, F(op##_value)(a, b))                           \
+    X(op##_gradient0, 3, F(chain)(c, F(op##_slope0)(a, b))) \
+    X(op##_gradient1, 3, F(chain)(c, F(op##_slope1)(a, b)))
+#define TERNARY(X, op)                                         \
+    X(op, 3, F(op##_value)(a, b, c))                           \
+    X(op##_gradient0, 4, F(chain)(d, F(op##_slope0)(a, b, c))) \
+    X(op##_gradient1, 4, F(chain)(d, F(op##_slope1)(a, b, c))) \
+    X(op##_gradient2, 4, F(chain)(d, F(op##_slope2)(a, b, c)))
+
+#define ELEMENTWISE_FORMULAS(X)                                \
+    UNARY(X, abs)                                              \
+    UNARY(X, sqrt)                                             \
+    UNARY(X, exp)                                              \
+    UNARY(X, expm1)                                            \
+    UNARY(X, log)                                              \
+    UNARY(X, log1p)                                            \
+    UNARY(X, sin)                                              \
+    UNARY(X, cos)                                              \
+    UNARY(X, sigmoid)                                          \
+    UNARY(X, tanh)                                             \
+    UNARY(X, relu)                                             \
+    BINARY(X, mul)                                             \
+    BINARY(X, div)                                             \
+    BINARY(X, pow)                                             \
+    BINARY(X, atan2)                                           \
+    BINARY(X, maximum)                                         \
+    BINARY(X, minimum)                                         \
+    TERNARY(X, lerp)                                           \
+    X(clamp, 3, F(clamp_value)(a, b, c))                       \
+    X(clamp_gradient, 4, F(chain)(d, F(clamp_slope)(a, b, c))) \
+    X(copy, 1, a)                                              \
+    X(neg, 1, -a)                                              \
+    X(add, 2, a + b)                                           \
+    X(sub, 2, a - b)                                           \
+    X(chain, 2, F(chain)(a, b))                                \
+    X(where, 3, a != 0 ? b : c)                                \
+    X(eq, 2, a == b ? 1 : 0)                                   \
+    X(ne, 2, a != b ? 1 : 0)                                   \
+    X(lt, 2, a < b ? 1 : 0)                                    \
+    X(le, 2, a <= b ? 1 : 0)                                   \
+    X(isinf, 1, LIBM(fabs)(a) == (real)INFINITY ? 1 : 0)       \
+    X(where_equal, 3, a == b ? c : 0)                          \
+    X(where_winner, 3, F(wins)(a, b) != 0 ? c : 0)

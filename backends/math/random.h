@@ -1,0 +1,60 @@
+/* Counter-based random numbers: draw i of a stream is a pure function of the stream's state and i, so any
+ * device and any number of threads produce the same ones. The generator is SplitMix64. */
+#ifndef TAPELINE_MATH_RANDOM_H
+#define TAPELINE_MATH_RANDOM_H
+
+#include "backends/math/elementary.h"
+
+INLINE uint64_t scramble(uint64_t z) {
+    z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9ULL;
+    z = (z ^ z >> 27) * 0x94d049bb133111ebULL;
+    return z ^ z >> 31;
+}
+
+/* The state after that many draws. */
+INLINE uint64_t skip_draws(int64_t state, int64_t draws) {
+    return (uint64_t)state + (uint64_t)draws * 0x9e3779b97f4a7c15ULL;
+}
+
+INLINE uint64_t draw(int64_t state, int64_t i) { return scramble(skip_draws(state, i + 1)); }
+
+/* Uniform in [low, high). A draw that would favour small remainders is replaced. */
+INLINE int64_t draw_between(int64_t state, int64_t i, int64_t low, int64_t high) {
+    uint64_t range = (uint64_t)high - (uint64_t)low, bits = draw(state, i);
+    while (bits < (0 - range) % range)
+        bits = draw((int64_t)bits, 0);
+    return (int64_t)((uint64_t)low + bits % range);
+}
+
+/* Where a random permutation of 0..n-1 sends i. A Feistel network permutes a power of four that covers n, and
+ * is applied until it lands below n. It needs no sort and no memory. */
+INLINE int64_t shuffled(int64_t state, int64_t i, int64_t n) {
+    unsigned half = 4;
+    while ((uint64_t)(n - 1) >> 2 * half != 0)
+        half++;
+    uint64_t mask = (1ULL << half) - 1, x = (uint64_t)i;
+    int64_t key = (int64_t)draw(state, 0);
+    do {
+        for (uint64_t turn = 0; turn < 12; turn++) {
+            uint64_t left = x >> half, right = x & mask;
+            x = right << half | ((left ^ draw(key, (int64_t)(turn << 32 | right))) & mask);
+        }
+    } while (x >= (uint64_t)n);
+    return (int64_t)x;
+}
+
+/* Box and Muller's transform of two 53-bit draws. */
+INLINE double normal(double first, double second) {
+    double quarters = second * 0x1p-51, whole = round_small(quarters);
+    return sqrt(-2 * portable_log((first + 1) * 0x1p-53)) * sin_of_quarters(whole, quarters - whole);
+}
+
+#define RANDOM_INTEGER_FORMULAS(X)                     \
+    X(skip_draws, 2, (int64_t)skip_draws(a, b))        \
+    X(draw_bits, 3, (int64_t)(draw(a, b) >> (64 - c))) \
+    X(draw_between, 4, draw_between(a, b, c, d))       \
+    X(shuffled, 3, shuffled(a, b, c))
+
+#define RANDOM_FORMULAS(X) X(normal, 2, normal(a, b))
+
+#endif

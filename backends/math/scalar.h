@@ -1,0 +1,108 @@
+/* One number at a time: its bits, and its conversions between dtypes.
+ *
+ * This folder is compiled as C for each CPU instruction set, and as CUDA C++. It uses only operations that
+ * IEEE 754 rounds exactly, so all of them get the same bits. It prefers ?: to early returns, because that is
+ * what vectorises. */
+#ifndef TAPELINE_MATH_SCALAR_H
+#define TAPELINE_MATH_SCALAR_H
+
+#include "tapeline/ops.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#if defined(__CUDACC__)
+#define INLINE static __host__ __device__ __forceinline__
+#elif defined(__GNUC__) && defined(__OPTIMIZE__) && !defined(__OPTIMIZE_SIZE__)
+#define INLINE static inline __attribute__((always_inline))
+#else
+#define INLINE static inline
+#endif
+
+INLINE uint32_t bits_f32(float x) {
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits;
+}
+
+INLINE uint64_t bits_f64(double x) {
+    uint64_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits;
+}
+
+INLINE float from_bits_f32(uint32_t bits) {
+    float x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+INLINE double from_bits_f64(uint64_t bits) {
+    double x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+#define INF ((double)INFINITY)
+#define NOT_A_NUMBER ((double)NAN)
+
+/* ---- Dtypes ---- */
+
+INLINE bool is_float(tpn_dtype dtype) { return dtype <= TPN_BF16; }
+
+INLINE tpn_dtype compute_type(tpn_dtype dtype) {
+    return dtype == TPN_F64 ? TPN_F64 : is_float(dtype) ? TPN_F32 : TPN_I64;
+}
+
+INLINE int64_t element_size(tpn_dtype dtype) {
+    switch (dtype) {
+    case TPN_F64:
+    case TPN_I64: return 8;
+    case TPN_F32:
+    case TPN_I32: return 4;
+    case TPN_F16:
+    case TPN_BF16: return 2;
+    default: return 1;
+    }
+}
+
+INLINE float widen_bf16(uint16_t x) { return from_bits_f32((uint32_t)x << 16); }
+
+INLINE float widen_f16(uint16_t x) {
+    uint32_t sign = (x & 0x8000U) << 16, rest = x & 0x7fffU;
+    uint32_t subnormal = bits_f32((float)(int32_t)rest * 0x1p-24F);
+    uint32_t rebiased = (rest << 13) + ((rest < 0x7c00U ? 127U - 15U : 255U - 31U) << 23);
+    return from_bits_f32(sign | (rest < 0x400U ? subnormal : rebiased));
+}
+
+/* Rounds once, to nearest even, to a 16-bit float with the given fraction bits and exponent bias. Adding a
+ * power of two whose last place is the result's makes the FPU round, and leaves the fraction in the low bits.
+ */
+INLINE uint16_t narrow(double x, unsigned fraction_bits, uint64_t bias) {
+    uint64_t least = 1024 - bias, infinity = (2 * bias + 1) << fraction_bits;
+    uint64_t exponent = bits_f64(fabs(x)) >> 52;
+    exponent = exponent < least ? least : exponent;
+    double rounder = from_bits_f64((exponent + 52 - fraction_bits) << 52);
+    uint64_t finite = ((exponent - least) << fraction_bits) + (bits_f64(fabs(x) + rounder) & 0xffffU);
+    uint64_t magnitude = x != x ? 0x7fffU : exponent > 1023 + bias ? infinity : finite;
+    return (uint16_t)((bits_f64(x) >> 48 & 0x8000U) | magnitude);
+}
+
+/* Truncates toward zero, saturating at [low, high]; NaN gives 0. */
+INLINE int64_t saturate(double x, int64_t low, int64_t high) {
+    return x != x ? 0 : x <= (double)low ? low : x >= (double)high ? high : (int64_t)x;
+}
+
+/* X(dtype, how it is stored, the number in a stored x, a real x as stored, an int64 x as stored) */
+#define DTYPES(X)                                                                              \
+    X(TPN_F32, float, x, (float)x, (float)x)                                                   \
+    X(TPN_F64, double, x, (double)x, (double)x)                                                \
+    X(TPN_F16, uint16_t, widen_f16(x), narrow((double)x, 10, 15), narrow((double)x, 10, 15))   \
+    X(TPN_BF16, uint16_t, widen_bf16(x), narrow((double)x, 7, 127), narrow((double)x, 7, 127)) \
+    X(TPN_I64, int64_t, x, saturate((double)x, INT64_MIN, INT64_MAX), x)                       \
+    X(TPN_I32, int32_t, x, (int32_t)saturate((double)x, INT32_MIN, INT32_MAX), (int32_t)x)     \
+    X(TPN_U8, uint8_t, x, (uint8_t)saturate((double)x, 0, UINT8_MAX), (uint8_t)x)              \
+    X(TPN_BOOL, uint8_t, (x ? 1 : 0), (uint8_t)(x != 0), (uint8_t)(x != 0))
+
+#endif

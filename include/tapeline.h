@@ -1,0 +1,15 @@
+/* Tapeline: tensors and automatic differentiation in C11. Include this header; the ones that it gathers
+ * are the API reference. */
+#ifndef TAPELINE_H
+#define TAPELINE_H
+
+#include "tapeline/context.h" /* devices, errors, scopes */
+#include "tapeline/tensor.h"  /* making, reading and writing tensors */
+
+#include "tapeline/ops.h" /* what can be computed and differentiated */
+
+#include "tapeline/autograd.h" /* gradients */
+#include "tapeline/io.h"       /* files */
+#include "tapeline/nn.h"       /* parameters, layers, optimizers */
+
+#endif

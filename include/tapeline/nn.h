@@ -1,0 +1,82 @@
+/* Training. Parameters, their gradients and optimizers live until tpn_close, outside every scope. Like a
+ * tensor, whatever a failed call returns here is safe to pass on. */
+#ifndef TAPELINE_NN_H
+#define TAPELINE_NN_H
+
+#include "tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Parameters: named leaves, in the order that they were added ---- */
+
+typedef struct tpn_params tpn_params;
+
+TPN_API tpn_params *tpn_params_new(tpn_context *ctx);
+
+/* Adds a parameter, copying its name, which must be new, and its initial float values. */
+TPN_API tpn_tensor tpn_param(tpn_params *params, const char *name, tpn_tensor initial);
+
+/* A group of the parameters that are there now and whose names start with the prefix, for an optimizer of
+ * its own. It is an error if there are none. */
+TPN_API tpn_params *tpn_params_select(tpn_params *params, const char *prefix);
+
+TPN_API int tpn_params_count(const tpn_params *params);
+TPN_API tpn_tensor tpn_params_at(const tpn_params *params, int index);
+TPN_API const char *tpn_params_name(const tpn_params *params, int index); /* "" on failure */
+TPN_API tpn_tensor tpn_params_get(const tpn_params *params, const char *name);
+
+TPN_API void tpn_zero_grad(tpn_params *params);
+
+/* ---- Layers: the parameters of an op, with PyTorch's names, layouts and initial values ---- */
+
+typedef struct {
+    tpn_tensor weight, bias;
+} tpn_layer;
+
+/* Zero means default. */
+typedef struct {
+    tpn_dtype dtype;
+    bool no_bias; /* the layer's bias is TPN_NONE */
+} tpn_layer_options;
+
+/* Adds NAME.weight [out, in] and NAME.bias [out], uniform within 1 / sqrt(in) of zero. Apply the layer with
+ * tpn_linear(x, layer.weight, layer.bias). The options may be NULL. */
+TPN_API tpn_layer tpn_linear_layer(tpn_params *params, const char *name, int64_t in, int64_t out,
+                                   const tpn_layer_options *options);
+
+/* ---- Optimizers: PyTorch's formulas, in one pass over each parameter ----
+ * An optimizer updates the parameters that were there when it was made. Its state is float32, or float64 for
+ * a float64 parameter. Options are taken literally, so start from the defaults; NULL means those. */
+
+typedef struct tpn_optimizer tpn_optimizer;
+
+/* g += weight_decay w;  v = momentum v + g;  w -= rate (nesterov ? g + momentum v : v). Defaults: zeros. */
+typedef struct {
+    double momentum, weight_decay;
+    bool nesterov;
+} tpn_sgd_options;
+TPN_API tpn_optimizer *tpn_sgd(tpn_params *params, double rate, const tpn_sgd_options *options);
+
+/* Adam adds weight_decay w to the gradient. AdamW shrinks w by the factor 1 - rate weight_decay instead. */
+typedef struct {
+    double beta1, beta2, epsilon, weight_decay;
+} tpn_adam_options;
+TPN_API tpn_adam_options tpn_adam_defaults(void);  /* 0.9, 0.999, 1e-8, 0 */
+TPN_API tpn_adam_options tpn_adamw_defaults(void); /* 0.9, 0.999, 1e-8, 0.01 */
+TPN_API tpn_optimizer *tpn_adam(tpn_params *params, double rate, const tpn_adam_options *options);
+TPN_API tpn_optimizer *tpn_adamw(tpn_params *params, double rate, const tpn_adam_options *options);
+
+/* Sets the learning rate, finite and not negative, for the steps that follow. */
+TPN_API void tpn_set_rate(tpn_optimizer *optimizer, double rate);
+
+/* Updates the parameters from their gradients. Changes nothing after an error, even one that only the device
+ * has seen. */
+TPN_API tpn_status tpn_step(tpn_optimizer *optimizer);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,170 @@
+/* Ops. Each returns a tensor in the current scope, and is recorded on the tape if an input is tracked.
+ *
+ * Axes and broadcasting are NumPy's; negative axes count from the end. Operands have one dtype, which the
+ * result keeps unless the op says otherwise. An op takes the four float dtypes, and integers where it says
+ * so; integers wrap around. A `double` operand first rounds to float32, unless the tensor is float64.
+ * An operand from another context is an error on the first operand's.
+ *
+ * "Slope" is the derivative. docs/edge-values.md has the rules at zero, NaN and infinity. */
+#ifndef TAPELINE_OPS_H
+#define TAPELINE_OPS_H
+
+#include "tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Views: any dtype. They share x's memory, so a write through one shows in the other. ---- */
+
+#define TPN_END INT64_MAX /* a slice's stop: through the last element, or the first if the step is negative \
+                           */
+
+/* The same elements in row-major order; one size may be -1. Copies only where the strides allow no view. */
+TPN_API tpn_tensor tpn_reshape(tpn_tensor x, tpn_shape shape);
+/* Axis i of the result is axis order.axis[i] of x, as in tpn_permute(x, TPN_AXES(2, 0, 1)). */
+TPN_API tpn_tensor tpn_permute(tpn_tensor x, tpn_axes order);
+TPN_API tpn_tensor tpn_transpose(tpn_tensor x, int axis_a, int axis_b);
+/* Python's x[start:stop:step] along an axis: negative bounds count from the end, and both are clipped. */
+TPN_API tpn_tensor tpn_slice(tpn_tensor x, int axis, int64_t start, int64_t stop, int64_t step);
+/* Python's x[index] along an axis, which the result lacks. */
+TPN_API tpn_tensor tpn_select(tpn_tensor x, int axis, int64_t index);
+/* x broadcast to a shape. Where that repeats elements, the view cannot be written to. */
+TPN_API tpn_tensor tpn_expand(tpn_tensor x, tpn_shape shape);
+/* Remove or insert an axis of size 1. */
+TPN_API tpn_tensor tpn_squeeze(tpn_tensor x, int axis);
+TPN_API tpn_tensor tpn_unsqueeze(tpn_tensor x, int axis);
+/* The same memory, off the tape. */
+TPN_API tpn_tensor tpn_detach(tpn_tensor x);
+
+/* ---- Copies: any dtype ---- */
+
+/* A row-major copy. tpn_contiguous returns x itself if that is row-major already. */
+TPN_API tpn_tensor tpn_clone(tpn_tensor x);
+TPN_API tpn_tensor tpn_contiguous(tpn_tensor x);
+/* x in another dtype, or x itself in its own. Floats round once, to nearest. A float becomes an integer by
+ * truncating and saturating, and NaN becomes 0. Any non-zero is true. Gradients pass between floats. */
+TPN_API tpn_tensor tpn_cast(tpn_tensor x, tpn_dtype dtype);
+/* Join one or more tensors along an axis that they have, or along a new one. */
+TPN_API tpn_tensor tpn_concat(int count, const tpn_tensor *parts, int axis);
+TPN_API tpn_tensor tpn_stack(int count, const tpn_tensor *parts, int axis);
+/* NumPy's take: x [a, n, b] and indices [i, j] give [a, i, j, b] for axis 1. Indices are TPN_I64, TPN_I32
+ * or TPN_U8, from 0 to n - 1. The gradients of a repeated index add up. */
+TPN_API tpn_tensor tpn_take(tpn_tensor x, int axis, tpn_tensor indices);
+
+/* ---- Elementwise, of one tensor ---- */
+
+TPN_API tpn_tensor tpn_neg(tpn_tensor x);     /* integers too */
+TPN_API tpn_tensor tpn_abs(tpn_tensor x);     /* slope sign(x), 0 at 0; integers too */
+TPN_API tpn_tensor tpn_sqrt(tpn_tensor x);    /* slope 1 / (2 sqrt(x)), but 0 at 0 */
+TPN_API tpn_tensor tpn_exp(tpn_tensor x);     /* slope exp(x) */
+TPN_API tpn_tensor tpn_expm1(tpn_tensor x);   /* exp(x) - 1; slope exp(x) */
+TPN_API tpn_tensor tpn_log(tpn_tensor x);     /* slope 1 / x: inf at 0, NaN below */
+TPN_API tpn_tensor tpn_log1p(tpn_tensor x);   /* log(1 + x); slope 1 / (1 + x) */
+TPN_API tpn_tensor tpn_sin(tpn_tensor x);     /* slope cos(x) */
+TPN_API tpn_tensor tpn_cos(tpn_tensor x);     /* slope -sin(x) */
+TPN_API tpn_tensor tpn_tanh(tpn_tensor x);    /* slope 1 / cosh(x)^2 */
+TPN_API tpn_tensor tpn_sigmoid(tpn_tensor x); /* 1 / (1 + exp(-x)); slope sigmoid(x) sigmoid(-x) */
+TPN_API tpn_tensor tpn_relu(tpn_tensor x);    /* max(x, 0); slope 0 at 0, and 1 at NaN */
+
+/* min(max(x, low), high), for low <= high. Slope 1 inside and at NaN, 1/2 at a bound, 0 outside and between
+ * equal bounds. Integers too, with whole or infinite bounds. */
+TPN_API tpn_tensor tpn_clamp(tpn_tensor x, double low, double high);
+
+/* ---- Elementwise, of several tensors, which broadcast ---- */
+
+/* The first three take integers too. */
+TPN_API tpn_tensor tpn_add(tpn_tensor a, tpn_tensor b);
+TPN_API tpn_tensor tpn_sub(tpn_tensor a, tpn_tensor b);
+TPN_API tpn_tensor tpn_mul(tpn_tensor a, tpn_tensor b);
+TPN_API tpn_tensor tpn_div(tpn_tensor a, tpn_tensor b);
+/* C's pow. Slopes y x^(y-1) and x^y log(x); at x = 0 the first is 0 for 0 <= y < 1, the second for y >= 0. */
+TPN_API tpn_tensor tpn_pow(tpn_tensor x, tpn_tensor y);
+/* C's atan2. Slopes x / (x^2 + y^2) and -y / (x^2 + y^2), but 0 at the origin. */
+TPN_API tpn_tensor tpn_atan2(tpn_tensor y, tpn_tensor x);
+/* NaN wins. The winner takes the gradient, and a tie shares it. Any dtype: on TPN_BOOL, "or" and "and". */
+TPN_API tpn_tensor tpn_maximum(tpn_tensor a, tpn_tensor b);
+TPN_API tpn_tensor tpn_minimum(tpn_tensor a, tpn_tensor b);
+/* a + weight (b - a): exact at weights 0 and 1, monotone, and free of overflow on the way. Slopes
+ * 1 - weight, weight and b - a. */
+TPN_API tpn_tensor tpn_lerp(tpn_tensor a, tpn_tensor b, tpn_tensor weight);
+/* a where the TPN_BOOL condition holds, else b; any dtype. The branch not picked gets gradient 0, which no
+ * NaN or infinity further back can spoil. */
+TPN_API tpn_tensor tpn_where(tpn_tensor condition, tpn_tensor a, tpn_tensor b);
+
+/* The same with a number as the last operand. For an integer tensor it must be whole. */
+TPN_API tpn_tensor tpn_add_scalar(tpn_tensor x, double c);
+TPN_API tpn_tensor tpn_mul_scalar(tpn_tensor x, double c);
+TPN_API tpn_tensor tpn_div_scalar(tpn_tensor x, double c);
+TPN_API tpn_tensor tpn_pow_scalar(tpn_tensor x, double c);
+TPN_API tpn_tensor tpn_lerp_scalar(tpn_tensor a, tpn_tensor b, double weight);
+
+/* ---- Tests: any dtype in, TPN_BOOL out. With a NaN, only tpn_ne holds. ---- */
+
+TPN_API tpn_tensor tpn_eq(tpn_tensor a, tpn_tensor b);
+TPN_API tpn_tensor tpn_ne(tpn_tensor a, tpn_tensor b);
+TPN_API tpn_tensor tpn_lt(tpn_tensor a, tpn_tensor b);
+TPN_API tpn_tensor tpn_le(tpn_tensor a, tpn_tensor b);
+TPN_API tpn_tensor tpn_gt(tpn_tensor a, tpn_tensor b);
+TPN_API tpn_tensor tpn_ge(tpn_tensor a, tpn_tensor b);
+TPN_API tpn_tensor tpn_isnan(tpn_tensor x);
+TPN_API tpn_tensor tpn_isinf(tpn_tensor x);
+TPN_API tpn_tensor tpn_logical_not(tpn_tensor x); /* x == 0 */
+
+/* ---- Reductions. Sums accumulate in double, in one order on every device, and round once. ---- */
+
+/* Integers and TPN_BOOL too, whose sum is TPN_I64. An empty sum is 0, and an empty mean NaN. */
+TPN_API tpn_tensor tpn_sum(tpn_tensor x, tpn_axes axes);
+TPN_API tpn_tensor tpn_mean(tpn_tensor x, tpn_axes axes);
+
+/* Any dtype. NaN wins, and k tied entries get 1/k of the gradient each. Of nothing, the dtype's lowest or
+ * highest value. */
+TPN_API tpn_tensor tpn_max(tpn_tensor x, tpn_axes axes);
+TPN_API tpn_tensor tpn_min(tpn_tensor x, tpn_axes axes);
+
+/* The winners along an axis, which the results lack, and their TPN_I64 indices. The first winner is named,
+ * and takes the whole gradient. An empty axis is an error. */
+typedef struct {
+    tpn_tensor values, indices;
+} tpn_indexed;
+TPN_API tpn_indexed tpn_max_indexed(tpn_tensor x, int axis);
+TPN_API tpn_indexed tpn_min_indexed(tpn_tensor x, int axis);
+
+/* (sum |x|^p)^(1/p) for any p but NaN, without overflow on the way: the count of non-zeros for p = 0, the
+ * largest |x| for INFINITY, the smallest for -INFINITY. Slope sign(x) (|x| / norm)^(p-1), and 0 at x = 0. */
+TPN_API tpn_tensor tpn_norm(tpn_tensor x, double p, tpn_axes axes);
+
+/* Scales each slice x[.., i, ..] along the axis by max_norm / norm, if its p-norm exceeds max_norm.
+ * p > 0, INFINITY included, and max_norm >= 0. */
+TPN_API tpn_tensor tpn_renorm(tpn_tensor x, double p, int axis, double max_norm);
+
+/* log(sum exp(x)), whose slope is softmax(x); exp(x) / sum exp(x); and x - logsumexp(x). Entries of -inf are
+ * absent, and entries of +inf share the whole weight. */
+TPN_API tpn_tensor tpn_logsumexp(tpn_tensor x, tpn_axes axes);
+TPN_API tpn_tensor tpn_softmax(tpn_tensor x, int axis);
+TPN_API tpn_tensor tpn_log_softmax(tpn_tensor x, int axis);
+
+/* ---- Matrix products ---- */
+
+/* NumPy's matmul: [.., m, k] x [.., k, n] gives [.., m, n]. Leading axes broadcast; a vector counts as a row
+ * on the left and a column on the right. Gradients g b^T and a^T g. */
+TPN_API tpn_tensor tpn_matmul(tpn_tensor a, tpn_tensor b);
+
+/* x weight^T + bias: x [.., in], weight [out, in] and bias [out] or TPN_NONE give [.., out]. */
+TPN_API tpn_tensor tpn_linear(tpn_tensor x, tpn_tensor weight, tpn_tensor bias);
+
+/* ---- Losses: each gives a scalar ---- */
+
+/* mean((prediction - target)^2). The shapes must be equal. */
+TPN_API tpn_tensor tpn_mse(tpn_tensor prediction, tpn_tensor target);
+
+/* The mean of -log_softmax(logits)[label], for logits [.., classes] and integer labels [..]. Rows labelled
+ * TPN_IGNORE_LABEL do not count, and get gradient 0. Gradient (softmax - one_hot) / rows that count. */
+#define TPN_IGNORE_LABEL (-100)
+TPN_API tpn_tensor tpn_cross_entropy(tpn_tensor logits, tpn_tensor labels);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

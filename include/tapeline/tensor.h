@@ -1,0 +1,149 @@
+/* Tensors: making them, asking about them, and moving values in and out. Nothing here is recorded on the
+ * tape. */
+#ifndef TAPELINE_TENSOR_H
+#define TAPELINE_TENSOR_H
+
+#include "context.h"
+
+#include <stdio.h>
+
+/* A handle, passed by value. A failed call returns one that makes later calls do nothing. */
+typedef struct {
+    tpn_context *ctx;
+    uint32_t slot, generation;
+} tpn_tensor;
+
+/* TPN_F16 and TPN_BF16 are stored in 16 bits and computed in float32. TPN_BOOL is one byte. */
+typedef enum { TPN_F32, TPN_F64, TPN_F16, TPN_BF16, TPN_I64, TPN_I32, TPN_U8, TPN_BOOL } tpn_dtype;
+
+#define TPN_MAX_RANK 8
+
+typedef struct {
+    int rank;
+    int64_t dim[TPN_MAX_RANK];
+} tpn_shape;
+
+/* The axes of a reduction. Negative axes count from the end. */
+typedef struct {
+    int count; /* -1: all of them; 0: none */
+    int axis[TPN_MAX_RANK];
+    bool keep; /* leave each reduced axis in the result, with size 1 */
+} tpn_axes;
+
+/* TPN_SHAPE(2, 3), TPN_SCALAR         shapes; more than TPN_MAX_RANK entries do not compile
+ * TPN_AXES(0, -1), TPN_ALL            axes to reduce and drop
+ * TPN_KEEP(0, -1), TPN_KEEP_ALL       axes to reduce and keep
+ * TPN_NONE                            an optional tensor left out; a failed handle is never this */
+#ifdef __cplusplus
+template <typename... Sizes> constexpr tpn_shape tpn_shape_(Sizes... sizes) {
+    static_assert(sizeof...(sizes) <= TPN_MAX_RANK, "too many dimensions");
+    return tpn_shape{static_cast<int>(sizeof...(sizes)), {static_cast<int64_t>(sizes)...}};
+}
+template <typename... Axes> constexpr tpn_axes tpn_axes_(bool keep, Axes... axes) {
+    static_assert(sizeof...(axes) <= TPN_MAX_RANK, "too many axes");
+    return tpn_axes{static_cast<int>(sizeof...(axes)), {static_cast<int>(axes)...}, keep};
+}
+#define TPN_SHAPE(...) (tpn_shape_(__VA_ARGS__))
+#define TPN_AXES(...) (tpn_axes_(false, __VA_ARGS__))
+#define TPN_KEEP(...) (tpn_axes_(true, __VA_ARGS__))
+#define TPN_SCALAR (tpn_shape{0, {0}})
+#define TPN_ALL (tpn_axes{-1, {0}, false})
+#define TPN_KEEP_ALL (tpn_axes{-1, {0}, true})
+#define TPN_NONE (tpn_tensor{nullptr, 0, 0})
+extern "C" {
+#else
+#define TPN_LENGTH_(...) (int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t))
+#define TPN_COUNT_(...) \
+    (int)sizeof(char[TPN_LENGTH_(__VA_ARGS__) <= TPN_MAX_RANK ? TPN_LENGTH_(__VA_ARGS__) : -1])
+#define TPN_SHAPE(...) ((tpn_shape){TPN_COUNT_(__VA_ARGS__), {__VA_ARGS__}})
+#define TPN_AXES(...) ((tpn_axes){TPN_COUNT_(__VA_ARGS__), {__VA_ARGS__}, false})
+#define TPN_KEEP(...) ((tpn_axes){TPN_COUNT_(__VA_ARGS__), {__VA_ARGS__}, true})
+#define TPN_SCALAR ((tpn_shape){0})
+#define TPN_ALL ((tpn_axes){-1, {0}, false})
+#define TPN_KEEP_ALL ((tpn_axes){-1, {0}, true})
+#define TPN_NONE ((tpn_tensor){0})
+#endif
+
+/* ---- Making tensors ----
+ * Sizes may be 0. The product of the non-zero sizes must be under 2^59. */
+
+/* Copies row-major host data, which may be NULL only for an empty shape. */
+TPN_API tpn_tensor tpn_from(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape, const void *data);
+
+/* These borrow row-major memory of the context's device, aligned for the dtype. The tape cannot see a write
+ * through the raw pointer. Writing to a tensor from tpn_wrap_const, or to a view of one, is an error. */
+TPN_API tpn_tensor tpn_wrap(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape, void *data);
+TPN_API tpn_tensor tpn_wrap_const(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape, const void *data);
+
+/* A copy in another context, off the tape. A failure on either side is an error on ctx. */
+TPN_API tpn_tensor tpn_to(tpn_context *ctx, tpn_tensor t);
+
+/* The value converts to the dtype as in tpn_cast. */
+TPN_API tpn_tensor tpn_scalar(tpn_context *ctx, tpn_dtype dtype, double value);
+TPN_API tpn_tensor tpn_full(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape, double value);
+TPN_API tpn_tensor tpn_zeros(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape);
+TPN_API tpn_tensor tpn_ones(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape);
+
+/* [0, 1, ..., n - 1] */
+TPN_API tpn_tensor tpn_arange(tpn_context *ctx, tpn_dtype dtype, int64_t n);
+
+/* Draws from the context's random stream: floats uniform in [0, 1), standard normal floats, TPN_I64 uniform
+ * in [low, high), and the TPN_I64 numbers 0 to n - 1 in a random order. */
+TPN_API tpn_tensor tpn_rand(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape);
+TPN_API tpn_tensor tpn_randn(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape);
+TPN_API tpn_tensor tpn_randint(tpn_context *ctx, tpn_shape shape, int64_t low, int64_t high);
+TPN_API tpn_tensor tpn_randperm(tpn_context *ctx, int64_t n);
+
+/* ---- Questions ----
+ * These work while an error is pending. Given a handle that is not valid, all but tpn_valid report it, and
+ * answer as for an empty float32 vector. */
+
+/* Whether the handle names a live tensor. Never sets an error. */
+TPN_API bool tpn_valid(tpn_tensor t);
+TPN_API tpn_shape tpn_shape_of(tpn_tensor t);
+TPN_API tpn_dtype tpn_dtype_of(tpn_tensor t);
+TPN_API int64_t tpn_dim(tpn_tensor t, int axis); /* the size of one axis; 0 on failure */
+TPN_API int64_t tpn_numel(tpn_tensor t);         /* the number of elements */
+
+TPN_API size_t tpn_dtype_size(tpn_dtype dtype);      /* bytes an element; 0 for no dtype */
+TPN_API const char *tpn_dtype_name(tpn_dtype dtype); /* "float32", "int64", "bool", ... */
+
+/* ---- Values in and out ---- */
+
+/* Copies the elements to the host, row-major and in t's dtype. `bytes` is the room in `out`, and must be
+ * enough. Waits for the device. */
+TPN_API tpn_status tpn_read(tpn_tensor t, void *out, size_t bytes);
+
+/* The value of a one-element tensor, or NaN on failure. Waits for the device. */
+TPN_API double tpn_item(tpn_tensor t);
+
+/* Overwrites t, and so whatever t is a view of, with row-major host data of exactly t's size. */
+TPN_API tpn_status tpn_write(tpn_tensor t, const void *in, size_t bytes);
+
+/* Overwrites `to` likewise with `from`, which has its dtype and broadcasts to its shape. They may overlap. */
+TPN_API tpn_status tpn_copy(tpn_tensor to, tpn_tensor from);
+
+/* The first element's address on the context's device. Contiguous tensors only; NULL on failure. Call
+ * tpn_sync before your own GPU code touches it. */
+TPN_API void *tpn_data(tpn_tensor t);
+
+/* The values as NumPy prints them; past 1,000 elements, only the three at each end of an axis. tpn_print
+ * adds a newline. tpn_format writes a C string, and fails if it does not fit in `size` bytes. */
+TPN_API tpn_status tpn_print(tpn_tensor t, FILE *out);
+TPN_API tpn_status tpn_format(tpn_tensor t, char *out, size_t size);
+
+/* Names a tensor in messages. Copies the name, and returns t. */
+TPN_API tpn_tensor tpn_name(tpn_tensor t, const char *name);
+
+/* ---- Carrying values out of a scope ----
+ * Both free all that the scope holds but the values of keep[], take those off the tape, and update keep[]
+ * in place. tpn_end_detach moves them to the outer scope. tpn_restart leaves the scope open, so that a loop
+ * carries its state in flat memory. An entry may be TPN_NONE. */
+TPN_API void tpn_end_detach(tpn_scope scope, int count, tpn_tensor *keep);
+TPN_API void tpn_restart(tpn_scope scope, int count, tpn_tensor *keep);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,78 @@
+#!/usr/bin/env python3
+"""Derives the constants of the library's elementary functions. Needs mpmath.
+
+Usage: scripts/coefficients.py | clang-format > backends/math/coefficients.h
+"""
+
+import struct
+from collections.abc import Callable
+
+from mpmath import mp, mpf
+
+mp.prec = 400
+
+Function = Callable[[mpf], mpf]
+
+
+def literal(value: mpf, single: bool = False) -> str:
+    """The nearest double, or float, in C's hexadecimal notation."""
+    nearest = struct.unpack("f", struct.pack("f", float(value)))[0] if single else float(value)
+    digits, exponent = nearest.hex().split("p")
+    return f"{digits.rstrip('0').rstrip('.')}p{exponent}{'F' if single else ''}"
+
+
+def define(name: str, comment: str, values: list[str]) -> None:
+    print(f"/* {comment} */\n#define {name} {', '.join(values)}\n")
+
+
+def fit(name: str, formula: str, function: Function, span: tuple[mpf, mpf], terms: int) -> None:
+    """Prints the polynomial that interpolates the function at Chebyshev nodes, highest power first."""
+    coefficients, error = mp.chebyfit(function, span, terms, error=True)
+    comment = f"{formula} on [{float(span[0]):.3f}, {float(span[1]):.3f}], within {float(error):.0e}"
+    define(name, comment, [literal(c, name.endswith("F32")) for c in coefficients])
+
+
+def in_square(function: Function) -> Function:
+    """An even function of x, as a function of z = x^2."""
+    return lambda z: function(mp.sqrt(z))
+
+
+def pieces(value: mpf, bits: int, count: int) -> list[mpf]:
+    """Cuts a value in [1/2, 1) into successive runs of bits."""
+    heads = [mp.floor(value * 2 ** (bits * i)) / 2 ** (bits * i) for i in range(count + 1)]
+    return [heads[i + 1] - heads[i] for i in range(count)]
+
+
+def main() -> None:
+    print("/* Written by scripts/coefficients.py. Polynomials list the highest power first. */")
+    print("#ifndef TAPELINE_MATH_COEFFICIENTS_H\n#define TAPELINE_MATH_COEFFICIENTS_H\n")
+
+    for suffix, bits in (("F32", 15), ("F64", 40)):
+        head = pieces(mp.ln2, bits, 1)[0]
+        define(f"LN2_HEAD_{suffix}", f"the first {bits} bits of log(2)", [literal(head, bits < 24)])
+        define(f"LN2_TAIL_{suffix}", "the rest", [literal(mp.ln2 - head, bits < 24)])
+    define("LOG2_E", "1 / log(2)", [literal(1 / mp.ln2)])
+    define("HALF_PI", "pi / 2", [literal(mp.pi / 2)])
+    runs = [literal(piece) for piece in pieces(2 / mp.pi, 28, 7)]
+    define("TWO_OVER_PI", "2 / pi in runs of 28 bits, whose products with a float are exact", runs)
+
+    def exp_rest(r: mpf) -> mpf:
+        return mp.hyp1f1(1, 3, r) / 2
+
+    near_zero, tiny = (mpf("-0.35"), mpf("0.35")), mpf(2) ** -80
+    fit("EXP_F32", "(exp(r) - 1 - r) / r^2", exp_rest, near_zero, 6)
+    fit("EXP_F64", "(exp(r) - 1 - r) / r^2", exp_rest, near_zero, 11)
+    series: list[tuple[str, str, Function, str, int]] = [
+        ("TANH_F32", "(tanh(x) - x) / x^3", lambda x: (mp.tanh(x) - x) / x**3, "0.64", 7),
+        ("ATANH_F64", "(atanh(x) - x) / x^3", lambda x: (mp.atanh(x) - x) / x**3, "0.03", 8),
+        ("ATAN_F64", "atan(x) / x", lambda x: mp.atan(x) / x, "0.172", 8),
+        ("SIN_F64", "sin(x pi/2) / x", lambda x: mp.sin(x * mp.pi / 2) / x, "0.25", 7),
+        ("COS_F64", "cos(x pi/2)", lambda x: mp.cos(x * mp.pi / 2), "0.25", 8),
+    ]
+    for name, formula, function, end, terms in series:
+        fit(name, f"{formula}, in x^2", in_square(function), (tiny, mpf(end)), terms)
+    print("#endif")
+
+
+if __name__ == "__main__":
+    main()
