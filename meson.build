@@ -1,0 +1,110 @@
+project('tapeline', 'c', version: '0.1.0', license: 'MIT', meson_version: '>=1.0.0',
+  default_options: ['c_std=c11', 'buildtype=release', 'warning_level=3', 'default_library=both'])
+
+cc = meson.get_compiler('c')
+
+# ---- Flags ----
+
+# The same bits everywhere: no multiply-add is fused unless the source says so. The other three let inline
+# math vectorise, and change no result.
+numeric_flags = ['-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math', '-fopenmp-simd']
+warning_flags = [
+  '-Wcast-qual', '-Wconversion', '-Wformat=2', '-Wmissing-prototypes', '-Wshadow', '-Wstrict-prototypes',
+  '-Wundef', '-Wvla', '-Wwrite-strings',
+]
+if cc.get_id() == 'clang'
+  warning_flags += '-Wno-pass-failed' # a simd loop that calls libm stays scalar, as it should
+endif
+add_project_arguments(cc.get_supported_arguments(numeric_flags + warning_flags), language: 'c')
+
+# ---- What the machine offers ----
+
+m_dep = cc.find_library('m', required: false)
+openmp_dep = dependency('openmp', required: get_option('openmp'))
+zlib_dep = dependency('zlib', required: get_option('io'))
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
+
+# OpenBLAS and cuBLAS are opened on first need, never linked: a program that does without pays nothing.
+dl_dep = dependency('dl', required: get_option('blas').enabled())
+with_blas = get_option('blas').allowed() and dl_dep.found()
+with_io = zlib_dep.found()
+
+feature_defines = []
+library_deps = [m_dep, openmp_dep, zlib_dep]
+if with_blas
+  feature_defines += '-DTPN_WITH_BLAS'
+endif
+if nvcc.found()
+  feature_defines += '-DTPN_WITH_CUDA'
+endif
+if with_blas or nvcc.found()
+  library_deps += dl_dep
+endif
+
+# ---- The library ----
+
+public_includes = include_directories('include')
+internal_includes = include_directories('.', 'include')
+sources = []
+cuda_objects = []
+cuda_link_args = []
+
+subdir('backends')
+if nvcc.found()
+  subdir('backends/cuda')
+endif
+subdir('src')
+subdir('autograd')
+subdir('nn')
+if with_io
+  subdir('io')
+endif
+
+# The sources compile once, into the archive; the shared library is that archive, linked.
+static_tapeline = static_library('tapeline', sources, cuda_objects, c_args: feature_defines,
+  include_directories: internal_includes, dependencies: library_deps, gnu_symbol_visibility: 'hidden',
+  install: true)
+static_tapeline_dep = declare_dependency(link_with: static_tapeline, link_args: cuda_link_args,
+  include_directories: public_includes, dependencies: library_deps)
+
+if get_option('default_library') == 'static'
+  tapeline_dep = static_tapeline_dep
+else
+  # Hidden visibility does not reach the CUDA runtime's archive; the version script does.
+  export_list = '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'
+  shared_tapeline = shared_library('tapeline', link_whole: static_tapeline, dependencies: library_deps,
+    link_args: cuda_link_args + cc.get_supported_link_arguments(export_list), link_depends: 'exports.map',
+    version: meson.project_version(), install: true)
+  tapeline_dep = declare_dependency(link_with: shared_tapeline, include_directories: public_includes)
+endif
+meson.override_dependency('tapeline', tapeline_dep)
+
+# For the tests, which may include internal headers and call hidden functions.
+tapeline_internal_dep = declare_dependency(dependencies: static_tapeline_dep, compile_args: feature_defines,
+  include_directories: internal_includes)
+
+install_subdir('include', install_dir: get_option('includedir'), strip_directory: true)
+import('pkgconfig').generate(name: 'tapeline', description: 'Tensors and automatic differentiation in C',
+  libraries: ['-L${libdir}', '-ltapeline'], libraries_private: [library_deps, cuda_link_args])
+
+# ---- Programs: a project that has this one as a subproject gets them only by asking ----
+
+with_examples = get_option('examples').disable_auto_if(meson.is_subproject()).allowed()
+if with_examples
+  subdir('examples')
+  subdir('bench')
+endif
+
+check_dep = dependency('check', required: get_option('tests').disable_auto_if(meson.is_subproject()))
+if check_dep.found()
+  subdir('tests')
+endif
+
+summary({
+  'CUDA': nvcc.found(),
+  'OpenBLAS, where installed': with_blas,
+  'OpenMP': openmp_dep.found(),
+  'files': with_io,
+  'examples': with_examples,
+  'tests': check_dep.found(),
+}, bool_yn: true)
