@@ -1,0 +1,58 @@
+/* An arena hands out memory by moving a cursor, and takes it back by moving the cursor to an earlier mark.
+ * It grows by chunks, and keeps them for reuse. */
+#ifndef TAPELINE_ARENA_H
+#define TAPELINE_ARENA_H
+
+#include "backends/backend.h"
+
+enum { ARENA_ALIGNMENT = 16 };
+
+typedef struct chunk {
+    struct chunk *next;
+    char *start;
+    size_t size;
+} chunk;
+
+typedef struct arena {
+    char *cursor;
+    size_t room;   /* bytes after the cursor */
+    size_t used;   /* bytes handed out */
+    chunk *filled; /* newest first; the cursor is in the first */
+    chunk *spare;
+
+    /* Where more comes from: the device if there is one, else the heap. But in the caller's fixed memory one
+     * arena is `fixed` and gets no more, and the other takes from the far end of that `neighbour`. */
+    const backend *backend;
+    device *device;
+    bool fixed;
+    struct arena *neighbour;
+} arena;
+
+typedef struct {
+    chunk *chunk;
+    size_t used, used_of_chunk;
+} arena_mark;
+
+void *tpn_arena_grow(arena *a, size_t bytes);
+
+/* Returns NULL if there is no room. `bytes` is from 1 to SIZE_MAX / 2. */
+static inline void *arena_take(arena *a, size_t bytes) {
+    bytes = (bytes + ARENA_ALIGNMENT - 1) & ~(size_t)(ARENA_ALIGNMENT - 1);
+    if (bytes > a->room) return tpn_arena_grow(a, bytes);
+    char *memory = a->cursor;
+    a->cursor += bytes;
+    a->room -= bytes;
+    a->used += bytes;
+    return memory;
+}
+
+static inline arena_mark arena_position(const arena *a) {
+    return (arena_mark){a->filled, a->used, a->filled ? (size_t)(a->cursor - a->filled->start) : 0};
+}
+
+/* Takes back all that was handed out since the mark. */
+void tpn_arena_rewind(arena *a, arena_mark mark);
+
+void tpn_arena_free(arena *a);
+
+#endif

@@ -1,0 +1,68 @@
+/* Running formulas on tensors. Nothing here checks dtypes or is recorded on the tape. */
+#ifndef TAPELINE_COMPUTE_H
+#define TAPELINE_COMPUTE_H
+
+#include "src/shape.h"
+
+typedef struct {
+    int count;
+    tensor *const *at;
+} inputs;
+
+#define INPUTS(...) \
+    ((inputs){(int)(sizeof((tensor *[]){__VA_ARGS__}) / sizeof(tensor *)), (tensor *[]){__VA_ARGS__}})
+
+/* Inputs that have no handle, and last until the end of the enclosing block: a number, or a tensor whose
+ * elements are their own offsets in a layout. */
+#define NUMBER(x) (&(tensor){.view = {&(double){x}, tpn_scalar_layout(), TPN_F64, IMMEDIATE}})
+#define INTEGER(x) (&(tensor){.view = {&(int64_t){x}, tpn_scalar_layout(), TPN_I64, IMMEDIATE}})
+#define OFFSETS(l) (&(tensor){.view = {NULL, l, TPN_I64, POSITIONS}})
+
+/* The same in the current scope, where the tape can keep them: a number in the type that `dtype` computes in,
+ * and 0, 1, 2, .. along one axis of x. */
+tensor *tpn_constant(tpn_context *ctx, tpn_dtype dtype, double value);
+tensor *tpn_positions(const tensor *x, int axis);
+
+/* Every command goes through here. */
+static inline void launch(tpn_context *ctx, kernel *run, const command *c) {
+    run(ctx->device, c);
+    if (ctx->device->fault.status) tpn_report_fault(ctx);
+}
+
+/* out = f(in..), computed in the type that `compute` computes in. Returns out. */
+tensor *tpn_map_into(tpn_context *ctx, tensor *out, formula f, tpn_dtype compute, inputs in);
+
+/* The same into a tensor that the user holds: the tape hears of it, and a fault on the device prevents it. */
+void tpn_map_over(tpn_context *ctx, tensor *out, formula f, tpn_dtype compute, inputs in);
+
+/* The same into a new tensor of `dtype`, of the shape that the inputs broadcast to. */
+tensor *tpn_map(tpn_context *ctx, tpn_dtype dtype, formula f, tpn_dtype compute, inputs in);
+
+/* A dense copy in any dtype. */
+tensor *tpn_convert(tpn_context *ctx, tensor *x, tpn_dtype dtype);
+
+tensor *tpn_filled(tpn_context *ctx, region *r, tpn_dtype dtype, const layout *shape, double value);
+
+typedef struct {
+    reduction code;
+    tpn_dtype compute, dtype, tally_dtype; /* the last for a fold with a tally */
+    unsigned axes;
+} reducer;
+
+/* The reduced axes stay, at size 1, so that the results broadcast against the inputs. */
+typedef struct {
+    tensor *value, *tally;
+} reduced;
+
+reduced tpn_reduce(tpn_context *ctx, reducer r, inputs in);
+
+/* For a fold with no tally, into float64. */
+static inline tensor *reduce_wide(tpn_context *ctx, reduction code, tpn_dtype compute, unsigned axes,
+                                  inputs in) {
+    return tpn_reduce(ctx, (reducer){code, compute, TPN_F64, TPN_F64, axes}, in).value;
+}
+
+/* Gives a new, dense result the shape that was asked for. */
+tensor *tpn_drop_axes(tpn_context *ctx, tensor *t, unsigned axes, bool keep);
+
+#endif

@@ -1,0 +1,103 @@
+/* The inside of a context: its memory, its tensors and its error. */
+#ifndef TAPELINE_INTERNAL_CONTEXT_H
+#define TAPELINE_INTERNAL_CONTEXT_H
+
+#include "src/arena.h"
+
+#ifdef __GNUC__
+#define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, (format_at) + 1), cold))
+#else
+#define PRINTF_LIKE(format_at)
+#endif
+
+typedef struct tensor tensor;
+
+/* Tensors, in the order that they were made, and the memory behind them. A handle's slot indexes the pages.
+ */
+typedef struct {
+    tensor **pages;
+    uint32_t count, capacity;
+    arena host, device; /* `device` is idle where the backend shares the host's memory */
+    arena *data;        /* the one that holds elements */
+} region;
+
+typedef struct {
+    uint32_t count;
+    arena_mark host, device;
+} region_mark;
+
+enum { MESSAGE_SIZE = 512 };
+
+struct tpn_context {
+    tpn_status status;
+    const char *call; /* the public function at work, for messages */
+
+    const backend *backend; /* NULL in a context that could not open, which is constant */
+    device *device;
+    tpn_device kind;
+
+    region scoped;       /* freed as scopes end. Its tensors, with the ops that made them, are the tape */
+    region lasting;      /* parameters, optimizers and bookkeeping: freed on close */
+    struct frame *scope; /* the innermost */
+    size_t peak;         /* of the bytes in use, as of the last rewind */
+
+    uint32_t generation; /* the last one given to a tensor or scope; never 0 */
+    uint64_t writes;     /* how many times a tensor has been overwritten: the clock for `written_at` */
+    bool recording;
+
+    uint32_t pass; /* numbers the backward passes */
+    bool in_backward;
+    tensor *recycled; /* during one, temporaries whose memory is free again */
+
+    tensor *random_state; /* one int64 on the device */
+    char message[MESSAGE_SIZE];
+};
+
+/* ---- Errors ---- */
+
+/* Keeps the failure as "call: cause", unless one is pending. Returns NULL, for `return tpn_fail(..)`. */
+void *tpn_fail(tpn_context *ctx, tpn_status status, const char *format, ...) PRINTF_LIKE(3);
+
+/* Names `call` in a pending message, in place of the call that it made. */
+void tpn_blame(tpn_context *ctx, const char *call);
+
+/* Turns the device's fault into the context's error. */
+void tpn_report_fault(tpn_context *ctx);
+
+/* A context in error for good, which stands for NULL. */
+tpn_context *tpn_no_context(void);
+
+static inline tpn_context *or_no_context(tpn_context *ctx) { return ctx ? ctx : tpn_no_context(); }
+
+/* Starts a public call. False if it must do nothing. */
+static inline bool begin_call(tpn_context *ctx, const char *call) {
+    if (!ctx || ctx->status) return false;
+    ctx->call = call;
+    return true;
+}
+
+/* ---- Memory ---- */
+
+void *tpn_out_of_memory(tpn_context *ctx, uint64_t bytes);
+
+/* Uninitialised memory from one of the context's arenas, or NULL and an error. */
+static inline void *take(tpn_context *ctx, arena *a, uint64_t bytes) {
+    void *memory = bytes < SIZE_MAX / 2 ? arena_take(a, bytes ? (size_t)bytes : 1) : NULL;
+    return memory ? memory : tpn_out_of_memory(ctx, bytes);
+}
+
+const char *tpn_copy_text(tpn_context *ctx, region *r, const char *text);
+
+static inline region_mark region_position(const region *r) {
+    return (region_mark){r->count, arena_position(&r->host), arena_position(&r->device)};
+}
+
+/* Frees every tensor and byte that the region has given out since the mark. */
+void tpn_rewind(tpn_context *ctx, region *r, region_mark mark);
+
+static inline uint32_t next_generation(tpn_context *ctx) {
+    if (++ctx->generation == 0) ctx->generation = 1;
+    return ctx->generation;
+}
+
+#endif

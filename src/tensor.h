@@ -1,0 +1,123 @@
+/* The tensor behind a handle.
+ *
+ * Inside the library a failure is a NULL tensor and a pending error. Functions that take the context do
+ * nothing while one is pending, so their results can be passed on unchecked, as users do with handles. */
+#ifndef TAPELINE_INTERNAL_TENSOR_H
+#define TAPELINE_INTERNAL_TENSOR_H
+
+#include "src/context.h"
+
+struct tensor {
+    view view;
+    tpn_tensor handle;
+    tensor *owner;    /* of the memory: itself, unless it is a view. It never dies first */
+    const char *name; /* or NULL */
+
+    const struct node *node; /* the op that made it, if that was recorded */
+    tensor *grad;            /* a leaf's gradient */
+    tensor *incoming;        /* during backward, the gradient that has arrived so far */
+    uint32_t pass;           /* the last backward pass that was asked for something upstream of it */
+    bool asked_for;          /* by the pass that is running */
+
+    /* Of an owner only. */
+    bool read_only;
+    uint32_t holders;    /* during backward, the incoming gradients that view this memory */
+    uint64_t written_at; /* on the context's clock of writes */
+    size_t capacity;     /* bytes taken from the arena; 0 for borrowed memory */
+    tensor *next_recycled;
+};
+
+enum { PAGE_TENSORS = 16 };
+#define LASTING_SLOT 0x80000000U /* this bit of a slot picks the region */
+
+static inline tensor *tensor_at(const region *r, uint32_t index) {
+    return &r->pages[index / PAGE_TENSORS][index % PAGE_TENSORS];
+}
+
+static inline const layout *layout_of(const tensor *t) { return t->view.layout; }
+static inline int rank_of(const tensor *t) { return t->view.layout->rank; }
+static inline int64_t dim_of(const tensor *t, int axis) { return t->view.layout->dim[axis]; }
+static inline int64_t count_of(const tensor *t) { return t->view.layout->count; }
+static inline tpn_dtype dtype_of(const tensor *t) { return t->view.dtype; }
+static inline int64_t bytes_of(const tensor *t) { return count_of(t) * element_size(dtype_of(t)); }
+static inline bool is_tracked(const tensor *t) { return t->node || t->grad; }
+
+/* ---- From handles to tensors and back ---- */
+
+/* NULL for a handle that is stale or failed. */
+static inline tensor *look_up(tpn_tensor h) {
+    const region *r = h.slot & LASTING_SLOT ? &h.ctx->lasting : &h.ctx->scoped;
+    uint32_t index = h.slot & ~LASTING_SLOT;
+    if (index >= r->count) return NULL;
+    tensor *t = tensor_at(r, index);
+    return t->handle.generation == h.generation ? t : NULL;
+}
+
+tensor *tpn_bad_handle(tpn_context *ctx, tpn_tensor h);
+
+/* The tensor of this context that a handle names. */
+static inline tensor *operand(tpn_context *ctx, tpn_tensor h) {
+    if (ctx->status) return NULL;
+    tensor *t = h.ctx == ctx ? look_up(h) : NULL;
+    return t ? t : tpn_bad_handle(ctx, h);
+}
+
+/* Starts a public call on one tensor. */
+static inline tensor *enter(tpn_tensor h, const char *call) {
+    return begin_call(h.ctx, call) ? operand(h.ctx, h) : NULL;
+}
+
+/* Starts a public call on several, in the context of the first that has one, which it returns. Check that
+ * context's status before using t[]. */
+static inline tpn_context *enter_all(const char *call, int count, const tpn_tensor *h, tensor **t) {
+    tpn_context *ctx = NULL;
+    for (int i = 0; i < count && !ctx; i++)
+        ctx = h[i].ctx;
+    ctx = or_no_context(ctx);
+    begin_call(ctx, call);
+    for (int i = 0; i < count; i++)
+        t[i] = operand(ctx, h[i]);
+    return ctx;
+}
+
+static inline tpn_tensor failed(tpn_context *ctx) { return (tpn_tensor){or_no_context(ctx), 0, 0}; }
+
+static inline tpn_tensor handle_of(tpn_context *ctx, const tensor *t) {
+    return t && !ctx->status ? t->handle : failed(ctx);
+}
+
+/* Ends a public call that is made of others, so that a failure inside bears its name. */
+static inline tpn_tensor finish(tpn_tensor result, const char *call) {
+    if (result.ctx->status) tpn_blame(result.ctx, call);
+    return result;
+}
+
+static inline bool is_none(tpn_tensor h) { return !h.ctx; }
+
+/* ---- Making tensors. A layout must live as long as the tensor, and a NULL one is a failure. ---- */
+
+/* A tensor in the region for an existing view, and with no memory of its own. */
+tensor *tpn_new_record(tpn_context *ctx, region *r, view v);
+
+/* Uninitialised, with the dims of `shape`, dense. */
+tensor *tpn_new_in(tpn_context *ctx, region *r, tpn_dtype dtype, const layout *shape);
+
+static inline tensor *new_tensor(tpn_context *ctx, tpn_dtype dtype, const layout *shape) {
+    return tpn_new_in(ctx, &ctx->scoped, dtype, shape);
+}
+
+/* x's memory, from `offset` elements on. */
+tensor *tpn_new_view(tensor *x, const layout *l, int64_t offset);
+
+bool tpn_in_innermost_scope(const tensor *t);
+
+/* Notes that t's memory is being overwritten, which the tape must know. */
+static inline void touch(tpn_context *ctx, const tensor *t) { t->owner->written_at = ++ctx->writes; }
+
+/* ---- Checks: each reports what is wrong and returns false ---- */
+
+bool tpn_check_dtype(tpn_context *ctx, tpn_dtype dtype);
+bool tpn_check_float(tpn_context *ctx, tpn_dtype dtype);
+bool tpn_check_same_dtype(const tensor *a, const tensor *b);
+
+#endif
