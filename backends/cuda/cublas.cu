@@ -1,0 +1,87 @@
+/* cuBLAS, loaded on first need: linking it would slow every start, and tie the binary to the toolkit. */
+#include "backends/cuda/cuda.cuh"
+
+#include <cublas_v2.h>
+#include <dlfcn.h>
+#include <limits.h>
+
+#define QUOTE(x) #x
+#define TEXT_OF(x) QUOTE(x)
+
+/* The library's function of that name, after the header's renaming, and with its type. */
+#define FIND(library, name) reinterpret_cast<decltype(&name)>(dlsym(library, TEXT_OF(name)))
+
+enum { WORKSPACE_BYTES = 32 << 20 };
+
+/* A new handle has TF32 off. Setting its stream resets its workspace, so that comes second. */
+static bool load_cublas(cuda_device *gpu) {
+    void *library = dlopen("libcublas.so." TEXT_OF(CUBLAS_VER_MAJOR), RTLD_LAZY | RTLD_NODELETE);
+    cublasHandle_t handle;
+    gpu->blas.library = library;
+    if (!library || FIND(library, cublasCreate)(&handle) != CUBLAS_STATUS_SUCCESS) return false;
+    gpu->blas.handle = handle;
+    gpu->blas.sgemm = dlsym(library, "cublasSgemmStridedBatched");
+    gpu->blas.dgemm = dlsym(library, "cublasDgemmStridedBatched");
+    gpu->blas.workspace = tpn_cuda_backend()->allocate(&gpu->base, WORKSPACE_BYTES);
+    return gpu->blas.workspace &&
+           FIND(library, cublasSetStream)(handle, gpu->stream) == CUBLAS_STATUS_SUCCESS &&
+           FIND(library, cublasSetWorkspace)(handle, gpu->blas.workspace, WORKSPACE_BYTES) ==
+               CUBLAS_STATUS_SUCCESS;
+}
+
+void tpn_close_cublas(device *d) {
+    auto &blas = gpu_of(d)->blas;
+    if (blas.handle) FIND(blas.library, cublasDestroy)(static_cast<cublasHandle_t>(blas.handle));
+    if (blas.workspace) cudaFree(blas.workspace);
+    if (blas.library) dlclose(blas.library);
+    blas = {};
+}
+
+/* A factor in the terms of cuBLAS, to which a row-major matrix is its own transpose. */
+struct blas_matrix {
+    cublasOperation_t operation;
+    int leading;
+    int64_t batch_stride;
+};
+
+/* Whether the matrices are lines of neighbours along one axis, which follow each other without overlap. */
+static bool lies_along(const layout *l, int inner, blas_matrix *matrix) {
+    int outer = 3 - inner;
+    int64_t leading = l->dim[outer] == 1 ? l->dim[inner] : l->stride[outer];
+    *matrix = {inner == 2 ? CUBLAS_OP_N : CUBLAS_OP_T, (int)leading, broadcast_stride(l, 3, 0)};
+    return (l->dim[inner] == 1 || l->stride[inner] == 1) && leading >= l->dim[inner] && leading <= INT_MAX &&
+           l->dim[outer] <= INT_MAX && matrix->batch_stride >= 0;
+}
+
+static bool describe(const layout *l, blas_matrix *matrix) {
+    return lies_along(l, 2, matrix) || lies_along(l, 1, matrix);
+}
+
+/* Row-major A B is column-major B A. */
+template <typename real, typename Gemm>
+static bool multiply(void *gemm, void *handle, const command *c, blas_matrix a, blas_matrix b) {
+    const int64_t *dim = c->out->layout->dim;
+    const real one = 1, zero = 0;
+    int batch = (int)dim[0], m = (int)dim[1], n = (int)dim[2], k = (int)c->in[0]->layout->dim[2];
+    return reinterpret_cast<Gemm *>(gemm)(static_cast<cublasHandle_t>(handle), b.operation, a.operation, n, m,
+                                          k, &one, static_cast<real *>(c->in[1]->data), b.leading,
+                                          b.batch_stride, static_cast<real *>(c->in[0]->data), a.leading,
+                                          a.batch_stride, &zero, static_cast<real *>(c->out->data), n,
+                                          dim[1] * dim[2], batch) == CUBLAS_STATUS_SUCCESS;
+}
+
+bool tpn_cublas_multiply(device *d, const command *c) {
+    cuda_device *gpu = gpu_of(d);
+    blas_matrix a, b;
+    if (c->out->layout->dim[0] > INT_MAX || !describe(c->in[0]->layout, &a) ||
+        !describe(c->in[1]->layout, &b))
+        return false;
+    cudaSetDevice(gpu->ordinal);
+    if (!gpu->blas.tried && !load_cublas(gpu)) tpn_close_cublas(d);
+    gpu->blas.tried = true;
+    if (!gpu->blas.handle) return false;
+    if (c->compute == TPN_F32)
+        return multiply<float, decltype(cublasSgemmStridedBatched)>(gpu->blas.sgemm, gpu->blas.handle, c, a,
+                                                                    b);
+    return multiply<double, decltype(cublasDgemmStridedBatched)>(gpu->blas.dgemm, gpu->blas.handle, c, a, b);
+}

@@ -1,0 +1,120 @@
+/* The CUDA device: its stream, its memory and its faults. Nothing here runs before a context asks for it. */
+#include "backends/cuda/cuda.cuh"
+
+#include <limits.h>
+
+/* Whether a CUDA call went well. The first that does not becomes the fault. */
+static bool check(device *d, cudaError_t error) {
+    if (error == cudaSuccess) return true;
+    cudaGetLastError();
+    if (d->fault.status == TPN_OK) d->fault = {TPN_ERROR_DEVICE, cudaGetErrorString(error), 0, 0};
+    return false;
+}
+
+/* CUDA keeps the current card by host thread, and a context may move between threads. */
+static cuda_device *enter(device *d) {
+    check(d, cudaSetDevice(gpu_of(d)->ordinal));
+    return gpu_of(d);
+}
+
+void tpn_cuda_launch(device *d, const void *function, int64_t blocks, int threads, const void *job) {
+    void *arguments[] = {const_cast<void *>(job)};
+    dim3 grid((unsigned)least_i64(blocks, UINT_MAX)); /* too many are refused, and never wrap around */
+    check(d, cudaLaunchKernel(function, grid, dim3((unsigned)threads), arguments, 0, enter(d)->stream));
+}
+
+/* ---- Faults ---- */
+
+static void sync_device(device *d) {
+    cuda_device *gpu = enter(d);
+    if (check(d, cudaStreamSynchronize(gpu->stream)) && d->fault.status == TPN_OK)
+        d->fault = *gpu->faults.report;
+}
+
+static __global__ void clear_kernel(const fault_line faults) {
+    *faults.raised = 0;
+    *faults.report = {};
+}
+
+static void clear_fault(device *d) {
+    d->fault = {};
+    launch(d, clear_kernel, 1, 1, gpu_of(d)->faults);
+}
+
+/* ---- Memory ---- */
+
+static void *allocate(device *d, size_t bytes) {
+    void *memory = nullptr;
+    enter(d);
+    cudaError_t error = cudaMalloc(&memory, bytes);
+    if (error != cudaErrorMemoryAllocation) return check(d, error) ? memory : nullptr;
+    cudaGetLastError(); /* a lack of room is no fault of the device */
+    return nullptr;
+}
+
+static void release(device *d, void *memory) {
+    check(d, cudaStreamSynchronize(enter(d)->stream));
+    check(d, cudaFree(memory));
+}
+
+/* CUDA has read ordinary memory by the time that it returns, but reads pinned memory later. */
+static void upload(device *d, void *to, const void *from, size_t bytes) {
+    cudaStream_t stream = enter(d)->stream;
+    cudaPointerAttributes source;
+    if (check(d, cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream)) &&
+        check(d, cudaPointerGetAttributes(&source, from)) && source.type != cudaMemoryTypeUnregistered)
+        check(d, cudaStreamSynchronize(stream));
+}
+
+static void download(device *d, void *to, const void *from, size_t bytes) {
+    check(d, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, enter(d)->stream));
+    sync_device(d);
+}
+
+/* ---- Opening and closing ---- */
+
+static void close_device(device *d) {
+    cuda_device *gpu = enter(d);
+    if (gpu->stream) cudaStreamSynchronize(gpu->stream);
+    tpn_close_cublas(d);
+    if (gpu->faults.raised) cudaFree(gpu->faults.raised);
+    if (gpu->faults.report) cudaFreeHost(gpu->faults.report);
+    if (gpu->stream) cudaStreamDestroy(gpu->stream);
+    cudaGetLastError();
+}
+
+/* Opens the calling thread's current card. The first launch shows whether this build has code for it. */
+static bool open_device(device *d) {
+    cuda_device *gpu = gpu_of(d);
+    if (!check(d, cudaGetDevice(&gpu->ordinal))) return false;
+    if (check(d, cudaDeviceGetAttribute(&gpu->processors, cudaDevAttrMultiProcessorCount, gpu->ordinal)) &&
+        check(d, cudaStreamCreateWithFlags(&gpu->stream, cudaStreamNonBlocking)) &&
+        check(d, cudaMalloc((void **)&gpu->faults.raised, sizeof(int))) &&
+        check(d, cudaHostAlloc((void **)&gpu->faults.report, sizeof(device_fault), cudaHostAllocMapped)))
+        clear_fault(d);
+    if (d->fault.status == TPN_OK) return true;
+    close_device(d);
+    return false;
+}
+
+const backend *tpn_cuda_backend(void) {
+    static const backend cuda = {
+        .device_size = sizeof(cuda_device),
+        .shares_host_memory = false,
+        .open = open_device,
+        .close = close_device,
+        .sync = sync_device,
+        .clear_fault = clear_fault,
+        .allocate = allocate,
+        .release = release,
+        .upload = upload,
+        .download = download,
+        .map = tpn_cuda_map,
+        .reduce = tpn_cuda_reduce,
+        .matmul = tpn_cuda_matmul,
+        .gather = tpn_cuda_gather,
+        .scatter = tpn_cuda_scatter,
+        .update = tpn_cuda_update,
+    };
+    return &cuda;
+}
