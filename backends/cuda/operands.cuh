@@ -37,8 +37,7 @@ template <int VIEWS> DEVICE int64_t locate(const route<VIEWS> &r, int64_t i, int
     int64_t outer = r.rank > 1 ? i / r.axis[0].dim : 0, inner = i - outer * r.axis[0].dim;
     for (int v = 0; v < VIEWS; v++)
         at[v] += inner * r.axis[0].stride[v];
-#pragma unroll 1
-    for (int a = 1; a < r.rank; a++) {
+    for (int a = 1; outer != 0; a++) {
         int64_t rest = a + 1 < r.rank ? outer / r.axis[a].dim : 0, place = outer - rest * r.axis[a].dim;
         for (int v = 0; v < VIEWS; v++)
             at[v] += place * r.axis[a].stride[v];
