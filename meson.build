@@ -1,4 +1,4 @@
-project('tapeline', 'c', version: '0.1.0', license: 'MIT', meson_version: '>=1.0.0',
+project('tapeline', 'c', version: '0.1.0', license: 'MIT', meson_version: '>=0.61',
   default_options: ['c_std=c11', 'buildtype=release', 'warning_level=3', 'default_library=both'])
 
 cc = meson.get_compiler('c')
@@ -25,8 +25,9 @@ zlib_dep = dependency('zlib', required: get_option('io'))
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
 
 # OpenBLAS and cuBLAS are opened on first need, never linked: a program that does without pays nothing.
-dl_dep = dependency('dl', required: get_option('blas').enabled())
-with_blas = get_option('blas').allowed() and dl_dep.found()
+has_dlopen = cc.has_header_symbol('dlfcn.h', 'dlopen')
+dl_dep = cc.find_library('dl', required: false)
+with_blas = get_option('blas').require(has_dlopen, error_message: 'it needs dlopen').allowed()
 with_io = zlib_dep.found()
 
 feature_defines = []
