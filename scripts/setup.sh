@@ -1,0 +1,81 @@
+# shellcheck disable=SC2034 shell=bash
+# What the scripts share: installing packages, and building. Source it; $BUILD_DIR moves the build folder.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build=${BUILD_DIR:-$root/build}
+toolchain=(gcc libc6-dev meson ninja-build pkg-config zlib1g-dev)
+
+say() { printf '%s\n' "$*" >&2; }
+die() { say "$*"; exit 1; }
+runs() { command -v "$1" >/dev/null; }
+
+# Whether what a Debian package provides is here, however it came.
+have() {
+    case $1 in
+    gcc) local compiler=${CC:-cc} && runs "${compiler%% *}" ;;
+    libc6-dev) ${CC:-cc} -E -x c - <<<'#include <stdio.h>' ;;
+    meson | pkg-config) runs "$1" ;;
+    ninja-build) runs ninja ;;
+    zlib1g-dev) pkg-config --exists zlib ;;
+    check) pkg-config --exists check ;;
+    libopenblas0) pkg-config --exists openblas || [[ $(PATH=$PATH:/sbin ldconfig -p) == *libopenblas.so* ]] ;;
+    dataset-fashion-mnist) [ -d /usr/share/datasets/fashion-mnist ] ;;
+    python3-venv) python3 -c 'import ensurepip' ;;
+    *) [ "$(dpkg-query --show --showformat='${db:Status-Status}' "$1")" = installed ] ;;
+    esac >/dev/null 2>&1
+}
+
+# need PACKAGE...: installs those that are missing. Touches the network only if one is.
+need() {
+    local package missing=() as_root=()
+    for package; do have "$package" || missing+=("$package"); done
+    ((${#missing[@]})) || return 0
+
+    runs apt-get || die "Install what Debian calls these packages, then run this again: ${missing[*]}"
+    # OpenBLAS only adds speed, so it comes along but is never the reason for an install.
+    have libopenblas0 || missing+=(libopenblas0)
+    if ((EUID != 0)); then
+        runs sudo || die "As root, run: apt-get install ${missing[*]}"
+        as_root=(sudo)
+    fi
+    say "Installing ${missing[*]}"
+    local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o Dpkg::Use-Pty=0)
+    "${apt[@]}" update >&2 || say "Could not update the package lists; trying with the old ones."
+    "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >/dev/null ||
+        die "Could not install ${missing[*]}"
+}
+
+# quietly COMMAND...: shows the command's output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1) || die "$output"
+}
+
+# configure FOLDER [OPTION...]: sets a build folder up, or brings these options into one that is there.
+configure() {
+    local folder=$1
+    shift
+    if [ ! -f "$folder/build.ninja" ]; then
+        quietly meson setup "$folder" "$root" "$@"
+    elif (($#)); then
+        quietly meson configure "$folder" "$@"
+    fi
+}
+
+# compile FOLDER [TARGET...]: shows progress on a terminal, and elsewhere only a failure.
+compile() {
+    say "Building in $1"
+    if [ -t 2 ]; then ninja -C "$@" >&2; else quietly ninja -C "$@"; fi
+}
+
+# python_env FOLDER REQUIREMENT...: a virtual environment that holds these.
+python_env() {
+    local folder=$1
+    shift
+    [ "$(cat "$folder/requirements" 2>/dev/null)" != "$*" ] || return 0
+    need python3-venv
+    say "Installing $* into $folder"
+    python3 -m venv "$folder"
+    "$folder/bin/python" -m pip install --quiet --disable-pip-version-check "$@" >&2
+    echo "$*" >"$folder/requirements"
+}
