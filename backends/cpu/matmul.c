@@ -1,25 +1,12 @@
 /* The matrix product: cuts it into blocks of outputs, and hands those to the kernel for the processor. */
 #include "backends/cpu/product.h"
 
-#ifndef PB
-#define PB 49152
-#endif
-#ifndef PACKROWS
-#define PACKROWS 32
-#endif
-#ifndef DOTROWS
-#define DOTROWS 3
-#endif
-#ifndef BROWS
-#define BROWS 384
-#endif
-#ifndef BCOLS
-#define BCOLS 64
-#endif
+enum { PRODUCT_LINE = 64 }; /* bytes in a line of the cache */
 
 /* Some rows and columns of one product of the batch. The pointers are to their first elements. */
 typedef struct {
     const void *a, *b, *bias;
+    const void *next_b; /* of the block that is likely to follow */
     void *out;
     int64_t rows, columns;
 } product_block;
@@ -29,12 +16,15 @@ typedef struct {
     const void *a, *b, *start;
     void *out;
     int64_t rows, depth, a_row, a_column, b_row, start_row, out_row;
+    const void *next; /* where the next panel comes from, with rows next_pitch bytes apart; only a hint */
+    int64_t next_pitch;
 } product_strip;
 
 INLINE int64_t product_min(int64_t x, int64_t y) { return x < y ? x : y; }
 
 /* ---- The kernels ---- */
 
+/* Each instruction set goes by the bits in its vectors. */
 #define PRODUCT_PLAIN 1
 #define PRODUCT_NEON 128
 #define PRODUCT_AVX2 256
@@ -42,13 +32,17 @@ INLINE int64_t product_min(int64_t x, int64_t y) { return x < y ? x : y; }
 #define PRODUCT_JOIN(name, isa, bits) product_##name##_v##isa##_f##bits
 #define PRODUCT_NAME(name, isa, bits) PRODUCT_JOIN(name, isa, bits)
 
-/* A loop over i < count that is unrolled in full, so that the arrays which it indexes can be registers. */
+/* EACH is a loop over i < count that is unrolled in full, so that the arrays it indexes can be registers.
+ * PREFETCH adds to the address as an integer, since the sum may lie outside any array. */
 #ifdef __GNUC__
-#define PRODUCT_UNROLL _Pragma("GCC unroll 8")
+#define EACH(i, count, most) \
+    _Pragma("GCC unroll 8") for (int64_t i = 0; (i) < (most); (i)++) if ((i) < (count))
+#define PREFETCH(base, bytes, locality) \
+    __builtin_prefetch((const void *)((uintptr_t)(base) + (uintptr_t)(bytes)), 0, locality) /* NOLINT */
 #else
-#define PRODUCT_UNROLL
+#define EACH(i, count, most) for (int64_t i = 0; (i) < (count); (i)++)
+#define PREFETCH(base, bytes, locality) ((void)(base), (void)(bytes))
 #endif
-#define EACH(i, count, most) PRODUCT_UNROLL for (int64_t i = 0; (i) < (most); (i)++) if ((i) < (count))
 
 #if defined(__aarch64__) && defined(__GNUC__)
 #include <arm_neon.h>
@@ -99,38 +93,62 @@ static product_kernel *const product_kernels[][2] = {
 #undef PRODUCT_BASELINE
 #undef PRODUCT_JOIN
 #undef PRODUCT_NAME
-#undef PRODUCT_UNROLL
+#undef PREFETCH
 #undef EACH
 
 /* ---- Tasks ---- */
 
 enum {
-    PRODUCT_ROWS = BROWS,         /* of a block at most: its part of a should stay in the second-level cache */
-    PRODUCT_COLUMNS = BCOLS,       /* of a block: whole tiles, on every instruction set */
-    PRODUCT_TASK_WORK = 1 << 15 /* less is not worth a task, as each packs its panels anew */
+    PRODUCT_ROWS = 192, /* a block is at most this by this, so as to stay in the second-level cache */
+    PRODUCT_COLUMNS = 256,
+    PRODUCT_TASK_WORK = 1 << 15 /* less is not worth a task of its own */
 };
 
-/* Each product of the batch is `down` by `across` blocks, and each block is a task. */
+/* Each product of the batch is `down` by `across` blocks of `rows` by `columns`, and each block is a task. */
 typedef struct {
     const product *p;
     product_kernel *run;
-    int64_t rows, down, across;
+    int64_t rows, columns, down, across;
 } product_job;
 
-static void run_product_blocks(const void *job, int64_t begin, int64_t end) {
-    const product_job *plan = job;
-    const product *p = plan->p;
-    int64_t size = p->is_double ? 8 : 4;
+static product_block block_of_task(const product_job *job, int64_t task) {
+    const product *p = job->p;
+    int64_t size = p->is_double ? 8 : 4, band = task / job->across, h = band / job->down;
+    int64_t i = band % job->down * job->rows, j = task % job->across * job->columns;
+    const char *b = (const char *)p->b.data + (h * p->b.batch + j * p->b.column) * size;
+    return (product_block){.a = (const char *)p->a.data + (h * p->a.batch + i * p->a.row) * size,
+                           .b = b,
+                           .bias = (const char *)p->bias + j * p->bias_stride * size,
+                           .next_b = b,
+                           .out = (char *)p->out + ((h * p->m + i) * p->n + j) * size,
+                           .rows = product_min(job->rows, p->m - i),
+                           .columns = product_min(job->columns, p->n - j)};
+}
+
+static void run_product_tasks(const void *opaque, int64_t begin, int64_t end) {
+    const product_job *job = opaque;
     for (int64_t task = begin; task < end; task++) {
-        int64_t band = task / plan->across, h = band / plan->down;
-        int64_t i = band % plan->down * plan->rows, j = task % plan->across * PRODUCT_COLUMNS;
-        plan->run(p, &(product_block){.a = (const char *)p->a.data + (h * p->a.batch + i * p->a.row) * size,
-                                      .b = (const char *)p->b.data + (h * p->b.batch + j * p->b.column) * size,
-                                      .bias = (const char *)p->bias + j * p->bias_stride * size,
-                                      .out = (char *)p->out + ((h * p->m + i) * p->n + j) * size,
-                                      .rows = product_min(plan->rows, p->m - i),
-                                      .columns = product_min(PRODUCT_COLUMNS, p->n - j)});
+        product_block o = block_of_task(job, task);
+        if (task + 1 < end) o.next_b = block_of_task(job, task + 1).b;
+        job->run(job->p, &o);
     }
+}
+
+INLINE int64_t product_parts(int64_t size, int64_t part) { return (size - 1) / part + 1; }
+
+/* Blocks are as large as the cache allows, unless that leaves too few tasks to share out evenly. Then they
+ * first get narrower, which is nearly free, and only then shorter, which packs each panel more often. They
+ * stay whole tiles on every instruction set: a multiple of 12 rows and of 64 columns. */
+static void plan_product(product_job *job, int64_t threads, int64_t work) {
+    const product *p = job->p;
+    int64_t tasks = threads == 1 ? 1 : product_min(2 * threads, product_parts(work, PRODUCT_TASK_WORK));
+    int64_t down = product_parts(p->m, PRODUCT_ROWS);
+    bool plenty = threads == 1 || p->batch * down * (p->n / PRODUCT_COLUMNS) >= 4 * tasks;
+    job->columns = plenty ? PRODUCT_COLUMNS : 64;
+    job->across = product_parts(p->n, job->columns);
+    if (p->batch * down * job->across < tasks) down = product_parts(tasks, p->batch * job->across);
+    job->rows = product_parts(p->m, down * 12) * 12;
+    job->down = product_parts(p->m, job->rows);
 }
 
 static matrices matrices_of(const view *v) {
@@ -173,29 +191,31 @@ static product product_of(const device *d, const command *c) {
     return p;
 }
 
+/* The built-in kernels are about as fast as OpenBLAS. Its threads and OpenMP's also spin for milliseconds
+ * after their work, in each other's way, so among other ops it breaks even only at 2048 x 2048 x 2048. */
+static bool blas_pays(const product *p) {
+    return product_min(p->m, product_min(p->k, p->n)) >= 256 &&
+           (double)p->m * (double)p->k * (double)p->n >= 0x1p33;
+}
+
 void tpn_cpu_matmul(device *d, const command *c) {
     if (c->guarded && d->fault.status != TPN_OK) return;
     cpu_device *cpu = (cpu_device *)d;
     product p = product_of(d, c);
-    product_job job = {.p = &p, .run = product_kernels[cpu->isa][p.is_double], .rows = p.m, .down = 1};
+    product_kernel *run = product_kernels[cpu->isa][p.is_double];
 
     /* Sixteen multiply-adds cost about as much as moving one element. */
     double m = (double)p.m, k = (double)p.k, n = (double)p.n;
     double cost = (double)p.batch * (m * k * n / 16 + m * k + k * n + m * n);
     int64_t work = cost < 0x1p62 ? (int64_t)cost : INT64_MAX;
     if (work < PRODUCT_TASK_WORK && p.batch == 1) {
-        job.run(&p, &(product_block){p.a.data, p.b.data, p.bias, p.out, p.m, p.n});
+        run(&p, &(product_block){p.a.data, p.b.data, p.bias, p.b.data, p.out, p.m, p.n});
         return;
     }
 
-    p.computed = tpn_blas_product(cpu, &p);
+    p.computed = blas_pays(&p) && tpn_blas_product(cpu, &p);
     if (p.computed && !p.strong_zero) return;
-
-    /* Blocks are as tall as the cache allows, unless that would leave threads idle. */
-    job.across = (p.n - 1) / PRODUCT_COLUMNS + 1;
-    int64_t wanted = d->threads == 1 ? 1 : product_min(2 * (int64_t)d->threads, work / PRODUCT_TASK_WORK + 1);
-    int64_t for_threads = (wanted - 1) / (p.batch * job.across) + 1, for_cache = (p.m - 1) / PRODUCT_ROWS + 1;
-    job.rows = (p.m - 1) / (for_threads > for_cache ? for_threads : for_cache) / 12 * 12 + 12;
-    job.down = (p.m - 1) / job.rows + 1;
-    tpn_parallel_for(d, p.batch * job.down * job.across, work, run_product_blocks, &job);
+    product_job job = {.p = &p, .run = run};
+    plan_product(&job, d->threads, work);
+    tpn_parallel_for(d, p.batch * job.down * job.across, work, run_product_tasks, &job);
 }

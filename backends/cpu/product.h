@@ -22,7 +22,7 @@ typedef struct {
 } product;
 
 /* Has OpenBLAS compute the product, without regard to strong_zero. Returns false, having written nothing,
- * where it is absent, not allowed, or no faster than the built-in kernels. */
+ * where it is absent, is not allowed on this device, or cannot take these sizes and strides. */
 bool tpn_blas_product(cpu_device *cpu, const product *p);
 
 #endif

@@ -10,25 +10,49 @@
 #define PICK(for_float, for_double) for_double
 #endif
 #define REAL PICK(float, double)
-#define WIDTH ((int)(sizeof(VECTOR) / sizeof(REAL)))
+#define WIDTH (((int64_t)PRODUCT_ISA + PRODUCT_BITS - 1) / PRODUCT_BITS)
+#define PITCH ((int64_t)TILE_VECTORS * WIDTH) /* the columns of a panel */
 #define OWN(name) PRODUCT_NAME(name, PRODUCT_ISA, PRODUCT_BITS)
 
 #include "backends/cpu/product_vectors.inc"
 
-/* ---- Tiles ---- */
+/* ---- Tiles ----
+ * A tile is `rows` rows of a strip, from row i on, by `vectors` vectors, the last of which holds `last`
+ * numbers. Both counts are constants where these functions are inlined. */
 
-/* out = start + a x b, for `rows` rows of `vectors` vectors, the last of which holds `last` numbers. Both
- * counts are constants where this is inlined. Adds every result to *probe, to which a NaN then sticks. */
-INLINE PRODUCT_TARGET void OWN(tile)(const product_strip *s, int64_t i, int rows, int vectors, int64_t last,
-                                     VECTOR *probe) {
-    const REAL *a = (const REAL *)s->a + i * s->a_row, *b = s->b;
-    const REAL *start = (const REAL *)s->start + i * s->start_row;
-    VECTOR sum[TILE_ROWS][TILE_VECTORS];
-    EACH(r, rows, TILE_ROWS) EACH(v, vectors, TILE_VECTORS) {
-        const REAL *from = start + r * s->start_row + v * WIDTH;
-        sum[r][v] = v < vectors - 1 ? LOAD(from) : LOAD_PART(from, last);
+typedef VECTOR OWN(sums)[TILE_ROWS][TILE_VECTORS];
+
+INLINE PRODUCT_TARGET void OWN(start_tile)(OWN(sums) sum, const product_strip *s, int64_t i, int rows,
+                                           int vectors, int64_t last) {
+    EACH(r, rows, TILE_ROWS) {
+        const REAL *from = (const REAL *)s->start + (i + r) * s->start_row;
+        EACH(v, vectors - 1, TILE_VECTORS) { sum[r][v] = LOAD(from + v * WIDTH); }
+        sum[r][vectors - 1] = LOAD_PART(from + (vectors - 1) * WIDTH, last);
     }
+    if (s->depth < 24) return; /* too brief for the outputs' cache lines to arrive meanwhile */
+    EACH(r, rows, TILE_ROWS) {
+        const REAL *out = (const REAL *)s->out + (i + r) * s->out_row;
+        EACH(v, vectors, TILE_VECTORS) { PREFETCH(out + v * WIDTH, 0, 3); }
+    }
+}
+
+INLINE PRODUCT_TARGET void OWN(run_tile)(OWN(sums) sum, const product_strip *s, int64_t i, int rows,
+                                         int vectors) {
+    const REAL *a = (const REAL *)s->a + i * s->a_row, *b = s->b;
+
+    /* No processor foresees long strides. So the first few tiles each fetch one cache line in every row of
+     * the next panel, and the others one in every column of a, if that is how it lies. */
+    const void *next = s->next;
+    int64_t line = i / TILE_ROWS * PRODUCT_LINE, ahead = product_min(line, sizeof sum[0]),
+            pitch = s->next_pitch;
+    if (line > ahead && s->a_row == 1) {
+        next = a;
+        ahead = PRODUCT_LINE;
+        pitch = s->a_column * (int64_t)sizeof(REAL);
+    }
+
     for (int64_t l = 0; l < s->depth; l++) {
+        PREFETCH(next, ahead + l * pitch, 2);
         EACH(r, rows, TILE_ROWS) {
             VECTOR x = SPLAT(a[r * s->a_row + l * s->a_column]);
             EACH(v, vectors, TILE_VECTORS) {
@@ -36,139 +60,187 @@ INLINE PRODUCT_TARGET void OWN(tile)(const product_strip *s, int64_t i, int rows
             }
         }
     }
+}
+
+/* Computes a tile, and adds all its outputs to *probe, to which a NaN then sticks. */
+INLINE PRODUCT_TARGET void OWN(tile)(const product_strip *s, int64_t i, int rows, int vectors, int64_t last,
+                                     VECTOR *probe) {
+    REAL *out = (REAL *)s->out + i * s->out_row;
+    int64_t out_row = s->out_row;
+    OWN(sums) sum;
+    OWN(start_tile)(sum, s, i, rows, vectors, last);
+    OWN(run_tile)(sum, s, i, rows, vectors);
     EACH(r, rows, TILE_ROWS) {
-        REAL *to = (REAL *)s->out + (i + r) * s->out_row;
         VECTOR row = sum[r][vectors - 1];
         EACH(v, vectors - 1, TILE_VECTORS) {
-            STORE(to + v * WIDTH, sum[r][v]);
+            STORE(out + r * out_row + v * WIDTH, sum[r][v]);
             row = ADD(row, sum[r][v]);
         }
-        STORE_PART(to + (vectors - 1) * WIDTH, last, sum[r][vectors - 1]);
+        STORE_PART(out + r * out_row + (vectors - 1) * WIDTH, last, sum[r][vectors - 1]);
         *probe = ADD(*probe, row);
     }
 }
 
-/* Covers the strip's rows with the tallest tiles that fit. */
-INLINE PRODUCT_TARGET bool OWN(tiles)(product_strip s, int vectors, int64_t last) {
+/* Covers the strip's rows with the tallest tiles that fit, but 8 rows as 4 + 4: two have too few sums to
+ * keep the processor busy. */
+INLINE PRODUCT_TARGET bool OWN(tiles)(const product_strip *s, int vectors, int64_t last) {
     VECTOR probe = SPLAT(0);
     int64_t i = 0;
-    for (; s.rows - i >= TILE_ROWS && (TILE_ROWS == 4 || s.rows - i != 8); i += TILE_ROWS)
-        OWN(tile)(&s, i, TILE_ROWS, vectors, last, &probe);
-    for (; TILE_ROWS > 4 && s.rows - i >= 4; i += 4)
-        OWN(tile)(&s, i, 4, vectors, last, &probe);
-    if ((s.rows - i) & 2) OWN(tile)(&s, i, 2, vectors, last, &probe);
-    if ((s.rows - i) & 1) OWN(tile)(&s, s.rows - 1, 1, vectors, last, &probe);
+    for (; TILE_ROWS == 6 && s->rows - i >= 6 && s->rows - i != 8; i += 6)
+        OWN(tile)(s, i, TILE_ROWS, vectors, last, &probe);
+    for (; s->rows - i >= 4; i += 4)
+        OWN(tile)(s, i, 4, vectors, last, &probe);
+    if ((s->rows - i) & 2) OWN(tile)(s, i, 2, vectors, last, &probe);
+    if ((s->rows - i) & 1) OWN(tile)(s, s->rows - 1, 1, vectors, last, &probe);
     return HAS_NAN(probe);
 }
 
-/* Computes a strip no wider than a tile. Returns false only if none of its outputs is NaN. */
+/* Computes a strip no wider than a tile. Returns false only if no output is NaN. */
 static PRODUCT_TARGET bool OWN(strip)(const product_strip *s, int64_t columns) {
     int64_t last = (columns - 1) % WIDTH + 1;
-    if (columns <= WIDTH) return OWN(tiles)(*s, 1, last);
+    if (columns <= WIDTH) return OWN(tiles)(s, 1, last);
 #if TILE_VECTORS == 4
-    if (columns > 3 * WIDTH) return OWN(tiles)(*s, 4, last);
-    if (columns > 2 * WIDTH) return OWN(tiles)(*s, 3, last);
+    if (columns > 3 * WIDTH) return OWN(tiles)(s, 4, last);
+    if (columns > 2 * WIDTH) return OWN(tiles)(s, 3, last);
 #endif
-    return OWN(tiles)(*s, 2, last);
+    return OWN(tiles)(s, 2, last);
 }
 
 /* ---- Panels ---- */
 
-/* Copies [depth, columns] of b into rows `pitch` apart, padded with zeros to whole vectors. */
-static PRODUCT_TARGET void OWN(pack)(REAL *restrict panel, int64_t pitch, const REAL *b, int64_t row,
-                                     int64_t column, int64_t depth, int64_t columns) {
-    int64_t whole = columns / WIDTH * WIDTH;
-    for (int64_t l = 0; l < depth && whole < columns; l++)
-        STORE(panel + l * pitch + whole, column == 1 ? LOAD_PART(b + l * row + whole, columns - whole) : SPLAT(0));
-
-    if (column == 1) {
-        for (int64_t l = 0; l < depth; l++)
-            EACH(v, whole / WIDTH, TILE_VECTORS) STORE(panel + l * pitch + v * WIDTH, LOAD(b + l * row + v * WIDTH));
-    } else if (row == 1 && depth >= TURN_DEPTH && columns >= TURN_COLUMNS) {
-        /* At a ragged edge, the last turn steps back and overlaps the one before it. */
-        for (int64_t j = 0; j < columns; j += TURN_COLUMNS) {
-            int64_t left = product_min(j, columns - TURN_COLUMNS), top = depth - TURN_DEPTH;
-            for (int64_t l = 0; l < top; l += TURN_DEPTH)
-                OWN(turn)(panel + l * pitch + left, pitch, b + left * column + l, column);
-            OWN(turn)(panel + top * pitch + left, pitch, b + left * column + top, column);
-        }
-    } else {
-        for (int64_t j = 0; j < columns; j++)
-            for (int64_t l = 0; l < depth; l++)
-                panel[l * pitch + j] = b[l * row + j * column];
+/* Packs from dense columns. At a ragged edge, the last turn steps back and overlaps the one before it. */
+INLINE PRODUCT_TARGET void OWN(transpose)(REAL *panel, const REAL *b, int64_t column, int64_t depth,
+                                          int64_t columns) {
+    for (int64_t j = 0; j < columns; j += TURN_COLUMNS) {
+        int64_t left = product_min(j, columns - TURN_COLUMNS), top = depth - TURN_DEPTH;
+        for (int64_t l = 0; l < top; l += TURN_DEPTH)
+            OWN(turn)(panel + l * PITCH + left, PITCH, b + left * column + l, column);
+        OWN(turn)(panel + top * PITCH + left, PITCH, b + left * column + top, column);
     }
 }
 
-/* Computes a block by tiles. Returns false only if none of its outputs is NaN. */
-static PRODUCT_TARGET bool OWN(by_tiles)(const product *p, const product_block *o) {
-    enum { PITCH = TILE_VECTORS * WIDTH, DEPTH = PANEL_BYTES / (PITCH * sizeof(REAL)) };
-    _Alignas(64) REAL panel[DEPTH * PITCH], bias[PITCH];
+/* Copies [depth, columns] of b into a panel, padded with zeros to whole vectors. */
+static PRODUCT_TARGET void OWN(pack)(REAL *restrict panel, const REAL *b, int64_t row, int64_t column,
+                                     int64_t depth, int64_t columns) {
+    int64_t whole = columns / WIDTH * WIDTH;
+    for (int64_t l = 0; l < depth && whole < columns; l++) {
+        VECTOR edge = column == 1 ? LOAD_PART(b + l * row + whole, columns - whole) : SPLAT(0);
+        STORE(panel + l * PITCH + whole, edge);
+    }
+    if (column == 1) {
+        for (int64_t l = 0; l < depth; l++) {
+            EACH(v, whole / WIDTH, TILE_VECTORS) {
+                STORE(panel + l * PITCH + v * WIDTH, LOAD(b + l * row + v * WIDTH));
+            }
+        }
+    } else if (row == 1 && depth >= TURN_DEPTH && columns >= TURN_COLUMNS) {
+        OWN(transpose)(panel, b, column, depth, columns);
+    } else {
+        for (int64_t j = 0; j < columns; j++)
+            for (int64_t l = 0; l < depth; l++)
+                panel[l * PITCH + j] = b[l * row + j * column];
+    }
+}
+
+/* The bias of a strip as a dense row: where it lies, or else in `spare`. */
+INLINE PRODUCT_TARGET const REAL *OWN(bias_row)(REAL *spare, const REAL *bias, int64_t stride,
+                                                int64_t columns) {
+    if (stride == 1) return bias;
+    EACH(v, TILE_VECTORS, TILE_VECTORS) { STORE(spare + v * WIDTH, SPLAT(*bias)); }
+    for (int64_t j = 1; j < columns && stride != 0; j++)
+        spare[j] = bias[j * stride];
+    return spare;
+}
+
+/* Adds the terms [l, l + depth) to a block, strip by strip. Returns false only if no output is NaN. */
+INLINE PRODUCT_TARGET bool OWN(add_terms)(const product *p, const product_block *o, int64_t l,
+                                          int64_t depth) {
+    _Alignas(PRODUCT_LINE) REAL panel[PANEL_DEPTH * PITCH], spare[PITCH];
+    int64_t row = p->b.row, column = p->b.column;
+    const REAL *b = (const REAL *)o->b + l * row;
+    const void *below = l + depth < p->k ? b + depth * row : o->next_b;
     bool suspect = false;
     for (int64_t j = 0; j < o->columns; j += PITCH) {
         int64_t columns = product_min(PITCH, o->columns - j);
-        const REAL *b = (const REAL *)o->b + j * p->b.column;
-        /* Rows of b that are whole vectors already are copied only to bring them together for many tiles. */
-        bool in_place = p->b.column == 1 && columns % WIDTH == 0 && (o->rows <= PACKROWS || p->b.row == columns);
-        product_strip s = {.a_row = p->a.row,
+        const REAL *source = b + j * column, *bias = (const REAL *)o->bias + j * p->bias_stride;
+        REAL *out = (REAL *)o->out + j;
+        /* Rows that are whole vectors already are copied only to bring them together for many tiles. */
+        bool in_place = column == 1 && columns % WIDTH == 0 && (o->rows <= 32 || row == columns);
+        if (!in_place) OWN(pack)(panel, source, row, column, depth, columns);
+        product_strip s = {.rows = o->rows,
+                           .depth = depth,
+                           .a = (const REAL *)o->a + l * p->a.column,
+                           .a_row = p->a.row,
                            .a_column = p->a.column,
-                           .b_row = in_place ? p->b.row : PITCH,
-                           .start = (const REAL *)o->bias + j * p->bias_stride,
-                           .out = (REAL *)o->out + j,
+                           .b = in_place ? source : panel,
+                           .b_row = in_place ? row : PITCH,
+                           .start = l > 0 ? out : OWN(bias_row)(spare, bias, p->bias_stride, columns),
+                           .start_row = l > 0 ? p->n : 0,
+                           .out = out,
                            .out_row = p->n,
-                           .rows = o->rows};
-        if (p->bias_stride == 0) {
-            EACH(v, TILE_VECTORS, TILE_VECTORS) STORE(bias + v * WIDTH, SPLAT(*(const REAL *)s.start));
-        } else if (p->bias_stride != 1) {
-            OWN(pack)(bias, PITCH, s.start, 0, p->bias_stride, 1, columns);
-        }
-        if (p->bias_stride != 1) s.start = bias;
+                           .next = j + PITCH < o->columns ? source + PITCH * column : below,
+                           .next_pitch = (column == 1 ? row : PITCH) * (int64_t)sizeof(REAL)};
+        suspect |= OWN(strip)(&s, columns);
+    }
+    return suspect;
+}
 
-        for (int64_t l = 0; l < p->k; l += s.depth) {
-            int64_t left = p->k - l; /* the last two panels share what is left, so that neither is thin */
-            s.depth = left <= DEPTH ? left : product_min(DEPTH, left / 2);
-            s.a = (const REAL *)o->a + l * p->a.column;
-            s.b = in_place ? b + l * p->b.row : panel;
-            if (!in_place) OWN(pack)(panel, PITCH, b + l * p->b.row, p->b.row, p->b.column, s.depth, columns);
-            suspect |= OWN(strip)(&s, columns);
-            s.start = s.out;
-            s.start_row = s.out_row;
-        }
+/* Computes a block by tiles. Returns false only if no output is NaN. */
+static PRODUCT_TARGET bool OWN(by_tiles)(const product *p, const product_block *o) {
+    bool suspect = false;
+    for (int64_t l = 0, depth = 0; l < p->k; l += depth) {
+        int64_t left = p->k - l; /* the last two panels share what is left, so that neither is thin */
+        depth = left <= PANEL_DEPTH ? left : product_min(PANEL_DEPTH, left / 2);
+        suspect = OWN(add_terms)(p, o, l, depth);
     }
     return suspect;
 }
 
 /* ---- Dot products ---- */
 
-/* Computes a block as dot products, four columns at a time, where both operands are dense along k. Returns
- * false only if none of its outputs is NaN. */
-static PRODUCT_TARGET bool OWN(by_dots)(const product *p, const product_block *o) {
-    int64_t whole = (p->k - 1) / WIDTH * WIDTH, last = p->k - whole;
-    REAL probe[4] = {0};
-    for (int64_t j = 0; j < o->columns; j += 4) {
-        int64_t columns = product_min(4, o->columns - j);
-        const REAL *b[4];
-        REAL bias[4], total[4];
-        EACH(v, 4, 4) { /* past the edge, the last column again */
-            b[v] = (const REAL *)o->b + (j + product_min(v, columns - 1)) * p->b.column;
-            bias[v] = ((const REAL *)o->bias)[(j + product_min(v, columns - 1)) * p->bias_stride];
-        }
-        for (int64_t i = 0; i < o->rows; i++) {
-            const REAL *a = (const REAL *)o->a + i * p->a.row;
-            VECTOR sum[4], tail = LOAD_PART(a + whole, last);
-            EACH(v, 4, 4) sum[v] = MULTIPLY_ADD(tail, LOAD_PART(b[v] + whole, last), SPLAT(0));
-            for (int64_t l = 0; l < whole; l += WIDTH)
-                EACH(v, 4, 4) sum[v] = MULTIPLY_ADD(LOAD(a + l), LOAD(b[v] + l), sum[v]);
-            OWN(total)(total, sum);
-            EACH(v, 4, 4) total[v] += bias[v];
-            EACH(v, 4, 4) probe[v] += total[v];
-            REAL *to = (REAL *)o->out + i * p->n + j;
-            if (columns == 4) {
-                memcpy(to, total, sizeof total);
-            } else {
-                EACH(v, columns, 3) to[v] = total[v];
-            }
-        }
+/* to[j] = a . b[j], for j < 4. */
+INLINE PRODUCT_TARGET void OWN(four_dots)(REAL *to, const REAL *a, const REAL *const *b, int64_t k) {
+    int64_t whole = (k - 1) / WIDTH * WIDTH;
+    VECTOR sum[4], tail = LOAD_PART(a + whole, k - whole);
+    EACH(j, 4, 4) { sum[j] = SPLAT(0); }
+    for (int64_t l = 0; l < whole; l += WIDTH) {
+        EACH(j, 4, 4) { sum[j] = MULTIPLY_ADD(LOAD(a + l), LOAD(b[j] + l), sum[j]); }
     }
+    EACH(j, 4, 4) { sum[j] = MULTIPLY_ADD(tail, LOAD_PART(b[j] + whole, k - whole), sum[j]); }
+    OWN(total)(to, sum);
+}
+
+/* Computes up to four columns of a block, from `left` on, and adds each to its probe. */
+INLINE PRODUCT_TARGET void OWN(dots)(const product *p, const product_block *o, int64_t rows, int64_t left,
+                                     int64_t columns, REAL *probe) {
+    const REAL *b[4];
+    REAL bias[4], total[4];
+    EACH(j, 4, 4) {
+        int64_t column = left + product_min(j, columns - 1); /* past the edge, the last one again */
+        b[j] = (const REAL *)o->b + column * p->b.column;
+        bias[j] = ((const REAL *)o->bias)[column * p->bias_stride];
+    }
+    for (int64_t i = 0; i < rows; i++) {
+        REAL *out = (REAL *)o->out + i * p->n + left;
+        OWN(four_dots)(total, (const REAL *)o->a + i * p->a.row, b, p->k);
+        EACH(j, 4, 4) {
+            total[j] += bias[j];
+            probe[j] += total[j];
+        }
+        EACH(j, columns, 4) { out[j] = total[j]; }
+    }
+}
+
+/* Computes a block where both operands are dense along k. Returns false only if no output is NaN. The three
+ * calls differ only in which counts are constants. */
+static PRODUCT_TARGET bool OWN(by_dots)(const product *restrict p, const product_block *restrict o) {
+    REAL probe[4] = {0};
+    int64_t j = 0;
+    for (; o->rows == 1 && j + 4 <= o->columns; j += 4)
+        OWN(dots)(p, o, 1, j, 4, probe);
+    for (; j + 4 <= o->columns; j += 4)
+        OWN(dots)(p, o, o->rows, j, 4, probe);
+    if (j < o->columns) OWN(dots)(p, o, o->rows, j, o->columns - j, probe);
     return isnan(probe[0] + probe[1] + probe[2] + probe[3]);
 }
 
@@ -186,28 +258,31 @@ INLINE PRODUCT_TARGET REAL OWN(chain)(const product *p, const product_block *o, 
     return sum;
 }
 
-/* Computes a block unless BLAS has, and then mends its NaNs if zeros are strong. */
+/* Redoes the NaNs of a block with strong zeros. The search within a row vectorises. */
+static PRODUCT_TARGET void OWN(mend)(const product *p, const product_block *o) {
+    for (int64_t i = 0; i < o->rows; i++) {
+        REAL *out = (REAL *)o->out + i * p->n;
+        int found = 0;
+        for (int64_t j = 0; j < o->columns; j++)
+            found |= out[j] != out[j];
+        for (int64_t j = 0; j < o->columns && found; j++)
+            if (isnan(out[j])) out[j] = OWN(chain)(p, o, i, j, true);
+    }
+}
+
 static PRODUCT_TARGET void OWN(block)(const product *p, const product_block *o) {
-    REAL *out = o->out;
     bool suspect = true;
     if (p->k == 0 || (p->reproducible && PRODUCT_ISA == PRODUCT_PLAIN)) {
         for (int64_t i = 0; i < o->rows; i++)
             for (int64_t j = 0; j < o->columns; j++)
-                out[i * p->n + j] = OWN(chain)(p, o, i, j, false);
+                ((REAL *)o->out)[i * p->n + j] = OWN(chain)(p, o, i, j, false);
     } else if (!p->computed) {
         /* Tiles would transpose b for too few rows to repay it, or leave most of each vector empty. */
-        bool thin = p->m <= DOTROWS || p->n <= WIDTH / 2;
+        bool thin = p->m <= 3 || p->n <= WIDTH / 2;
         bool dots = thin && !p->reproducible && p->a.column == 1 && p->b.row == 1 && p->k >= WIDTH;
         suspect = dots ? OWN(by_dots)(p, o) : OWN(by_tiles)(p, o);
     }
-
-    for (int64_t i = 0; i < o->rows && suspect && p->strong_zero; i++) {
-        int found = 0;
-        for (int64_t j = 0; j < o->columns; j++)
-            found |= isnan(out[i * p->n + j]);
-        for (int64_t j = 0; j < o->columns && found; j++)
-            if (isnan(out[i * p->n + j])) out[i * p->n + j] = OWN(chain)(p, o, i, j, true);
-    }
+    if (suspect && p->strong_zero) OWN(mend)(p, o);
 }
 
 #undef ADD
@@ -219,8 +294,9 @@ static PRODUCT_TARGET void OWN(block)(const product *p, const product_block *o) 
 #undef MULTIPLY_ADD
 #undef NEON
 #undef OWN
-#undef PANEL_BYTES
+#undef PANEL_DEPTH
 #undef PICK
+#undef PITCH
 #undef PRODUCT_TARGET
 #undef REAL
 #undef SPLAT

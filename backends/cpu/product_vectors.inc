@@ -2,13 +2,13 @@
  *
  *   VECTOR                     holds WIDTH numbers
  *   TILE_ROWS, TILE_VECTORS    the largest tile of sums that leaves registers for its operands
+ *   PANEL_DEPTH                the rows of a panel, which is as wide as a tile and lives on the stack
  *   LOAD_PART, STORE_PART      touch only the first `count` numbers; the others load as 0
  *   total(to, v)               to[j] = the sum of the numbers in v[j], for j < 4
  *   turn(to, pitch, from, gap) to[l pitch + j] = from[j gap + l], for l < TURN_DEPTH and j < TURN_COLUMNS */
 
 #if PRODUCT_ISA == PRODUCT_AVX512 || PRODUCT_ISA == PRODUCT_AVX2
 #define TILE_ROWS 6
-#define PANEL_BYTES PB
 #define TURN_COLUMNS PICK(8, 4)
 #define TURN_DEPTH PICK(4, 2)
 #define LOAD X86(loadu)
@@ -22,6 +22,7 @@
 #define X86(op) PICK(_mm512_##op##_ps, _mm512_##op##_pd)
 #define VECTOR PICK(__m512, __m512d)
 #define TILE_VECTORS 4
+#define PANEL_DEPTH 224
 #define FIRST(count) ((PICK(__mmask16, __mmask8))((1U << (count)) - 1))
 #define LOAD_PART(from, count) X86(maskz_loadu)(FIRST(count), from)
 #define STORE_PART(to, count, v) X86(mask_storeu)(to, FIRST(count), v)
@@ -33,6 +34,7 @@
 #define X86(op) PICK(_mm256_##op##_ps, _mm256_##op##_pd)
 #define VECTOR PICK(__m256, __m256d)
 #define TILE_VECTORS 2
+#define PANEL_DEPTH 256
 #define FIRST(count) \
     _mm256_cmpgt_epi32(_mm256_set1_epi32((int)(count)*PICK(1, 2)), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
 #define LOAD_PART(from, count) X86(maskload)(from, FIRST(count))
@@ -65,7 +67,8 @@ INLINE PRODUCT_TARGET void OWN(turn)(REAL *to, int64_t pitch, const REAL *from, 
     _mm256_storeu_ps(to + 2 * pitch, _mm256_shuffle_ps(high01, high23, 0x44));
     _mm256_storeu_ps(to + 3 * pitch, _mm256_shuffle_ps(high01, high23, 0xee));
 #else
-    __m256d x = _mm256_loadu2_m128d(from + 2 * gap, from), y = _mm256_loadu2_m128d(from + 3 * gap, from + gap);
+    __m256d x = _mm256_loadu2_m128d(from + 2 * gap, from),
+            y = _mm256_loadu2_m128d(from + 3 * gap, from + gap);
     _mm256_storeu_pd(to, _mm256_unpacklo_pd(x, y));
     _mm256_storeu_pd(to + pitch, _mm256_unpackhi_pd(x, y));
 #endif
@@ -76,7 +79,7 @@ INLINE PRODUCT_TARGET void OWN(turn)(REAL *to, int64_t pitch, const REAL *from, 
 #define NEON(op) PICK(op##_f32, op##_f64)
 #define VECTOR PICK(float32x4_t, float64x2_t)
 #define TILE_ROWS 6
-#define PANEL_BYTES PB
+#define PANEL_DEPTH 256
 #define TILE_VECTORS 4
 #define TURN_COLUMNS WIDTH
 #define TURN_DEPTH WIDTH
@@ -125,7 +128,7 @@ INLINE void OWN(turn)(REAL *to, int64_t pitch, const REAL *from, int64_t gap) {
 #define PRODUCT_TARGET
 #define VECTOR REAL
 #define TILE_ROWS 4
-#define PANEL_BYTES 2048
+#define PANEL_DEPTH 48
 #define TILE_VECTORS 4
 #define TURN_COLUMNS 1
 #define TURN_DEPTH 1
