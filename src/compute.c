@@ -60,7 +60,10 @@ tensor *tpn_map(tpn_context *ctx, tpn_dtype dtype, formula f, tpn_dtype compute,
 }
 
 tensor *tpn_convert(tpn_context *ctx, tensor *x, tpn_dtype dtype) {
-    return ctx->status ? NULL : tpn_map(ctx, dtype, FORMULA_copy, dtype_of(x), INPUTS(x));
+    if (ctx->status) return NULL;
+    /* Any type that holds x exactly will do, and float is the quickest way from pixels. */
+    tpn_dtype through = element_size(dtype_of(x)) == 1 && is_float(dtype) ? TPN_F32 : dtype_of(x);
+    return tpn_map(ctx, dtype, FORMULA_copy, through, INPUTS(x));
 }
 
 tensor *tpn_filled(tpn_context *ctx, region *r, tpn_dtype dtype, const layout *shape, double value) {

@@ -1,5 +1,5 @@
 /* Opening and closing a context, and accounting for its memory. */
-#include "src/tensor.h"
+#include "src/shape.h"
 
 #include <stdlib.h>
 
@@ -7,7 +7,7 @@
 #define RETURN_FAILED(code, text)                                                \
     do {                                                                         \
         static const tpn_context failed = {.status = (code), .message = {text}}; \
-        return (tpn_context *)&failed;                                           \
+        return without_const(&failed);                                           \
     } while (0)
 
 tpn_context *tpn_no_context(void) {

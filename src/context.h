@@ -53,6 +53,15 @@ struct tpn_context {
     char message[MESSAGE_SIZE];
 };
 
+/* For memory that a flag keeps from being written: a failed context's status, a tensor's `read_only`. */
+static inline void *without_const(const void *pointer) {
+    union {
+        const void *constant;
+        void *plain;
+    } either = {pointer};
+    return either.plain;
+}
+
 /* ---- Errors ---- */
 
 /* Keeps the failure as "call: cause", unless one is pending. Returns NULL, for `return tpn_fail(..)`. */

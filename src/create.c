@@ -36,7 +36,8 @@ static tpn_tensor wrap(const char *call, tpn_context *ctx, tpn_dtype dtype, tpn_
         tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the data is not aligned for %s; copy it with tpn_from",
                  tpn_dtype_name(dtype));
     /* An empty tensor still has an address, which nothing reads. */
-    tensor *t = tpn_new_record(ctx, &ctx->scoped, (view){data ? (void *)data : ctx, l, dtype, IN_MEMORY});
+    tensor *t =
+        tpn_new_record(ctx, &ctx->scoped, (view){data ? without_const(data) : ctx, l, dtype, IN_MEMORY});
     if (t) t->read_only = read_only;
     return handle_of(ctx, t);
 }

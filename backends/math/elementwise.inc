@@ -60,7 +60,7 @@ INLINE real F(tanh_value)(real x) { return F(tanh)(x); }
 INLINE real F(tanh_slope)(real x) { return 4 * F(sigmoid_slope)(2 * x); }
 
 INLINE real F(relu_value)(real x) { return x <= 0 ? 0 : x; }
-INLINE real F(relu_slope)(real x) { return x <= 0 ? 0 : 1; }
+INLINE real F(relu_slope)(real x) { return (real)(x <= 0 ? 0 : 1); }
 
 /* ---- Two inputs: slope0 is in the first, slope1 in the second ---- */
 

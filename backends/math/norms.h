@@ -77,7 +77,7 @@ INLINE double norm_slope(double x, double scale, double divisor, double p, bool 
     return divisor != divisor ? divisor : slope;
 }
 
-INLINE double norm_gradient(double x, double scale, double divisor, double p, double g, bool general) {
+INLINE double times_norm_slope(double x, double scale, double divisor, double p, double g, bool general) {
     return chain_f64(g, norm_slope(x, scale, divisor, p, general));
 }
 
@@ -101,25 +101,25 @@ INLINE double rescale_factor(double scale, double root, double length, double th
 }
 
 /* factor (g - slope pull), where pull = sum(g x / norm), or 0 for a slice that is left alone. */
-INLINE double rescale_gradient(double x, double scale, double divisor, double p, double g, double pull,
-                               double factor, bool general) {
-    return chain_f64(factor, g - norm_gradient(x, scale, divisor, p, pull, general));
+INLINE double rescale_pull_back(double x, double scale, double divisor, double p, double g, double pull,
+                                double factor, bool general) {
+    return chain_f64(factor, g - times_norm_slope(x, scale, divisor, p, pull, general));
 }
 
-#define NORM_FORMULAS(X)                                                        \
-    X(binade, 1, binade(a))                                                     \
-    X(scale_of_unscaled, 2, scale_of_unscaled(a, b))                            \
-    X(sum_of_unscaled, 2, sum_of_unscaled(a, b))                                \
-    X(norm_root, 2, norm_root(a, b))                                            \
-    X(norm_value, 3, norm_value(a, b, c))                                       \
-    X(norm_divisor, 3, norm_divisor(a, b, c))                                   \
-    X(simple_norm_gradient, 5, norm_gradient(a, b, c, d, e, false))             \
-    X(general_norm_gradient, 5, norm_gradient(a, b, c, d, e, true))             \
-    X(rescale, 5, rescale(a, b, c, d, e))                                       \
-    X(rescale_factor, 4, rescale_factor(a, b, c, d))                            \
-    X(rescale_pull, 4, (a)*b <= c ? 0 : d)                                      \
-    X(simple_rescale_gradient, 7, rescale_gradient(a, b, c, d, e, f, g, false)) \
-    X(general_rescale_gradient, 7, rescale_gradient(a, b, c, d, e, f, g, true))
+#define NORM_FORMULAS(X)                                                         \
+    X(binade, 1, binade(a))                                                      \
+    X(scale_of_unscaled, 2, scale_of_unscaled(a, b))                             \
+    X(sum_of_unscaled, 2, sum_of_unscaled(a, b))                                 \
+    X(norm_root, 2, norm_root(a, b))                                             \
+    X(norm_value, 3, norm_value(a, b, c))                                        \
+    X(norm_divisor, 3, norm_divisor(a, b, c))                                    \
+    X(simple_norm_gradient, 5, times_norm_slope(a, b, c, d, e, false))           \
+    X(general_norm_gradient, 5, times_norm_slope(a, b, c, d, e, true))           \
+    X(rescale, 5, rescale(a, b, c, d, e))                                        \
+    X(rescale_factor, 4, rescale_factor(a, b, c, d))                             \
+    X(rescale_pull, 4, (a)*b <= c ? 0 : d)                                       \
+    X(simple_rescale_gradient, 7, rescale_pull_back(a, b, c, d, e, f, g, false)) \
+    X(general_rescale_gradient, 7, rescale_pull_back(a, b, c, d, e, f, g, true))
 
 /* These read float32 as it is stored. */
 #define UNSCALED_NORM_REDUCTIONS(X)                     \

@@ -1,0 +1,168 @@
+/* The elementwise ops. Values and slopes are in backends/math/elementwise.inc; here each op gets its name and
+ * its curvature, the second derivative. That is made of ops, so every higher derivative follows from it. */
+#include "autograd/ops/slopes.h"
+
+static tpn_tensor unary(const elementwise *e, tpn_tensor x) { return tpn_apply(e, 1, &x, NULL); }
+
+static tpn_tensor binary(const elementwise *e, tpn_tensor a, tpn_tensor b) {
+    return tpn_apply(e, 2, (tpn_tensor[]){a, b}, NULL);
+}
+
+static tpn_tensor with_number(const elementwise *e, tpn_tensor x, double c) {
+    return tpn_apply(e, 1, &x, &c);
+}
+
+/* ---- Linear ops, whose gradients need no values ---- */
+
+static tpn_tensor negated_gradient(const request *r) { return tpn_neg(r->g->handle); }
+static tpn_tensor sub_gradient(const request *r) { return r->input ? negated_gradient(r) : r->g->handle; }
+
+static const elementwise neg_op = {
+    {"neg", negated_gradient, SAVES_NOTHING}, 1, FORMULA_neg, .takes = NUMBERS};
+static const elementwise add_op = {
+    {"add", tpn_pass_gradient, SAVES_NOTHING}, 2, FORMULA_add, .takes = NUMBERS};
+static const elementwise sub_op = {{"sub", sub_gradient, SAVES_NOTHING}, 2, FORMULA_sub, .takes = NUMBERS};
+
+tpn_tensor tpn_neg(tpn_tensor x) { return unary(&neg_op, x); }
+tpn_tensor tpn_add(tpn_tensor a, tpn_tensor b) { return binary(&add_op, a, b); }
+tpn_tensor tpn_add_scalar(tpn_tensor x, double c) { return finish(with_number(&add_op, x, c), "add_scalar"); }
+tpn_tensor tpn_sub(tpn_tensor a, tpn_tensor b) { return binary(&sub_op, a, b); }
+
+/* ---- Ops that are linear between kinks ---- */
+
+static const elementwise abs_op = ELEMENTWISE(abs, 1, NUMBERS, NULL);
+static const elementwise relu_op = ELEMENTWISE(relu, 1, FLOATS, NULL);
+static const elementwise maximum_op = ELEMENTWISE(maximum, 2, ANY_DTYPE, NULL);
+static const elementwise minimum_op = ELEMENTWISE(minimum, 2, ANY_DTYPE, NULL);
+static const elementwise clamp_op = ELEMENTWISE(clamp, 3, NUMBERS, NULL);
+
+tpn_tensor tpn_abs(tpn_tensor x) { return unary(&abs_op, x); }
+tpn_tensor tpn_relu(tpn_tensor x) { return unary(&relu_op, x); }
+tpn_tensor tpn_maximum(tpn_tensor a, tpn_tensor b) { return binary(&maximum_op, a, b); }
+tpn_tensor tpn_minimum(tpn_tensor a, tpn_tensor b) { return binary(&minimum_op, a, b); }
+
+tpn_tensor tpn_clamp(tpn_tensor x, double low, double high) {
+    if (enter(x, "clamp") && !(low <= high))
+        tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "needs low <= high, not %g and %g", low, high);
+    return tpn_apply(&clamp_op, 1, &x, (double[]){low, high});
+}
+
+/* ---- Curves of one input. Each comment gives the curvature, with s for the slope. ---- */
+
+/* -s / (2 x), in which the slope's 0 at 0 is strong */
+static tpn_tensor sqrt_curvature(const curve *c) {
+    return tpn_chain(c->slope, tpn_div(constant_like(c->slope, -0.5), c->in[0]));
+}
+static const elementwise sqrt_op = ELEMENTWISE(sqrt, 1, FLOATS, sqrt_curvature);
+tpn_tensor tpn_sqrt(tpn_tensor x) { return unary(&sqrt_op, x); }
+
+/* s */
+static tpn_tensor exp_curvature(const curve *c) { return c->slope; }
+static const elementwise exp_op = ELEMENTWISE(exp, 1, FLOATS, exp_curvature);
+static const elementwise expm1_op = ELEMENTWISE(expm1, 1, FLOATS, exp_curvature);
+tpn_tensor tpn_exp(tpn_tensor x) { return unary(&exp_op, x); }
+tpn_tensor tpn_expm1(tpn_tensor x) { return unary(&expm1_op, x); }
+
+/* -s^2 */
+static tpn_tensor log_curvature(const curve *c) { return tpn_neg(tpn_mul(c->slope, c->slope)); }
+static const elementwise log_op = ELEMENTWISE(log, 1, FLOATS, log_curvature);
+static const elementwise log1p_op = ELEMENTWISE(log1p, 1, FLOATS, log_curvature);
+tpn_tensor tpn_log(tpn_tensor x) { return unary(&log_op, x); }
+tpn_tensor tpn_log1p(tpn_tensor x) { return unary(&log1p_op, x); }
+
+/* -sin(x) */
+static tpn_tensor sin_curvature(const curve *c) { return tpn_neg(tpn_sin(c->in[0])); }
+static const elementwise sin_op = ELEMENTWISE(sin, 1, FLOATS, sin_curvature);
+tpn_tensor tpn_sin(tpn_tensor x) { return unary(&sin_op, x); }
+
+/* -cos(x) */
+static tpn_tensor cos_curvature(const curve *c) { return tpn_neg(tpn_cos(c->in[0])); }
+static const elementwise cos_op = ELEMENTWISE(cos, 1, FLOATS, cos_curvature);
+tpn_tensor tpn_cos(tpn_tensor x) { return unary(&cos_op, x); }
+
+/* -2 tanh(x) s */
+static tpn_tensor tanh_curvature(const curve *c) {
+    return tpn_mul(tpn_mul_scalar(tpn_tanh(c->in[0]), -2), c->slope);
+}
+static const elementwise tanh_op = ELEMENTWISE(tanh, 1, FLOATS, tanh_curvature);
+tpn_tensor tpn_tanh(tpn_tensor x) { return unary(&tanh_op, x); }
+
+/* (1 - 2 sigmoid(x)) s = tanh(-x / 2) s */
+static tpn_tensor sigmoid_curvature(const curve *c) {
+    return tpn_mul(tpn_tanh(tpn_mul_scalar(c->in[0], -0.5)), c->slope);
+}
+static const elementwise sigmoid_op = ELEMENTWISE(sigmoid, 1, FLOATS, sigmoid_curvature);
+tpn_tensor tpn_sigmoid(tpn_tensor x) { return unary(&sigmoid_op, x); }
+
+/* ---- Curves of several inputs ---- */
+
+static bool is_mixed(const curve *c) { return c->first != c->second; }
+
+/* mixed: 1 */
+static tpn_tensor mul_curvature(const curve *c) {
+    return is_mixed(c) ? constant_like(c->slope, 1) : TPN_NONE;
+}
+static const elementwise mul_op = ELEMENTWISE(mul, 2, NUMBERS, mul_curvature);
+static const elementwise chain_op = {{"chain", tpn_slope_gradient, SAVES_INPUTS},
+                                     2,
+                                     FORMULA_chain,
+                                     FORMULA_mul_gradient0,
+                                     FLOATS,
+                                     mul_curvature};
+tpn_tensor tpn_mul(tpn_tensor a, tpn_tensor b) { return binary(&mul_op, a, b); }
+tpn_tensor tpn_mul_scalar(tpn_tensor x, double c) { return finish(with_number(&mul_op, x, c), "mul_scalar"); }
+tpn_tensor tpn_chain(tpn_tensor a, tpn_tensor b) { return binary(&chain_op, a, b); }
+
+/* mixed: -1 / b^2;  twice by b: -2 s / b */
+static tpn_tensor div_curvature(const curve *c) {
+    tpn_tensor b = c->in[1];
+    if (is_mixed(c)) return tpn_div(tpn_div(constant_like(b, -1), b), b);
+    return c->first == 0 ? TPN_NONE : tpn_mul_scalar(tpn_div(c->slope, b), -2);
+}
+static const elementwise div_op = ELEMENTWISE(div, 2, FLOATS, div_curvature);
+tpn_tensor tpn_div(tpn_tensor a, tpn_tensor b) { return binary(&div_op, a, b); }
+tpn_tensor tpn_div_scalar(tpn_tensor x, double c) { return finish(with_number(&div_op, x, c), "div_scalar"); }
+
+static tpn_tensor pow_curvature(const curve *c);
+static const elementwise pow_op = ELEMENTWISE(pow, 2, FLOATS, pow_curvature);
+tpn_tensor tpn_pow(tpn_tensor x, tpn_tensor y) { return binary(&pow_op, x, y); }
+tpn_tensor tpn_pow_scalar(tpn_tensor x, double c) { return finish(with_number(&pow_op, x, c), "pow_scalar"); }
+
+/* Twice by y: s log(x). Otherwise, the derivative of y x^(y-1); but 0 at x = 0 for 0 <= y <= 1, where that
+ * slope is a constant by rule, or finite with an infinite slope. */
+static tpn_tensor pow_curvature(const curve *c) {
+    tpn_tensor x = c->in[0], y = c->in[1];
+    if (c->first == 1 && c->second == 1) return tpn_chain(c->slope, tpn_log(x));
+    tpn_tensor lower[] = {x, tpn_add_scalar(y, -1)};
+    tpn_tensor curvature = tpn_chain(y, tpn_slope(&pow_op, is_mixed(c), lower));
+    if (is_mixed(c)) curvature = tpn_add(curvature, tpn_pow(lower[0], lower[1]));
+    tpn_tensor fraction = tpn_eq(tpn_clamp(y, 0, 1), y);
+    return tpn_where(fraction, tpn_zero_where(x, 0, curvature), curvature);
+}
+
+static tpn_tensor atan2_curvature(const curve *c);
+static const elementwise atan2_op = ELEMENTWISE(atan2, 2, FLOATS, atan2_curvature);
+tpn_tensor tpn_atan2(tpn_tensor y, tpn_tensor x) { return binary(&atan2_op, y, x); }
+
+/* With slopes u by y and v by x. Twice by y: 2 u v;  twice by x: -2 u v;  mixed: v^2 - u^2 */
+static tpn_tensor atan2_curvature(const curve *c) {
+    tpn_tensor u = tpn_slope(&atan2_op, 0, c->in), v = tpn_slope(&atan2_op, 1, c->in);
+    if (!is_mixed(c)) return tpn_mul_scalar(tpn_mul(u, v), c->first == 0 ? 2 : -2);
+    tpn_tensor difference = tpn_sub(v, u);
+    return tpn_chain(difference, tpn_add(v, u));
+}
+
+/* By the weight and a: -1;  by the weight and b: 1 */
+static tpn_tensor lerp_curvature(const curve *c) {
+    if (!is_mixed(c) || (c->first != 2 && c->second != 2)) return TPN_NONE;
+    return constant_like(c->slope, c->first == 0 || c->second == 0 ? -1 : 1);
+}
+static const elementwise lerp_op = ELEMENTWISE(lerp, 3, FLOATS, lerp_curvature);
+
+tpn_tensor tpn_lerp(tpn_tensor a, tpn_tensor b, tpn_tensor weight) {
+    return tpn_apply(&lerp_op, 3, (tpn_tensor[]){a, b, weight}, NULL);
+}
+
+tpn_tensor tpn_lerp_scalar(tpn_tensor a, tpn_tensor b, double weight) {
+    return finish(tpn_apply(&lerp_op, 2, (tpn_tensor[]){a, b}, &weight), "lerp_scalar");
+}

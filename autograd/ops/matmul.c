@@ -1,0 +1,144 @@
+/* Matrix products. One primitive multiplies two matrices, or two batches of them, either one transposed; its
+ * gradients are the same primitive. matmul and linear bring their operands into that form. */
+#include "autograd/ops/ops.h"
+
+typedef struct {
+    bool transpose_a, transpose_b, strong_zero;
+} product_form;
+
+/* [rows, columns] or [batch, rows, columns], as the backend takes it. */
+static view as_batch(const tensor *t, bool transposed, layout *l) {
+    const layout *own = layout_of(t);
+    int rows = own->rank - 2 + transposed, columns = own->rank - 1 - transposed;
+    l->rank = 3;
+    l->dim[0] = own->rank == 3 ? own->dim[0] : 1;
+    l->dim[1] = own->dim[rows];
+    l->dim[2] = own->dim[columns];
+    l->stride[0] = own->rank == 3 ? own->stride[0] : 0;
+    l->stride[1] = own->stride[rows];
+    l->stride[2] = own->stride[columns];
+    tpn_settle_layout(l);
+    return (view){t->view.data, l, dtype_of(t), IN_MEMORY};
+}
+
+/* The inputs are a, b and perhaps a bias, of float32 or float64. */
+static tpn_tensor product(tpn_context *ctx, const op *o, inputs in, product_form form) {
+    if (ctx->status) return failed(ctx);
+    layout l[3];
+    view a = as_batch(in.at[0], form.transpose_a, &l[0]), b = as_batch(in.at[1], form.transpose_b, &l[1]);
+    tpn_shape shape = rank_of(in.at[0]) == 3 ? TPN_SHAPE(l[0].dim[0], l[0].dim[1], l[1].dim[2])
+                                             : TPN_SHAPE(l[0].dim[1], l[1].dim[2]);
+    tensor *out = new_tensor(ctx, a.dtype, tpn_dense_layout(ctx, shape));
+    if (out && count_of(out) > 0) {
+        view result = as_batch(out, false, &l[2]);
+        command c = {.compute = a.dtype,
+                     .inputs = in.count,
+                     .out = &result,
+                     .in = {&a, &b, in.count == 3 ? &in.at[2]->view : NULL},
+                     .matmul = {form.strong_zero}};
+        launch(ctx, ctx->backend->matmul, &c);
+    }
+    return record_with(ctx, o, out, in, &form, sizeof form);
+}
+
+static tpn_tensor product_gradient(const request *r);
+static const op matmul = {"matmul", product_gradient, SAVES_INPUTS};
+static const op linear = {"linear", product_gradient, SAVES_INPUTS};
+
+/* For A B: g B^T and A^T g, each transposed again for an operand that came transposed. */
+static tpn_tensor product_gradient(const request *r) {
+    const product_form *f = r->args;
+    tensor *a = r->in[0], *b = r->in[1], *g = r->g;
+    if (r->input == 2) return g->handle;
+    if (r->input == 0)
+        return f->transpose_a
+                   ? product(r->ctx, &matmul, INPUTS(b, g), (product_form){f->transpose_b, true, true})
+                   : product(r->ctx, &matmul, INPUTS(g, b), (product_form){false, !f->transpose_b, true});
+    return f->transpose_b
+               ? product(r->ctx, &matmul, INPUTS(g, a), (product_form){true, f->transpose_a, true})
+               : product(r->ctx, &matmul, INPUTS(a, g), (product_form){!f->transpose_a, false, true});
+}
+
+/* x [.., k] times one matrix is a single product, over all of x's rows. The matrix may be a vector. */
+static tpn_tensor times_matrix(const op *o, int count, tensor **t, bool transposed) {
+    tpn_context *ctx = t[0]->handle.ctx;
+    tpn_dtype dtype = dtype_of(t[0]);
+    int last = rank_of(t[0]) - 1;
+    product_form form = {false, transposed, false};
+    if (last == 1 && rank_of(t[1]) == 2 && dtype == compute_type(dtype))
+        return product(ctx, o, (inputs){count, t}, form);
+
+    tpn_shape result = shape_of(layout_of(t[0]));
+    int64_t k = result.dim[last], rows = tpn_count_along(layout_of(t[0]), all_axes(last));
+    bool vector = rank_of(t[1]) == 1;
+    if (vector) result.rank--;
+    if (!vector) result.dim[last] = dim_of(t[1], !transposed);
+    tpn_tensor wide[3];
+    for (int i = 0; i < count; i++)
+        wide[i] = widened(t[i]);
+    wide[0] = tpn_reshape(wide[0], TPN_SHAPE(rows, k));
+    if (vector) wide[1] = tpn_reshape(wide[1], TPN_SHAPE(k, 1));
+    enter_all(o->name, count, wide, t);
+    return finish(tpn_cast(tpn_reshape(product(ctx, o, (inputs){count, t}, form), result), dtype), o->name);
+}
+
+/* x broadcast to [batch.., rows, columns], with the batch axes then made one. */
+static tensor *as_one_batch(const tensor *x, const layout *batch, int64_t rows, int64_t columns) {
+    tpn_shape full =
+        tpn_insert_axis(tpn_insert_axis(shape_of(batch), batch->rank, rows), batch->rank + 1, columns);
+    tpn_tensor wide = tpn_expand(widened(x), full);
+    return operand(wide.ctx,
+                   batch->rank == 1 ? wide : tpn_reshape(wide, TPN_SHAPE(batch->count, rows, columns)));
+}
+
+static tpn_tensor times_batch(const tensor *a, const tensor *b) {
+    tpn_context *ctx = a->handle.ctx;
+    layout lead_a = *layout_of(a), lead_b = *layout_of(b);
+    bool vector = lead_a.rank == 1;
+    lead_a.rank = vector ? 0 : lead_a.rank - 2;
+    lead_b.rank -= 2;
+    int64_t m = vector ? 1 : dim_of(a, lead_a.rank), k = dim_of(b, lead_b.rank),
+            n = dim_of(b, lead_b.rank + 1);
+    const layout *batch = tpn_broadcast(ctx, &lead_a, &lead_b);
+    batch = batch ? tpn_dense_copy(ctx, &ctx->scoped, batch) : NULL;
+    if (!batch) return failed(ctx);
+
+    tpn_shape result = tpn_insert_axis(shape_of(batch), batch->rank, n);
+    if (!vector) result = tpn_insert_axis(result, batch->rank, m);
+    tensor *left = as_one_batch(a, batch, m, k), *right = as_one_batch(b, batch, k, n);
+    tpn_tensor out = product(ctx, &matmul, INPUTS(left, right), (product_form){0});
+    return finish(tpn_cast(tpn_reshape(out, result), dtype_of(a)), "matmul");
+}
+
+static bool check_factors(const tensor *a, const tensor *b, int inner_of_b) {
+    tpn_context *ctx = a->handle.ctx;
+    if (!tpn_check_float(ctx, dtype_of(a)) || !tpn_check_same_dtype(a, b)) return false;
+    if (rank_of(a) == 0 || rank_of(b) == 0)
+        return tpn_fail(ctx, TPN_ERROR_SHAPE, "%s x %s: a scalar has no matrix product; use tpn_mul",
+                        SHAPE_TEXT(layout_of(a)), SHAPE_TEXT(layout_of(b)));
+    int64_t left = dim_of(a, rank_of(a) - 1), right = dim_of(b, inner_of_b);
+    return left == right || tpn_fail(ctx, TPN_ERROR_SHAPE, "%s x %s: %lld != %lld", SHAPE_TEXT(layout_of(a)),
+                                     SHAPE_TEXT(layout_of(b)), (long long)left, (long long)right);
+}
+
+tpn_tensor tpn_matmul(tpn_tensor a, tpn_tensor b) {
+    tensor *t[2];
+    tpn_context *ctx = enter_all("matmul", 2, (tpn_tensor[]){a, b}, t);
+    if (ctx->status || !check_factors(t[0], t[1], rank_of(t[1]) > 2 ? rank_of(t[1]) - 2 : 0))
+        return failed(ctx);
+    return rank_of(t[1]) <= 2 ? times_matrix(&matmul, 2, t, false) : times_batch(t[0], t[1]);
+}
+
+tpn_tensor tpn_linear(tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
+    tensor *t[3];
+    int count = is_none(bias) ? 2 : 3;
+    tpn_context *ctx = enter_all("linear", count, (tpn_tensor[]){x, weight, bias}, t);
+    if (!ctx->status && rank_of(t[1]) != 2)
+        tpn_fail(ctx, TPN_ERROR_SHAPE, "the weight is %s, not [out,in]", SHAPE_TEXT(layout_of(t[1])));
+    if (ctx->status || !check_factors(t[0], t[1], 1)) return failed(ctx);
+    if (count == 3 && tpn_check_same_dtype(t[0], t[2]) &&
+        (rank_of(t[2]) != 1 || dim_of(t[2], 0) != dim_of(t[1], 0)))
+        tpn_fail(ctx, TPN_ERROR_SHAPE, "the bias is %s, but the weight %s needs [%lld]",
+                 SHAPE_TEXT(layout_of(t[2])), SHAPE_TEXT(layout_of(t[1])), (long long)dim_of(t[1], 0));
+    return ctx->status ? failed(ctx) : times_matrix(&linear, count, t, true);
+}

@@ -1,0 +1,90 @@
+/* The p-norm and its derivatives. */
+#include "autograd/ops/norm.h"
+
+measure tpn_measure(tensor *x, tensor *origin, double p, unsigned axes) {
+    tpn_context *ctx = x->handle.ctx;
+    measure m = {p, axes, NULL, NULL};
+    bool as_stored = dtype_of(x) != TPN_F64 && !origin;
+    if (as_stored && is_small_whole(p)) {
+        m.sum = reduce_wide(ctx, (reduction)(REDUCE_unscaled_sum1 + (int)p - 1), TPN_F32, axes, INPUTS(x));
+        return m;
+    }
+    tensor *zero = NUMBER(0), *one = NUMBER(1), *from = origin ? origin : zero;
+    if (p == 0) {
+        m.scale = tpn_constant(ctx, TPN_F64, 1);
+        m.sum = reduce_wide(ctx, REDUCE_nonzero_gaps, TPN_F64, axes, INPUTS(x, from));
+        return m;
+    }
+
+    reducer by_gap = {p > 0 ? REDUCE_largest_gap : REDUCE_smallest_gap, TPN_F64, TPN_F64, TPN_F64, axes};
+    reducer by_size = {REDUCE_largest_size, TPN_F32, TPN_F64, TPN_F64, axes};
+    reduced dominant = as_stored && p > 0 ? tpn_reduce(ctx, by_size, INPUTS(x, one))
+                                          : tpn_reduce(ctx, by_gap, INPUTS(x, from, one));
+    m.scale = dominant.value;
+    m.sum = dominant.tally;
+    if (fabs(p) == INF) return m;
+    if (is_small_whole(p)) tpn_map_into(ctx, m.scale, FORMULA_binade, TPN_F64, INPUTS(m.scale));
+    reduction powers = needs_pow(p) ? REDUCE_general_power_sum : REDUCE_simple_power_sum;
+    m.sum = reduce_wide(ctx, powers, TPN_F64, axes, INPUTS(x, from, m.scale, NUMBER(p)));
+    return m;
+}
+
+measure tpn_with_scale(tpn_context *ctx, measure m) {
+    if (m.scale) return m;
+    m.scale = tpn_map(ctx, TPN_F64, FORMULA_scale_of_unscaled, TPN_F64, INPUTS(m.sum, NUMBER(m.p)));
+    m.sum = tpn_map(ctx, TPN_F64, FORMULA_sum_of_unscaled, TPN_F64, INPUTS(m.sum, NUMBER(m.p)));
+    return m;
+}
+
+tensor *tpn_norm_of(tpn_context *ctx, measure m, tpn_dtype dtype) {
+    return tpn_map(ctx, dtype, FORMULA_norm_value, TPN_F64,
+                   INPUTS(m.scale ? m.scale : NUMBER(1), m.sum, NUMBER(m.p)));
+}
+
+/* chain(g, slope), in one pass. */
+static tensor *times_slope(tpn_context *ctx, tensor *x, measure m, tensor *g) {
+    m = tpn_with_scale(ctx, m);
+    formula f = needs_pow(m.p) ? FORMULA_general_norm_gradient : FORMULA_simple_norm_gradient;
+    return tpn_map(ctx, dtype_of(x), f, TPN_F64, INPUTS(x, m.scale, divisor_of(ctx, m), NUMBER(m.p), g));
+}
+
+/* With u the slope and N the norm, the Hessian times g is (p - 1) (g u / x - u sum(g u) / N). u / x is 1 / N
+ * for p = 2. Otherwise it counts as 0 at x = 0, as 1 / N does at N = 0: the slope there is a constant by
+ * rule. */
+static tpn_tensor slope_gradient(const request *r) {
+    const measure *m = r->args;
+    if (m->p == 0 || m->p == 1 || fabs(m->p) == INF) return TPN_NONE;
+    tpn_tensor x = r->in[0]->handle, u = r->out->handle, g = r->g->handle;
+    tpn_tensor norm = tpn_norm(x, m->p, kept_axes(m->axes));
+    tpn_tensor inverse = tpn_zero_where(norm, 0, tpn_div(constant_like(x, 1), norm));
+    tpn_tensor own = tpn_chain(g, m->p == 2 ? inverse : tpn_zero_where(x, 0, tpn_div(u, x)));
+    tpn_tensor shared = tpn_chain(u, tpn_chain(tpn_sum(tpn_chain(g, u), kept_axes(m->axes)), inverse));
+    return tpn_mul_scalar(tpn_sub(own, shared), m->p - 1);
+}
+
+tpn_tensor tpn_norm_slope(tpn_tensor x, double p, unsigned axes) {
+    static const op slope = {"norm_slope", slope_gradient, SAVES_BOTH};
+    tensor *t = operand(x.ctx, x);
+    if (!t) return failed(x.ctx);
+    measure m = tpn_measure(t, NULL, p, axes);
+    return record_with(x.ctx, &slope, times_slope(x.ctx, t, m, NUMBER(1)), INPUTS(t), &m, sizeof m);
+}
+
+static tpn_tensor norm_gradient(const request *r) {
+    const measure *m = r->args;
+    tpn_tensor g = tpn_restore_axes(r, m->axes);
+    if (!r->ctx->recording) return handle_of(r->ctx, times_slope(r->ctx, r->in[0], *m, operand(r->ctx, g)));
+    tpn_tensor slope = tpn_norm_slope(tpn_cast(r->in[0]->handle, TPN_F64), m->p, m->axes);
+    return tpn_chain(tpn_cast(g, TPN_F64), slope);
+}
+
+tpn_tensor tpn_norm(tpn_tensor x, double p, tpn_axes axes) {
+    static const op norm = {"norm", norm_gradient, SAVES_INPUTS};
+    unsigned mask;
+    tensor *t = enter_float_reduction(x, "norm", axes, &mask);
+    if (t && p != p) t = tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "p is NaN");
+    if (!t) return failed(x.ctx);
+    measure m = tpn_measure(t, NULL, p, mask);
+    tensor *out = tpn_drop_axes(x.ctx, tpn_norm_of(x.ctx, m, dtype_of(t)), mask, axes.keep);
+    return record_with(x.ctx, &norm, out, INPUTS(t), &m, sizeof m);
+}

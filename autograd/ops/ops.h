@@ -1,0 +1,57 @@
+/* Ops that other ops and their gradients are made of. Like the public ones, they can be differentiated. */
+#ifndef TAPELINE_INTERNAL_OPS_H
+#define TAPELINE_INTERNAL_OPS_H
+
+#include "autograd/tape.h"
+#include "tapeline/ops.h"
+
+/* a b, but 0 if either is 0, even against NaN or infinity: the product of the chain rule. Its derivative is
+ * the ordinary product's. */
+tpn_tensor tpn_chain(tpn_tensor a, tpn_tensor b);
+
+/* g where a matches b, and 0 elsewhere. The formula is FORMULA_where_equal or FORMULA_where_winner; only g
+ * has a gradient. a and b are compared in the type that `compute` computes in, which must hold g too. */
+tpn_tensor tpn_masked(formula f, tpn_dtype compute, tensor *a, tensor *b, tpn_tensor g);
+
+/* 0 where x equals the number, and y elsewhere. */
+tpn_tensor tpn_zero_where(tpn_tensor x, double number, tpn_tensor y);
+
+/* Undoes broadcasting: sums g down to a shape that broadcasts to its own. */
+tpn_tensor tpn_sum_to(tensor *g, const layout *shape, tpn_dtype dtype);
+
+/* A reduction's gradient with the reduced axes back in, at size 1. */
+tpn_tensor tpn_restore_axes(const request *r, unsigned axes);
+
+/* Along an axis, by indices of x's rank that broadcast to `shape`, the result's. */
+tpn_tensor tpn_gather_as(tensor *x, int axis, tensor *indices, const layout *shape, bool skips_ignored);
+
+bool tpn_check_indices(const tensor *indices);
+
+/* Over any axes, of any float tensor. */
+tpn_tensor tpn_softmax_over(tpn_tensor x, unsigned axes);
+
+/* A number of the dtype that x computes in. */
+static inline tpn_tensor constant_like(tpn_tensor x, double value) {
+    const tensor *t = operand(x.ctx, x);
+    return handle_of(x.ctx, t ? tpn_constant(x.ctx, dtype_of(t), value) : NULL);
+}
+
+/* t in the type that it computes in, so that a formula of several ops does not round to 16 bits on the way.
+ */
+static inline tpn_tensor widened(const tensor *t) { return tpn_cast(t->handle, compute_type(dtype_of(t))); }
+
+static inline tpn_axes kept_axes(unsigned mask) {
+    tpn_axes axes = {.keep = true};
+    for (int axis = 0; axis < TPN_MAX_RANK; axis++)
+        if (mask >> axis & 1U) axes.axis[axes.count++] = axis;
+    return axes;
+}
+
+/* Starts a reduction of a float tensor. */
+static inline tensor *enter_float_reduction(tpn_tensor x, const char *call, tpn_axes axes, unsigned *mask) {
+    tensor *t = enter(x, call);
+    return t && tpn_check_float(x.ctx, dtype_of(t)) && tpn_check_axes(x.ctx, layout_of(t), axes, mask) ? t
+                                                                                                       : NULL;
+}
+
+#endif

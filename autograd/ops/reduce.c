@@ -1,0 +1,144 @@
+/* Sums, means, maxima and minima. */
+#include "autograd/ops/ops.h"
+
+tpn_tensor tpn_restore_axes(const request *r, unsigned axes) {
+    if (rank_of(r->g) == rank_of(r->in[0]) || rank_of(r->g) == 0) return r->g->handle;
+    return tpn_reshape(r->g->handle, tpn_reduced_shape(layout_of(r->in[0]), axes, true));
+}
+
+/* ---- Sums: every term gets the whole gradient ---- */
+
+static tpn_tensor sum_gradient(const request *r) {
+    return tpn_expand(tpn_restore_axes(r, *(const unsigned *)r->args), shape_of(layout_of(r->in[0])));
+}
+
+static tpn_tensor summed(tensor *x, unsigned axes, bool keep, tpn_dtype dtype) {
+    static const op sum = {"sum", sum_gradient, SAVES_NOTHING};
+    tpn_context *ctx = x->handle.ctx;
+    reducer r = {.code = REDUCE_sum, .compute = dtype_of(x), .dtype = dtype, .axes = axes};
+    tensor *out = tpn_drop_axes(ctx, tpn_reduce(ctx, r, INPUTS(x)).value, axes, keep);
+    return record_with(ctx, &sum, out, INPUTS(x), &axes, sizeof axes);
+}
+
+tpn_tensor tpn_sum(tpn_tensor x, tpn_axes axes) {
+    tensor *t = enter(x, "sum");
+    unsigned mask;
+    if (!t || !tpn_check_axes(x.ctx, layout_of(t), axes, &mask)) return failed(x.ctx);
+    return summed(t, mask, axes.keep, is_float(dtype_of(t)) ? dtype_of(t) : TPN_I64);
+}
+
+tpn_tensor tpn_sum_to(tensor *g, const layout *shape, tpn_dtype dtype) {
+    if (same_shape(layout_of(g), shape)) return tpn_cast(g->handle, dtype);
+    int lead = rank_of(g) - shape->rank;
+    unsigned axes = all_axes(lead);
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (shape->dim[axis] != dim_of(g, lead + axis)) axes |= 1U << (lead + axis);
+    if (axes == all_axes(lead)) return summed(g, axes, false, dtype);
+    return tpn_reshape(summed(g, axes, true, dtype), shape_of(shape));
+}
+
+static tpn_tensor mean_gradient(const request *r) {
+    unsigned axes = *(const unsigned *)r->args;
+    double count = (double)tpn_count_along(layout_of(r->in[0]), axes);
+    return tpn_expand(tpn_div_scalar(tpn_restore_axes(r, axes), count), shape_of(layout_of(r->in[0])));
+}
+
+tpn_tensor tpn_mean(tpn_tensor x, tpn_axes axes) {
+    static const op mean = {"mean", mean_gradient, SAVES_NOTHING};
+    unsigned mask;
+    tensor *t = enter_float_reduction(x, "mean", axes, &mask);
+    if (!t) return failed(x.ctx);
+    tensor *sum = reduce_wide(x.ctx, REDUCE_sum, dtype_of(t), mask, INPUTS(t));
+    double count = (double)tpn_count_along(layout_of(t), mask);
+    tensor *out = tpn_map(x.ctx, dtype_of(t), FORMULA_div, TPN_F64, INPUTS(sum, NUMBER(count)));
+    return record_with(x.ctx, &mean, tpn_drop_axes(x.ctx, out, mask, axes.keep), INPUTS(t), &mask,
+                       sizeof mask);
+}
+
+/* ---- Extremes: the entries that tie share the gradient ---- */
+
+typedef struct {
+    unsigned axes;
+    tensor *winners, *tally; /* with the axes kept */
+} extreme_args;
+
+static tpn_tensor extreme_gradient(const request *r) {
+    const extreme_args *args = r->args;
+    tpn_tensor g = tpn_cast(tpn_restore_axes(r, args->axes), dtype_of(args->tally));
+    tpn_tensor share = tpn_cast(tpn_div(g, args->tally->handle), dtype_of(r->g));
+    return tpn_masked(FORMULA_where_winner, dtype_of(r->g), r->in[0], args->winners, share);
+}
+
+/* A view of a result that has kept its axes, in the shape that was asked for. */
+static tensor *as_asked(tpn_context *ctx, tensor *kept, unsigned axes, bool keep) {
+    return ctx->status ? NULL : tpn_drop_axes(ctx, tpn_new_view(kept, layout_of(kept), 0), axes, keep);
+}
+
+static tpn_tensor extreme(const op *o, bool max, tpn_tensor x, tpn_axes axes) {
+    tensor *t = enter(x, o->name);
+    unsigned mask;
+    if (!t || !tpn_check_axes(x.ctx, layout_of(t), axes, &mask)) return failed(x.ctx);
+    tpn_context *ctx = x.ctx;
+    tpn_dtype dtype = dtype_of(t);
+    if (!is_float(dtype) && count_of(t) == 0) { /* int64's identity would wrap in a narrower dtype */
+        tpn_shape shape = tpn_reduced_shape(layout_of(t), mask, axes.keep);
+        return finish(tpn_full(ctx, dtype, shape, !max ? INF : dtype == TPN_BOOL ? 0 : -INF), o->name);
+    }
+    if (!will_record(ctx, INPUTS(t))) {
+        reducer r = {.code = max ? REDUCE_max : REDUCE_min, .compute = dtype, .dtype = dtype, .axes = mask};
+        return handle_of(ctx, tpn_drop_axes(ctx, tpn_reduce(ctx, r, INPUTS(t)).value, mask, axes.keep));
+    }
+    reducer r = {max ? REDUCE_max_ties : REDUCE_min_ties, dtype, dtype, compute_type(dtype), mask};
+    reduced best = tpn_reduce(ctx, r, INPUTS(t, NUMBER(1)));
+    extreme_args args = {mask, best.value, best.tally};
+    return record_with(ctx, o, as_asked(ctx, best.value, mask, axes.keep), INPUTS(t), &args, sizeof args);
+}
+
+tpn_tensor tpn_max(tpn_tensor x, tpn_axes axes) {
+    static const op max = {"max", extreme_gradient, SAVES_BOTH};
+    return extreme(&max, true, x, axes);
+}
+
+tpn_tensor tpn_min(tpn_tensor x, tpn_axes axes) {
+    static const op min = {"min", extreme_gradient, SAVES_BOTH};
+    return extreme(&min, false, x, axes);
+}
+
+/* ---- Extremes with an index: the named winner takes it all ---- */
+
+/* A type that x computes in, or a wider one, in which every position along the axis is exact. */
+static tpn_dtype counting_type(const tensor *x, int axis) {
+    return is_float(dtype_of(x)) && dim_of(x, axis) > 1 << FLT_MANT_DIG ? TPN_F64 : dtype_of(x);
+}
+
+static tpn_tensor indexed_gradient(const request *r) {
+    int axis = *(const int *)r->args;
+    tensor *positions = tpn_positions(r->in[0], axis);
+    tpn_tensor g = tpn_restore_axes(r, 1U << axis);
+    return tpn_masked(FORMULA_where_equal, counting_type(r->in[0], axis), positions, r->in[1], g);
+}
+
+static tpn_indexed indexed(const op *o, reduction code, tpn_tensor x, int axis) {
+    tensor *t = enter(x, o->name);
+    if (t && tpn_check_axis(x.ctx, layout_of(t), 0, &axis) && dim_of(t, axis) == 0)
+        tpn_fail(x.ctx, TPN_ERROR_SHAPE, "axis %d of %s is empty, so there is no index", axis,
+                 SHAPE_TEXT(layout_of(t)));
+    if (!t || x.ctx->status) return (tpn_indexed){failed(x.ctx), failed(x.ctx)};
+    tpn_context *ctx = x.ctx;
+    reducer r = {code, counting_type(t, axis), dtype_of(t), TPN_I64, 1U << axis};
+    reduced best = tpn_reduce(ctx, r, INPUTS(t, tpn_positions(t, axis)));
+    tensor *indices = as_asked(ctx, best.tally, r.axes, false),
+           *values = as_asked(ctx, best.value, r.axes, false);
+    tpn_tensor recorded = record_with(ctx, o, values, INPUTS(t, best.tally), &axis, sizeof axis);
+    return (tpn_indexed){recorded, handle_of(ctx, indices)};
+}
+
+tpn_indexed tpn_max_indexed(tpn_tensor x, int axis) {
+    static const op max = {"max_indexed", indexed_gradient, SAVES_INPUTS};
+    return indexed(&max, REDUCE_max_first, x, axis);
+}
+
+tpn_indexed tpn_min_indexed(tpn_tensor x, int axis) {
+    static const op min = {"min_indexed", indexed_gradient, SAVES_INPUTS};
+    return indexed(&min, REDUCE_min_first, x, axis);
+}

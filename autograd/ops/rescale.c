@@ -1,0 +1,67 @@
+/* Scaling slices to a given norm: y = x length / N, for each slice whose norm N is over a threshold.
+ *
+ * With u the norm's slope, the gradient is (length / N) (g - u sum(g x / N)). */
+#include "autograd/ops/norm.h"
+
+/* Every slice is over this threshold. */
+#define ALWAYS (-1.0)
+
+typedef struct {
+    measure m;
+    tensor *root;
+    double length, threshold;
+} rescale_args;
+
+static tpn_tensor rescaled(const op *o, tpn_tensor x, double p, unsigned axes, double length,
+                           double threshold) {
+    tpn_context *ctx = x.ctx;
+    tensor *t = operand(ctx, x);
+    if (!t) return failed(ctx);
+    rescale_args a = {tpn_with_scale(ctx, tpn_measure(t, NULL, p, axes)), NULL, length, threshold};
+    a.root = tpn_map(ctx, TPN_F64, FORMULA_norm_root, TPN_F64, INPUTS(a.m.sum, NUMBER(p)));
+    tensor *out = tpn_map(ctx, dtype_of(t), FORMULA_rescale, TPN_F64,
+                          INPUTS(t, a.m.scale, a.root, NUMBER(length), NUMBER(threshold)));
+    return record_with(ctx, o, out, INPUTS(t), &a, sizeof a);
+}
+
+static tpn_tensor fused_gradient(const request *r) {
+    const rescale_args *a = r->args;
+    tpn_context *ctx = r->ctx;
+    tensor *x = r->in[0], *scale = a->m.scale, *threshold = NUMBER(a->threshold);
+    tensor *pull = reduce_wide(ctx, REDUCE_pull, TPN_F64, a->m.axes, INPUTS(x, scale, a->root, r->g));
+    tpn_map_into(ctx, pull, FORMULA_rescale_pull, TPN_F64, INPUTS(scale, a->root, threshold, pull));
+    tensor *factor = tpn_map(ctx, TPN_F64, FORMULA_rescale_factor, TPN_F64,
+                             INPUTS(scale, a->root, NUMBER(a->length), threshold));
+    formula f = needs_pow(a->m.p) ? FORMULA_general_rescale_gradient : FORMULA_simple_rescale_gradient;
+    inputs in = INPUTS(x, scale, divisor_of(ctx, a->m), NUMBER(a->m.p), r->g, pull, factor);
+    return handle_of(ctx, tpn_map(ctx, dtype_of(x), f, TPN_F64, in));
+}
+
+static tpn_tensor rescale_gradient(const request *r);
+static const op normalize = {"normalize", rescale_gradient, SAVES_INPUTS};
+
+static tpn_tensor rescale_gradient(const request *r) {
+    if (!r->ctx->recording) return fused_gradient(r);
+    const rescale_args *a = r->args;
+    tpn_axes axes = kept_axes(a->m.axes);
+    tpn_tensor x = tpn_cast(r->in[0]->handle, TPN_F64), g = tpn_cast(r->g->handle, TPN_F64);
+    tpn_tensor norm = tpn_norm(x, a->m.p, axes), slope = tpn_norm_slope(x, a->m.p, a->m.axes);
+    tpn_tensor pull = tpn_sum(tpn_chain(g, rescaled(&normalize, x, a->m.p, a->m.axes, 1, ALWAYS)), axes);
+    tpn_tensor factor = tpn_zero_where(norm, 0, tpn_div(constant_like(x, a->length), norm));
+    tpn_tensor scaled = tpn_chain(factor, tpn_sub(g, tpn_chain(slope, pull)));
+    return tpn_where(tpn_le(norm, constant_like(x, a->threshold)), g, scaled);
+}
+
+static bool check_positive_p(tpn_context *ctx, double p) {
+    return p > 0 || tpn_fail(ctx, TPN_ERROR_ARGUMENT, "p must be above 0, not %g", p);
+}
+
+tpn_tensor tpn_renorm(tpn_tensor x, double p, int axis, double max_norm) {
+    static const op renorm = {"renorm", rescale_gradient, SAVES_INPUTS};
+    unsigned mask;
+    const tensor *t = enter_float_reduction(x, "renorm", TPN_AXES(axis), &mask);
+    if (!t || !check_positive_p(x.ctx, p)) return failed(x.ctx);
+    if (!(max_norm >= 0)) tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "max_norm must be 0 or more, not %g", max_norm);
+    if (dtype_of(t) != TPN_F64) max_norm = (float)max_norm;
+    return rescaled(&renorm, x, p, all_axes(rank_of(t)) & ~mask, max_norm, max_norm > 0 ? max_norm : ALWAYS);
+}

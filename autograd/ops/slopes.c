@@ -1,0 +1,80 @@
+#include "autograd/ops/slopes.h"
+
+static bool check_domain(tpn_context *ctx, domain takes, tpn_dtype dtype) {
+    if (takes == FLOATS) return tpn_check_float(ctx, dtype);
+    return takes == ANY_DTYPE || dtype != TPN_BOOL ||
+           tpn_fail(ctx, TPN_ERROR_DTYPE, "bool has no arithmetic; convert with tpn_cast");
+}
+
+/* An infinite bound means "none" to an integer clamp. */
+static tensor *number_operand(tpn_context *ctx, const elementwise *e, tpn_dtype dtype, double number) {
+    bool whole = rint(number) == number && (fabs(number) < 0x1p63 || e->value == FORMULA_clamp);
+    if (is_float(dtype) || whole) return tpn_constant(ctx, dtype, number);
+    return tpn_fail(ctx, TPN_ERROR_ARGUMENT,
+                    "%g is not a whole number that an %s tensor can take; cast it to a float", number,
+                    tpn_dtype_name(dtype));
+}
+
+tpn_tensor tpn_apply(const elementwise *e, int count, const tpn_tensor *x, const double *numbers) {
+    tensor *t[3];
+    tpn_context *ctx = enter_all(e->op.name, count, x, t);
+    if (ctx->status) return failed(ctx);
+    tpn_dtype dtype = dtype_of(t[0]);
+    if (!is_float(dtype)) check_domain(ctx, e->takes, dtype);
+    for (int i = 1; i < count; i++)
+        if (dtype_of(t[i]) != dtype) tpn_check_same_dtype(t[0], t[i]);
+    for (int i = count; i < e->arity; i++)
+        t[i] = number_operand(ctx, e, dtype, numbers[i - count]);
+
+    inputs in = {e->arity, t};
+    return record_with(ctx, &e->op, tpn_map(ctx, dtype, e->value, dtype, in), in, e, 0);
+}
+
+/* chain(g, slope) by one kernel, into `out` or else a new tensor. */
+static tensor *times_slope(tpn_context *ctx, const elementwise *e, int input, tensor *const *x, tensor *g,
+                           tpn_dtype dtype, tensor *out) {
+    tensor *t[4];
+    for (int i = 0; i < e->arity; i++)
+        t[i] = x[i];
+    t[e->arity] = g;
+    inputs in = {e->arity + 1, t};
+    formula f = (formula)((int)e->gradient + input);
+    return out ? tpn_map_into(ctx, out, f, dtype, in) : tpn_map(ctx, dtype, f, dtype, in);
+}
+
+typedef struct {
+    const elementwise *of;
+    int input;
+} slope_args;
+
+static tpn_tensor curvature_gradient(const request *r) {
+    const slope_args *args = r->args;
+    curve c = {.slope = r->out->handle, .first = args->input, .second = r->input};
+    for (int i = 0; i < args->of->arity; i++)
+        c.in[i] = r->in[i]->handle;
+    tpn_tensor curvature = args->of->curvature ? args->of->curvature(&c) : TPN_NONE;
+    return is_none(curvature) ? TPN_NONE : tpn_chain(r->g->handle, curvature);
+}
+
+tpn_tensor tpn_slope(const elementwise *e, int input, const tpn_tensor *x) {
+    static const op slope = {"slope", curvature_gradient, SAVES_BOTH};
+    tensor *t[3];
+    tpn_context *ctx = enter_all(e->op.name, e->arity, x, t);
+    if (ctx->status) return failed(ctx);
+    tensor *out = times_slope(ctx, e, input, t, NUMBER(1), dtype_of(t[0]), NULL);
+    return record_with(ctx, &slope, out, (inputs){e->arity, t}, &(slope_args){e, input}, sizeof(slope_args));
+}
+
+/* Both ways give the same bits: the slope comes from one formula, and is rounded only with the product. */
+tpn_tensor tpn_slope_gradient(const request *r) {
+    const elementwise *e = r->args;
+    if (!r->ctx->recording) {
+        tensor *spare = r->g_is_spare ? r->g : NULL;
+        return handle_of(r->ctx, times_slope(r->ctx, e, r->input, r->in, r->g, dtype_of(r->g), spare));
+    }
+    tpn_tensor x[3];
+    for (int i = 0; i < e->arity; i++)
+        x[i] = widened(r->in[i]);
+    tpn_tensor g = widened(r->g);
+    return tpn_cast(tpn_chain(g, tpn_slope(e, r->input, x)), dtype_of(r->g));
+}

@@ -1,0 +1,133 @@
+/* logsumexp, softmax, log_softmax and cross entropy. backends/math/softmax.h has the formulas. */
+#include "autograd/ops/ops.h"
+
+/* For each slice: its maximum, how many entries tie for it, and the others' sum of exp(x - top). */
+typedef struct {
+    unsigned axes;
+    tensor *top, *ties, *rest;
+} totals;
+
+static totals add_up(tensor *x, unsigned axes) {
+    tpn_context *ctx = x->handle.ctx;
+    reduced best = tpn_reduce(ctx, (reducer){REDUCE_max_ties, dtype_of(x), TPN_F64, TPN_F64, axes},
+                              INPUTS(x, NUMBER(1)));
+    tensor *rest = reduce_wide(ctx, REDUCE_softmax_rest, TPN_F64, axes, INPUTS(x, best.value));
+    return (totals){axes, best.value, best.tally, rest};
+}
+
+static tpn_tensor normalised(const op *o, formula f, tensor *x, unsigned axes) {
+    tpn_context *ctx = x->handle.ctx;
+    totals t = add_up(x, axes);
+    tensor *out = tpn_map(ctx, dtype_of(x), f, TPN_F64, INPUTS(x, t.top, t.ties, t.rest));
+    return record_with(ctx, o, out, INPUTS(x), &t, sizeof t);
+}
+
+/* A slice whose entries are all absent has no gradient. */
+static tpn_tensor unless_absent(const totals *t, tpn_tensor g) {
+    return tpn_zero_where(t->top->handle, -INF, g);
+}
+
+/* y (g - sum(g y)) */
+static tpn_tensor softmax_gradient(const request *r) {
+    const totals *t = r->args;
+    tpn_tensor y = widened(r->out), g = widened(r->g);
+    return tpn_chain(y, tpn_sub(g, tpn_sum(tpn_chain(g, y), kept_axes(t->axes))));
+}
+
+tpn_tensor tpn_softmax_over(tpn_tensor x, unsigned axes) {
+    static const op softmax_op = {"softmax", softmax_gradient, SAVES_OUTPUT};
+    tensor *t = operand(x.ctx, x);
+    return t ? normalised(&softmax_op, FORMULA_softmax, t, axes) : failed(x.ctx);
+}
+
+tpn_tensor tpn_softmax(tpn_tensor x, int axis) {
+    unsigned mask;
+    return enter_float_reduction(x, "softmax", TPN_AXES(axis), &mask) ? tpn_softmax_over(x, mask)
+                                                                      : failed(x.ctx);
+}
+
+/* g - softmax(x) sum(g) */
+static tpn_tensor log_softmax_gradient(const request *r) {
+    const totals *t = r->args;
+    tpn_tensor shares = tpn_softmax_over(widened(r->in[0]), t->axes), g = widened(r->g);
+    return unless_absent(t, tpn_sub(g, tpn_chain(shares, tpn_sum(g, kept_axes(t->axes)))));
+}
+
+tpn_tensor tpn_log_softmax(tpn_tensor x, int axis) {
+    static const op log_softmax_op = {"log_softmax", log_softmax_gradient, SAVES_INPUTS};
+    unsigned mask;
+    tensor *t = enter_float_reduction(x, "log_softmax", TPN_AXES(axis), &mask);
+    return t ? normalised(&log_softmax_op, FORMULA_log_softmax, t, mask) : failed(x.ctx);
+}
+
+/* g softmax(x) */
+static tpn_tensor logsumexp_gradient(const request *r) {
+    unsigned axes = *(const unsigned *)r->args;
+    tpn_tensor shares = tpn_softmax_over(widened(r->in[0]), axes);
+    return tpn_chain(tpn_cast(tpn_restore_axes(r, axes), compute_type(dtype_of(r->g))), shares);
+}
+
+tpn_tensor tpn_logsumexp(tpn_tensor x, tpn_axes axes) {
+    static const op logsumexp = {"logsumexp", logsumexp_gradient, SAVES_INPUTS};
+    unsigned mask;
+    tensor *in = enter_float_reduction(x, "logsumexp", axes, &mask);
+    if (!in) return failed(x.ctx);
+    totals t = add_up(in, mask);
+    tensor *out = tpn_map(x.ctx, dtype_of(in), FORMULA_logsumexp, TPN_F64, INPUTS(t.top, t.ties, t.rest));
+    return record_with(x.ctx, &logsumexp, tpn_drop_axes(x.ctx, out, mask, axes.keep), INPUTS(in), &mask,
+                       sizeof mask);
+}
+
+/* ---- Cross entropy. Its inputs on the tape are the logits, and the labels as a column. ---- */
+
+typedef struct {
+    totals t;
+    tensor *counted; /* the rows that are not ignored */
+} cross_entropy_args;
+
+/* (softmax(x) - one_hot) g / counted */
+static tpn_tensor cross_entropy_gradient(const request *r) {
+    const cross_entropy_args *a = r->args;
+    tpn_context *ctx = r->ctx;
+    tensor *x = r->in[0], *labels = r->in[1], *columns = tpn_positions(x, rank_of(x) - 1);
+    if (!ctx->recording) {
+        inputs in = INPUTS(x, a->t.top, a->t.ties, a->t.rest, columns, labels, r->g, a->counted);
+        return handle_of(ctx, tpn_map(ctx, dtype_of(x), FORMULA_cross_entropy_gradient, TPN_F64, in));
+    }
+    tpn_tensor shares = tpn_softmax_over(tpn_cast(x->handle, TPN_F64), a->t.axes);
+    tpn_tensor one_hot = handle_of(ctx, tpn_map(ctx, TPN_F64, FORMULA_eq, TPN_I64, INPUTS(columns, labels)));
+    tpn_tensor weight = unless_absent(&a->t, tpn_div(tpn_cast(r->g->handle, TPN_F64), a->counted->handle));
+    weight = tpn_zero_where(tpn_cast(labels->handle, TPN_I64), TPN_IGNORE_LABEL, weight);
+    return tpn_chain(weight, tpn_sub(shares, one_hot));
+}
+
+static bool check_labels(const tensor *logits, const tensor *labels) {
+    layout rows = *layout_of(logits);
+    if (--rows.rank >= 0 && same_shape(&rows, layout_of(labels))) return tpn_check_indices(labels);
+    return tpn_fail(logits->handle.ctx, TPN_ERROR_SHAPE,
+                    "the labels are %s, but need the shape of the logits %s without its last axis",
+                    SHAPE_TEXT(layout_of(labels)), SHAPE_TEXT(layout_of(logits)));
+}
+
+tpn_tensor tpn_cross_entropy(tpn_tensor logits, tpn_tensor labels) {
+    static const op cross_entropy_op = {"cross_entropy", cross_entropy_gradient, SAVES_INPUTS};
+    tensor *in[2];
+    tpn_context *ctx = enter_all("cross_entropy", 2, (tpn_tensor[]){logits, labels}, in);
+    if (ctx->status || !tpn_check_float(ctx, dtype_of(in[0])) || !check_labels(in[0], in[1]))
+        return failed(ctx);
+    tensor *x = in[0], *column = operand(ctx, finish(tpn_unsqueeze(labels, -1), "cross_entropy"));
+    if (!begin_call(ctx, "cross_entropy")) return failed(ctx);
+
+    int classes = rank_of(x) - 1;
+    unsigned all = all_axes(rank_of(x));
+    tensor *values = tpn_new_view(x, layout_of(x), 0); /* off the tape */
+    tensor *picked =
+        values ? operand(ctx, tpn_gather_as(values, classes, column, layout_of(column), true)) : NULL;
+    cross_entropy_args a = {add_up(x, 1U << classes), NULL};
+    a.counted = reduce_wide(ctx, REDUCE_counted_labels, TPN_F64, all, INPUTS(column));
+    tensor *sum = reduce_wide(ctx, REDUCE_cross_entropy, TPN_F64, all,
+                              INPUTS(picked, a.t.top, a.t.ties, a.t.rest, column));
+    tensor *out = tpn_drop_axes(ctx, tpn_map(ctx, dtype_of(x), FORMULA_div, TPN_F64, INPUTS(sum, a.counted)),
+                                all, false);
+    return record_with(ctx, &cross_entropy_op, out, INPUTS(x, column), &a, sizeof a);
+}

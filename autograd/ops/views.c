@@ -1,0 +1,198 @@
+/* Views: new layouts over the same memory. */
+#include "autograd/ops/ops.h"
+
+/* ---- Reshaping ---- */
+
+static tpn_tensor reshape_gradient(const request *r) {
+    return tpn_reshape(r->g->handle, shape_of(layout_of(r->in[0])));
+}
+
+static const op reshape = {"reshape", reshape_gradient, SAVES_NOTHING};
+
+/* Gives `to` the strides that visit from's elements in row-major order, if there are any: no new axis may
+ * straddle two of the evenly spaced runs that `from` consists of. */
+static bool find_strides(const view *from, layout *to) {
+    walk runs;
+    tpn_plan_walk(&runs, from->layout, EVERY_AXIS, 1, &from);
+    int run = 0;
+    int64_t covered = 1;
+    for (int axis = to->rank - 1; axis >= 0; axis--) {
+        if (covered == runs.dim[run] && run + 1 < runs.rank) {
+            run++;
+            covered = 1;
+        }
+        to->stride[axis] = covered * runs.stride[0][run];
+        covered *= to->dim[axis];
+        if (runs.dim[run] % covered != 0) return false;
+    }
+    return true;
+}
+
+static tpn_tensor reshaped(tensor *x, const layout *shape) {
+    tpn_context *ctx = x->handle.ctx;
+    if (!shape) return failed(ctx);
+    if (layout_of(x)->dense) return record(ctx, &reshape, tpn_new_view(x, shape, 0), INPUTS(x));
+    layout l = *shape;
+    tensor *out = find_strides(&x->view, &l) ? tpn_new_view(x, tpn_keep_layout(ctx, &l), 0) : NULL;
+    if (!out && (out = tpn_convert(ctx, x, dtype_of(x))) != NULL) out->view.layout = shape;
+    return record(ctx, &reshape, out, INPUTS(x));
+}
+
+tpn_tensor tpn_reshape(tpn_tensor x, tpn_shape shape) {
+    tensor *t = enter(x, "reshape");
+    if (!t) return failed(x.ctx);
+    tpn_shape filled = shape;
+    int open = -1;
+    for (int axis = 0; axis < shape.rank && axis < TPN_MAX_RANK && open < 0; axis++)
+        if (shape.dim[axis] == -1) open = axis;
+    if (open >= 0) filled.dim[open] = 1;
+    const layout *l = tpn_dense_layout(x.ctx, filled);
+    if (l && open >= 0 && l->count > 0) {
+        filled.dim[open] = count_of(t) / l->count;
+        l = tpn_dense_layout(x.ctx, filled);
+    } else if (l && open >= 0) {
+        l = tpn_fail(x.ctx, TPN_ERROR_SHAPE, "the -1 in %s could be any size", tpn_shape_text(shape).text);
+    }
+    if (l && l->count != count_of(t))
+        l = tpn_fail(x.ctx, TPN_ERROR_SHAPE, "%s has %lld elements, which do not fit %s",
+                     SHAPE_TEXT(layout_of(t)), (long long)count_of(t), tpn_shape_text(shape).text);
+    return reshaped(t, l);
+}
+
+tpn_tensor tpn_squeeze(tpn_tensor x, int axis) {
+    tensor *t = enter(x, "squeeze");
+    if (!t || !tpn_check_axis(x.ctx, layout_of(t), 0, &axis)) return failed(x.ctx);
+    if (dim_of(t, axis) != 1)
+        tpn_fail(x.ctx, TPN_ERROR_SHAPE, "axis %d of %s is not of size 1", axis, SHAPE_TEXT(layout_of(t)));
+    return x.ctx->status
+               ? failed(x.ctx)
+               : reshaped(t, tpn_dense_layout(x.ctx, tpn_reduced_shape(layout_of(t), 1U << axis, false)));
+}
+
+tpn_tensor tpn_unsqueeze(tpn_tensor x, int axis) {
+    tensor *t = enter(x, "unsqueeze");
+    if (!t || !tpn_check_axis(x.ctx, layout_of(t), 1, &axis)) return failed(x.ctx);
+    return reshaped(t, tpn_dense_layout(x.ctx, tpn_insert_axis(shape_of(layout_of(t)), axis, 1)));
+}
+
+/* ---- Reordering axes ---- */
+
+static tpn_tensor permute_gradient(const request *r) {
+    const tpn_axes *order = r->args;
+    tpn_axes inverse = {.count = order->count};
+    for (int axis = 0; axis < order->count; axis++)
+        inverse.axis[order->axis[axis]] = axis;
+    return tpn_permute(r->g->handle, inverse);
+}
+
+static tpn_tensor permuted(tensor *x, tpn_axes order) {
+    static const op permute = {"permute", permute_gradient, SAVES_NOTHING};
+    tpn_context *ctx = x->handle.ctx;
+    layout l = *layout_of(x);
+    for (int axis = 0; axis < l.rank; axis++) {
+        if (order.axis[axis] < 0) order.axis[axis] += l.rank;
+        l.dim[axis] = dim_of(x, order.axis[axis]);
+        l.stride[axis] = layout_of(x)->stride[order.axis[axis]];
+    }
+    return record_with(ctx, &permute, tpn_new_view(x, tpn_keep_layout(ctx, &l), 0), INPUTS(x), &order,
+                       sizeof order);
+}
+
+tpn_tensor tpn_permute(tpn_tensor x, tpn_axes order) {
+    tensor *t = enter(x, "permute");
+    unsigned mask;
+    if (t && order.count != rank_of(t))
+        t = tpn_fail(x.ctx, TPN_ERROR_AXIS, "the order must name each axis of %s once",
+                     SHAPE_TEXT(layout_of(t)));
+    return t && tpn_check_axes(x.ctx, layout_of(t), order, &mask) ? permuted(t, order) : failed(x.ctx);
+}
+
+tpn_tensor tpn_transpose(tpn_tensor x, int axis_a, int axis_b) {
+    tensor *t = enter(x, "transpose");
+    if (!t || !tpn_check_axis(x.ctx, layout_of(t), 0, &axis_a) ||
+        !tpn_check_axis(x.ctx, layout_of(t), 0, &axis_b))
+        return failed(x.ctx);
+    tpn_axes order = kept_axes(all_axes(rank_of(t)));
+    order.axis[axis_a] = axis_b;
+    order.axis[axis_b] = axis_a;
+    return permuted(t, order);
+}
+
+/* ---- Slicing. Its gradient is to place g among zeros, whose gradient is to slice. ---- */
+
+typedef struct {
+    int axis;
+    int64_t start, count, step;
+} range;
+
+static tensor *view_of_range(tensor *x, range r) {
+    layout l = *layout_of(x);
+    int64_t offset = r.start * l.stride[r.axis];
+    l.dim[r.axis] = r.count;
+    if (r.count > 1) l.stride[r.axis] *= r.step;
+    return tpn_new_view(x, tpn_keep_layout(x->handle.ctx, &l), offset);
+}
+
+static tpn_tensor sliced(tensor *x, range r);
+
+static tpn_tensor place_gradient(const request *r) { return sliced(r->g, *(const range *)r->args); }
+
+static tpn_tensor slice_gradient(const request *r) {
+    static const op place = {"place", place_gradient, SAVES_NOTHING};
+    tensor *whole = tpn_filled(r->ctx, &r->ctx->scoped, dtype_of(r->g), layout_of(r->in[0]), 0);
+    tensor *part = whole ? view_of_range(whole, *(const range *)r->args) : NULL;
+    tpn_map_into(r->ctx, part, FORMULA_copy, dtype_of(r->g), INPUTS(r->g));
+    return record_with(r->ctx, &place, whole, INPUTS(r->g), r->args, sizeof(range));
+}
+
+static tpn_tensor sliced(tensor *x, range r) {
+    static const op slice = {"slice", slice_gradient, SAVES_NOTHING};
+    return record_with(x->handle.ctx, &slice, view_of_range(x, r), INPUTS(x), &r, sizeof r);
+}
+
+/* A backward slice runs from size - 1 down to -1, where a forward one runs from 0 to size. */
+static int64_t clip_bound(int64_t bound, int64_t size, bool backward) {
+    if (bound < 0) bound += size;
+    return least_i64(greatest_i64(bound, -backward), size - backward);
+}
+
+tpn_tensor tpn_slice(tpn_tensor x, int axis, int64_t start, int64_t stop, int64_t step) {
+    tensor *t = enter(x, "slice");
+    if (t && step == 0) t = tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "the step is 0");
+    if (!t || !tpn_check_axis(x.ctx, layout_of(t), 0, &axis)) return failed(x.ctx);
+    bool backward = step < 0;
+    start = clip_bound(start, dim_of(t, axis), backward);
+    stop = backward && stop == TPN_END ? -1 : clip_bound(stop, dim_of(t, axis), backward);
+    bool empty = backward ? stop >= start : stop <= start;
+    return sliced(t, (range){axis, start, empty ? 0 : (stop - start + (backward ? 1 : -1)) / step + 1, step});
+}
+
+tpn_tensor tpn_select(tpn_tensor x, int axis, int64_t index) {
+    tensor *t = enter(x, "select");
+    if (!t || !tpn_check_axis(x.ctx, layout_of(t), 0, &axis)) return failed(x.ctx);
+    int64_t size = dim_of(t, axis);
+    if (index < -size || index >= size)
+        return handle_of(x.ctx, tpn_fail(x.ctx, TPN_ERROR_INDEX,
+                                         "index %lld is out of range for an axis of size %lld",
+                                         (long long)index, (long long)size));
+    return finish(tpn_squeeze(sliced(t, (range){axis, index < 0 ? index + size : index, 1, 1}), axis),
+                  "select");
+}
+
+/* ---- The rest ---- */
+
+tpn_tensor tpn_expand(tpn_tensor x, tpn_shape shape) {
+    static const op expand = {"expand", tpn_pass_gradient, SAVES_NOTHING};
+    tensor *t = enter(x, "expand");
+    const layout *target = t ? tpn_dense_layout(x.ctx, shape) : NULL;
+    if (!target || !tpn_check_broadcasts_to(x.ctx, layout_of(t), target)) return failed(x.ctx);
+    layout l = *target;
+    for (int axis = 0; axis < l.rank; axis++)
+        l.stride[axis] = broadcast_stride(layout_of(t), l.rank, axis);
+    return record(x.ctx, &expand, tpn_new_view(t, tpn_keep_layout(x.ctx, &l), 0), INPUTS(t));
+}
+
+tpn_tensor tpn_detach(tpn_tensor x) {
+    tensor *t = enter(x, "detach");
+    return handle_of(x.ctx, t ? tpn_new_view(t, layout_of(t), 0) : NULL);
+}

@@ -1,0 +1,81 @@
+/* The tape. A context keeps its tensors in an array, in the order that they were made. A tensor that a
+ * recorded op made points to a node, which names the op and its inputs. Inputs always come first, so the
+ * backward pass simply walks that array from the end. */
+#ifndef TAPELINE_TAPE_H
+#define TAPELINE_TAPE_H
+
+#include "src/compute.h"
+#include "tapeline/autograd.h"
+
+/* The backward pass asks an op for the gradient of one input. */
+typedef struct {
+    tpn_context *ctx;
+    int input;
+    tensor *const *in;
+    tensor *out;
+    const void *args; /* what the op recorded beside its inputs */
+    tensor *g;        /* the gradient that arrived at `out`, of its shape and dtype */
+    bool g_is_spare;  /* g is dense, and nothing will read it again: the answer may overwrite it */
+} request;
+
+typedef enum { SAVES_NOTHING, SAVES_INPUTS, SAVES_OUTPUT, SAVES_BOTH } saved_values;
+
+typedef struct {
+    const char *name;
+
+    /* Answers with any float dtype and any shape that the input broadcasts to; the pass sums and casts it.
+     * TPN_NONE is zero. While ctx->recording is set, the answer must be made of ops, to have a gradient too.
+     */
+    tpn_tensor (*gradient)(const request *r);
+
+    saved_values saves; /* whose values `gradient` reads, so that changing them is an error */
+} op;
+
+typedef struct node {
+    const op *op;
+    const void *args;
+    uint64_t recorded_at; /* on the context's clock of writes */
+    int count;
+    tensor *in[];
+} node;
+
+static inline bool will_record(const tpn_context *ctx, inputs in) {
+    if (ctx->status || !ctx->recording) return false;
+    for (int i = 0; i < in.count; i++)
+        if (is_tracked(in.at[i])) return true;
+    return false;
+}
+
+/* Ends an op: puts its new tensor `out` on the tape if it needs a gradient, with a copy of the `size` bytes
+ * at `args` (or, for size 0, the pointer itself), and returns its handle. */
+static inline tpn_tensor record_with(tpn_context *ctx, const op *o, tensor *out, inputs in, const void *args,
+                                     size_t size) {
+    if (!will_record(ctx, in) || !is_float(dtype_of(out))) return handle_of(ctx, out);
+    node *n = take(ctx, &ctx->scoped.host, sizeof *n + (uint64_t)in.count * sizeof(tensor *));
+    void *copy = size ? take(ctx, &ctx->scoped.host, size) : NULL;
+    if (ctx->status) return failed(ctx);
+    n->op = o;
+    n->args = size ? memcpy(copy, args, size) : args;
+    n->recorded_at = ctx->writes;
+    n->count = in.count;
+    for (int i = 0; i < in.count; i++)
+        n->in[i] = in.at[i];
+    out->node = n;
+    return out->handle;
+}
+
+static inline tpn_tensor record(tpn_context *ctx, const op *o, tensor *out, inputs in) {
+    return record_with(ctx, o, out, in, NULL, 0);
+}
+
+/* The gradient of an op that passes it on as it is. */
+tpn_tensor tpn_pass_gradient(const request *r);
+
+/* Makes t a leaf, with a gradient of zeros in the same region. */
+tensor *tpn_make_leaf(tpn_context *ctx, region *r, tensor *t);
+
+/* tpn_vjp, whose results are recorded if `recorded` is set and the scope records. */
+tpn_status tpn_pull_back(const char *call, tpn_tensor y, tpn_tensor seed, int count, const tpn_tensor *x,
+                         tpn_tensor *grads, bool recorded);
+
+#endif

@@ -1,0 +1,72 @@
+/* The CPU as a device: its instruction set and its threads. A command is done when it returns, and the
+ * context issues none after a fault, so there is nothing to wait for or to guard. */
+#include "backends/cpu/cpu.h"
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+/* A thread is worth waking for about this many elements of a cheap elementwise op. */
+enum { WORK_PER_THREAD = 1 << 15 };
+
+void tpn_parallel_for(const device *d, int64_t tasks, int64_t work, task_range *run, const void *job) {
+    int64_t threads = work / WORK_PER_THREAD;
+    if (threads > d->threads) threads = d->threads;
+    if (threads > tasks) threads = tasks;
+    if (threads <= 1) {
+        run(job, 0, tasks);
+        return;
+    }
+    /* The team keeps one size, as OpenMP would otherwise retire threads and start new ones. */
+    int64_t each = tasks / threads, extra = tasks % threads;
+#ifdef _OPENMP
+#pragma omp parallel for num_threads(d->threads) schedule(static, 1)
+#endif
+    for (int64_t i = 0; i < threads; i++) {
+        int64_t begin = i * each + (i < extra ? i : extra);
+        run(job, begin, begin + each + (i < extra));
+    }
+}
+
+static instruction_set best_instruction_set(void) {
+#ifdef HAS_X86_VARIANTS
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return ISA_PLAIN;
+    bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+                __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
+    return wide ? ISA_AVX512 : ISA_AVX2;
+#else
+    return ISA_PLAIN;
+#endif
+}
+
+static bool cpu_open(device *d) {
+    ((cpu_device *)d)->isa = best_instruction_set();
+#ifdef _OPENMP
+    if (d->threads == 0) d->threads = omp_get_max_threads();
+#else
+    d->threads = 1;
+#endif
+    return true;
+}
+
+static void cpu_close(device *d) { tpn_close_blas((cpu_device *)d); }
+static void cpu_sync(device *d) { (void)d; }
+static void cpu_clear_fault(device *d) { d->fault.status = TPN_OK; }
+
+const backend *tpn_cpu_backend(void) {
+    static const backend cpu = {
+        .device_size = sizeof(cpu_device),
+        .shares_host_memory = true,
+        .open = cpu_open,
+        .close = cpu_close,
+        .sync = cpu_sync,
+        .clear_fault = cpu_clear_fault,
+        .map = tpn_cpu_map,
+        .reduce = tpn_cpu_reduce,
+        .matmul = tpn_cpu_matmul,
+        .gather = tpn_cpu_gather,
+        .scatter = tpn_cpu_scatter,
+        .update = tpn_cpu_update,
+    };
+    return &cpu;
+}

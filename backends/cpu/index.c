@@ -1,0 +1,113 @@
+/* Gather and scatter. Both walk the view that the indices belong to, and reach into the other by index. */
+#include "backends/cpu/tiles.h"
+
+enum { WALKED, INDICES, REACHED };
+
+typedef struct {
+    const command *command;
+    const loops *loops;
+    walk walk;
+    int64_t bound, stride; /* of the indexed axis in the reached view */
+} index_job;
+
+static int64_t index_at(const view *indices, int64_t offset) {
+    if (indices->dtype == TPN_I64) return ((const int64_t *)indices->data)[offset];
+    if (indices->dtype == TPN_I32) return ((const int32_t *)indices->data)[offset];
+    return ((const uint8_t *)indices->data)[offset];
+}
+
+static bool in_range(const index_job *job, int64_t index) { return index >= 0 && index < job->bound; }
+
+/* Before any thread starts, so that the fault is the first bad index. */
+static bool check_indices(device *d, const index_job *job) {
+    const command *c = job->command;
+    walk w;
+    tpn_plan_walk(&w, c->in[1]->layout, EVERY_AXIS, 1, &c->in[1]);
+    for (int64_t i = 0; i < w.count; i++) {
+        int64_t offset = 0;
+        locate(&w, 0, i, 1, &offset);
+        int64_t index = index_at(c->in[1], offset);
+        if (in_range(job, index) || (c->index.skips_ignored && index == TPN_IGNORE_LABEL)) continue;
+        d->fault = (device_fault){TPN_ERROR_INDEX, c->index.call, index, job->bound};
+        return false;
+    }
+    return true;
+}
+
+static bool plan(device *d, const command *c, const view *walked, const view *reached, index_job *job) {
+    layout pinned = *reached->layout;
+    job->command = c;
+    job->loops = loops_for(d, c->compute);
+    job->bound = pinned.dim[c->index.axis];
+    job->stride = pinned.stride[c->index.axis];
+    pinned.dim[c->index.axis] = 1;
+    const view *views[] = {[WALKED] = walked, [INDICES] = c->in[1], [REACHED] = &(view){.layout = &pinned}};
+    tpn_plan_walk(&job->walk, walked->layout, EVERY_AXIS, 3, views);
+    return job->walk.count > 0 && check_indices(d, job);
+}
+
+/* The sizes are spelled out so that each memcpy is a single move. */
+static void move_element(char *to, const char *from, int64_t size) {
+    switch (size) {
+    case 8: memcpy(to, from, 8); break;
+    case 4: memcpy(to, from, 4); break;
+    case 2: memcpy(to, from, 2); break;
+    default: *to = *from;
+    }
+}
+
+static void gather_rows(const void *argument, int64_t begin, int64_t end) {
+    const index_job *job = argument;
+    const command *c = job->command;
+    const walk *w = &job->walk;
+    const char zero[8] = {0}, *source = c->in[0]->data;
+    int64_t size = element_size(c->out->dtype), n = w->dim[0];
+    bool whole_rows = w->stride[INDICES][0] == 0 && w->stride[WALKED][0] == 1 && w->stride[REACHED][0] == 1;
+    for (int64_t row = begin; row < end; row++) {
+        int64_t offset[3] = {0};
+        locate(w, 1, row, 3, offset);
+        for (int64_t i = 0; i < n; i++) {
+            int64_t index = index_at(c->in[1], offset[INDICES] + i * w->stride[INDICES][0]);
+            char *to = (char *)c->out->data + (offset[WALKED] + i * w->stride[WALKED][0]) * size;
+            if (!in_range(job, index)) {
+                move_element(to, zero, size);
+                continue;
+            }
+            const char *from =
+                source + (offset[REACHED] + i * w->stride[REACHED][0] + index * job->stride) * size;
+            if (whole_rows) {
+                memcpy(to, from, (size_t)(n * size));
+                break;
+            }
+            move_element(to, from, size);
+        }
+    }
+}
+
+void tpn_cpu_gather(device *d, const command *c) {
+    index_job job;
+    if (plan(d, c, c->out, c->in[0], &job))
+        tpn_parallel_for(d, job.walk.count / job.walk.dim[0], job.walk.count, gather_rows, &job);
+}
+
+/* On one thread, in row-major order, which is that of rising j for every target. */
+void tpn_cpu_scatter(device *d, const command *c) {
+    index_job job;
+    if (!plan(d, c, c->in[0], c->out, &job)) return;
+    const walk *w = &job.walk;
+    for (int64_t done = 0; done < w->count;) {
+        int64_t offset[3] = {0}, n = smaller(w->dim[0] - done % w->dim[0], TILE_BYTES / sizeof(double));
+        locate(w, 0, done, 3, offset);
+        tile_buffer terms;
+        job.loops->load(&terms, c->in[0], &(tile){offset[WALKED], 1, n, 0, w->stride[WALKED][0]});
+        for (int64_t i = 0; i < n; i++) {
+            int64_t index = index_at(c->in[1], offset[INDICES] + i * w->stride[INDICES][0]);
+            int64_t at = offset[REACHED] + i * w->stride[REACHED][0] + index * job.stride;
+            if (c->compute == TPN_F64)
+                ((double *)c->out->data)[at] += terms.f64[i];
+            else
+                ((int64_t *)c->out->data)[at] = WRAPPING(((int64_t *)c->out->data)[at], +, terms.i64[i]);
+        }
+        done += n;
+    }
+}

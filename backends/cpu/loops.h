@@ -1,0 +1,58 @@
+/* The inner loops: plain arrays of one compute type in, one out. They are stamped from the tables in
+ * backends/math for each instruction set. The rest of the backend cuts tensors into tiles that they can run
+ * on. */
+#ifndef TAPELINE_CPU_LOOPS_H
+#define TAPELINE_CPU_LOOPS_H
+
+#include "backends/cpu/cpu.h"
+
+/* A tile is small enough for a few to stay in the first cache, or on a microcontroller's stack. */
+#if SIZE_MAX > UINT32_MAX
+enum { TILE_BYTES = 4096 };
+#else
+enum { TILE_BYTES = 512 };
+#endif
+
+typedef union {
+    _Alignas(64) double f64[TILE_BYTES / sizeof(double)];
+    float f32[TILE_BYTES / sizeof(float)];
+    int64_t i64[TILE_BYTES / sizeof(int64_t)];
+} tile_buffer;
+
+/* A rectangle of a view, in elements. */
+typedef struct {
+    int64_t offset, rows, columns, row_stride, column_stride;
+} tile;
+
+typedef void map_loop(int64_t n, void *out, const void *const *in);
+
+/* `along` folds n terms into LANES accumulators, which it resets on the first part of a chunk, and folds into
+ * the first of them after the last. `across` folds term i into accumulator i, which `reset` has prepared. */
+typedef struct {
+    void (*along)(int64_t n, void *values, void *tallies, const void *const *in, bool first, bool last);
+    void (*across)(int64_t n, void *values, void *tallies, const void *const *in);
+} fold_loops;
+
+typedef struct {
+    void (*load)(void *to, const view *from, const tile *t); /* converts, and packs the rows together */
+    void (*store)(const view *to, const tile *t, const void *from);
+    void (*reset)(fold_kind kind, int64_t n, void *values, void *tallies);
+    void (*update)(const command *c, update_clock clock, int64_t n, void *weight, const void *gradient,
+                   void *mean, void *square);
+    map_loop *map[FORMULA_COUNT];
+    fold_loops fold[REDUCTION_COUNT];
+} loops;
+
+const loops *tpn_loops_plain(tpn_dtype compute), *tpn_loops_avx2(tpn_dtype compute),
+    *tpn_loops_avx512(tpn_dtype compute);
+
+static inline const loops *loops_for(const device *d, tpn_dtype compute) {
+#ifdef HAS_X86_VARIANTS
+    instruction_set isa = ((const cpu_device *)d)->isa;
+    if (isa != ISA_PLAIN) return isa == ISA_AVX512 ? tpn_loops_avx512(compute) : tpn_loops_avx2(compute);
+#endif
+    (void)d;
+    return tpn_loops_plain(compute);
+}
+
+#endif

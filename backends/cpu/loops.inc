@@ -1,0 +1,40 @@
+/* The loops of one instruction set, for each compute type. The includer defines TARGET, the functions'
+ * attribute, and ISA(name), a name for that set. */
+
+#define real float
+#define F(name) name##_f32
+#define LOOP(name) ISA(name##_f32)
+#define LIBM(name) name##f
+#define FORMULAS F32_FORMULAS
+#define REDUCTIONS F32_REDUCTIONS
+#define SUM_TYPE double
+#define SUM_F(name) name##_f64
+#include "backends/cpu/typed_loops.inc"
+
+#define real double
+#define F(name) name##_f64
+#define LOOP(name) ISA(name##_f64)
+#define LIBM(name) name
+#define FORMULAS F64_FORMULAS
+#define REDUCTIONS F64_REDUCTIONS
+#define SUM_TYPE double
+#define SUM_F(name) name##_f64
+#include "backends/cpu/typed_loops.inc"
+
+#define INTEGERS
+#define real int64_t
+#define F(name) name##_i64
+#define LOOP(name) ISA(name##_i64)
+#define FORMULAS I64_FORMULAS
+#define REDUCTIONS I64_REDUCTIONS
+#define SUM_TYPE int64_t
+#define SUM_F(name) name##_i64
+#include "backends/cpu/typed_loops.inc"
+#undef INTEGERS
+
+const loops *ISA(tpn_loops)(tpn_dtype compute) {
+    return compute == TPN_F32 ? &ISA(loops_f32) : compute == TPN_F64 ? &ISA(loops_f64) : &ISA(loops_i64);
+}
+
+#undef TARGET
+#undef ISA

@@ -1,0 +1,7 @@
+#include "backends/cpu/stamps.h"
+
+#ifdef HAS_X86_VARIANTS
+#define TARGET TARGET_AVX512
+#define ISA(name) name##_avx512
+#include "backends/cpu/loops.inc"
+#endif

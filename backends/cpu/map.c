@@ -1,0 +1,85 @@
+/* Elementwise commands, tile by tile over the two innermost axes. */
+#include "backends/cpu/tiles.h"
+
+/* The width of a tile where some view is transposed, so that each cache line is used while it is there. */
+enum { TRANSPOSED_WIDTH = 32 };
+
+/* Below this many elements, threads cannot pay. */
+enum { SERIAL_COUNT = 1 << 14 };
+
+typedef struct {
+    const command *command;
+    const loops *loops;
+    walk walk; /* the inputs, then the output */
+    int64_t width, height, across, down;
+} map_job;
+
+static void map_tiles(const void *argument, int64_t begin, int64_t end) {
+    const map_job *job = argument;
+    const command *c = job->command;
+    const walk *w = &job->walk;
+    reader readers[MAX_INPUTS];
+    tile_buffer result;
+    for (int v = 0; v < c->inputs; v++)
+        readers[v].held.rows = 0;
+
+    for (int64_t task = begin; task < end; task++) {
+        int64_t band = task / job->across, column = task % job->across * job->width;
+        int64_t row = band % job->down * job->height, offset[MAX_WALKERS] = {0};
+        locate(w, 2, band / job->down, c->inputs + 1, offset);
+
+        tile t = {0, smaller(job->height, w->dim[1] - row), smaller(job->width, w->dim[0] - column), 0, 0};
+        const void *in[MAX_INPUTS];
+        for (int v = 0; v <= c->inputs; v++) {
+            t.column_stride = w->stride[v][0];
+            t.row_stride = w->stride[v][1];
+            t.offset = offset[v] + row * t.row_stride + column * t.column_stride;
+            if (v < c->inputs) in[v] = fetch(&readers[v], job->loops, c->in[v], c->compute, &t);
+        }
+        void *out = in_place(c->out, c->compute, &t);
+        job->loops->map[c->code](t.rows * t.columns, out ? out : &result, in);
+        if (!out) job->loops->store(c->out, &t, &result);
+    }
+}
+
+static void map_strided(device *d, const command *c) {
+    map_job job;
+    job.command = c;
+    job.loops = loops_for(d, c->compute);
+    const view *views[MAX_WALKERS];
+    for (int v = 0; v <= c->inputs; v++)
+        views[v] = v < c->inputs ? c->in[v] : c->out;
+    walk *w = &job.walk;
+    tpn_plan_walk(w, c->out->layout, EVERY_AXIS, c->inputs + 1, views);
+
+    int64_t capacity = TILE_BYTES / element_size(c->compute);
+    job.width = smaller(w->dim[0], capacity);
+    for (int v = 0; v <= c->inputs; v++)
+        if (w->stride[v][1] != 0 && magnitude(w->stride[v][1]) < magnitude(w->stride[v][0]))
+            job.width = smaller(job.width, TRANSPOSED_WIDTH);
+    job.height = smaller(w->dim[1], capacity / job.width);
+    job.across = parts(w->dim[0], job.width);
+    job.down = parts(w->dim[1], job.height);
+    int64_t tasks = job.across * job.down * (w->count / (w->dim[0] * w->dim[1]));
+    tpn_parallel_for(d, tasks, w->count, map_tiles, &job);
+}
+
+static bool is_plain(const view *v, const command *c) {
+    return v->dtype == c->compute && v->layout->count == c->out->layout->count && v->layout->dense &&
+           v->kind != POSITIONS;
+}
+
+/* Views that are plain arrays already go straight to the loop, which is what keeps small ops cheap. */
+void tpn_cpu_map(device *d, const command *c) {
+    int64_t count = c->out->layout->count;
+    bool plain = is_plain(c->out, c) && (count < SERIAL_COUNT || d->threads == 1);
+    const void *in[MAX_INPUTS];
+    for (int v = 0; v < c->inputs && plain; v++) {
+        plain = is_plain(c->in[v], c);
+        in[v] = c->in[v]->data;
+    }
+    if (plain)
+        loops_for(d, c->compute)->map[c->code](count, c->out->data, in);
+    else
+        map_strided(d, c);
+}

@@ -1,0 +1,148 @@
+/* Reductions, in the one order of backend.h. A task is one chunk: of one result, read along the reduced
+ * axes, or of a row of results, read across them, whichever way the memory runs. */
+#include "backends/cpu/tiles.h"
+
+/* A loop shorter than this does not pay for its call. */
+enum { SHORT_RUN = 16 };
+
+typedef struct {
+    const command *command;
+    fold_kind kind;
+    const loops *terms, *totals; /* for the inputs' type and the accumulators' */
+    walk kept, reduced;
+    int64_t chunks, width, across; /* a row of results is cut into `across` runs of `width` */
+} reduce_job;
+
+typedef struct {
+    const reduce_job *job;
+    int64_t offset[MAX_INPUTS]; /* of the first result's first element */
+    int64_t begin, end;         /* the chunk */
+    int64_t results;
+    reader readers[MAX_INPUTS];
+} reduce_task;
+
+typedef struct {
+    tile_buffer values, tallies;
+} accumulators;
+
+static void locate_element(const reduce_task *task, int64_t index, int64_t *offset) {
+    memcpy(offset, task->offset, sizeof task->offset);
+    locate(&task->job->reduced, 0, index, task->job->command->inputs, offset);
+}
+
+/* Elements [start, start + count) of one result, which may span several runs of the innermost axis. */
+static void fetch_along(reduce_task *task, int64_t start, int64_t count, const void **in) {
+    const reduce_job *job = task->job;
+    const command *c = job->command;
+    const walk *w = &job->reduced;
+    int64_t done = 0;
+    do {
+        int64_t offset[MAX_INPUTS], run = count;
+        if (w->rank > 1 && count > 0) run = smaller(count - done, w->dim[0] - (start + done) % w->dim[0]);
+        locate_element(task, start + done, offset);
+        for (int v = 0; v < c->inputs; v++) {
+            reader *r = &task->readers[v];
+            tile t = {offset[v], count > 0, run, 0, w->stride[v][0]};
+            if (run == count && count > 0) {
+                in[v] = fetch(r, job->terms, c->in[v], c->compute, &t);
+            } else {
+                job->terms->load((char *)&r->buffer + done * element_size(c->compute), c->in[v], &t);
+                r->held.rows = 0;
+                in[v] = &r->buffer;
+            }
+        }
+        done += run;
+    } while (done < count);
+}
+
+static void fold_along(reduce_task *task, accumulators *sum) {
+    const command *c = task->job->command;
+    int64_t capacity = TILE_BYTES / element_size(c->compute), start = task->begin;
+    do {
+        const void *in[MAX_INPUTS];
+        int64_t count = smaller(capacity, task->end - start);
+        fetch_along(task, start, count, in);
+        task->job->terms->fold[c->code].along(count, &sum->values, &sum->tallies, in, start == task->begin,
+                                              start + count == task->end);
+        start += count;
+    } while (start < task->end);
+}
+
+/* Folds lanes `lane`, `lane + step`, .. of a row of results. Going depth first keeps six sets of accumulators
+ * alive, and not 32. A lane with no elements would only bring the identity. */
+static void fold_across(reduce_task *task, int64_t lane, int64_t step, accumulators *sum) {
+    const reduce_job *job = task->job;
+    const command *c = job->command;
+    if (step < LANES) {
+        fold_across(task, lane, 2 * step, sum);
+        if (task->begin + lane + step >= task->end) return;
+        fold_across(task, lane + step, 2 * step, sum + 1);
+        const void *other[] = {&sum[1].values, &sum[1].tallies};
+        job->totals->fold[merging(job->kind)].across(task->results, &sum->values, &sum->tallies, other);
+        return;
+    }
+    job->totals->reset(job->kind, task->results, &sum->values, &sum->tallies);
+    for (int64_t index = task->begin + lane; index < task->end; index += LANES) {
+        int64_t offset[MAX_INPUTS];
+        const void *in[MAX_INPUTS];
+        locate_element(task, index, offset);
+        for (int v = 0; v < c->inputs; v++) {
+            tile t = {offset[v], 1, task->results, 0, job->kept.stride[v][0]};
+            in[v] = fetch(&task->readers[v], job->terms, c->in[v], c->compute, &t);
+        }
+        job->terms->fold[c->code].across(task->results, &sum->values, &sum->tallies, in);
+    }
+}
+
+static void reduce_tasks(const void *argument, int64_t begin, int64_t end) {
+    const reduce_job *job = argument;
+    const command *c = job->command;
+    accumulators sum[6];
+    reduce_task task;
+    task.job = job;
+    for (int v = 0; v < c->inputs; v++)
+        task.readers[v].held.rows = 0;
+
+    for (int64_t number = begin; number < end; number++) {
+        int64_t chunk = number % job->chunks, run = number / job->chunks;
+        int64_t column = run % job->across * job->width,
+                first = run / job->across * job->kept.dim[0] + column;
+        task.results = smaller(job->width, job->kept.dim[0] - column);
+        task.begin = chunk * CHUNK;
+        task.end = smaller(task.begin + CHUNK, job->reduced.count);
+        memset(task.offset, 0, sizeof task.offset);
+        locate(&job->kept, 0, first, c->inputs, task.offset);
+        if (job->width == 1)
+            fold_along(&task, sum);
+        else
+            fold_across(&task, 0, 1, sum);
+
+        tile t = {chunk * job->kept.count + first, 1, task.results, 0, 1};
+        job->totals->store(c->out, &t, &sum->values);
+        if (fold_has_tally(job->kind)) job->totals->store(c->reduce.tally, &t, &sum->tallies);
+    }
+}
+
+static bool reads_better_across(const reduce_job *job) {
+    int64_t between_results = magnitude(job->kept.stride[0][0]),
+            between_terms = magnitude(job->reduced.stride[0][0]);
+    if (job->reduced.dim[0] < SHORT_RUN) return job->kept.dim[0] > job->reduced.dim[0];
+    return job->kept.dim[0] >= SHORT_RUN && between_results < between_terms;
+}
+
+void tpn_cpu_reduce(device *d, const command *c) {
+    reduce_job job;
+    job.command = c;
+    job.kind = fold_of((reduction)c->code);
+    tpn_dtype total = job.kind == FOLD_SUM && c->compute == TPN_F32 ? TPN_F64 : c->compute;
+    job.terms = loops_for(d, c->compute);
+    job.totals = loops_for(d, total);
+    tpn_plan_walk(&job.kept, c->reduce.space, ~c->reduce.axes, c->inputs, c->in);
+    tpn_plan_walk(&job.reduced, c->reduce.space, c->reduce.axes, c->inputs, c->in);
+
+    job.chunks = job.reduced.count ? parts(job.reduced.count, CHUNK) : 1;
+    job.width = reads_better_across(&job) ? smaller(job.kept.dim[0], TILE_BYTES / element_size(total)) : 1;
+    job.across = parts(job.kept.dim[0], job.width);
+    int64_t tasks = job.kept.count / job.kept.dim[0] * job.across * job.chunks;
+    tpn_parallel_for(d, tasks, job.kept.count * job.reduced.count, reduce_tasks, &job);
+}

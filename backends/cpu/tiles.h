@@ -1,0 +1,45 @@
+/* Presenting any strided view, of any dtype, to the inner loops as a plain array. */
+#ifndef TAPELINE_CPU_TILES_H
+#define TAPELINE_CPU_TILES_H
+
+#include "backends/cpu/loops.h"
+
+static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t magnitude(int64_t x) { return x < 0 ? -x : x; }
+static inline int64_t parts(int64_t whole, int64_t part) { return (whole + part - 1) / part; }
+
+/* Adds to each view's offset that of element `index` of the walk's axes from `axis` outwards. */
+static inline void locate(const walk *w, int axis, int64_t index, int views, int64_t *offset) {
+    for (; index != 0; axis++) {
+        int64_t outer = axis + 1 < w->rank ? index / w->dim[axis] : 0,
+                position = index - outer * w->dim[axis];
+        for (int v = 0; v < views; v++)
+            offset[v] += position * w->stride[v][axis];
+        index = outer;
+    }
+}
+
+/* The tile's own memory, if that is a plain array of the compute type already; else NULL. */
+static inline void *in_place(const view *v, tpn_dtype compute, const tile *t) {
+    bool packed = (t->columns == 1 || t->column_stride == 1) && (t->rows == 1 || t->row_stride == t->columns);
+    if (!packed || v->dtype != compute || v->kind == POSITIONS) return NULL;
+    return (char *)v->data + t->offset * element_size(compute);
+}
+
+/* An input's buffer remembers its tile, so that what is broadcast is loaded once. Start it at zero rows. */
+typedef struct {
+    tile_buffer buffer;
+    tile held;
+} reader;
+
+static inline const void *fetch(reader *r, const loops *l, const view *v, tpn_dtype compute, const tile *t) {
+    const void *data = in_place(v, compute, t);
+    if (data) return data;
+    if (t->rows > r->held.rows || t->offset != r->held.offset || t->columns != r->held.columns) {
+        l->load(&r->buffer, v, t);
+        r->held = *t;
+    }
+    return &r->buffer;
+}
+
+#endif

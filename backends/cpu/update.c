@@ -1,0 +1,55 @@
+/* The optimizers' pass over parameters. */
+#include "backends/cpu/tiles.h"
+
+enum { RUN = TILE_BYTES / sizeof(float) };
+
+/* What an element of an update costs, in those of a cheap elementwise op. */
+enum { UPDATE_WORK = 4 };
+
+typedef struct {
+    const command *command;
+    const parameter_block *block;
+    const loops *loops;
+} update_job;
+
+static void *element(void *array, int64_t index, tpn_dtype dtype) {
+    return array ? (char *)array + index * element_size(dtype) : NULL;
+}
+
+/* 16-bit weights are updated as floats, a run at a time. */
+static void update_runs(const void *argument, int64_t begin, int64_t end) {
+    const update_job *job = argument;
+    const parameter_block *b = job->block;
+    tpn_dtype compute = compute_type(b->dtype);
+    bool narrow = b->dtype != compute;
+    view weights = {.data = b->weight, .dtype = b->dtype},
+         gradients = {.data = b->gradient, .dtype = b->dtype};
+    end = smaller(end * RUN, b->count);
+    tile t = {begin * RUN, 1, 0, 0, 1};
+    for (; t.offset < end; t.offset += t.columns) {
+        t.columns = narrow ? smaller(RUN, end - t.offset) : end - t.offset;
+        tile_buffer weight, gradient;
+        if (narrow) {
+            job->loops->load(&weight, &weights, &t);
+            job->loops->load(&gradient, &gradients, &t);
+        }
+        job->loops->update(job->command, *b->clock, t.columns,
+                           narrow ? &weight : element(b->weight, t.offset, compute),
+                           narrow ? &gradient : element(b->gradient, t.offset, compute),
+                           element(b->mean, t.offset, compute), element(b->square, t.offset, compute));
+        if (narrow) job->loops->store(&weights, &t, &weight);
+    }
+}
+
+void tpn_cpu_update(device *d, const command *c) {
+    for (int i = 0; i < c->update.count; i++) {
+        const parameter_block *b = &c->update.blocks[i];
+        if (c->code == UPDATE_CLEAR) {
+            memset(b->gradient, 0, (size_t)(b->count * element_size(b->dtype)));
+            continue;
+        }
+        tick(b->clock, *c->update.settings);
+        update_job job = {c, b, loops_for(d, compute_type(b->dtype))};
+        tpn_parallel_for(d, parts(b->count, RUN), UPDATE_WORK * b->count, update_runs, &job);
+    }
+}

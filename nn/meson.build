@@ -1,0 +1,1 @@
+sources += files('layers.c', 'optimizer.c', 'params.c')

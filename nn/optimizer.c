@@ -1,0 +1,92 @@
+/* SGD, Adam and AdamW. backends/math/updates.inc has the formulas. */
+#include "nn/params.h"
+
+static bool check_range(tpn_context *ctx, const char *name, double value, double limit) {
+    return (value >= 0 && value < limit) ||
+           tpn_fail(ctx, TPN_ERROR_ARGUMENT, "%s must be at least 0 and under %g, not %g", name, limit,
+                    value);
+}
+
+static void *zeroed_state(tpn_context *ctx, const tensor *param) {
+    const tensor *t = tpn_filled(ctx, &ctx->lasting, compute_type(dtype_of(param)), layout_of(param), 0);
+    return t ? t->view.data : NULL;
+}
+
+/* Each row is an update_clock, {0, 1, 1}: whether its column is above 0. */
+static update_clock *new_clocks(tpn_context *ctx, int count) {
+    tensor *clocks = tpn_new_in(ctx, &ctx->lasting, TPN_F64, tpn_dense_layout(ctx, TPN_SHAPE(count, 3)));
+    if (!clocks) return NULL;
+    tpn_map_into(ctx, clocks, FORMULA_lt, TPN_F64,
+                 INPUTS(NUMBER(0), OFFSETS(tpn_dense_layout(ctx, TPN_SHAPE(3)))));
+    return clocks->view.data;
+}
+
+static tpn_optimizer *new_optimizer(const char *call, const tpn_params *params, update_rule rule, double rate,
+                                    update_settings s) {
+    tpn_context *ctx = context_of(params);
+    bool adam = rule == UPDATE_ADAM;
+    if (!begin_call(ctx, call) || !check_range(ctx, "the rate", rate, INF) ||
+        !check_range(ctx, adam ? "beta1" : "momentum", s.beta1, adam ? 1 : INF) ||
+        !check_range(ctx, "beta2", s.beta2, 1) || !check_range(ctx, "epsilon", s.epsilon, INF) ||
+        !check_range(ctx, "weight_decay", s.weight_decay, INF))
+        return NULL;
+    if (params->count == 0)
+        return tpn_fail(ctx, TPN_ERROR_ARGUMENT, "there are no parameters yet; add them first");
+
+    tpn_optimizer *o = take(ctx, &ctx->lasting.host, sizeof *o);
+    parameter_block *blocks = take(ctx, &ctx->lasting.host, (uint64_t)params->count * sizeof *blocks);
+    update_clock *clocks = new_clocks(ctx, params->count);
+    if (ctx->status) return NULL;
+    *o =
+        (tpn_optimizer){*params, rule, s, tpn_filled(ctx, &ctx->lasting, TPN_F64, tpn_scalar_layout(), rate)};
+    o->params.blocks = blocks;
+    for (int i = 0; i < params->count; i++) {
+        blocks[i] = params->blocks[i];
+        blocks[i].clock = clocks + i;
+        if (rule != UPDATE_SGD) blocks[i].mean = zeroed_state(ctx, params->at[i]);
+        if (adam) blocks[i].square = zeroed_state(ctx, params->at[i]);
+    }
+    return ctx->status ? NULL : o;
+}
+
+tpn_optimizer *tpn_sgd(tpn_params *params, double rate, const tpn_sgd_options *options) {
+    tpn_sgd_options o = options ? *options : (tpn_sgd_options){0};
+    update_settings s = {.beta1 = o.momentum, .weight_decay = o.weight_decay, .nesterov = o.nesterov};
+    return new_optimizer("sgd", params, o.momentum == 0 ? UPDATE_SGD : UPDATE_MOMENTUM, rate, s);
+}
+
+tpn_adam_options tpn_adam_defaults(void) { return (tpn_adam_options){0.9, 0.999, 1e-8, 0}; }
+tpn_adam_options tpn_adamw_defaults(void) { return (tpn_adam_options){0.9, 0.999, 1e-8, 0.01}; }
+
+static update_settings adam_settings(tpn_adam_options o, bool decoupled) {
+    return (update_settings){o.beta1, o.beta2, o.epsilon, o.weight_decay, decoupled, false};
+}
+
+tpn_optimizer *tpn_adam(tpn_params *params, double rate, const tpn_adam_options *options) {
+    update_settings s = adam_settings(options ? *options : tpn_adam_defaults(), false);
+    return new_optimizer("adam", params, UPDATE_ADAM, rate, s);
+}
+
+tpn_optimizer *tpn_adamw(tpn_params *params, double rate, const tpn_adam_options *options) {
+    update_settings s = adam_settings(options ? *options : tpn_adamw_defaults(), true);
+    return new_optimizer("adamw", params, UPDATE_ADAM, rate, s);
+}
+
+void tpn_set_rate(tpn_optimizer *optimizer, double rate) {
+    tpn_context *ctx = optimizer ? optimizer->params.ctx : NULL;
+    if (begin_call(ctx, "set_rate") && check_range(ctx, "the rate", rate, INF))
+        tpn_map_over(ctx, optimizer->rate, FORMULA_copy, TPN_F64, INPUTS(NUMBER(rate)));
+}
+
+tpn_status tpn_step(tpn_optimizer *optimizer) {
+    tpn_context *ctx = optimizer ? optimizer->params.ctx : NULL;
+    if (!begin_call(ctx, "step")) return tpn_error(ctx);
+    const tpn_params *params = &optimizer->params;
+    command c = {.code = (int)optimizer->rule,
+                 .guarded = true,
+                 .update = {params->blocks, params->count, &optimizer->settings, optimizer->rate->view.data}};
+    launch(ctx, ctx->backend->update, &c);
+    for (int i = 0; i < params->count; i++)
+        touch(ctx, params->at[i]);
+    return ctx->status;
+}

@@ -1,0 +1,114 @@
+/* Named parameters. */
+#include "nn/params.h"
+
+static tpn_params *new_params(tpn_context *ctx) {
+    tpn_params *params = take(ctx, &ctx->lasting.host, sizeof *params);
+    if (params) *params = (tpn_params){.ctx = ctx};
+    return params;
+}
+
+tpn_params *tpn_params_new(tpn_context *ctx) {
+    return begin_call(ctx, "params_new") ? new_params(ctx) : NULL;
+}
+
+/* The old array stays, for the optimizers that hold it. */
+static void *enlarged(const tpn_params *params, const void *array, size_t each, int capacity) {
+    void *larger = take(params->ctx, &params->ctx->lasting.host, (uint64_t)capacity * each);
+    return larger && params->count ? memcpy(larger, array, (size_t)params->count * each) : larger;
+}
+
+static void append(tpn_params *params, const char *name, tensor *t) {
+    if (params->count == params->capacity) {
+        tpn_params grown = *params;
+        grown.capacity = params->capacity ? 2 * params->capacity : 8;
+        grown.at = enlarged(params, params->at, sizeof(tensor *), grown.capacity);
+        grown.names = enlarged(params, params->names, sizeof(char *), grown.capacity);
+        grown.blocks = enlarged(params, params->blocks, sizeof(parameter_block), grown.capacity);
+        if (params->ctx->status) return;
+        *params = grown;
+    }
+    params->at[params->count] = t;
+    params->names[params->count] = name;
+    params->blocks[params->count++] = (parameter_block){
+        .weight = t->view.data, .gradient = t->grad->view.data, .count = count_of(t), .dtype = dtype_of(t)};
+}
+
+static tensor *find(const tpn_params *params, const char *name) {
+    for (int i = 0; i < params->count; i++)
+        if (strcmp(params->names[i], name) == 0) return params->at[i];
+    return NULL;
+}
+
+static bool begin_named(const tpn_params *params, const char *call, const char *name) {
+    tpn_context *ctx = context_of(params);
+    return begin_call(ctx, call) && (name || tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the name is NULL"));
+}
+
+tpn_tensor tpn_param(tpn_params *params, const char *name, tpn_tensor initial) {
+    if (!params && begin_call(initial.ctx, "param"))
+        tpn_fail(initial.ctx, TPN_ERROR_ARGUMENT, "params is NULL");
+    if (!begin_named(params, "param", name)) return failed(params ? params->ctx : initial.ctx);
+    tpn_context *ctx = params->ctx;
+    tensor *values = operand(ctx, initial);
+    if (find(params, name)) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "there is a parameter \"%s\" already", name);
+    if (ctx->status || !tpn_check_float(ctx, dtype_of(values))) return failed(ctx);
+
+    tensor *t = tpn_new_in(ctx, &ctx->lasting, dtype_of(values), layout_of(values));
+    tpn_make_leaf(ctx, &ctx->lasting, tpn_map_into(ctx, t, FORMULA_copy, dtype_of(values), INPUTS(values)));
+    if (!ctx->status) t->name = tpn_copy_text(ctx, &ctx->lasting, name);
+    if (!ctx->status) append(params, t->name, t);
+    return handle_of(ctx, t);
+}
+
+tpn_params *tpn_params_select(tpn_params *params, const char *prefix) {
+    if (!begin_named(params, "params_select", prefix)) return NULL;
+    tpn_params *group = new_params(params->ctx);
+    for (int i = 0; i < params->count && !params->ctx->status; i++)
+        if (strncmp(params->names[i], prefix, strlen(prefix)) == 0)
+            append(group, params->names[i], params->at[i]);
+    if (group && group->count == 0)
+        tpn_fail(params->ctx, TPN_ERROR_ARGUMENT, "no parameter's name starts with \"%s\"", prefix);
+    return params->ctx->status ? NULL : group;
+}
+
+int tpn_params_count(const tpn_params *params) { return params ? params->count : 0; }
+
+static bool has_index(const tpn_params *params, const char *call, int index) {
+    if (index >= 0 && index < tpn_params_count(params)) return true;
+    if (begin_call(context_of(params), call))
+        tpn_fail(params->ctx, TPN_ERROR_INDEX, "index %d is out of range for %d parameters", index,
+                 params->count);
+    return false;
+}
+
+tpn_tensor tpn_params_at(const tpn_params *params, int index) {
+    return handle_of(context_of(params), has_index(params, "params_at", index) ? params->at[index] : NULL);
+}
+
+const char *tpn_params_name(const tpn_params *params, int index) {
+    return has_index(params, "params_name", index) ? params->names[index] : "";
+}
+
+tpn_tensor tpn_params_get(const tpn_params *params, const char *name) {
+    if (!begin_named(params, "params_get", name)) return failed(context_of(params));
+    const tensor *t = find(params, name);
+    if (!t) tpn_fail(params->ctx, TPN_ERROR_ARGUMENT, "there is no parameter \"%s\"", name);
+    return handle_of(params->ctx, t);
+}
+
+void tpn_zero_grad(tpn_params *params) {
+    if (!begin_call(context_of(params), "zero_grad") || params->count == 0) return;
+    command c = {
+        .code = UPDATE_CLEAR, .guarded = true, .update = {params->blocks, params->count, NULL, NULL}};
+    launch(params->ctx, params->ctx->backend->update, &c);
+    for (int i = 0; i < params->count; i++)
+        touch(params->ctx, params->at[i]->grad);
+}
+
+const char *tpn_join_names(tpn_context *ctx, const char *prefix, const char *suffix) {
+    if (!prefix) return tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the name is NULL");
+    size_t size = strlen(prefix) + strlen(suffix) + 2;
+    char *name = ctx->status ? NULL : take(ctx, &ctx->scoped.host, size);
+    if (name) (void)snprintf(name, size, "%s%s%s", prefix, *prefix ? "." : "", suffix);
+    return name;
+}

@@ -1,0 +1,31 @@
+/* The inside of parameter sets and optimizers. All of it is in the context's lasting region. */
+#ifndef TAPELINE_PARAMS_H
+#define TAPELINE_PARAMS_H
+
+#include "autograd/tape.h"
+#include "tapeline/nn.h"
+
+/* A call that fails returns NULL for either, which every function here takes. */
+struct tpn_params {
+    tpn_context *ctx;
+    int count, capacity;
+    tensor **at;
+    const char **names;
+    parameter_block *blocks; /* without optimizer state */
+};
+
+struct tpn_optimizer {
+    tpn_params params; /* as they were when it was made; its own blocks have their state */
+    update_rule rule;
+    update_settings settings;
+    tensor *rate; /* one float64 on the device, so that a recorded step sees it change */
+};
+
+static inline tpn_context *context_of(const tpn_params *params) {
+    return or_no_context(params ? params->ctx : NULL);
+}
+
+/* "prefix.suffix" in the current scope, or just the suffix after an empty prefix. */
+const char *tpn_join_names(tpn_context *ctx, const char *prefix, const char *suffix);
+
+#endif
