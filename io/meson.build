@@ -1,0 +1,1 @@
+sources += files('elements.c', 'idx.c', 'source.c')
