@@ -1,0 +1,80 @@
+#include "examples/support/flags.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "examples/support/fail.h"
+
+enum { HELP_COLUMN = 22 };
+
+static void describe(const flag *f) {
+    const char *value = "N";
+    if (f->path) value = "PATH";
+    if (f->device) value = "cpu|cuda";
+    int width = printf("  %s %s", f->name, value);
+    printf("%*s%s", HELP_COLUMN - width, "", f->help);
+
+    if (f->count && *f->count) printf(" (default: %d)", *f->count);
+    if (f->seed) printf(" (default: %" PRIu64 ")", *f->seed);
+    if (f->path && *f->path) printf(" (default: %s)", *f->path);
+    if (f->device) printf(" (default: %s)", *f->device == TPN_CUDA ? "cuda" : "cpu");
+    putchar('\n');
+}
+
+static _Noreturn void help(const char *program, const char *purpose, const flag *flags) {
+    const char *slash = strrchr(program, '/');
+    printf("%s\n\nUsage: %s [FLAG]...\n", purpose, slash ? slash + 1 : program);
+    for (const flag *f = flags; f->name; f++)
+        describe(f);
+    printf("%-*sshow this text\n", HELP_COLUMN, "  --help");
+    exit(EXIT_SUCCESS);
+}
+
+static uint64_t whole_number(const flag *f, const char *text, uint64_t least, uint64_t most) {
+    char *end = NULL;
+    errno = 0;
+    uint64_t number = strtoull(text, &end, 10);
+    if (!isdigit((unsigned char)*text) || *end || errno || number < least || number > most)
+        fail("%s takes a whole number from %" PRIu64 " to %" PRIu64 ", not '%s'", f->name, least, most, text);
+    return number;
+}
+
+static tpn_device device_named(const flag *f, const char *text) {
+    if (strcmp(text, "cpu") == 0) return TPN_CPU;
+    if (strcmp(text, "cuda") == 0) return TPN_CUDA;
+    fail("%s takes cpu or cuda, not '%s'", f->name, text);
+}
+
+static void assign(const flag *f, const char *text) {
+    if (!*text) fail("%s needs a value", f->name);
+    if (f->count) *f->count = (int)whole_number(f, text, 1, INT_MAX);
+    if (f->seed) *f->seed = whole_number(f, text, 0, UINT64_MAX);
+    if (f->path) *f->path = text;
+    if (f->device) *f->device = device_named(f, text);
+}
+
+static const flag *find(const flag *flags, const char *word) {
+    size_t length = strcspn(word, "=");
+    for (const flag *f = flags; f->name; f++)
+        if (strlen(f->name) == length && strncmp(f->name, word, length) == 0) return f;
+    fail("'%s' is not a flag of this program; --help lists them", word);
+}
+
+void parse_flags(int argc, char **argv, const char *purpose, const flag *flags) {
+    for (int i = 1; i < argc; i++)
+        if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0) help(argv[0], purpose, flags);
+
+    for (int i = 1; i < argc; i++) {
+        const flag *f = find(flags, argv[i]);
+        const char *equals = strchr(argv[i], '=');
+        bool value_follows = i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0;
+        if (equals)
+            assign(f, equals + 1);
+        else
+            assign(f, value_follows ? argv[++i] : "");
+    }
+}

@@ -1,0 +1,19 @@
+/* Command-line flags, written as --name VALUE or --name=VALUE. */
+#ifndef SUPPORT_FLAGS_H
+#define SUPPORT_FLAGS_H
+
+#include <tapeline.h>
+
+/* Set one of the pointers. What it points to is the default, and takes the value. */
+typedef struct {
+    const char *name, *help;
+    int *count; /* at least 1; a default of 0 stands for "not given" */
+    uint64_t *seed;
+    const char **path;
+    tpn_device *device;
+} flag;
+
+/* The list ends with {0}. Exits after --help, or with a message for a bad flag or value. */
+void parse_flags(int argc, char **argv, const char *purpose, const flag *flags);
+
+#endif
