@@ -51,15 +51,18 @@ quietly() {
     output=$("$@" 2>&1) || die "$output"
 }
 
-# configure FOLDER [OPTION...]: sets a build folder up, or brings these options into one that is there.
+# configure FOLDER OPTION...: sets a build folder up, or brings these options into one that is there.
 configure() {
     local folder=$1
     shift
     if [ ! -f "$folder/build.ninja" ]; then
         quietly meson setup "$folder" "$root" "$@"
-    elif (($#)); then
+    elif grep -qsxF -- "$*" "$folder/options-given"; then
+        return 0 # meson would take seconds to find that nothing has changed
+    else
         quietly meson configure "$folder" "$@"
     fi
+    echo "$*" >>"$folder/options-given"
 }
 
 # compile FOLDER [TARGET...]: shows progress on a terminal, and elsewhere only a failure.

@@ -1,0 +1,264 @@
+"""Times Tapeline and PyTorch in turn, on the same data, and prints a table of their best times."""
+
+import argparse
+import math
+import os
+import platform
+import re
+import subprocess
+import sys
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from cases import GROUPS, STARTUP_BYTES, STARTUP_SECONDS, Case, Targets
+from measure import STARTS, Data, Measurement, Work, best_time, keep_heap, measure, time_in_graph
+from workloads import WORKLOADS
+
+# The fingerprints may differ by this share of the results' norm. That is room for PyTorch's float32 sums.
+TOLERANCE = 2e-3
+SLOW_STEP = 0.1  # seconds; a PyTorch step that takes longer is timed in the first round only
+COLUMNS = [
+    "workload",
+    "Tapeline",
+    "PyTorch",
+    "in a graph",
+    "speed-up",
+    "floor",
+    "over floor",
+    "target",
+    "met",
+]
+
+
+class Floors(NamedTuple):
+    """Seconds for one floating-point operation, and for one byte."""
+
+    flop: float = math.inf
+    byte: float = math.inf
+
+
+@dataclass
+class Times:
+    tapeline: float = math.inf
+    eager: float = math.inf
+    graph: float = math.inf
+
+
+class Bench:
+    """Both sides: Tapeline in a worker process, and PyTorch in this one."""
+
+    def __init__(self, programs: Path, device: str, threads: int) -> None:
+        self.cuda, self.threads = device == "cuda", threads
+        self.side, self.milliseconds = (8192, 30) if self.cuda else (4096, 50)
+        flags = {"device": device, "threads": threads, "side": self.side, "milliseconds": self.milliseconds}
+        command = [str(programs / "worker"), *(f"--{flag}={value}" for flag, value in flags.items())]
+        self.worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        pool = self.ask("pool", 4 * (self.side**2 + STARTS))
+        self.pool = torch.frombuffer(bytearray(pool), dtype=torch.float32).to(device)
+        self.floors = Floors()
+
+    def ask(self, request: str, size: int = 0) -> bytes:
+        """The worker's answer: so many bytes, or else a line."""
+        assert self.worker.stdin
+        assert self.worker.stdout
+        with suppress(BrokenPipeError):
+            os.write(self.worker.stdin.fileno(), f"{request}\n".encode())
+        answer: bytes = self.worker.stdout.read(size) if size else self.worker.stdout.readline()
+        if len(answer) < max(size, 1):
+            sys.exit(f"Tapeline's side stopped at '{request}', with status {self.worker.wait()}.")
+        return answer
+
+    def tapeline(self, workload: str, *arguments: float) -> Measurement:
+        request = " ".join([workload, *(f"{argument:g}" for argument in arguments)])
+        return Measurement(*map(float, self.ask(request).split()))
+
+    def measure_floors(self) -> None:
+        """On a GPU, by PyTorch's copy and by cuBLAS's largest product."""
+        if self.cuda:
+            a, out = (Data(self.pool, self.side).draw(self.side, self.side) for _ in range(2))
+            flop = best_time(lambda: torch.mm(a, a, out=out), 0.2) / (2 * self.side**3)
+            byte = best_time(lambda: out.copy_(a), 0.05) / (2 * 4 * self.side**2)
+        else:
+            flop, byte = self.tapeline("fma").seconds, self.tapeline("read").seconds
+        self.floors = Floors(min(self.floors.flop, flop), min(self.floors.byte, byte))
+
+    def run(self, case: Case, best: Times) -> None:
+        """One round of a case. Exits if the two sides computed different things."""
+        ours = self.tapeline(case.workload, *case.arguments)
+        best.tapeline = min(best.tapeline, ours.seconds)
+        if SLOW_STEP < best.eager < math.inf:
+            return
+
+        data, seconds = Data(self.pool, self.side), self.milliseconds / 1e3
+
+        def build() -> Work:
+            data.cursor = 0
+            return WORKLOADS[case.workload](data, *case.arguments)
+
+        theirs = measure(data, build(), seconds)
+        best.eager = min(best.eager, theirs.seconds)
+        differences = (ours.checksum - theirs.checksum, ours.norm - theirs.norm)
+        if not all(abs(difference) <= TOLERANCE * theirs.norm for difference in differences):
+            sys.exit(f"{case.name}: the results differ.\nTapeline: {ours}\nPyTorch:  {theirs}")
+        if self.cuda and not case.passes:  # a graph saves launches, which a large op does not notice
+            best.graph = min(best.graph, time_in_graph(build, seconds))
+
+    def target(self, targets: Targets) -> float:
+        if self.cuda:
+            return targets.cuda
+        return targets.one_thread if self.threads == 1 else targets.threads
+
+    def row(self, case: Case, best: Times) -> dict[str, str]:
+        speedup = best.eager / best.tapeline
+        floor = case.flops * self.floors.flop + case.passes * 4 * self.side**2 * self.floors.byte
+        cells = {
+            "workload": case.name,
+            "Tapeline": duration(best.tapeline / case.units),
+            "PyTorch": duration(best.eager / case.units),
+            "speed-up": f"{figure(speedup)}x",
+        }
+        if best.graph < math.inf:
+            cells["in a graph"] = duration(best.graph / case.units)
+        if floor:
+            cells |= {"floor": duration(floor), "over floor": f"{figure(best.tapeline / floor)}x"}
+        if least := self.target(case.speedup):
+            cells |= verdict(f"{least:g}x PyTorch", speedup >= least)
+        if most := self.target(case.over_floor):
+            cells |= verdict(f"{most:g}x floor", best.tapeline <= most * floor)
+        return cells
+
+    def describe(self) -> str:
+        if self.cuda:
+            hardware, memory = f"{torch.cuda.get_device_name()}, on {processor()}", "copies"
+        else:
+            hardware, memory = f"{processor()}, {self.threads} thread{'s' * (self.threads > 1)}", "reads"
+        limits = f"{1e-9 / self.floors.flop:,.0f} GFLOP/s, {memory} {1e-9 / self.floors.byte:,.1f} GB/s"
+        return f"{hardware}: {limits}. PyTorch {torch.__version__}."
+
+
+def run_program(*command: str | Path) -> tuple[float, int]:
+    """A program's time from start to exit, and its peak resident memory, or 0 where the system keeps none."""
+    began = time.perf_counter()
+    report = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    seconds = time.perf_counter() - began
+    peak = re.search(r"Vm(?:HWM|RSS):\s*(\d+) kB", report)
+    return seconds, 1024 * int(peak[1]) if peak else 0
+
+
+def startup_rows(programs: Path) -> Iterator[dict[str, str]]:
+    ours = min(run_program(programs / "startup") for _ in range(20))
+    theirs = run_program(sys.executable, Path(__file__).with_name("startup.py"))
+    figures = [("start to exit", duration, STARTUP_SECONDS), ("resident memory", mebibytes, STARTUP_BYTES)]
+    for (name, show, most), our, their in zip(figures, ours, theirs, strict=True):
+        if our:
+            cells = {"Tapeline": show(our), "PyTorch": show(their), "speed-up": f"{figure(their / our)}x"}
+            yield {"workload": f"tiny program, {name}", **cells, **verdict(show(most), our <= most)}
+
+
+def verdict(target: str, met: bool) -> dict[str, str]:
+    return {"target": target, "met": "yes" if met else "NO"}
+
+
+def figure(number: float) -> str:
+    """To three significant digits or more, without an exponent."""
+    return f"{number:,.{max(0, 2 - math.floor(math.log10(number)))}f}"
+
+
+def duration(seconds: float) -> str:
+    units = {"s": 1, "ms": 1e-3, "us": 1e-6}
+    unit = next((unit for unit, size in units.items() if seconds >= size), "ns")
+    return f"{figure(seconds / units.get(unit, 1e-9))} {unit}"
+
+
+def mebibytes(size: float) -> str:
+    return f"{figure(size / 2**20)} MiB"
+
+
+def processor() -> str:
+    with suppress(OSError):
+        if model := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return model[1]
+    return platform.processor() or platform.machine()
+
+
+def print_table(rows: list[dict[str, str]]) -> None:
+    """As Markdown, without the columns that no row fills."""
+    columns = [column for column in COLUMNS if any(column in row for row in rows)]
+    widths = {column: max(len(column), *(len(row.get(column, "")) for row in rows)) for column in columns}
+    rule = {column: "-" * (widths[column] - 1) + ("-" if column == "workload" else ":") for column in columns}
+    for row in [{column: column for column in columns}, rule, *rows]:
+        cells = (f"{row.get(c, ''):{'<' if c == 'workload' else '>'}{widths[c]}}" for c in columns)
+        print(f"| {' | '.join(cells)} |")
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 1 up")
+    return int(text)
+
+
+def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument(
+        "workloads",
+        nargs="*",
+        metavar="WORKLOAD",
+        help=f"{', '.join(GROUPS)}, startup, or how a row's name begins, such as 'norm 2' (default: all)",
+    )
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="(default: cpu)")
+    parser.add_argument("--threads", type=positive, default=1, help="for each side (default: 1)")
+    parser.add_argument("--rounds", type=positive, default=3, help="turns that each side takes (default: 3)")
+    parser.add_argument("--programs", type=Path, required=True, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    options.workloads = options.workloads or [*GROUPS, *(["startup"] if options.device == "cpu" else [])]
+
+    everything = [case for group in GROUPS.values() for case in group]
+    cases: list[Case] = []
+    for word in options.workloads:
+        named = GROUPS.get(word) or [case for case in everything if case.name.startswith(word)]
+        if not named and word != "startup":
+            parser.error(f"there is no workload '{word}'; try {', '.join(GROUPS)} or startup")
+        cases += named
+    if options.device == "cuda" and not torch.cuda.is_available():
+        parser.error("PyTorch finds no GPU")
+    return options, cases
+
+
+def main() -> None:
+    options, cases = parse_arguments()
+    torch.set_num_threads(options.threads)
+    torch.set_float32_matmul_precision("highest")  # no TF32
+    warnings.filterwarnings(
+        "ignore", ".*capturable=True.*"
+    )  # the same optimizer is timed outside a graph too
+
+    bench = Bench(options.programs, options.device, options.threads)
+    if not bench.cuda and any(case.passes for case in cases):
+        keep_heap(20 * bench.pool.nbytes)
+    best = {case: Times() for case in cases}
+    for turn in range(options.rounds):
+        print(f"Round {turn + 1} of {options.rounds}", file=sys.stderr)
+        bench.measure_floors()
+        for case, times in best.items():
+            bench.run(case, times)
+    bench.worker.communicate()
+
+    rows = [bench.row(case, times) for case, times in best.items()]
+    if "startup" in options.workloads:
+        rows += startup_rows(options.programs)
+    print(bench.describe())
+    print(f"Best of {options.rounds} rounds, in float32; the two sides' results agree.")
+    if any(case.passes for case in cases):
+        print(f"The ops take a {bench.side} x {bench.side} matrix; 'both' is forward and backward.")
+    print()
+    print_table(rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+/* The data, the fingerprint and the clock. measure.py does the same for PyTorch. */
+#include "bench/bench.h"
+
+#include <math.h>
+
+#include "examples/support/clock.h"
+#include "examples/support/fail.h"
+
+enum { STARTS = 1000003 };               /* the places in the pool where a draw may start */
+static const double SHORTEST_RUN = 5e-3; /* seconds: long beside the wait for a GPU at its end */
+
+void fill_pool(bench *b) {
+    b->pool = tpn_zeros(b->ctx, TPN_F32, TPN_SHAPE(b->side * b->side + STARTS));
+    tpn_scope scope = tpn_begin(b->ctx);
+    tpn_tensor uniform = tpn_rand(b->ctx, TPN_F32, tpn_shape_of(b->pool));
+    tpn_copy(b->pool, tpn_add_scalar(tpn_mul_scalar(uniform, 2), 0x1p-24 - 1));
+    tpn_end(scope);
+}
+
+static tpn_tensor next_numbers(bench *b, tpn_shape shape) {
+    int64_t count = 1;
+    for (int i = 0; i < shape.rank; i++)
+        count *= shape.dim[i];
+    tpn_tensor numbers = tpn_slice(b->pool, 0, b->cursor, b->cursor + count, 1);
+    b->cursor = (b->cursor + count) % STARTS;
+    return tpn_reshape(numbers, shape);
+}
+
+tpn_tensor draw(bench *b, tpn_shape shape) { return tpn_clone(next_numbers(b, shape)); }
+
+static measurement fingerprint(bench *b, const tpn_tensor *results) {
+    measurement m = {0};
+    for (int i = 0; i < MAX_RESULTS && tpn_valid(results[i]); i++) {
+        tpn_tensor result = tpn_detach(results[i]);
+        m.checksum += tpn_item(tpn_sum(tpn_mul(result, next_numbers(b, tpn_shape_of(result))), TPN_ALL));
+        m.norm = hypot(m.norm, tpn_item(tpn_norm(result, 2, TPN_ALL)));
+    }
+    return m;
+}
+
+static double time_steps(const bench *b, step *run, void *state, int64_t steps) {
+    tpn_tensor results[MAX_RESULTS];
+    tpn_sync(b->ctx);
+    double began = seconds_now();
+    for (int64_t i = 0; i < steps; i++) {
+        tpn_scope scope = tpn_begin(b->ctx);
+        run(state, results);
+        tpn_end(scope);
+    }
+    tpn_sync(b->ctx);
+    double seconds = seconds_now() - began;
+    fail_on_error(b->ctx);
+    return seconds;
+}
+
+measurement measure(bench *b, step *run, void *state, int checked) {
+    time_steps(b, run, state, checked - 1);
+    tpn_tensor results[MAX_RESULTS] = {0};
+    tpn_scope scope = tpn_begin(b->ctx);
+    run(state, results);
+    measurement m = fingerprint(b, results);
+    tpn_end(scope);
+
+    m.seconds = HUGE_VAL;
+    int64_t steps = 1;
+    double deadline = seconds_now() + b->seconds;
+    do {
+        double seconds = time_steps(b, run, state, steps);
+        m.seconds = fmin(m.seconds, seconds / (double)steps);
+        if (seconds < SHORTEST_RUN) steps *= 2;
+    } while (seconds_now() < deadline);
+    return m;
+}
