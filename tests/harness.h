@@ -99,6 +99,7 @@ const char *arrangement_name(arrangement how);
 #define expect_values(t, ...) expect_list_(HERE_(#t), t, 0, LIST_(__VA_ARGS__))
 #define expect_near(t, relative, ...) expect_list_(HERE_(#t), t, relative, LIST_(__VA_ARGS__))
 #define expect_array(t, doubles, relative, absolute) expect_array_(HERE_(#t), t, doubles, relative, absolute)
+#define expect_string(text, want) expect_string_(HERE_(#text), text, want)
 #define expect_shape(t, shape) expect_shape_(HERE_(#t), t, shape)
 
 /* Two tensors of one shape, in any contexts. For the same bits they need one dtype; NaN payloads may differ.
@@ -144,6 +145,7 @@ _Noreturn void fail_at_(test_site site, const char *format, ...) __attribute__((
 tpn_tensor from_list_(test_site site, tpn_dtype dtype, tpn_shape shape, int64_t count, const double *values);
 void expect_list_(test_site site, tpn_tensor t, double relative, int64_t count, const double *want);
 void expect_array_(test_site site, tpn_tensor t, const double *want, double relative, double absolute);
+void expect_string_(test_site site, const char *text, const char *want);
 void expect_shape_(test_site site, tpn_tensor t, tpn_shape want);
 void expect_close_(test_site site, tpn_tensor t, tpn_tensor want, double relative, double absolute);
 void expect_same_bits_(test_site site, tpn_tensor t, tpn_tensor want);

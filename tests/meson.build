@@ -1,17 +1,35 @@
 # A program for each folder, run once for each device. Without a GPU the cuda runs are skipped, or fail if
 # TPN_REQUIRE_GPU=1.
-suites = {}
+suites = {
+  'src': ['context', 'memory', 'print', 'random', 'scopes', 'tensors'],
+  'autograd': [
+    'casts', 'copies', 'edge_table', 'edge_values', 'elementwise', 'gradients', 'losses', 'products',
+    'reductions', 'tape', 'views',
+  ],
+  'nn': ['optimizers', 'params'],
+  'backends': ['accuracy', 'agreement', 'matmul', 'same_bits'],
+}
+if with_io
+  suites += {'io': ['idx', 'source']}
+endif
 
-test_deps = [tapeline_internal_dep, check_dep, m_dep]
-harness = static_library(
-  'harness',
-  files('harness/expect.c', 'harness/runner.c', 'harness/tensors.c'),
-  dependencies: test_deps,
-)
+test_deps = [tapeline_internal_dep, check_dep]
+harness = static_library('harness', 'harness/expect.c', 'harness/op_table.c', 'harness/runner.c',
+  'harness/tensors.c', dependencies: test_deps)
 
-foreach name, sources : suites
-  program = executable('test_' + name, sources, link_with: harness, dependencies: test_deps)
+test_programs = {}
+foreach folder, topics : suites
+  test_sources = []
+  foreach topic : topics
+    test_sources += folder / topic + '.c'
+  endforeach
+  program = executable('test_' + folder, test_sources, link_with: harness, dependencies: test_deps)
+  test_programs += {folder: program}
   foreach device : ['cpu', 'cuda']
-    test(name, program, args: device, suite: device, timeout: 600)
+    test(folder, program, args: device, suite: device, workdir: meson.project_source_root(), timeout: 600)
   endforeach
 endforeach
+
+# Every float32 through each function of one argument. Slow.
+run_target('every-float', command: [test_programs['backends'], 'cpu'],
+  env: {'TPN_EVERY_FLOAT': '1', 'CK_RUN_CASE': 'accuracy', 'CK_FORK': 'no'})

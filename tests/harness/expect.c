@@ -21,6 +21,10 @@ bool is_close(double got, double want, double relative, double absolute) {
     return fabs(got - want) <= relative * fabs(want) + absolute;
 }
 
+void expect_string_(test_site site, const char *text, const char *want) {
+    if (strcmp(text, want) != 0) fail_at_(site, "\"%s\", expected \"%s\"", text, want);
+}
+
 void expect_ok_(test_site site, tpn_context *context) {
     if (tpn_sync(context) != TPN_OK) fail_at_(site, "unexpected error \"%s\"", tpn_error_message(context));
 }

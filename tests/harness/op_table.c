@@ -1,0 +1,208 @@
+#include "tests/op_table.h"
+
+/* ---- The ops whose signatures are their own ---- */
+
+static tpn_tensor clamp(const op_case *op, const tpn_tensor *x) {
+    return tpn_clamp(x[0], op->number[0], op->number[1]);
+}
+static tpn_tensor norm(const op_case *op, const tpn_tensor *x) {
+    return tpn_norm(x[0], op->number[0], op->axes);
+}
+static tpn_tensor renorm(const op_case *op, const tpn_tensor *x) {
+    return tpn_renorm(x[0], op->number[0], op->axis, op->number[1]);
+}
+static tpn_tensor lerp_scalar(const op_case *op, const tpn_tensor *x) {
+    return tpn_lerp_scalar(x[0], x[1], op->number[0]);
+}
+static tpn_tensor concat(const op_case *op, const tpn_tensor *x) {
+    return tpn_concat(op->inputs, x, op->axis);
+}
+static tpn_tensor stack(const op_case *op, const tpn_tensor *x) { return tpn_stack(op->inputs, x, op->axis); }
+
+static tpn_tensor flatten(tpn_tensor x) { return tpn_reshape(x, TPN_SHAPE(-1)); }
+static tpn_tensor expand(tpn_tensor x) { return tpn_expand(x, TPN_SHAPE(2, 3, tpn_dim(x, -1))); }
+static tpn_tensor transpose(tpn_tensor x, int axis) { return tpn_transpose(x, 0, axis); }
+static tpn_tensor slice_up(tpn_tensor x, int axis) { return tpn_slice(x, axis, 1, TPN_END, 2); }
+static tpn_tensor slice_down(tpn_tensor x, int axis) { return tpn_slice(x, axis, -1, 0, -1); }
+static tpn_tensor select_one(tpn_tensor x, int axis) { return tpn_select(x, axis, 1); }
+static tpn_tensor max_indexed(tpn_tensor x, int axis) { return tpn_max_indexed(x, axis).values; }
+static tpn_tensor min_indexed(tpn_tensor x, int axis) { return tpn_min_indexed(x, axis).values; }
+static tpn_tensor there_and_back(tpn_tensor x) { return tpn_cast(tpn_cast(x, TPN_F64), tpn_dtype_of(x)); }
+static tpn_tensor square(tpn_tensor x) { return tpn_mul(x, x); }
+static tpn_tensor linear_no_bias(tpn_tensor x, tpn_tensor weight) { return tpn_linear(x, weight, TPN_NONE); }
+static tpn_tensor where_less(tpn_tensor a, tpn_tensor b) { return tpn_where(tpn_gt(a, b), b, a); }
+
+static tpn_tensor take(tpn_tensor x, int axis) {
+    return tpn_take(x, axis, tpn_from(x.ctx, TPN_I64, TPN_SHAPE(2, 2), (int64_t[]){2, 0, 2, 2}));
+}
+
+static tpn_tensor cross_entropy(tpn_tensor logits) {
+    const int64_t labels[] = {2, TPN_IGNORE_LABEL, 0};
+    return tpn_cross_entropy(logits, tpn_from(logits.ctx, TPN_I64, TPN_SHAPE(3), labels));
+}
+
+/* ---- The table ---- */
+
+// clang-format off
+#define DIMS(...) {TPN_LENGTH_(__VA_ARGS__), {__VA_ARGS__}}
+#define OVER(...) {TPN_LENGTH_(__VA_ARGS__), {__VA_ARGS__}, false}
+#define KEEPING(...) {TPN_LENGTH_(__VA_ARGS__), {__VA_ARGS__}, true}
+#define WHOLE {-1, {0}, false}
+#define MATRIX DIMS(3, FREE)
+#define CUBE DIMS(2, 3, FREE)
+
+const op_case op_table[] = {
+    {"reshape", 1, {CUBE}, .unary = flatten},
+    {"permute", 1, {CUBE}, .with_axes = tpn_permute, .axes = OVER(2, 0, 1)},
+    {"transpose", 1, {CUBE}, .with_axis = transpose, .axis = -1},
+    {"slice up", 1, {MATRIX}, .with_axis = slice_up, .axis = 1},
+    {"slice down", 1, {MATRIX}, .with_axis = slice_down},
+    {"select", 1, {CUBE}, .with_axis = select_one, .axis = 1},
+    {"expand", 1, {DIMS(1, FREE)}, .unary = expand},
+    {"squeeze", 1, {DIMS(3, 1, FREE)}, .with_axis = tpn_squeeze, .axis = 1},
+    {"unsqueeze", 1, {MATRIX}, .with_axis = tpn_unsqueeze, .axis = 1},
+    {"clone", 1, {MATRIX}, .unary = tpn_clone},
+    {"contiguous", 1, {MATRIX}, .unary = tpn_contiguous},
+    {"cast", 1, {MATRIX}, .unary = there_and_back},
+    {"concat", 3, {MATRIX, DIMS(3, 1), DIMS(3, 2)}, .custom = concat, .axis = 1},
+    {"stack", 2, {MATRIX, MATRIX}, .custom = stack, .axis = 1},
+    {"take rows", 1, {MATRIX}, .with_axis = take},
+    {"take columns", 1, {CUBE}, .with_axis = take, .axis = -1},
+
+    {"neg", 1, {MATRIX}, .unary = tpn_neg},
+    {"abs", 1, {MATRIX}, .unary = tpn_abs},
+    {"sqrt", 1, {MATRIX}, .unary = tpn_sqrt, .positive = true},
+    {"exp", 1, {MATRIX}, .unary = tpn_exp},
+    {"expm1", 1, {MATRIX}, .unary = tpn_expm1},
+    {"log", 1, {MATRIX}, .unary = tpn_log, .positive = true},
+    {"log1p", 1, {MATRIX}, .unary = tpn_log1p, .positive = true},
+    {"sin", 1, {MATRIX}, .unary = tpn_sin},
+    {"cos", 1, {MATRIX}, .unary = tpn_cos},
+    {"tanh", 1, {MATRIX}, .unary = tpn_tanh},
+    {"sigmoid", 1, {MATRIX}, .unary = tpn_sigmoid},
+    {"relu", 1, {MATRIX}, .unary = tpn_relu},
+    {"clamp", 1, {MATRIX}, .custom = clamp, .number = {-1, 1.25}},
+
+    {"add", 2, {MATRIX, DIMS(FREE)}, .binary = tpn_add},
+    {"sub", 2, {DIMS(3, 1), CUBE}, .binary = tpn_sub},
+    {"mul", 2, {DIMS(3, 1), DIMS(1, FREE)}, .binary = tpn_mul},
+    {"mul by itself", 1, {MATRIX}, .unary = square},
+    {"div", 2, {MATRIX, MATRIX}, .binary = tpn_div},
+    {"div by rank 0", 2, {MATRIX, {0}}, .binary = tpn_div},
+    {"pow", 2, {MATRIX, DIMS(FREE)}, .binary = tpn_pow, .positive = true},
+    {"atan2", 2, {MATRIX, MATRIX}, .binary = tpn_atan2},
+    {"maximum", 2, {MATRIX, DIMS(FREE)}, .binary = tpn_maximum},
+    {"minimum", 2, {MATRIX, MATRIX}, .binary = tpn_minimum},
+    {"lerp", 3, {MATRIX, MATRIX, MATRIX}, .ternary = tpn_lerp},
+    {"lerp, broadcast", 3, {DIMS(FREE), MATRIX, DIMS(3, 1)}, .ternary = tpn_lerp},
+    {"where", 2, {MATRIX, DIMS(FREE)}, .binary = where_less},
+    {"add_scalar", 1, {MATRIX}, .with_number = tpn_add_scalar, .number = {1.5}},
+    {"mul_scalar", 1, {MATRIX}, .with_number = tpn_mul_scalar, .number = {-1.5}},
+    {"div_scalar", 1, {MATRIX}, .with_number = tpn_div_scalar, .number = {3}},
+    {"pow_scalar 2", 1, {MATRIX}, .with_number = tpn_pow_scalar, .number = {2}},
+    {"pow_scalar -3", 1, {MATRIX}, .with_number = tpn_pow_scalar, .number = {-3}},
+    {"pow_scalar 0.75", 1, {MATRIX}, .with_number = tpn_pow_scalar, .number = {0.75}, .positive = true},
+    {"lerp_scalar", 2, {MATRIX, DIMS(FREE)}, .custom = lerp_scalar, .number = {0.75}},
+
+    {"sum", 1, {CUBE}, .with_axes = tpn_sum, .axes = OVER(0, 2)},
+    {"sum of all", 1, {MATRIX}, .with_axes = tpn_sum, .axes = WHOLE},
+    {"mean", 1, {CUBE}, .with_axes = tpn_mean, .axes = KEEPING(1)},
+    {"max", 1, {CUBE}, .with_axes = tpn_max, .axes = OVER(-1)},
+    {"min", 1, {CUBE}, .with_axes = tpn_min, .axes = KEEPING(0, 1)},
+    {"max_indexed", 1, {CUBE}, .with_axis = max_indexed, .axis = 2},
+    {"min_indexed", 1, {MATRIX}, .with_axis = min_indexed},
+    {"norm 0", 1, {MATRIX}, .custom = norm, .axes = OVER(1)},
+    {"norm 0.5", 1, {MATRIX}, .custom = norm, .number = {0.5}, .axes = OVER(0)},
+    {"norm 1", 1, {MATRIX}, .custom = norm, .number = {1}, .axes = KEEPING(1)},
+    {"norm 2", 1, {MATRIX}, .custom = norm, .number = {2}, .axes = OVER(1)},
+    {"norm 2 of all", 1, {MATRIX}, .custom = norm, .number = {2}, .axes = WHOLE},
+    {"norm 3", 1, {CUBE}, .custom = norm, .number = {3}, .axes = OVER(0, 2)},
+    {"norm inf", 1, {MATRIX}, .custom = norm, .number = {INF}, .axes = OVER(1)},
+    {"norm -0.5", 1, {MATRIX}, .custom = norm, .number = {-0.5}, .axes = KEEPING(0)},
+    {"norm -1", 1, {MATRIX}, .custom = norm, .number = {-1}, .axes = OVER(1)},
+    {"norm -1.5", 1, {MATRIX}, .custom = norm, .number = {-1.5}, .axes = WHOLE},
+    {"norm -inf", 1, {MATRIX}, .custom = norm, .number = {-INF}, .axes = OVER(0)},
+    {"renorm 2", 1, {CUBE}, .custom = renorm, .number = {2, 0.5}, .axis = 1},
+    {"renorm 1", 1, {CUBE}, .custom = renorm, .number = {1, 3}, .axis = 2},
+    {"renorm inf", 1, {CUBE}, .custom = renorm, .number = {INF, 0.5}, .axis = 2},
+    {"renorm 0.5", 1, {MATRIX}, .custom = renorm, .number = {0.5, 2}},
+    {"renorm 3, of some slices", 1, {MATRIX}, .custom = renorm, .number = {3, 1.875}, .axis = 1},
+    {"logsumexp", 1, {CUBE}, .with_axes = tpn_logsumexp, .axes = OVER(0, 2)},
+    {"softmax of rows", 1, {MATRIX}, .with_axis = tpn_softmax, .axis = -1},
+    {"softmax of columns", 1, {MATRIX}, .with_axis = tpn_softmax},
+    {"log_softmax", 1, {CUBE}, .with_axis = tpn_log_softmax, .axis = 1},
+
+    {"matmul", 2, {MATRIX, DIMS(FREE, 2)}, .binary = tpn_matmul},
+    {"matmul of batches", 2, {DIMS(2, 1, 2, 3), DIMS(2, 3, FREE)}, .binary = tpn_matmul},
+    {"matmul of a batch by a matrix", 2, {CUBE, DIMS(FREE, 2)}, .binary = tpn_matmul},
+    {"matmul of a vector by a batch", 2, {DIMS(3), CUBE}, .binary = tpn_matmul},
+    {"matmul by a vector", 2, {MATRIX, DIMS(FREE)}, .binary = tpn_matmul},
+    {"matmul of two vectors", 2, {DIMS(FREE), DIMS(FREE)}, .binary = tpn_matmul},
+    {"linear", 3, {CUBE, DIMS(2, FREE), DIMS(2)}, .ternary = tpn_linear},
+    {"linear of a vector", 3, {DIMS(FREE), MATRIX, DIMS(3)}, .ternary = tpn_linear},
+    {"linear without a bias", 2, {MATRIX, DIMS(2, FREE)}, .binary = linear_no_bias},
+    {"mse", 2, {MATRIX, MATRIX}, .binary = tpn_mse},
+    {"cross_entropy", 1, {MATRIX}, .unary = cross_entropy},
+};
+// clang-format on
+
+const int op_count = COUNT(op_table);
+
+/* ---- Using a row ---- */
+
+tpn_tensor apply_op(const op_case *op, const tpn_tensor *x) {
+    if (op->unary) return op->unary(x[0]);
+    if (op->binary) return op->binary(x[0], x[1]);
+    if (op->ternary) return op->ternary(x[0], x[1], x[2]);
+    if (op->with_number) return op->with_number(x[0], op->number[0]);
+    if (op->with_axis) return op->with_axis(x[0], op->axis);
+    if (op->with_axes) return op->with_axes(x[0], op->axes);
+    return op->custom(op, x);
+}
+
+void draw_inputs(const op_case *op, tpn_dtype dtype, int64_t free_size, tpn_tensor *x) {
+    for (int i = 0; i < op->inputs; i++) {
+        tpn_shape shape = op->shape[i];
+        for (int axis = 0; axis < shape.rank; axis++)
+            if (shape.dim[axis] == FREE) shape.dim[axis] = free_size;
+        double *values = scratch(numel_of(shape), sizeof *values);
+        for (int64_t k = 0; k < numel_of(shape); k++) {
+            values[k] = random_between(0.3, 2);
+            if (!op->positive && random_below(2)) values[k] = -values[k];
+        }
+        x[i] = from_doubles(dtype, shape, values);
+    }
+}
+
+op_result differentiate(op_function *f, const op_case *op, const tpn_tensor *x, tpn_tensor seed) {
+    tpn_tensor leaves[MAX_OPERANDS] = {{0}};
+    for (int i = 0; i < op->inputs; i++)
+        leaves[i] = tpn_variable(x[i]);
+    op_result result = {.value = f(op, leaves)};
+    tpn_vjp(result.value, seed, op->inputs, leaves, result.grads);
+    return result;
+}
+
+tpn_tensor finite_differences(op_function *f, const op_case *op, const tpn_tensor *x, int which,
+                              tpn_tensor seed) {
+    const double step = 1e-6, *weights = values_of(seed);
+    tpn_shape shape = tpn_shape_of(x[which]);
+    double *at = values_of(x[which]), *slopes = scratch(numel_of(shape), sizeof *slopes);
+    tpn_tensor moved[MAX_OPERANDS] = {{0}};
+    memcpy(moved, x, (size_t)op->inputs * sizeof *x);
+
+    for (int64_t k = 0; k < numel_of(shape); k++) {
+        double middle = at[k];
+        for (int side = -1; side <= 1; side += 2) {
+            tpn_scope scope = tpn_begin(ctx);
+            at[k] = middle + side * step;
+            moved[which] = from_doubles(TPN_F64, shape, at);
+            const double *y = values_of(f(op, moved));
+            for (int64_t j = 0; j < tpn_numel(seed); j++)
+                slopes[k] += side * weights[j] * y[j] / (2 * step);
+            tpn_end(scope);
+        }
+        at[k] = middle;
+    }
+    return from_doubles(TPN_F64, shape, slopes);
+}
