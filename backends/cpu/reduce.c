@@ -62,10 +62,10 @@ static void fold_along(reduce_task *task, accumulators *sum) {
         const void *in[MAX_INPUTS];
         int64_t count = smaller(capacity, task->end - start);
         fetch_along(task, start, count, in);
-        task->job->terms->fold[c->code].along(count, &sum->values, &sum->tallies, in, start == task->begin,
-                                              start + count == task->end);
+        task->job->terms->fold[c->code].along(count, &sum->values, &sum->tallies, in, start == task->begin);
         start += count;
     } while (start < task->end);
+    task->job->totals->collapse[task->job->kind](&sum->values, &sum->tallies);
 }
 
 /* Folds lanes `lane`, `lane + step`, .. of a row of results. Going depth first keeps six sets of accumulators

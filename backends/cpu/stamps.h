@@ -7,7 +7,13 @@
 /* The iterations are independent, even if the output is one of the inputs. */
 #define SIMD _Pragma("omp simd")
 
-/* ARRAYS(n) finds the first n inputs, and ELEMENTS(n, i) names their elements a, b, c, .. */
+#ifdef __GNUC__
+#define NOINLINE __attribute__((noinline))
+#else
+#define NOINLINE
+#endif
+
+/* EACH_n(ARRAY) finds the first n inputs, and EACH_n(ELEMENT) names their elements at i: a, b, c, .. */
 #define EACH_1(X) X(a, 0)
 #define EACH_2(X) EACH_1(X) X(b, 1)
 #define EACH_3(X) EACH_2(X) X(c, 2)
@@ -17,6 +23,7 @@
 #define EACH_7(X) EACH_6(X) X(g, 6)
 #define EACH_8(X) EACH_7(X) X(h, 7)
 #define ARRAY(name, index) const real *name##_array = in[index];
+#define REST(name, index) name##_array + start,
 #define ELEMENT(name, index)     \
     real name = name##_array[i]; \
     (void)name;
@@ -55,33 +62,38 @@
         FOLD_INTO(fn, kind, slot, value[slot + (half)], tally[slot + (half)]) \
     }
 
-#define STAMP_FOLD_IN(type, fn, across, along, inputs, kind, term)                                   \
-    TARGET static void LOOP(across)(int64_t n, void *values, void *tallies, const void *const *in) { \
-        EACH_##inputs(ARRAY) const real *last_array = in[(inputs)-1];                                \
-        type *value = values, *tally = tallies;                                                      \
-        FOLD_RUN(type, fn, inputs, kind, term, 0, n)                                                 \
-    }                                                                                                \
-    TARGET static void LOOP(along)(int64_t n, void *values, void *tallies, const void *const *in,    \
-                                   bool first, bool last) {                                          \
-        EACH_##inputs(ARRAY) const real *last_array = in[(inputs)-1];                                \
-        type value[LANES], tally[LANES]; /* local, so that they can stay in registers */             \
-        for (int slot = 0; slot < LANES; slot++) {                                                   \
-            value[slot] = first ? fn(fold_identity)(kind) : ((type *)values)[slot];                  \
-            tally[slot] =                                                                            \
-                first || !fold_has_tally(kind) ? fn(tally_identity)(kind) : ((type *)tallies)[slot]; \
-        }                                                                                            \
-        int64_t start = 0;                                                                           \
-        for (; start + LANES <= n; start += LANES) {                                                 \
-            FOLD_RUN(type, fn, inputs, kind, term, start, LANES)                                     \
-        }                                                                                            \
-        FOLD_RUN(type, fn, inputs, kind, term, start, n - start)                                     \
-        if (last) {                                                                                  \
-            FOLD_HALVES(fn, kind, 16)                                                                \
-            FOLD_HALVES(fn, kind, 8) FOLD_HALVES(fn, kind, 4) FOLD_HALVES(fn, kind, 2)               \
-                FOLD_HALVES(fn, kind, 1)                                                             \
-        }                                                                                            \
-        memcpy(values, value, sizeof value);                                                         \
-        if (fold_has_tally(kind)) memcpy(tallies, tally, sizeof tally);                              \
+#define STAMP_FOLD_IN(type, fn, across, along, inputs, kind, term)                                      \
+    TARGET NOINLINE static void LOOP(across)(int64_t n, void *values, void *tallies,                    \
+                                             const void *const *in) {                                   \
+        EACH_##inputs(ARRAY) const real *last_array = in[(inputs)-1];                                   \
+        type *value = values, *tally = tallies;                                                         \
+        FOLD_RUN(type, fn, inputs, kind, term, 0, n)                                                    \
+    }                                                                                                   \
+    TARGET static void LOOP(along)(int64_t n, void *values, void *tallies, const void *const *in,       \
+                                   bool first) {                                                        \
+        EACH_##inputs(ARRAY) const real *last_array = in[(inputs)-1];                                   \
+        type value[LANES], tally[LANES]; /* local, so that they can stay in registers */                \
+        SIMD for (int slot = 0; slot < LANES; slot++) {                                                 \
+            value[slot] = fn(fold_identity)(kind);                                                      \
+            tally[slot] = fn(tally_identity)(kind);                                                     \
+        }                                                                                               \
+        if (!first) memcpy(value, values, sizeof value);                                                \
+        if (!first && fold_has_tally(kind)) memcpy(tally, tallies, sizeof tally);                       \
+        int64_t start = 0;                                                                              \
+        for (; start + LANES <= n; start += LANES) {                                                    \
+            FOLD_RUN(type, fn, inputs, kind, term, start, LANES)                                        \
+        }                                                                                               \
+        memcpy(values, value, sizeof value);                                                            \
+        if (fold_has_tally(kind)) memcpy(tallies, tally, sizeof tally);                                 \
+        if (start < n) LOOP(across)(n - start, values, tallies, (const void *[]){EACH_##inputs(REST)}); \
+    }
+
+/* Folds the lanes into the first. Only the folds that merge need this, and only they have the type for it. */
+#define STAMP_COLLAPSE(name, inputs, kind, term)                                                        \
+    TARGET static void LOOP(collapse_##name)(void *values, void *tallies) {                             \
+        real *value = values, *tally = tallies;                                                         \
+        FOLD_HALVES(F, kind, 16)                                                                        \
+        FOLD_HALVES(F, kind, 8) FOLD_HALVES(F, kind, 4) FOLD_HALVES(F, kind, 2) FOLD_HALVES(F, kind, 1) \
     }
 
 /* Unit strides get a loop of their own, which vectorises. */
@@ -109,6 +121,7 @@
         break;
 
 #define MAP_ENTRY(name, inputs, expression) [FORMULA_##name] = LOOP(map_##name),
+#define COLLAPSE_ENTRY(name, inputs, kind, term) [kind] = LOOP(collapse_##name),
 #define FOLD_ENTRY(name, inputs, kind, term) [REDUCE_##name] = {LOOP(along_##name), LOOP(across_##name)},
 
 #endif

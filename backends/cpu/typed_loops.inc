@@ -8,6 +8,7 @@
 
 FORMULAS(STAMP_MAP)
 REDUCTIONS(STAMP_FOLD)
+PLAIN_FOLDS(STAMP_COLLAPSE)
 
 TARGET static inline void LOOP(load_row)(real *to, const view *from, int64_t offset, int64_t stride,
                                          int64_t n) {
@@ -75,6 +76,7 @@ static const loops LOOP(loops) = {
     .update = LOOP(update),
 #endif
     .map = {FORMULAS(MAP_ENTRY)},
+    .collapse = {PLAIN_FOLDS(COLLAPSE_ENTRY)},
     .fold = {REDUCTIONS(FOLD_ENTRY)},
 };
 

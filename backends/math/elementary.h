@@ -30,10 +30,7 @@ INLINE float horner_f32(float x, const float *coefficients, int count) {
 INLINE double round_small(double x) { return (x + ROUNDER_F64) - ROUNDER_F64; }
 
 /* Limits x to [-bound, bound]; NaN passes. */
-INLINE double within(double x, double bound) {
-    x = x > bound ? bound : x;
-    return x < -bound ? -bound : x;
-}
+INLINE double within(double x, double bound) { return choose(fabs(x) > bound, copysign(bound, x), x); }
 
 /* 2^n for a whole n that a normal number's exponent can hold. */
 INLINE double two_to_f64(double n) { return from_bits_f64((bits_f64(n + ROUNDER_F64) + 1023) << 52); }
@@ -98,11 +95,10 @@ INLINE double positive_power(double x, double y) {
     double y_head = from_bits_f64(bits_f64(bounded) & first_bits);
     double head = y_head * log_head, tail = (bounded - y_head) * log_head + bounded * log_tail;
     double power = exp_of_sum(head, tail);
-    power = x == 0 ? (y > 0 ? 0 : INF) : power;
-    power = x == INF ? (y > 0 ? INF : 0) : power;
-    power = x != x || y != y ? NOT_A_NUMBER : power;
-    power = x == 1 ? 1 : power;
-    return y == 0 ? 1 : power;
+    power = choose(x == 0, choose(y > 0, 0, INF), power);
+    power = choose(x == INF, choose(y > 0, INF, 0), power);
+    power = choose(x != x, x, choose(y != y, y, power));
+    return choose(x == 1, 1, choose(y == 0, 1, power));
 }
 
 /* C's pow: an odd y keeps x's sign, and a finite negative x has no fractional power. */

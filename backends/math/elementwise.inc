@@ -119,14 +119,13 @@ INLINE real F(clamp_slope)(real x, real low, real high) {
  * Otherwise b - a could overflow or be NaN, and the weighted sum is monotone as it is. */
 INLINE real F(lerp_value)(real start, real end, real weight) {
     double a = start, b = end, w = weight, span = b - a, middle = a + 0.5 * span;
-    double from = w < 0.5 ? a : b, distance = w < 0.5 ? w : w - 1, y = from + distance * span;
-    y = fabs(y) == INF ? 2 * (0.5 * from + 0.5 * distance * span) : y;
-    y = (w < 0.5 ? 0 : span > 0 ? middle - y : y - middle) > 0 ? middle : y;
-    double weighted = (1 - w) * a + w * b;
-    y = fabs(span) < INF ? y : weighted;
-    y = (a < b ? a : b) < 0 ? ((a < b ? b : a) > 0 ? weighted : y) : y;
-    y = a == b ? (w != w ? w : a) : y;
-    return w == 0 ? start : w == 1 ? end : (real)y;
+    double from = choose(w < 0.5, a, b), distance = choose(w < 0.5, w, w - 1), y = from + distance * span;
+    y = choose(fabs(y) == INF, 2 * (0.5 * from + 0.5 * distance * span), y);
+    y = choose(choose(w < 0.5, 0, choose(span > 0, middle - y, y - middle)) > 0, middle, y);
+    y = choose(fabs(choose(copysign(1.0, a) * b < 0, choose(a == 0, 0, INF), span)) < INF, y,
+               (1 - w) * a + w * b);
+    y = choose(a == b, choose(w != w, w, a), y);
+    return (real)choose(w == 0, a, choose(w == 1, b, y));
 }
 INLINE real F(lerp_slope0)(real a, real b, real w) { return (void)a, (void)b, 1 - w; }
 INLINE real F(lerp_slope1)(real a, real b, real w) { return (void)a, (void)b, w; }

@@ -106,7 +106,7 @@ INLINE void tick(update_clock *clock, update_settings settings) {
 #define I64_FORMULAS(X) INTEGER_ELEMENTWISE_FORMULAS(X) RANDOM_INTEGER_FORMULAS(X)
 
 /* A fold of the inputs themselves, which is also how its partial results are merged. */
-#define I64_REDUCTIONS(X)              \
+#define PLAIN_FOLDS(X)                 \
     X(sum, 1, FOLD_SUM, a)             \
     X(max, 1, FOLD_MAX, a)             \
     X(min, 1, FOLD_MIN, a)             \
@@ -115,9 +115,10 @@ INLINE void tick(update_clock *clock, update_settings settings) {
     X(max_first, 2, FOLD_MAX_FIRST, a) \
     X(min_first, 2, FOLD_MIN_FIRST, a)
 #define FLOAT_REDUCTIONS(X)              \
-    I64_REDUCTIONS(X)                    \
+    PLAIN_FOLDS(X)                       \
     X(dot, 2, FOLD_SUM, chain_f64(a, b)) \
     X(squared_error, 2, FOLD_SUM, squared((double)a - (double)b))
+#define I64_REDUCTIONS(X) PLAIN_FOLDS(X)
 #define F32_REDUCTIONS(X) FLOAT_REDUCTIONS(X) UNSCALED_NORM_REDUCTIONS(X)
 #define F64_REDUCTIONS(X) FLOAT_REDUCTIONS(X) NORM_REDUCTIONS(X) SOFTMAX_REDUCTIONS(X)
 #define ALL_REDUCTIONS(X) F64_REDUCTIONS(X) UNSCALED_NORM_REDUCTIONS(X)

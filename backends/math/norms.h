@@ -35,14 +35,15 @@ INLINE double binade(double x) {
     return x >= DBL_MIN ? power : x > 0 ? DBL_MIN : x;
 }
 
-INLINE double ratio(double x, double scale) { return fabs(x) == scale ? 1 : fabs(x) / scale; }
+INLINE double ratio(double x, double scale) { return choose(fabs(x) == scale, 1, fabs(x) / scale); }
 
 /* (|x| / scale)^p. A ratio that no double holds is replaced by its square root, with twice the power. */
 INLINE double ratio_power(double x, double scale, double p, bool general) {
     double r = ratio(x, scale);
     if (!general) return simple_power(r, p);
-    double root = sqrt(fabs(x)) / sqrt(scale), off_range = r < DBL_MIN ? 1 : r > DBL_MAX ? 1 : 0;
-    return positive_power(off_range != 0 ? root : r, off_range != 0 ? 2 * p : p);
+    double root = sqrt(fabs(x)) / sqrt(scale);
+    bool in_range = bits_f64(r) - bits_f64(DBL_MIN) < bits_f64(INF) - bits_f64(DBL_MIN);
+    return positive_power(choose(in_range, r, root), choose(in_range, p, 2 * p));
 }
 
 /* sum^(1/p). A Newton step makes the cube root of a cube exact. */

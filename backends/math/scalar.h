@@ -44,6 +44,13 @@ INLINE double from_bits_f64(uint64_t bits) {
     return x;
 }
 
+/* condition ? a : b, on the bits. In a long run of ?: the compiler builds branches that it cannot vectorise.
+ */
+INLINE double choose(bool condition, double a, double b) {
+    uint64_t mask = 0 - (uint64_t)condition;
+    return from_bits_f64((bits_f64(a) & mask) | (bits_f64(b) & ~mask));
+}
+
 #define INF ((double)INFINITY)
 #define NOT_A_NUMBER ((double)NAN)
 
