@@ -9,6 +9,7 @@
 #include "tapeline/ops.h" /* what can be computed and differentiated */
 
 #include "tapeline/autograd.h" /* gradients */
+#include "tapeline/csv.h"      /* tables */
 #include "tapeline/io.h"       /* files */
 #include "tapeline/nn.h"       /* parameters, layers, optimizers */
 

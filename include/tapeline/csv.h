@@ -1,0 +1,52 @@
+/* Tables of numbers and text, as people and spreadsheets save them. A library built with -Dio=disabled lacks
+ * these functions. docs/files.md has the rules and the limits. */
+#ifndef TAPELINE_CSV_H
+#define TAPELINE_CSV_H
+
+#include "tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum { TPN_HEADER_DETECT, TPN_HEADER_PRESENT, TPN_HEADER_ABSENT } tpn_csv_header;
+
+/* Zero means that the file decides. Where it cannot, the error names the option that would. */
+typedef struct {
+    char separator; /* between cells, such as ',', ';' or '\t' */
+    char decimal;   /* '.' or ',' */
+    tpn_csv_header header;
+    int skip_lines; /* to ignore at the top */
+    int text_column_count;
+    const char *const *text_columns; /* the names of columns that are text even where they hold numbers */
+} tpn_csv_options;
+
+typedef struct {
+    const char *name;           /* "1", "2", .. in a table without a header */
+    int64_t missing;            /* cells that are empty, NA or the like */
+    int64_t class_count;        /* 0 for a column of numbers */
+    const char *const *classes; /* a text column's distinct values, in strcmp's order */
+} tpn_column;
+
+/* All of it lives in the current scope. On failure it has no columns, and `values` is a failed handle. */
+typedef struct {
+    tpn_tensor values; /* TPN_F64 [rows, columns]: numbers, indices into `classes`, and NaN where missing */
+    int64_t row_count;
+    int column_count;
+    const tpn_column *columns;
+} tpn_table;
+
+/* Reads a table, plain or gzipped; the options may be NULL. Numbers round correctly, in any locale. What is
+ * ambiguous or ragged is an error that gives the line and the column. */
+TPN_API tpn_table tpn_load_csv(tpn_context *ctx, const char *path, const tpn_csv_options *options);
+TPN_API tpn_table tpn_decode_csv(tpn_context *ctx, const void *data, size_t size,
+                                 const tpn_csv_options *options);
+
+/* The index of the column with that name. If there is none, -1 and an error that lists the names. */
+TPN_API int tpn_column_index(const tpn_table *table, const char *name);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
