@@ -11,6 +11,8 @@
 #include "tapeline/autograd.h" /* gradients */
 #include "tapeline/csv.h"      /* tables */
 #include "tapeline/io.h"       /* files */
-#include "tapeline/nn.h"       /* parameters, layers, optimizers */
+#include "tapeline/layers.h"   /* what models are made of */
+#include "tapeline/nn.h"       /* parameters and optimizers */
+#include "tapeline/training.h" /* clipping, averaging, batches, sampling */
 
 #endif

@@ -1,4 +1,5 @@
 /* Layers: the parameters of an op, named and initialised as PyTorch does. */
+#include "tapeline/layers.h"
 #include "nn/params.h"
 
 static tpn_tensor uniform_param(tpn_params *params, const char *prefix, const char *suffix, tpn_dtype dtype,

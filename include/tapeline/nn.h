@@ -29,23 +29,6 @@ TPN_API tpn_tensor tpn_params_get(const tpn_params *params, const char *name);
 
 TPN_API void tpn_zero_grad(tpn_params *params);
 
-/* ---- Layers: the parameters of an op, with PyTorch's names, layouts and initial values ---- */
-
-typedef struct {
-    tpn_tensor weight, bias;
-} tpn_layer;
-
-/* Zero means default. */
-typedef struct {
-    tpn_dtype dtype;
-    bool no_bias; /* the layer's bias is TPN_NONE */
-} tpn_layer_options;
-
-/* Adds NAME.weight [out, in] and NAME.bias [out], uniform within 1 / sqrt(in) of zero. Apply the layer with
- * tpn_linear(x, layer.weight, layer.bias). The options may be NULL. */
-TPN_API tpn_layer tpn_linear_layer(tpn_params *params, const char *name, int64_t in, int64_t out,
-                                   const tpn_layer_options *options);
-
 /* ---- Optimizers: PyTorch's formulas, in one pass over each parameter ----
  * An optimizer updates the parameters that were there when it was made. Its state is float32, or float64 for
  * a float64 parameter. Options are taken literally, so start from the defaults; NULL means those. */

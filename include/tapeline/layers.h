@@ -1,0 +1,118 @@
+/* Layers. A function that ends in _layer adds parameters with PyTorch's names, layouts and initial values:
+ * all of them or, on failure, none. Keep its result in a struct of your own, and pass it to the op. Options
+ * may be NULL, and in them zero means default. */
+#ifndef TAPELINE_LAYERS_H
+#define TAPELINE_LAYERS_H
+
+#include "nn.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct {
+    tpn_tensor weight, bias;
+} tpn_layer;
+
+typedef struct {
+    tpn_dtype dtype;
+    bool no_bias;   /* the layer's biases are TPN_NONE */
+    int64_t groups; /* of a convolution's channels; default 1 */
+} tpn_layer_options;
+
+/* For tpn_linear: NAME.weight [out, in] and NAME.bias [out], uniform within 1 / sqrt(in) of zero. */
+TPN_API tpn_layer tpn_linear_layer(tpn_params *params, const char *name, int64_t in, int64_t out,
+                                   const tpn_layer_options *options);
+
+/* For tpn_conv1d and tpn_conv2d: NAME.weight [out, in / groups, length] or [out, in / groups, height, width]
+ * and NAME.bias [out], uniform within 1 / sqrt(the size of one filter) of zero. */
+TPN_API tpn_layer tpn_conv1d_layer(tpn_params *params, const char *name, int64_t in, int64_t out,
+                                   int64_t length, const tpn_layer_options *options);
+TPN_API tpn_layer tpn_conv2d_layer(tpn_params *params, const char *name, int64_t in, int64_t out,
+                                   int64_t height, int64_t width, const tpn_layer_options *options);
+
+/* For tpn_layer_norm: NAME.weight [size] of ones and NAME.bias [size] of zeros. */
+TPN_API tpn_layer tpn_layer_norm_layer(tpn_params *params, const char *name, int64_t size,
+                                       const tpn_layer_options *options);
+
+/* ---- Embedding ---- */
+
+/* NAME.weight [count, width], standard normal. There is no bias. */
+TPN_API tpn_layer tpn_embedding_layer(tpn_params *params, const char *name, int64_t count, int64_t width,
+                                      const tpn_layer_options *options);
+
+typedef struct {
+    double max_norm; /* each row that is looked up goes through tpn_renorm; the weight itself is unchanged */
+    double p;        /* of that norm; default 2 */
+} tpn_embedding_options;
+
+/* The rows of weight [count, width] that integer indices [..] name: [.., width]. */
+TPN_API tpn_tensor tpn_embedding(tpn_tensor indices, tpn_tensor weight, const tpn_embedding_options *options);
+
+/* ---- Batch norm ---- */
+
+/* The weight, the bias and the count may each be TPN_NONE. */
+typedef struct {
+    tpn_tensor weight, bias, running_mean, running_var, num_batches_tracked;
+} tpn_batch_norm_state;
+
+/* NAME.weight of ones and NAME.bias of zeros, and the buffers NAME.running_mean of zeros and NAME.running_var
+ * of ones, all [channels]; and the buffer NAME.num_batches_tracked, a TPN_I64 scalar. */
+TPN_API tpn_batch_norm_state tpn_batch_norm_layer(tpn_params *params, const char *name, int64_t channels,
+                                                  const tpn_layer_options *options);
+
+typedef struct {
+    double momentum; /* at most 1; default 0.1 */
+    double epsilon;  /* default 1e-5 */
+} tpn_batch_norm_options;
+
+/* (x - mean) / sqrt(variance + epsilon) weight + bias, for each channel of x [batch, channels, ..].
+ * In training the statistics are the batch's, which needs two values a channel, and the running ones move
+ * towards its mean and unbiased variance by the momentum. Otherwise they are the running ones. */
+TPN_API tpn_tensor tpn_batch_norm(tpn_tensor x, tpn_batch_norm_state state, bool training,
+                                  const tpn_batch_norm_options *options);
+
+/* ---- Dropout ---- */
+
+/* In training, each element is 0 with the probability, even a NaN, and else x / (1 - probability).
+ * Otherwise, and at probability 0, the result is x itself and nothing is drawn. */
+TPN_API tpn_tensor tpn_dropout(tpn_tensor x, double probability, bool training);
+
+/* ---- Attention ---- */
+
+typedef struct {
+    bool causal;     /* query i sees keys 0 to i */
+    tpn_tensor mask; /* broadcasts to [.., queries, keys]. TPN_BOOL: true where the query sees the key.
+                        Or of the query's dtype: added to the scores, and -inf hides the key */
+    double scale;    /* default 1 / sqrt(width) */
+    double dropout;  /* the probability, for the weights; leave it 0 outside training */
+} tpn_attention_options;
+
+/* softmax(scale query key^T) value: [.., queries, width], [.., keys, width] and [.., keys, out] give
+ * [.., queries, out]. Leading axes, such as batch and head, broadcast. A hidden key is absent, even if it or
+ * its value is NaN, and a query that sees none gives zeros. */
+TPN_API tpn_tensor tpn_attention(tpn_tensor query, tpn_tensor key, tpn_tensor value,
+                                 const tpn_attention_options *options);
+
+/* ---- GRU ---- */
+
+/* Each holds the rows of the reset gate r, the update gate z and the candidate n, in that order. */
+typedef struct {
+    tpn_tensor weight_ih, weight_hh, bias_ih, bias_hh;
+} tpn_gru_weights;
+
+/* NAME.weight_ih [3 size, in], NAME.weight_hh [3 size, size], NAME.bias_ih and NAME.bias_hh [3 size], uniform
+ * within 1 / sqrt(size) of zero. */
+TPN_API tpn_gru_weights tpn_gru_cell_layer(tpn_params *params, const char *name, int64_t in, int64_t size,
+                                           const tpn_layer_options *options);
+
+/* The state that follows `hidden` [.., size], or zeros for TPN_NONE, on the input x [.., in]. With i and h
+ * for the linear maps of x and hidden:
+ *     r = sigmoid(i_r + h_r);  z = sigmoid(i_z + h_z);  n = tanh(i_n + r h_n);  lerp(n, hidden, z) */
+TPN_API tpn_tensor tpn_gru_cell(tpn_tensor x, tpn_tensor hidden, tpn_gru_weights weights);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
