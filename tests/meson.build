@@ -17,6 +17,10 @@ test_deps = [tapeline_internal_dep, check_dep]
 harness = static_library('harness', 'harness/expect.c', 'harness/op_table.c', 'harness/runner.c',
   'harness/tensors.c', dependencies: test_deps)
 
+# Some tests ask for more memory than there is, and AddressSanitizer must answer as malloc would.
+test_env = environment()
+test_env.append('ASAN_OPTIONS', 'allocator_may_return_null=1', separator: ':')
+
 test_programs = {}
 foreach folder, topics : suites
   test_sources = []
@@ -26,7 +30,8 @@ foreach folder, topics : suites
   program = executable('test_' + folder, test_sources, link_with: harness, dependencies: test_deps)
   test_programs += {folder: program}
   foreach device : ['cpu', 'cuda']
-    test(folder, program, args: device, suite: device, workdir: meson.project_source_root(), timeout: 600)
+    test(folder, program, args: device, suite: device, env: test_env, timeout: 600,
+      workdir: meson.project_source_root())
   endforeach
 endforeach
 

@@ -165,7 +165,7 @@ TEST(vjp_of_a_constant_is_zero) {
 
 TEST_EACH(a_write_to_a_saved_tensor_fails_backward_by_name, 4) {
     const float data[] = {5, 6};
-    tpn_tensor base = F32(1, 2), x = tpn_variable(base), y = tpn_sin(x), loss = total(y);
+    tpn_tensor base = tpn_name(F32(1, 2), "angles"), x = tpn_variable(base), y = tpn_sin(x), loss = total(y);
     if (_i == 0) tpn_write(x, data, sizeof data);
     if (_i == 1) tpn_copy(base, F32(0));
     if (_i == 2) tpn_copy(tpn_select(tpn_detach(x), 0, 1), tpn_scalar(ctx, TPN_F32, 0));
@@ -175,7 +175,7 @@ TEST_EACH(a_write_to_a_saved_tensor_fails_backward_by_name, 4) {
         tpn_end(scope);
     }
     tpn_tensor grad;
-    expect_refused(tpn_backward(loss), TPN_ERROR_GRADIENT, "backward", "sin");
+    expect_refused(tpn_backward(loss), TPN_ERROR_GRADIENT, "backward", "sin", "angles");
     expect_refused(tpn_vjp(y, TPN_NONE, 1, &x, &grad), TPN_ERROR_GRADIENT, "vjp", "sin");
     expect(tpn_backward(total(tpn_sin(x))) == TPN_OK);
 }

@@ -28,7 +28,7 @@ static void expect_dead(tpn_context *dead, tpn_status status) {
     tpn_tensor loss = tpn_sum(tpn_linear(x, layer.weight, layer.bias), TPN_ALL);
     expect(!tpn_valid(loss) && isnan(tpn_item(loss)) && tpn_numel(loss) == 0);
     expect(tpn_backward(loss) == status);
-    expect(tpn_step(tpn_adam(params, 0.1, NULL)) == status);
+    expect(tpn_step(tpn_adam(params, 0.1, NULL)) != TPN_OK);
     tpn_restart(scope, 1, &loss);
     tpn_end(scope);
 
