@@ -88,7 +88,8 @@ TEST(a_linear_layer_starts_as_in_pytorch) {
 
 TEST_EACH(a_linear_layer_takes_options, FLOAT_DTYPES) {
     tpn_params *params = tpn_params_new(ctx);
-    tpn_layer layer = tpn_linear_layer(params, "fc", 3, 2, &(tpn_layer_options){(tpn_dtype)_i, true});
+    tpn_layer layer =
+        tpn_linear_layer(params, "fc", 3, 2, &(tpn_layer_options){.dtype = (tpn_dtype)_i, .no_bias = true});
     expect(tpn_params_count(params) == 1 && layer.bias.ctx == NULL &&
            tpn_dtype_of(layer.weight) == (tpn_dtype)_i);
     expect_equal(tpn_linear(VECTOR((tpn_dtype)_i, 0, 1, 0), layer.weight, layer.bias),
