@@ -20,8 +20,7 @@ from cases import GROUPS, STARTUP_BYTES, STARTUP_SECONDS, Case, Targets
 from measure import STARTS, Data, Measurement, Work, best_time, keep_heap, measure, time_in_graph
 from workloads import WORKLOADS
 
-# The fingerprints may differ by this share of the results' norm. That is room for PyTorch's float32 sums.
-TOLERANCE = 2e-3
+TOLERANCE = 1e-3  # the fingerprints may differ by this share of the results' norm
 SLOW_STEP = 0.1  # seconds; a PyTorch step that takes longer is timed in the first round only
 COLUMNS = [
     "workload",
@@ -48,6 +47,15 @@ class Times:
     tapeline: float = math.inf
     eager: float = math.inf
     graph: float = math.inf
+
+
+def build(case: Case, data: Data) -> Work:
+    return WORKLOADS[case.workload](data, *case.arguments)
+
+
+def agree(ours: Measurement, theirs: Measurement) -> bool:
+    differences = (ours.checksum - theirs.checksum, ours.norm - theirs.norm)
+    return all(abs(difference) <= TOLERANCE * theirs.norm for difference in differences)
 
 
 class Bench:
@@ -89,25 +97,28 @@ class Bench:
         self.floors = Floors(min(self.floors.flop, flop), min(self.floors.byte, byte))
 
     def run(self, case: Case, best: Times) -> None:
-        """One round of a case. Exits if the two sides computed different things."""
+        """One round of a case."""
         ours = self.tapeline(case.workload, *case.arguments)
         best.tapeline = min(best.tapeline, ours.seconds)
-        if SLOW_STEP < best.eager < math.inf:
+        first_round, seconds = best.eager == math.inf, self.milliseconds / 1e3
+        if not first_round and best.eager > SLOW_STEP:
             return
 
-        data, seconds = Data(self.pool, self.side), self.milliseconds / 1e3
-
-        def build() -> Work:
-            data.cursor = 0
-            return WORKLOADS[case.workload](data, *case.arguments)
-
-        theirs = measure(data, build(), seconds)
+        data = Data(self.pool, self.side)
+        theirs = measure(data, build(case, data), seconds)
         best.eager = min(best.eager, theirs.seconds)
-        differences = (ours.checksum - theirs.checksum, ours.norm - theirs.norm)
-        if not all(abs(difference) <= TOLERANCE * theirs.norm for difference in differences):
-            sys.exit(f"{case.name}: the results differ.\nTapeline: {ours}\nPyTorch:  {theirs}")
+        if first_round and not agree(ours, theirs):
+            self.check_in_float64(case, ours)
         if self.cuda and not case.passes:  # a graph saves launches, which a large op does not notice
-            best.graph = min(best.graph, time_in_graph(build, seconds))
+            in_graph = time_in_graph(lambda: build(case, Data(self.pool, self.side)), seconds)
+            best.graph = min(best.graph, in_graph)
+
+    def check_in_float64(self, case: Case, ours: Measurement) -> None:
+        """Settles a disagreement: some of PyTorch's float32 norms of millions of elements are off by 1%."""
+        data = Data(self.pool.double(), self.side)
+        theirs = measure(data, build(case, data), 0)
+        if not agree(ours, theirs):
+            sys.exit(f"{case.name}: the results differ.\nTapeline: {ours}\nPyTorch:  {theirs}")
 
     def target(self, targets: Targets) -> float:
         if self.cuda:

@@ -65,8 +65,8 @@ def fingerprint(data: Data, results: Sequence[Tensor]) -> tuple[float, float]:
     checksum = squares = 0.0
     for result in results:
         flat = result.detach().flatten()
-        checksum += float(torch.dot(flat, data.next_numbers(len(flat))))
-        squares += float(torch.dot(flat, flat))
+        checksum += float((flat * data.next_numbers(len(flat))).sum())
+        squares += float((flat * flat).sum())  # a sum is pairwise; torch.dot drifts over millions of terms
     return checksum, math.sqrt(squares)
 
 
