@@ -1,5 +1,5 @@
 sources += files(
   'backward.c', 'tape.c',
   'ops/compare.c', 'ops/copies.c', 'ops/elementwise.c', 'ops/index.c', 'ops/losses.c', 'ops/matmul.c',
-  'ops/norm.c', 'ops/reduce.c', 'ops/rescale.c', 'ops/slopes.c', 'ops/softmax.c', 'ops/views.c',
+  'ops/norm.c', 'ops/radius.c', 'ops/reduce.c', 'ops/rescale.c', 'ops/slopes.c', 'ops/softmax.c', 'ops/views.c',
 )

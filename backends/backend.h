@@ -50,6 +50,7 @@ typedef struct command {
             const update_settings *settings; /* on the host */
             const double *rate;              /* on the device */
         } update;
+        const struct radius_search *radius; /* on the host */
     };
 } command;
 
@@ -108,6 +109,9 @@ typedef struct {
 
     /* Applies the rule to each block, after ticking its clock. Always guarded. Has no views. */
     kernel *update;
+
+    /* Builds the trees of a search, and answers its queries: see math/radius.h. Has no views. */
+    kernel *radius;
 } backend;
 
 const backend *tpn_cpu_backend(void);

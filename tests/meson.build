@@ -4,7 +4,7 @@ suites = {
   'src': ['context', 'memory', 'print', 'random', 'scopes', 'tensors'],
   'autograd': [
     'casts', 'copies', 'edge_table', 'edge_values', 'elementwise', 'gradients', 'losses', 'products',
-    'reductions', 'tape', 'views',
+    'radius', 'reductions', 'tape', 'views',
   ],
   'nn': ['optimizers', 'params'],
   'backends': ['accuracy', 'agreement', 'matmul', 'same_bits'],

@@ -67,6 +67,7 @@ const backend *tpn_cpu_backend(void) {
         .gather = tpn_cpu_gather,
         .scatter = tpn_cpu_scatter,
         .update = tpn_cpu_update,
+        .radius = tpn_cpu_radius,
     };
     return &cpu;
 }
