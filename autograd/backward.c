@@ -14,9 +14,12 @@ typedef struct {
 
 /* ---- Temporaries. Unless the pass is being recorded, memory that no gradient views is free again. ---- */
 
+static bool is_own(const pass *p, const tensor *owner) {
+    return owner->handle.slot >= p->first && owner->handle.slot < LASTING_SLOT && owner->capacity > 0;
+}
+
 static bool is_temporary(const pass *p, const tensor *owner) {
-    return !p->ctx->recording && owner->handle.slot >= p->first && owner->handle.slot < LASTING_SLOT &&
-           owner->capacity;
+    return !p->ctx->recording && is_own(p, owner);
 }
 
 static bool is_spare(const pass *p, const tensor *g) {
@@ -62,10 +65,9 @@ static void deliver(pass *p, tensor *t, tensor *g) {
 
 static void check_unchanged(tpn_context *ctx, const node *n, const tensor *t, const char *role) {
     if (t->owner->written_at <= n->recorded_at) return;
-    const char *name = t->name ? t->name : t->owner->name;
     tpn_fail(ctx, TPN_ERROR_GRADIENT,
              "%s saved its %s %s, which has been modified since; write after backward, or to a tpn_clone",
-             n->op->name, role, name ? name : SHAPE_TEXT(layout_of(t)));
+             n->op->name, role, name_or(t, name_or(t->owner, SHAPE_TEXT(layout_of(t)))));
 }
 
 static void check_saved(tpn_context *ctx, const tensor *t) {
@@ -127,9 +129,10 @@ tpn_status tpn_backward(tpn_tensor loss) {
     if (!y) return tpn_error(loss.ctx);
     tpn_context *ctx = loss.ctx;
     if (!is_tracked(y))
-        tpn_fail(ctx, TPN_ERROR_GRADIENT,
-                 "the loss has no gradient; compute it from a tpn_variable or a parameter, outside inference "
-                 "scopes");
+        tpn_fail(
+            ctx, TPN_ERROR_GRADIENT,
+            "%s has no gradient; compute it from a tpn_variable or a parameter, outside inference scopes",
+            name_or(y, "the loss"));
     if (count_of(y) != 1)
         tpn_fail(ctx, TPN_ERROR_SHAPE,
                  "the loss is %s, not one element; reduce it with tpn_sum, or use tpn_vjp",
@@ -164,7 +167,7 @@ static void mark_paths(tpn_context *ctx, const tensor *y, int count, const tpn_t
 static tpn_tensor collect(const pass *p, tensor *t, bool recorded) {
     tensor *g = t->incoming;
     if (!g) return handle_of(p->ctx, tpn_filled(p->ctx, &p->ctx->scoped, dtype_of(t), layout_of(t), 0));
-    bool fresh = g == g->owner && g->handle.slot >= p->first && g->holders == 1;
+    bool fresh = g == g->owner && is_own(p, g) && g->holders == 1;
     if (fresh) return handle_of(p->ctx, g);
     return recorded ? tpn_clone(g->handle) : handle_of(p->ctx, tpn_convert(p->ctx, g, dtype_of(g)));
 }
@@ -180,7 +183,8 @@ static bool check_request(tpn_context *ctx, const tensor *y, const tensor *seed,
                  SHAPE_TEXT(layout_of(y)));
     for (int i = 0; i < count && !ctx->status; i++)
         if (operand(ctx, x[i]) && !is_tracked(look_up(x[i])))
-            tpn_fail(ctx, TPN_ERROR_GRADIENT, "x has no gradient; compute y from the result of tpn_variable");
+            tpn_fail(ctx, TPN_ERROR_GRADIENT, "%s has no gradient; compute y from the result of tpn_variable",
+                     name_or(look_up(x[i]), "x"));
     return !ctx->status;
 }
 

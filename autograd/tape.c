@@ -20,7 +20,8 @@ bool tpn_is_tracked(tpn_tensor t) { return tpn_valid(t) && is_tracked(look_up(t)
 tpn_tensor tpn_grad(tpn_tensor leaf) {
     const tensor *x = enter(leaf, "grad");
     if (x && !x->grad)
-        tpn_fail(leaf.ctx, TPN_ERROR_GRADIENT, "the tensor is not a leaf, so it keeps no gradient; %s",
+        tpn_fail(leaf.ctx, TPN_ERROR_GRADIENT, "%s is not a leaf, so it keeps no gradient; %s",
+                 name_or(x, "the tensor"),
                  x->node ? "get an intermediate's from tpn_vjp" : "compute with the result of tpn_variable");
     return x ? handle_of(leaf.ctx, x->grad) : failed(leaf.ctx);
 }

@@ -7,19 +7,19 @@ static bool check_range(tpn_context *ctx, const char *name, double value, double
                     value);
 }
 
-static void *zeroed_state(tpn_context *ctx, const tensor *param) {
-    const tensor *t = tpn_filled(ctx, &ctx->lasting, compute_type(dtype_of(param)), layout_of(param), 0);
-    return t ? t->view.data : NULL;
+static optimizer_state new_state(tpn_context *ctx, update_rule rule, const tensor *param) {
+    optimizer_state s = {NULL, NULL,
+                         tpn_new_in(ctx, &ctx->lasting, TPN_F64, tpn_dense_layout(ctx, TPN_SHAPE(3)))};
+    tpn_dtype dtype = compute_type(dtype_of(param));
+    /* A clock starts at {0, 1, 1}: whether the position is above 0. */
+    if (s.clock)
+        tpn_map_into(ctx, s.clock, FORMULA_lt, TPN_F64, INPUTS(NUMBER(0), OFFSETS(layout_of(s.clock))));
+    if (rule != UPDATE_SGD) s.mean = tpn_filled(ctx, &ctx->lasting, dtype, layout_of(param), 0);
+    if (rule == UPDATE_ADAM) s.square = tpn_filled(ctx, &ctx->lasting, dtype, layout_of(param), 0);
+    return s;
 }
 
-/* Each row is an update_clock, {0, 1, 1}: whether its column is above 0. */
-static update_clock *new_clocks(tpn_context *ctx, int count) {
-    tensor *clocks = tpn_new_in(ctx, &ctx->lasting, TPN_F64, tpn_dense_layout(ctx, TPN_SHAPE(count, 3)));
-    if (!clocks) return NULL;
-    tpn_map_into(ctx, clocks, FORMULA_lt, TPN_F64,
-                 INPUTS(NUMBER(0), OFFSETS(tpn_dense_layout(ctx, TPN_SHAPE(3)))));
-    return clocks->view.data;
-}
+static void *data_of(const tensor *t) { return t ? t->view.data : NULL; }
 
 static tpn_optimizer *new_optimizer(const char *call, const tpn_params *params, update_rule rule, double rate,
                                     update_settings s) {
@@ -35,16 +35,17 @@ static tpn_optimizer *new_optimizer(const char *call, const tpn_params *params, 
 
     tpn_optimizer *o = take(ctx, &ctx->lasting.host, sizeof *o);
     parameter_block *blocks = take(ctx, &ctx->lasting.host, (uint64_t)params->count * sizeof *blocks);
-    update_clock *clocks = new_clocks(ctx, params->count);
+    optimizer_state *state = take(ctx, &ctx->lasting.host, (uint64_t)params->count * sizeof *state);
     if (ctx->status) return NULL;
-    *o =
-        (tpn_optimizer){*params, rule, s, tpn_filled(ctx, &ctx->lasting, TPN_F64, tpn_scalar_layout(), rate)};
+    *o = (tpn_optimizer){*params, state, rule, s,
+                         tpn_filled(ctx, &ctx->lasting, TPN_F64, tpn_scalar_layout(), rate)};
     o->params.blocks = blocks;
     for (int i = 0; i < params->count; i++) {
+        state[i] = new_state(ctx, rule, params->at[i]);
         blocks[i] = params->blocks[i];
-        blocks[i].clock = clocks + i;
-        if (rule != UPDATE_SGD) blocks[i].mean = zeroed_state(ctx, params->at[i]);
-        if (adam) blocks[i].square = zeroed_state(ctx, params->at[i]);
+        blocks[i].mean = data_of(state[i].mean);
+        blocks[i].square = data_of(state[i].square);
+        blocks[i].clock = data_of(state[i].clock);
     }
     return ctx->status ? NULL : o;
 }
@@ -82,11 +83,15 @@ tpn_status tpn_step(tpn_optimizer *optimizer) {
     tpn_context *ctx = optimizer ? optimizer->params.ctx : NULL;
     if (!begin_call(ctx, "step")) return tpn_error(ctx);
     const tpn_params *params = &optimizer->params;
-    command c = {.code = (int)optimizer->rule,
-                 .guarded = true,
-                 .update = {params->blocks, params->count, &optimizer->settings, optimizer->rate->view.data}};
-    launch(ctx, ctx->backend->update, &c);
-    for (int i = 0; i < params->count; i++)
-        touch(ctx, params->at[i]);
+    /* One command for each run of parameters that are not frozen. */
+    for (int first = 0, end = 0; first < params->count; first = ++end) {
+        for (; end < params->count && !params->at[end]->frozen; end++)
+            touch(ctx, params->at[end]);
+        command c = {
+            .code = (int)optimizer->rule,
+            .guarded = true,
+            .update = {params->blocks + first, end - first, &optimizer->settings, data_of(optimizer->rate)}};
+        if (end > first) launch(ctx, ctx->backend->update, &c);
+    }
     return ctx->status;
 }

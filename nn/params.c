@@ -29,14 +29,16 @@ static void append(tpn_params *params, const char *name, tensor *t) {
     }
     params->at[params->count] = t;
     params->names[params->count] = name;
-    params->blocks[params->count++] = (parameter_block){
-        .weight = t->view.data, .gradient = t->grad->view.data, .count = count_of(t), .dtype = dtype_of(t)};
+    params->blocks[params->count++] = (parameter_block){.weight = t->view.data,
+                                                        .gradient = t->grad ? t->grad->view.data : NULL,
+                                                        .count = count_of(t),
+                                                        .dtype = dtype_of(t)};
 }
 
 static tensor *find(const tpn_params *params, const char *name) {
     for (int i = 0; i < params->count; i++)
         if (strcmp(params->names[i], name) == 0) return params->at[i];
-    return NULL;
+    return params->buffers ? find(params->buffers, name) : NULL;
 }
 
 static bool begin_named(const tpn_params *params, const char *call, const char *name) {
@@ -44,29 +46,49 @@ static bool begin_named(const tpn_params *params, const char *call, const char *
     return begin_call(ctx, call) && (name || tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the name is NULL"));
 }
 
-tpn_tensor tpn_param(tpn_params *params, const char *name, tpn_tensor initial) {
-    if (!params && begin_call(initial.ctx, "param"))
-        tpn_fail(initial.ctx, TPN_ERROR_ARGUMENT, "params is NULL");
-    if (!begin_named(params, "param", name)) return failed(params ? params->ctx : initial.ctx);
+static tpn_params *buffers_of(tpn_params *params) {
+    if (!params->buffers) params->buffers = new_params(params->ctx);
+    return params->buffers;
+}
+
+static tpn_tensor add(const char *call, tpn_params *params, const char *name, tpn_tensor initial,
+                      bool learns) {
+    if (!params && begin_call(initial.ctx, call)) tpn_fail(initial.ctx, TPN_ERROR_ARGUMENT, "params is NULL");
+    if (!begin_named(params, call, name)) return failed(params ? params->ctx : initial.ctx);
     tpn_context *ctx = params->ctx;
     tensor *values = operand(ctx, initial);
     if (find(params, name)) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "there is a parameter \"%s\" already", name);
-    if (ctx->status || !tpn_check_float(ctx, dtype_of(values))) return failed(ctx);
+    if (ctx->status || (learns && !tpn_check_float(ctx, dtype_of(values)))) return failed(ctx);
 
+    tpn_params *set = learns ? params : buffers_of(params);
     tensor *t = tpn_new_in(ctx, &ctx->lasting, dtype_of(values), layout_of(values));
-    tpn_make_leaf(ctx, &ctx->lasting, tpn_map_into(ctx, t, FORMULA_copy, dtype_of(values), INPUTS(values)));
+    tpn_map_into(ctx, t, FORMULA_copy, dtype_of(values), INPUTS(values));
+    if (learns) tpn_make_leaf(ctx, &ctx->lasting, t);
     if (!ctx->status) t->name = tpn_copy_text(ctx, &ctx->lasting, name);
-    if (!ctx->status) append(params, t->name, t);
+    if (!ctx->status) append(set, t->name, t);
     return handle_of(ctx, t);
+}
+
+tpn_tensor tpn_param(tpn_params *params, const char *name, tpn_tensor initial) {
+    return add("param", params, name, initial, true);
+}
+
+tpn_tensor tpn_buffer(tpn_params *params, const char *name, tpn_tensor initial) {
+    return add("buffer", params, name, initial, false);
+}
+
+static void append_matching(tpn_params *group, const tpn_params *params, const char *prefix) {
+    for (int i = 0; i < params->count && !params->ctx->status; i++)
+        if (strncmp(params->names[i], prefix, strlen(prefix)) == 0)
+            append(group, params->names[i], params->at[i]);
 }
 
 tpn_params *tpn_params_select(tpn_params *params, const char *prefix) {
     if (!begin_named(params, "params_select", prefix)) return NULL;
     tpn_params *group = new_params(params->ctx);
-    for (int i = 0; i < params->count && !params->ctx->status; i++)
-        if (strncmp(params->names[i], prefix, strlen(prefix)) == 0)
-            append(group, params->names[i], params->at[i]);
-    if (group && group->count == 0)
+    append_matching(group, params, prefix);
+    if (group && params->buffers) append_matching(buffers_of(group), params->buffers, prefix);
+    if (group && group->count + tpn_params_count(group->buffers) == 0)
         tpn_fail(params->ctx, TPN_ERROR_ARGUMENT, "no parameter's name starts with \"%s\"", prefix);
     return params->ctx->status ? NULL : group;
 }
@@ -103,6 +125,13 @@ void tpn_zero_grad(tpn_params *params) {
     launch(params->ctx, params->ctx->backend->update, &c);
     for (int i = 0; i < params->count; i++)
         touch(params->ctx, params->at[i]->grad);
+}
+
+void tpn_freeze(tpn_params *params, bool frozen) {
+    if (!begin_call(context_of(params), "freeze")) return;
+    if (frozen) tpn_zero_grad(params);
+    for (int i = 0; i < params->count; i++)
+        params->at[i]->frozen = frozen;
 }
 
 const char *tpn_join_names(tpn_context *ctx, const char *prefix, const char *suffix) {

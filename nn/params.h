@@ -12,10 +12,18 @@ struct tpn_params {
     tensor **at;
     const char **names;
     parameter_block *blocks; /* without optimizer state */
+    tpn_params *buffers;     /* a set of the same form, whose blocks are unused; NULL until there is one */
 };
 
+/* What the blocks point to. mean and square are NULL where the rule has no use for them. */
+typedef struct {
+    tensor *mean, *square;
+    tensor *clock; /* float64 [3]: an update_clock */
+} optimizer_state;
+
 struct tpn_optimizer {
-    tpn_params params; /* as they were when it was made; its own blocks have their state */
+    tpn_params params;      /* as they were when it was made; its own blocks have their state */
+    optimizer_state *state; /* for each parameter */
     update_rule rule;
     update_settings settings;
     tensor *rate; /* one float64 on the device, so that a recorded step sees it change */

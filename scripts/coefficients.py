@@ -53,6 +53,8 @@ def main() -> None:
         define(f"LN2_TAIL_{suffix}", "the rest", [literal(mp.ln2 - head, bits < 24)])
     define("LOG2_E", "1 / log(2)", [literal(1 / mp.ln2)])
     define("HALF_PI", "pi / 2", [literal(mp.pi / 2)])
+    define("ROOT_HALF", "sqrt(1/2)", [literal(1 / mp.sqrt(2))])
+    define("NORMAL_PEAK", "1 / sqrt(2 pi)", [literal(1 / mp.sqrt(2 * mp.pi))])
     runs = [literal(piece) for piece in pieces(2 / mp.pi, 28, 7)]
     define("TWO_OVER_PI", "2 / pi in runs of 28 bits, whose products with a float are exact", runs)
 
@@ -71,6 +73,12 @@ def main() -> None:
     ]
     for name, formula, function, end, terms in series:
         fit(name, f"{formula}, in x^2", in_square(function), (tiny, mpf(end)), terms)
+
+    def scaled_erfc(t: mpf) -> mpf:
+        z = 3 * (1 + t) / (1 - t)
+        return mp.erfc(z) * mp.exp(z * z)
+
+    fit("ERFC_F64", "erfc(z) exp(z^2), in t = (z - 3) / (z + 3)", scaled_erfc, (mpf(-1), mpf("0.6")), 13)
     print("#endif")
 
 

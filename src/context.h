@@ -70,6 +70,9 @@ void *tpn_fail(tpn_context *ctx, tpn_status status, const char *format, ...) PRI
 /* Names `call` in a pending message, in place of the call that it made. */
 void tpn_blame(tpn_context *ctx, const char *call);
 
+/* Says in a pending message what the call was at, as in "call: this: cause". */
+void tpn_explain(tpn_context *ctx, const char *format, ...) PRINTF_LIKE(2);
+
 /* Turns the device's fault into the context's error. */
 void tpn_report_fault(tpn_context *ctx);
 

@@ -14,14 +14,30 @@ void *tpn_fail(tpn_context *ctx, tpn_status status, const char *format, ...) {
     return NULL;
 }
 
-void tpn_blame(tpn_context *ctx, const char *call) {
+/* Writes a pending message again. A fault keeps its own, as it may surface in any later call. */
+static void reword(tpn_context *ctx, const char *call, const char *about) {
     if (!ctx->status || !ctx->backend || ctx->device->fault.status) return;
     char old[MESSAGE_SIZE];
     memcpy(old, ctx->message, MESSAGE_SIZE);
+    char *colon = strstr(old, ": ");
+    *colon = '\0';
     tpn_status status = ctx->status;
+    const char *at_work = ctx->call;
     ctx->status = TPN_OK;
-    ctx->call = call;
-    tpn_fail(ctx, status, "%s", strchr(old, ':') + 2);
+    ctx->call = call ? call : old;
+    tpn_fail(ctx, status, "%s%s%s", about, *about ? ": " : "", colon + 2);
+    ctx->call = at_work;
+}
+
+void tpn_blame(tpn_context *ctx, const char *call) { reword(ctx, call, ""); }
+
+void tpn_explain(tpn_context *ctx, const char *format, ...) {
+    char about[MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(about, sizeof about, format, arguments);
+    va_end(arguments);
+    reword(ctx, NULL, about);
 }
 
 void *tpn_out_of_memory(tpn_context *ctx, uint64_t bytes) {

@@ -111,6 +111,11 @@ bool tpn_check_float(tpn_context *ctx, tpn_dtype dtype) {
                     tpn_dtype_name(dtype));
 }
 
+bool tpn_check_number(tpn_context *ctx, tpn_dtype dtype) {
+    return dtype != TPN_BOOL ||
+           tpn_fail(ctx, TPN_ERROR_DTYPE, "bool has no arithmetic; convert with tpn_cast");
+}
+
 bool tpn_check_same_dtype(const tensor *a, const tensor *b) {
     return dtype_of(a) == dtype_of(b) ||
            tpn_fail(a->handle.ctx, TPN_ERROR_DTYPE, "dtypes %s and %s differ; convert one with tpn_cast",

@@ -18,6 +18,7 @@ struct tensor {
     tensor *incoming;        /* during backward, the gradient that has arrived so far */
     uint32_t pass;           /* the last backward pass that was asked for something upstream of it */
     bool asked_for;          /* by the pass that is running */
+    bool frozen;             /* a parameter that counts as a constant for now */
 
     /* Of an owner only. */
     bool read_only;
@@ -40,7 +41,10 @@ static inline int64_t dim_of(const tensor *t, int axis) { return t->view.layout-
 static inline int64_t count_of(const tensor *t) { return t->view.layout->count; }
 static inline tpn_dtype dtype_of(const tensor *t) { return t->view.dtype; }
 static inline int64_t bytes_of(const tensor *t) { return count_of(t) * element_size(dtype_of(t)); }
-static inline bool is_tracked(const tensor *t) { return t->node || t->grad; }
+static inline const char *name_or(const tensor *t, const char *otherwise) {
+    return t->name ? t->name : otherwise;
+}
+static inline bool is_tracked(const tensor *t) { return t->node || (t->grad && !t->frozen); }
 
 /* ---- From handles to tensors and back ---- */
 
@@ -118,6 +122,7 @@ static inline void touch(tpn_context *ctx, const tensor *t) { t->owner->written_
 
 bool tpn_check_dtype(tpn_context *ctx, tpn_dtype dtype);
 bool tpn_check_float(tpn_context *ctx, tpn_dtype dtype);
+bool tpn_check_number(tpn_context *ctx, tpn_dtype dtype); /* anything but bool */
 bool tpn_check_same_dtype(const tensor *a, const tensor *b);
 
 #endif

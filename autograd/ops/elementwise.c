@@ -32,6 +32,7 @@ tpn_tensor tpn_sub(tpn_tensor a, tpn_tensor b) { return binary(&sub_op, a, b); }
 
 static const elementwise abs_op = ELEMENTWISE(abs, 1, NUMBERS, NULL);
 static const elementwise relu_op = ELEMENTWISE(relu, 1, FLOATS, NULL);
+static const elementwise leaky_relu_op = ELEMENTWISE(leaky_relu, 2, FLOATS, NULL);
 static const elementwise maximum_op = ELEMENTWISE(maximum, 2, ANY_DTYPE, NULL);
 static const elementwise minimum_op = ELEMENTWISE(minimum, 2, ANY_DTYPE, NULL);
 static const elementwise clamp_op = ELEMENTWISE(clamp, 3, NUMBERS, NULL);
@@ -40,6 +41,12 @@ tpn_tensor tpn_abs(tpn_tensor x) { return unary(&abs_op, x); }
 tpn_tensor tpn_relu(tpn_tensor x) { return unary(&relu_op, x); }
 tpn_tensor tpn_maximum(tpn_tensor a, tpn_tensor b) { return binary(&maximum_op, a, b); }
 tpn_tensor tpn_minimum(tpn_tensor a, tpn_tensor b) { return binary(&minimum_op, a, b); }
+
+tpn_tensor tpn_leaky_relu(tpn_tensor x, double slope) {
+    if (enter(x, "leaky_relu") && !isfinite(slope))
+        tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "the slope must be finite, not %g", slope);
+    return with_number(&leaky_relu_op, x, slope);
+}
 
 tpn_tensor tpn_clamp(tpn_tensor x, double low, double high) {
     if (enter(x, "clamp") && !(low <= high))
@@ -93,6 +100,49 @@ static tpn_tensor sigmoid_curvature(const curve *c) {
 }
 static const elementwise sigmoid_op = ELEMENTWISE(sigmoid, 1, FLOATS, sigmoid_curvature);
 tpn_tensor tpn_sigmoid(tpn_tensor x) { return unary(&sigmoid_op, x); }
+
+/* sigmoid'(x) */
+static tpn_tensor softplus_curvature(const curve *c) { return tpn_slope(&sigmoid_op, 0, c->in); }
+static const elementwise softplus_op = ELEMENTWISE(softplus, 1, FLOATS, softplus_curvature);
+tpn_tensor tpn_softplus(tpn_tensor x) { return unary(&softplus_op, x); }
+
+/* a + b x^2 */
+static tpn_tensor parabola(tpn_tensor x, double a, double b) {
+    return tpn_add_scalar(tpn_mul_scalar(tpn_mul(x, x), b), a);
+}
+
+/* (2 - x^2) exp(-x^2 / 2) / sqrt(2 pi) */
+static tpn_tensor gelu_curvature(const curve *c) {
+    tpn_tensor bell = tpn_exp(parabola(c->in[0], 0, -0.5));
+    return tpn_chain(bell, parabola(c->in[0], 2 * NORMAL_PEAK, -NORMAL_PEAK));
+}
+static const elementwise gelu_op = ELEMENTWISE(gelu, 1, FLOATS, gelu_curvature);
+tpn_tensor tpn_gelu(tpn_tensor x) { return unary(&gelu_op, x); }
+
+/* Of x sigmoid(v), for v = a x + b x^3: sigmoid'(v) (2 v' + x v'' + x v'^2 tanh(-v / 2)) */
+static tpn_tensor gate_curvature(tpn_tensor x, double a, double b) {
+    x = tpn_clamp(x, -1000, 1000); /* sigmoid' is 0 beyond, and the rest stays finite */
+    tpn_tensor v = tpn_mul(x, parabola(x, a, b)), rise = parabola(x, a, 3 * b);
+    tpn_tensor bend = tpn_tanh(tpn_mul_scalar(v, -0.5));
+    bend = tpn_mul(bend, tpn_mul(x, tpn_mul(rise, rise)));
+    bend = tpn_add(bend, parabola(x, 2 * a, 12 * b));
+    return tpn_mul(bend, tpn_slope(&sigmoid_op, 0, &v));
+}
+static tpn_tensor silu_curvature(const curve *c) { return gate_curvature(c->in[0], 1, 0); }
+static tpn_tensor gelu_tanh_curvature(const curve *c) {
+    return gate_curvature(c->in[0], GELU_LINEAR, GELU_CUBIC);
+}
+static const elementwise silu_op = ELEMENTWISE(silu, 1, FLOATS, silu_curvature);
+static const elementwise gelu_tanh_op = ELEMENTWISE(gelu_tanh, 1, FLOATS, gelu_tanh_curvature);
+tpn_tensor tpn_silu(tpn_tensor x) { return unary(&silu_op, x); }
+tpn_tensor tpn_gelu_tanh(tpn_tensor x) { return unary(&gelu_tanh_op, x); }
+
+/* The slope of clamp(d, -delta, delta) */
+static tpn_tensor huber_curvature(const curve *c) {
+    return tpn_slope(&clamp_op, 0, (tpn_tensor[]){c->in[0], tpn_neg(c->in[1]), c->in[1]});
+}
+static const elementwise huber_op = ELEMENTWISE(huber, 2, FLOATS, huber_curvature);
+tpn_tensor tpn_huber_terms(tpn_tensor d, double delta) { return with_number(&huber_op, d, delta); }
 
 /* ---- Curves of several inputs ---- */
 

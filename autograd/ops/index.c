@@ -19,15 +19,32 @@ static void run_indexed(tpn_context *ctx, kernel *run, tensor *out, tensor *x, i
     launch(ctx, run, &c);
 }
 
-static tpn_tensor scatter_gradient(const request *r) {
-    if (r->input == 0) return r->g->handle;
-    return tpn_gather_as(r->g, *(const int *)r->args, r->in[1], layout_of(r->in[2]), false);
+static tpn_tensor gather_gradient(const request *r);
+static tpn_tensor scatter_gradient(const request *r);
+
+static const op take_op = {"take", gather_gradient, SAVES_INPUTS};
+static const op gather_op = {"gather", gather_gradient, SAVES_INPUTS};
+static const op scatter_op = {"scatter_add", scatter_gradient, SAVES_INPUTS};
+
+/* The indices have x's rank, and broadcast to `shape`, the result's. */
+static tensor *gather(tpn_context *ctx, tensor *x, int axis, tensor *indices, const layout *shape,
+                      bool skips_ignored) {
+    tensor *out = new_tensor(ctx, dtype_of(x), shape);
+    if (out && count_of(out) > 0)
+        run_indexed(ctx, ctx->backend->gather, out, x, axis, indices, skips_ignored);
+    return out;
+}
+
+static tpn_tensor gathered(const op *o, tensor *x, int axis, tensor *indices, const layout *shape) {
+    tpn_context *ctx = x->handle.ctx;
+    begin_call(ctx, o->name);
+    return record_with(ctx, o, gather(ctx, x, axis, indices, shape, false), INPUTS(x, indices), &axis,
+                       sizeof axis);
 }
 
 /* base, with each value added where its index says. The sums are wide, and round once. */
 static tpn_tensor scattered(tpn_context *ctx, tensor *base, int axis, tensor *indices, tensor *values) {
-    static const op scatter = {"scatter_add", scatter_gradient, SAVES_INPUTS};
-    if (ctx->status) return failed(ctx);
+    if (!begin_call(ctx, scatter_op.name)) return failed(ctx);
     tensor *out = new_tensor(ctx, dtype_of(values), layout_of(base));
     region_mark mark = region_position(&ctx->scoped);
     tpn_dtype wide = is_float(dtype_of(values)) ? TPN_F64 : TPN_I64;
@@ -36,22 +53,21 @@ static tpn_tensor scattered(tpn_context *ctx, tensor *base, int axis, tensor *in
     if (count_of(values) > 0) run_indexed(ctx, ctx->backend->scatter, sums, values, axis, indices, false);
     if (sums != out) tpn_map_into(ctx, out, FORMULA_copy, wide, INPUTS(sums));
     tpn_rewind(ctx, &ctx->scoped, mark);
-    return record_with(ctx, &scatter, out, INPUTS(base, indices, values), &axis, sizeof axis);
+    return record_with(ctx, &scatter_op, out, INPUTS(base, indices, values), &axis, sizeof axis);
 }
 
 static tpn_tensor gather_gradient(const request *r) {
     tpn_tensor zeros = tpn_expand(constant_like(r->g->handle, 0), shape_of(layout_of(r->in[0])));
-    begin_call(r->ctx, "backward");
     return scattered(r->ctx, operand(r->ctx, zeros), *(const int *)r->args, r->in[1], r->g);
 }
 
-tpn_tensor tpn_gather_as(tensor *x, int axis, tensor *indices, const layout *shape, bool skips_ignored) {
-    static const op gather = {"gather", gather_gradient, SAVES_INPUTS};
-    tpn_context *ctx = x->handle.ctx;
-    tensor *out = new_tensor(ctx, dtype_of(x), shape);
-    if (out && count_of(out) > 0)
-        run_indexed(ctx, ctx->backend->gather, out, x, axis, indices, skips_ignored);
-    return record_with(ctx, &gather, out, INPUTS(x, indices), &axis, sizeof axis);
+static tpn_tensor scatter_gradient(const request *r) {
+    if (r->input == 0) return r->g->handle;
+    return gathered(&gather_op, r->g, *(const int *)r->args, r->in[1], layout_of(r->in[2]));
+}
+
+tensor *tpn_pick(tensor *x, tensor *labels) {
+    return gather(x->handle.ctx, x, rank_of(x) - 1, labels, layout_of(labels), true);
 }
 
 /* A gather by the indices laid out in a line along the axis. */
@@ -67,7 +83,37 @@ tpn_tensor tpn_take(tpn_tensor x, int axis, tpn_tensor indices) {
         result = tpn_insert_axis(result, axis + i, dim_of(t[1], i));
 
     tensor *in_line = operand(ctx, tpn_reshape(indices, line));
-    begin_call(ctx, "take");
-    tpn_tensor taken = tpn_gather_as(t[0], axis, in_line, tpn_dense_layout(ctx, flat), false);
+    tpn_tensor taken = gathered(&take_op, t[0], axis, in_line, tpn_dense_layout(ctx, flat));
     return finish(rank_of(t[1]) == 1 ? taken : tpn_reshape(taken, result), "take");
+}
+
+/* x's shape, but for the indices' size along the axis. They must have x's rank, and broadcast to that. */
+static const layout *indexed_shape(tpn_context *ctx, const tensor *x, int *axis, const tensor *indices) {
+    if (ctx->status || !tpn_check_axis(ctx, layout_of(x), 0, axis) || !tpn_check_indices(indices))
+        return NULL;
+    if (rank_of(indices) != rank_of(x))
+        return tpn_fail(ctx, TPN_ERROR_SHAPE,
+                        "the indices %s need as many axes as x %s; tpn_take takes whole slices",
+                        SHAPE_TEXT(layout_of(indices)), SHAPE_TEXT(layout_of(x)));
+    tpn_shape shape = shape_of(layout_of(x));
+    shape.dim[*axis] = dim_of(indices, *axis);
+    const layout *l = tpn_dense_layout(ctx, shape);
+    return l && tpn_check_broadcasts_to(ctx, layout_of(indices), l) ? l : NULL;
+}
+
+tpn_tensor tpn_gather(tpn_tensor x, int axis, tpn_tensor indices) {
+    tensor *t[2];
+    tpn_context *ctx = enter_all("gather", 2, (tpn_tensor[]){x, indices}, t);
+    const layout *shape = indexed_shape(ctx, t[0], &axis, t[1]);
+    return shape ? gathered(&gather_op, t[0], axis, t[1], shape) : failed(ctx);
+}
+
+tpn_tensor tpn_scatter_add(tpn_tensor x, int axis, tpn_tensor indices, tpn_tensor values) {
+    tensor *t[3];
+    tpn_context *ctx = enter_all("scatter_add", 3, (tpn_tensor[]){x, indices, values}, t);
+    const layout *shape = indexed_shape(ctx, t[0], &axis, t[1]);
+    if (!shape || !tpn_check_same_dtype(t[0], t[2]) || !tpn_check_number(ctx, dtype_of(t[0])))
+        return failed(ctx);
+    tensor *spread = operand(ctx, tpn_expand(values, shape_of(shape)));
+    return finish(scattered(ctx, t[0], axis, t[1], spread), "scatter_add");
 }

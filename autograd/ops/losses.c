@@ -1,5 +1,14 @@
-/* Losses between two tensors of one shape. */
+/* Losses. Plain cross entropy is with the softmax. */
 #include "autograd/ops/ops.h"
+
+static tpn_context *enter_pair(const char *call, tpn_tensor prediction, tpn_tensor target, tensor **t) {
+    tpn_context *ctx = enter_all(call, 2, (tpn_tensor[]){prediction, target}, t);
+    if (!ctx->status && tpn_check_float(ctx, dtype_of(t[0])) && tpn_check_same_dtype(t[0], t[1]) &&
+        !same_shape(layout_of(t[0]), layout_of(t[1])))
+        tpn_fail(ctx, TPN_ERROR_SHAPE, "the prediction is %s and the target %s, but the shapes must be equal",
+                 SHAPE_TEXT(layout_of(t[0])), SHAPE_TEXT(layout_of(t[1])));
+    return ctx;
+}
 
 /* 2 (prediction - target) g / n, and its negative for the target */
 static tpn_tensor mse_gradient(const request *r) {
@@ -11,15 +20,52 @@ static tpn_tensor mse_gradient(const request *r) {
 tpn_tensor tpn_mse(tpn_tensor prediction, tpn_tensor target) {
     static const op mse = {"mse", mse_gradient, SAVES_INPUTS};
     tensor *t[2];
-    tpn_context *ctx = enter_all("mse", 2, (tpn_tensor[]){prediction, target}, t);
-    if (ctx->status || !tpn_check_float(ctx, dtype_of(t[0])) || !tpn_check_same_dtype(t[0], t[1]))
-        return failed(ctx);
-    if (!same_shape(layout_of(t[0]), layout_of(t[1])))
-        tpn_fail(ctx, TPN_ERROR_SHAPE, "the prediction is %s and the target %s, but the shapes must be equal",
-                 SHAPE_TEXT(layout_of(t[0])), SHAPE_TEXT(layout_of(t[1])));
+    tpn_context *ctx = enter_pair("mse", prediction, target, t);
+    if (ctx->status) return failed(ctx);
     inputs in = {2, t};
     tensor *sum = reduce_wide(ctx, REDUCE_squared_error, dtype_of(t[0]), EVERY_AXIS, in);
     tensor *out =
         tpn_map(ctx, dtype_of(t[0]), FORMULA_div, TPN_F64, INPUTS(sum, NUMBER((double)count_of(t[0]))));
     return record(ctx, &mse, tpn_drop_axes(ctx, out, EVERY_AXIS, false), in);
+}
+
+static tpn_tensor mean_loss(const char *call, tpn_tensor terms, const tensor *like) {
+    return finish(tpn_cast(tpn_mean(terms, TPN_ALL), dtype_of(like)), call);
+}
+
+tpn_tensor tpn_huber(tpn_tensor prediction, tpn_tensor target, double delta) {
+    tensor *t[2];
+    tpn_context *ctx = enter_pair("huber", prediction, target, t);
+    if (!(delta > 0)) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "delta must be above 0, not %g", delta);
+    if (ctx->status) return failed(ctx);
+    tpn_tensor wide = widened(t[0]);
+    return mean_loss("huber", tpn_huber_terms(tpn_sub(wide, widened(t[1])), delta), t[0]);
+}
+
+/* t softplus(-x) + (1 - t) softplus(x) */
+tpn_tensor tpn_bce_with_logits(tpn_tensor logits, tpn_tensor targets) {
+    tensor *in[2];
+    tpn_context *ctx = enter_pair("bce_with_logits", logits, targets, in);
+    if (ctx->status) return failed(ctx);
+    tpn_tensor x = widened(in[0]), t = widened(in[1]), rest = tpn_sub(constant_like(t, 1), t);
+    tpn_tensor if_true = tpn_chain(t, tpn_softplus(tpn_neg(x))), if_false = tpn_chain(rest, tpn_softplus(x));
+    return mean_loss("bce_with_logits", tpn_add(if_true, if_false), in[0]);
+}
+
+tpn_tensor tpn_cross_entropy_smoothed(tpn_tensor logits, tpn_tensor labels, double smoothing) {
+    const char *call = "cross_entropy_smoothed";
+    tensor *t[2];
+    tpn_context *ctx = enter_all(call, 2, (tpn_tensor[]){logits, labels}, t);
+    if (!(smoothing >= 0 && smoothing <= 1))
+        tpn_fail(ctx, TPN_ERROR_ARGUMENT, "smoothing must be from 0 to 1, not %g", smoothing);
+    if (ctx->status || !tpn_check_float(ctx, dtype_of(t[0]))) return failed(ctx);
+    tpn_tensor x = widened(t[0]), loss = tpn_cross_entropy(x, labels);
+    if (smoothing > 0) {
+        tpn_tensor whole = tpn_cast(labels, TPN_I64);
+        tpn_tensor counts = tpn_cast(tpn_ne(whole, constant_like(whole, TPN_IGNORE_LABEL)), tpn_dtype_of(x));
+        tpn_tensor rows = tpn_chain(counts, tpn_mean(tpn_log_softmax(x, -1), TPN_AXES(-1)));
+        tpn_tensor total = tpn_neg(tpn_sum(rows, TPN_ALL));
+        loss = tpn_lerp_scalar(loss, tpn_div(total, tpn_sum(counts, TPN_ALL)), smoothing);
+    }
+    return finish(tpn_cast(loss, dtype_of(t[0])), call);
 }

@@ -100,6 +100,7 @@ static tpn_tensor times_batch(const tensor *a, const tensor *b) {
     int64_t m = vector ? 1 : dim_of(a, lead_a.rank), k = dim_of(b, lead_b.rank),
             n = dim_of(b, lead_b.rank + 1);
     const layout *batch = tpn_broadcast(ctx, &lead_a, &lead_b);
+    if (!batch) tpn_explain(ctx, "%s x %s", SHAPE_TEXT(layout_of(a)), SHAPE_TEXT(layout_of(b)));
     batch = batch ? tpn_dense_copy(ctx, &ctx->scoped, batch) : NULL;
     if (!batch) return failed(ctx);
 

@@ -5,8 +5,11 @@ measure tpn_measure(tensor *x, tensor *origin, double p, unsigned axes) {
     tpn_context *ctx = x->handle.ctx;
     measure m = {p, axes, NULL, NULL};
     bool as_stored = dtype_of(x) != TPN_F64 && !origin;
-    if (as_stored && is_small_whole(p)) {
-        m.sum = reduce_wide(ctx, (reduction)(REDUCE_unscaled_sum1 + (int)p - 1), TPN_F32, axes, INPUTS(x));
+    if (dtype_of(x) != TPN_F64 && is_small_whole(p)) {
+        m.sum =
+            origin
+                ? reduce_wide(ctx, REDUCE_unscaled_gap_sum, TPN_F64, axes, INPUTS(x, origin, NUMBER(p)))
+                : reduce_wide(ctx, (reduction)(REDUCE_unscaled_sum1 + (int)p - 1), TPN_F32, axes, INPUTS(x));
         return m;
     }
     tensor *zero = NUMBER(0), *one = NUMBER(1), *from = origin ? origin : zero;
@@ -87,4 +90,20 @@ tpn_tensor tpn_norm(tpn_tensor x, double p, tpn_axes axes) {
     measure m = tpn_measure(t, NULL, p, mask);
     tensor *out = tpn_drop_axes(x.ctx, tpn_norm_of(x.ctx, m, dtype_of(t)), mask, axes.keep);
     return record_with(x.ctx, &norm, out, INPUTS(t), &m, sizeof m);
+}
+
+static tpn_tensor squared_norm_gradient(const request *r) {
+    tpn_tensor g = tpn_cast(tpn_restore_axes(r, *(const unsigned *)r->args), compute_type(dtype_of(r->g)));
+    tpn_tensor half = tpn_chain(g, widened(r->in[0]));
+    return tpn_add(half, half);
+}
+
+tpn_tensor tpn_squared_norm(tpn_tensor x, tpn_axes axes) {
+    static const op squared_norm = {"squared_norm", squared_norm_gradient, SAVES_INPUTS};
+    unsigned mask;
+    tensor *t = enter_float_reduction(x, "squared_norm", axes, &mask);
+    if (!t) return failed(x.ctx);
+    reducer r = {.code = REDUCE_dot, .compute = dtype_of(t), .dtype = dtype_of(t), .axes = mask};
+    tensor *out = tpn_drop_axes(x.ctx, tpn_reduce(x.ctx, r, INPUTS(t, t)).value, mask, axes.keep);
+    return record_with(x.ctx, &squared_norm, out, INPUTS(t), &mask, sizeof mask);
 }

@@ -9,6 +9,9 @@
  * the ordinary product's. */
 tpn_tensor tpn_chain(tpn_tensor a, tpn_tensor b);
 
+/* The Huber loss of each difference. */
+tpn_tensor tpn_huber_terms(tpn_tensor d, double delta);
+
 /* g where a matches b, and 0 elsewhere. The formula is FORMULA_where_equal or FORMULA_where_winner; only g
  * has a gradient. a and b are compared in the type that `compute` computes in, which must hold g too. */
 tpn_tensor tpn_masked(formula f, tpn_dtype compute, tensor *a, tensor *b, tpn_tensor g);
@@ -22,8 +25,9 @@ tpn_tensor tpn_sum_to(tensor *g, const layout *shape, tpn_dtype dtype);
 /* A reduction's gradient with the reduced axes back in, at size 1. */
 tpn_tensor tpn_restore_axes(const request *r, unsigned axes);
 
-/* Along an axis, by indices of x's rank that broadcast to `shape`, the result's. */
-tpn_tensor tpn_gather_as(tensor *x, int axis, tensor *indices, const layout *shape, bool skips_ignored);
+/* x[.., index, ..] along the last axis, off the tape, for a column of indices. An ignored label reads as 0.
+ */
+tensor *tpn_pick(tensor *x, tensor *labels);
 
 bool tpn_check_indices(const tensor *indices);
 

@@ -65,3 +65,10 @@ tpn_tensor tpn_renorm(tpn_tensor x, double p, int axis, double max_norm) {
     if (dtype_of(t) != TPN_F64) max_norm = (float)max_norm;
     return rescaled(&renorm, x, p, all_axes(rank_of(t)) & ~mask, max_norm, max_norm > 0 ? max_norm : ALWAYS);
 }
+
+tpn_tensor tpn_normalize(tpn_tensor x, double p, tpn_axes axes) {
+    unsigned mask;
+    if (!enter_float_reduction(x, "normalize", axes, &mask) || !check_positive_p(x.ctx, p))
+        return failed(x.ctx);
+    return rescaled(&normalize, x, p, mask, 1, ALWAYS);
+}

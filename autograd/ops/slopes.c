@@ -1,11 +1,5 @@
 #include "autograd/ops/slopes.h"
 
-static bool check_domain(tpn_context *ctx, domain takes, tpn_dtype dtype) {
-    if (takes == FLOATS) return tpn_check_float(ctx, dtype);
-    return takes == ANY_DTYPE || dtype != TPN_BOOL ||
-           tpn_fail(ctx, TPN_ERROR_DTYPE, "bool has no arithmetic; convert with tpn_cast");
-}
-
 /* An infinite bound means "none" to an integer clamp. */
 static tensor *number_operand(tpn_context *ctx, const elementwise *e, tpn_dtype dtype, double number) {
     bool whole = rint(number) == number && (fabs(number) < 0x1p63 || e->value == FORMULA_clamp);
@@ -20,7 +14,8 @@ tpn_tensor tpn_apply(const elementwise *e, int count, const tpn_tensor *x, const
     tpn_context *ctx = enter_all(e->op.name, count, x, t);
     if (ctx->status) return failed(ctx);
     tpn_dtype dtype = dtype_of(t[0]);
-    if (!is_float(dtype)) check_domain(ctx, e->takes, dtype);
+    if (!is_float(dtype) && e->takes == FLOATS) tpn_check_float(ctx, dtype);
+    if (!is_float(dtype) && e->takes == NUMBERS) tpn_check_number(ctx, dtype);
     for (int i = 1; i < count; i++)
         if (dtype_of(t[i]) != dtype) tpn_check_same_dtype(t[0], t[i]);
     for (int i = count; i < e->arity; i++)

@@ -120,9 +120,7 @@ tpn_tensor tpn_cross_entropy(tpn_tensor logits, tpn_tensor labels) {
 
     int classes = rank_of(x) - 1;
     unsigned all = all_axes(rank_of(x));
-    tensor *values = tpn_new_view(x, layout_of(x), 0); /* off the tape */
-    tensor *picked =
-        values ? operand(ctx, tpn_gather_as(values, classes, column, layout_of(column), true)) : NULL;
+    tensor *picked = tpn_pick(x, column);
     cross_entropy_args a = {add_up(x, 1U << classes), NULL};
     a.counted = reduce_wide(ctx, REDUCE_counted_labels, TPN_F64, all, INPUTS(column));
     tensor *sum = reduce_wide(ctx, REDUCE_cross_entropy, TPN_F64, all,

@@ -20,6 +20,12 @@
 /* pi / 2 */
 #define HALF_PI 0x1.921fb54442d18p+0
 
+/* sqrt(1/2) */
+#define ROOT_HALF 0x1.6a09e667f3bcdp-1
+
+/* 1 / sqrt(2 pi) */
+#define NORMAL_PEAK 0x1.9884533d43651p-2
+
 /* 2 / pi in runs of 28 bits, whose products with a float are exact */
 #define TWO_OVER_PI                                                                                      \
     0x1.45f306cp-1, 0x1.c9c882ap-29, 0x1.4fe13a8p-59, 0x1.f47d4dp-86, 0x1.bb81b6cp-113, 0x1.4acc9ep-143, \
@@ -58,5 +64,12 @@
 #define COS_F64                                                                                 \
     -0x1.b264ba152378ap-28, 0x1.f9cc41140bb6p-22, -0x1.a6d1ec7906c2p-16, 0x1.e1f5068355e15p-11, \
         -0x1.55d3c7e3c90f8p-6, 0x1.03c1f081b5aacp-2, -0x1.3bd3cc9be45dep+0, 0x1p+0
+
+/* erfc(z) exp(z^2), in t = (z - 3) / (z + 3) on [-1.000, 0.600], within 2e-11 */
+#define ERFC_F64                                                                                    \
+    -0x1.bc6b4436b3ff1p-18, -0x1.3df67727c08d1p-17, 0x1.0b768a48b4f58p-14, 0x1.68ed6db2a20cbp-15,   \
+        -0x1.391e4ff6c30a6p-11, 0x1.7371643287d36p-11, 0x1.17c98c956cb47p-8, -0x1.8fa60ddbfcfc7p-6, \
+        0x1.258b10dabd95ap-4, -0x1.336ffac6ee672p-3, 0x1.f6ff204ed0f96p-3, -0x1.4e102ba027893p-2,   \
+        0x1.6e9827d21bad5p-3
 
 #endif

@@ -109,6 +109,13 @@ INLINE double portable_pow(double x, double y) {
     return rint(y) == y ? whole : fractional;
 }
 
+/* Accurate enough for float32 only, in which it is 0 long before the fit ends at 12. */
+INLINE double portable_erfc(double x) {
+    const double series[] = {ERFC_F64};
+    double tail = portable_exp(-(x * x)) * horner_f64(1 - 6 / (fabs(x) + 3), series, LENGTH(series));
+    return choose(x < 0, 2 - tail, tail);
+}
+
 /* ---- Trigonometry ---- */
 
 /* sin((quarters + r) pi/2), for a whole number of quarter turns and |r| <= 1/2. */

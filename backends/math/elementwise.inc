@@ -46,10 +46,11 @@ INLINE real F(sin_slope)(real x) { return (real)WIDE(cos)(x); }
 INLINE real F(cos_value)(real x) { return (real)WIDE(cos)(x); }
 INLINE real F(cos_slope)(real x) { return (real)-WIDE(sin)(x); }
 
-INLINE real F(sigmoid_value)(real x) {
-    double small = WIDE(exp)(-LIBM(fabs)(x));
-    return (real)((x < 0 ? small : 1) / (1 + small));
+INLINE double F(wide_sigmoid)(double x) {
+    double small = WIDE(exp)(-fabs(x));
+    return choose(x < 0, small, 1) / (1 + small);
 }
+INLINE real F(sigmoid_value)(real x) { return (real)F(wide_sigmoid)(x); }
 /* From x, since y (1 - y) would cancel to 0 in the tail. */
 INLINE real F(sigmoid_slope)(real x) {
     real small = F(exp)(-LIBM(fabs)(x));
@@ -61,6 +62,50 @@ INLINE real F(tanh_slope)(real x) { return 4 * F(sigmoid_slope)(2 * x); }
 
 INLINE real F(relu_value)(real x) { return x <= 0 ? 0 : x; }
 INLINE real F(relu_slope)(real x) { return (real)(x <= 0 ? 0 : 1); }
+
+INLINE real F(softplus_value)(real x) {
+    return (real)(F(relu_value)(x) + WIDE(log1p)(WIDE(exp)(-LIBM(fabs)(x))));
+}
+INLINE real F(softplus_slope)(real x) { return F(sigmoid_value)(x); }
+
+/* x times a weight that falls to 0 faster than x grows. */
+INLINE double F(gated)(double x, double weight) { return choose(weight == 0, copysign(0.0, x), x * weight); }
+
+INLINE double F(normal_below)(double x) { return 0.5 * WIDE(erfc)(-x * ROOT_HALF); }
+INLINE real F(gelu_value)(real x) { return (real)F(gated)(x, F(normal_below)(x)); }
+INLINE real F(gelu_slope)(real x) {
+    double z = -x * ROOT_HALF;
+    return (real)(F(normal_below)(x) + F(gated)(x, NORMAL_PEAK * WIDE(exp)(-(z * z))));
+}
+
+/* The slope of x sigmoid(v), given x times v's slope. */
+INLINE real F(gate_slope)(double v, double x_times_slope) {
+    double small = WIDE(exp)(-fabs(v)), large = 1 / (1 + small);
+    return (real)(choose(v < 0, small, 1) * large + F(gated)(x_times_slope, small * large * large));
+}
+
+INLINE real F(silu_value)(real x) { return (real)F(gated)(x, F(wide_sigmoid)(x)); }
+INLINE real F(silu_slope)(real x) { return F(gate_slope)(x, x); }
+
+/* (1 + tanh(u)) / 2 = sigmoid(2 u), and here 2 u = GELU_LINEAR x + GELU_CUBIC x^3. */
+#define GELU_LINEAR (4 * NORMAL_PEAK)
+#define GELU_CUBIC (0.044715 * GELU_LINEAR)
+INLINE double F(gelu_cubic)(double x, double weight) {
+    return x * (GELU_LINEAR + weight * GELU_CUBIC * x * x);
+}
+INLINE real F(gelu_tanh_value)(real x) { return (real)F(gated)(x, F(wide_sigmoid)(F(gelu_cubic)(x, 1))); }
+INLINE real F(gelu_tanh_slope)(real x) { return F(gate_slope)(F(gelu_cubic)(x, 1), F(gelu_cubic)(x, 3)); }
+
+/* ---- One input and a number ---- */
+
+INLINE real F(leaky_relu_value)(real x, real leak) { return x <= 0 ? F(chain)(x, leak) : x; }
+INLINE real F(leaky_relu_slope)(real x, real leak) { return x < 0 ? leak : x == 0 ? (1 + leak) / 2 : 1; }
+
+INLINE real F(huber_slope)(real d, real delta) { return F(least)(F(greatest)(d, -delta), delta); }
+INLINE real F(huber_value)(real d, real delta) {
+    real slope = F(huber_slope)(d, delta);
+    return slope * (slope == d ? d / 2 : d - slope / 2);
+}
 
 /* ---- Two inputs: slope0 is in the first, slope1 in the second ---- */
 
@@ -132,10 +177,11 @@ INLINE real F(lerp_slope1)(real a, real b, real w) { return (void)a, (void)b, w;
 INLINE real F(lerp_slope2)(real a, real b, real w) { return (void)w, b - a; }
 
 /* ---- The table. A row is X(name, number of inputs, an expression of the inputs a, b, c, ..). ----
- * UNARY, BINARY and TERNARY stand for an op's value, then for each input the product of its slope with the
+ * The next four macros stand for an op's value, then for each input the product of its slope with the
  * gradient that arrives, which is one more input. */
 
 #define UNARY(X, op) X(op, 1, F(op##_value)(a)) X(op##_gradient, 2, F(chain)(b, F(op##_slope)(a)))
+#define WITH_NUMBER(X, op) X(op, 2, F(op##_value)(a, b)) X(op##_gradient, 3, F(chain)(c, F(op##_slope)(a, b)))
 #define BINARY(X, op)                                       \
     X(op, 2, F(op##_value)(a, b))                           \
     X(op##_gradient0, 3, F(chain)(c, F(op##_slope0)(a, b))) \
@@ -158,6 +204,12 @@ INLINE real F(lerp_slope2)(real a, real b, real w) { return (void)w, b - a; }
     UNARY(X, sigmoid)                                          \
     UNARY(X, tanh)                                             \
     UNARY(X, relu)                                             \
+    UNARY(X, softplus)                                         \
+    UNARY(X, gelu)                                             \
+    UNARY(X, silu)                                             \
+    UNARY(X, gelu_tanh)                                        \
+    WITH_NUMBER(X, leaky_relu)                                 \
+    WITH_NUMBER(X, huber)                                      \
     BINARY(X, mul)                                             \
     BINARY(X, div)                                             \
     BINARY(X, pow)                                             \

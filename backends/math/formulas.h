@@ -99,10 +99,13 @@ INLINE void tick(update_clock *clock, update_settings settings) {
 #include "backends/math/norms.h"
 #include "backends/math/softmax.h"
 
+#include "backends/math/moments.h"
+
 /* ---- The tables, by compute type. Expand one with `real`, F and LIBM defined for that type. ---- */
 
 #define F32_FORMULAS(X) ELEMENTWISE_FORMULAS(X)
-#define F64_FORMULAS(X) F32_FORMULAS(X) NORM_FORMULAS(X) SOFTMAX_FORMULAS(X) RANDOM_FORMULAS(X)
+#define F64_FORMULAS(X) \
+    F32_FORMULAS(X) NORM_FORMULAS(X) MOMENT_FORMULAS(X) SOFTMAX_FORMULAS(X) RANDOM_FORMULAS(X)
 #define I64_FORMULAS(X) INTEGER_ELEMENTWISE_FORMULAS(X) RANDOM_INTEGER_FORMULAS(X)
 
 /* A fold of the inputs themselves, which is also how its partial results are merged. */
@@ -120,7 +123,7 @@ INLINE void tick(update_clock *clock, update_settings settings) {
     X(squared_error, 2, FOLD_SUM, squared((double)a - (double)b))
 #define I64_REDUCTIONS(X) PLAIN_FOLDS(X)
 #define F32_REDUCTIONS(X) FLOAT_REDUCTIONS(X) UNSCALED_NORM_REDUCTIONS(X)
-#define F64_REDUCTIONS(X) FLOAT_REDUCTIONS(X) NORM_REDUCTIONS(X) SOFTMAX_REDUCTIONS(X)
+#define F64_REDUCTIONS(X) FLOAT_REDUCTIONS(X) NORM_REDUCTIONS(X) MOMENT_REDUCTIONS(X) SOFTMAX_REDUCTIONS(X)
 #define ALL_REDUCTIONS(X) F64_REDUCTIONS(X) UNSCALED_NORM_REDUCTIONS(X)
 
 #define FORMULA_CODE(name, ...) FORMULA_##name,

@@ -129,12 +129,15 @@ INLINE double rescale_pull_back(double x, double scale, double divisor, double p
     X(unscaled_sum3, 1, FOLD_SUM, cubed(stand_in(a)))   \
     X(largest_size, 2, FOLD_MAX_TIES, LIBM(fabs)(a))
 
-#define NORM_REDUCTIONS(X)                                            \
-    X(nonzero_gaps, 2, FOLD_SUM, fabs(abs_slope_f64(a - b)))          \
-    X(largest_gap, 3, FOLD_MAX_TIES, fabs(a - b))                     \
-    X(smallest_gap, 3, FOLD_MIN_TIES, fabs(a - b))                    \
-    X(simple_power_sum, 4, FOLD_SUM, ratio_power(a - b, c, d, false)) \
-    X(general_power_sum, 4, FOLD_SUM, ratio_power(a - b, c, d, true)) \
+#define NORM_REDUCTIONS(X)                                                          \
+    X(nonzero_gaps, 2, FOLD_SUM, fabs(abs_slope_f64(a - b)))                        \
+    X(unscaled_gap_sum, 3, FOLD_SUM, simple_power(stand_in(a - b), c))              \
+    X(simple_gap_gradient, 6, FOLD_SUM, times_norm_slope(a - b, c, d, e, f, false)) \
+    X(general_gap_gradient, 6, FOLD_SUM, times_norm_slope(a - b, c, d, e, f, true)) \
+    X(largest_gap, 3, FOLD_MAX_TIES, fabs(a - b))                                   \
+    X(smallest_gap, 3, FOLD_MIN_TIES, fabs(a - b))                                  \
+    X(simple_power_sum, 4, FOLD_SUM, ratio_power(a - b, c, d, false))               \
+    X(general_power_sum, 4, FOLD_SUM, ratio_power(a - b, c, d, true))               \
     X(pull, 4, FOLD_SUM, chain_f64(d, to_length(a, b, c, 1)))
 
 #endif

@@ -101,15 +101,23 @@ INLINE int64_t saturate(double x, int64_t low, int64_t high) {
     return x != x ? 0 : x <= (double)low ? low : x >= (double)high ? high : (int64_t)x;
 }
 
+/* n as a double that rounds to 16 bits as n would: the bits that do not fit leave a mark in the last that
+ * does.
+ */
+INLINE double with_sticky_bit(int64_t n) {
+    uint64_t bits = (uint64_t)n, marked = (bits | ((bits & 0x7ffU) + 0x7ffU)) & ~(uint64_t)0x7ffU;
+    return (double)(n > INT32_MAX || n < INT32_MIN ? (int64_t)marked : n);
+}
+
 /* X(dtype, how it is stored, the number in a stored x, a real x as stored, an int64 x as stored) */
-#define DTYPES(X)                                                                              \
-    X(TPN_F32, float, x, (float)x, (float)x)                                                   \
-    X(TPN_F64, double, x, (double)x, (double)x)                                                \
-    X(TPN_F16, uint16_t, widen_f16(x), narrow((double)x, 10, 15), narrow((double)x, 10, 15))   \
-    X(TPN_BF16, uint16_t, widen_bf16(x), narrow((double)x, 7, 127), narrow((double)x, 7, 127)) \
-    X(TPN_I64, int64_t, x, saturate((double)x, INT64_MIN, INT64_MAX), x)                       \
-    X(TPN_I32, int32_t, x, (int32_t)saturate((double)x, INT32_MIN, INT32_MAX), (int32_t)x)     \
-    X(TPN_U8, uint8_t, x, (uint8_t)saturate((double)x, 0, UINT8_MAX), (uint8_t)x)              \
+#define DTYPES(X)                                                                                       \
+    X(TPN_F32, float, x, (float)x, (float)x)                                                            \
+    X(TPN_F64, double, x, (double)x, (double)x)                                                         \
+    X(TPN_F16, uint16_t, widen_f16(x), narrow((double)x, 10, 15), narrow((double)x, 10, 15))            \
+    X(TPN_BF16, uint16_t, widen_bf16(x), narrow((double)x, 7, 127), narrow(with_sticky_bit(x), 7, 127)) \
+    X(TPN_I64, int64_t, x, saturate((double)x, INT64_MIN, INT64_MAX), x)                                \
+    X(TPN_I32, int32_t, x, (int32_t)saturate((double)x, INT32_MIN, INT32_MAX), (int32_t)x)              \
+    X(TPN_U8, uint8_t, x, (uint8_t)saturate((double)x, 0, UINT8_MAX), (uint8_t)x)                       \
     X(TPN_BOOL, uint8_t, (x ? 1 : 0), (uint8_t)(x != 0), (uint8_t)(x != 0))
 
 #endif

@@ -27,6 +27,26 @@ TPN_API tpn_tensor tpn_grad(tpn_tensor leaf);
  * and the leaves' own gradients are left alone. */
 TPN_API tpn_status tpn_vjp(tpn_tensor y, tpn_tensor seed, int count, const tpn_tensor *x, tpn_tensor *grads);
 
+/* ---- Derivatives of any order ----
+ * x is any tracked tensor, and the results are zero where y does not depend on it. They are recorded, so they
+ * have derivatives too; in an inference scope they are not, which takes less time and memory. None of these
+ * touches the leaves' gradients. */
+
+/* The gradient of sum(y), of x's shape. */
+TPN_API tpn_tensor tpn_derivative(tpn_tensor y, tpn_tensor x);
+
+/* Each element of y by each of x: of y's shape followed by x's. Takes a backward pass for each element of y.
+ */
+TPN_API tpn_tensor tpn_jacobian(tpn_tensor y, tpn_tensor x);
+
+/* The second derivatives of sum(y): of x's shape twice over. */
+TPN_API tpn_tensor tpn_hessian(tpn_tensor y, tpn_tensor x);
+
+/* The Jacobian times v, of y's shape, and the Hessian times v, of x's. v has x's shape and dtype. Each takes
+ * two passes, and forms no matrix. */
+TPN_API tpn_tensor tpn_jvp(tpn_tensor y, tpn_tensor x, tpn_tensor v);
+TPN_API tpn_tensor tpn_hvp(tpn_tensor y, tpn_tensor x, tpn_tensor v);
+
 #ifdef __cplusplus
 }
 #endif

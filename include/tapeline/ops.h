@@ -17,8 +17,9 @@ extern "C" {
 
 /* ---- Views: any dtype. They share x's memory, so a write through one shows in the other. ---- */
 
-#define TPN_END INT64_MAX /* a slice's stop: through the last element, or the first if the step is negative \
-                           */
+#define TPN_END                                                                                 \
+    INT64_MAX /* a slice's stop: through the last element, or the first if the step is negative \
+               */
 
 /* The same elements in row-major order; one size may be -1. Copies only where the strides allow no view. */
 TPN_API tpn_tensor tpn_reshape(tpn_tensor x, tpn_shape shape);
@@ -51,6 +52,12 @@ TPN_API tpn_tensor tpn_stack(int count, const tpn_tensor *parts, int axis);
 /* NumPy's take: x [a, n, b] and indices [i, j] give [a, i, j, b] for axis 1. Indices are TPN_I64, TPN_I32
  * or TPN_U8, from 0 to n - 1. The gradients of a repeated index add up. */
 TPN_API tpn_tensor tpn_take(tpn_tensor x, int axis, tpn_tensor indices);
+/* One element for each index: out[i, j, k] = x[i, indices[i, j, k], k] for axis 1. The indices have x's rank,
+ * and broadcast against its other axes. */
+TPN_API tpn_tensor tpn_gather(tpn_tensor x, int axis, tpn_tensor indices);
+/* The reverse, and its gradient: a copy of x with out[i, indices[i, j, k], k] += values[i, j, k]. The values
+ * broadcast too. The sums are in double, in order of rising j, on every device. Not for TPN_BOOL. */
+TPN_API tpn_tensor tpn_scatter_add(tpn_tensor x, int axis, tpn_tensor indices, tpn_tensor values);
 
 /* ---- Elementwise, of one tensor ---- */
 
@@ -66,6 +73,16 @@ TPN_API tpn_tensor tpn_cos(tpn_tensor x);     /* slope -sin(x) */
 TPN_API tpn_tensor tpn_tanh(tpn_tensor x);    /* slope 1 / cosh(x)^2 */
 TPN_API tpn_tensor tpn_sigmoid(tpn_tensor x); /* 1 / (1 + exp(-x)); slope sigmoid(x) sigmoid(-x) */
 TPN_API tpn_tensor tpn_relu(tpn_tensor x);    /* max(x, 0); slope 0 at 0, and 1 at NaN */
+
+/* x P(x), for the normal distribution P; slope P(x) + x P'(x). The second takes GPT-2's approximation,
+ * P(x) = (1 + tanh(sqrt(2/pi) (x + 0.044715 x^3))) / 2, and the third P = sigmoid. All are 0 at -inf. */
+TPN_API tpn_tensor tpn_gelu(tpn_tensor x);
+TPN_API tpn_tensor tpn_gelu_tanh(tpn_tensor x);
+TPN_API tpn_tensor tpn_silu(tpn_tensor x);
+/* log(1 + exp(x)), without overflow; slope sigmoid(x) */
+TPN_API tpn_tensor tpn_softplus(tpn_tensor x);
+/* x above 0, else slope x, for a finite slope. At 0 its own slope is the mean of the two; at NaN, 1. */
+TPN_API tpn_tensor tpn_leaky_relu(tpn_tensor x, double slope);
 
 /* min(max(x, low), high), for low <= high. Slope 1 inside and at NaN, 1/2 at a bound, 0 outside and between
  * equal bounds. Integers too, with whole or infinite bounds. */
@@ -117,6 +134,15 @@ TPN_API tpn_tensor tpn_logical_not(tpn_tensor x); /* x == 0 */
 TPN_API tpn_tensor tpn_sum(tpn_tensor x, tpn_axes axes);
 TPN_API tpn_tensor tpn_mean(tpn_tensor x, tpn_axes axes);
 
+/* Multiplies in double. The slope is the product of the other entries, zeros and infinities included.
+ * Integers and TPN_BOOL too, whose product is TPN_I64. An empty product is 1. */
+TPN_API tpn_tensor tpn_prod(tpn_tensor x, tpn_axes axes);
+
+/* sum((x - mean)^2) / (n - correction), and its square root. A correction of 1 is PyTorch's default, and 0
+ * NumPy's. Slopes 2 (x - mean) / (n - correction), and that over 2 std; the latter is 0 on constant input. */
+TPN_API tpn_tensor tpn_var(tpn_tensor x, tpn_axes axes, int correction);
+TPN_API tpn_tensor tpn_std(tpn_tensor x, tpn_axes axes, int correction);
+
 /* Any dtype. NaN wins, and k tied entries get 1/k of the gradient each. Of nothing, the dtype's lowest or
  * highest value. */
 TPN_API tpn_tensor tpn_max(tpn_tensor x, tpn_axes axes);
@@ -133,6 +159,23 @@ TPN_API tpn_indexed tpn_min_indexed(tpn_tensor x, int axis);
 /* (sum |x|^p)^(1/p) for any p but NaN, without overflow on the way: the count of non-zeros for p = 0, the
  * largest |x| for INFINITY, the smallest for -INFINITY. Slope sign(x) (|x| / norm)^(p-1), and 0 at x = 0. */
 TPN_API tpn_tensor tpn_norm(tpn_tensor x, double p, tpn_axes axes);
+
+/* sum(x^2), with slope 2 x. Unlike the square of tpn_norm, it has the right second derivative at 0. */
+TPN_API tpn_tensor tpn_squared_norm(tpn_tensor x, tpn_axes axes);
+
+/* x / norm(x, p, axes), for p > 0, with no epsilon. A slice of zeros stays so, and has gradient 0. */
+TPN_API tpn_tensor tpn_normalize(tpn_tensor x, double p, tpn_axes axes);
+
+/* The p-norm of a[i] - b[j], for any p but NaN: [.., n, d] and [.., m, d] give [.., n, m]. Neither it nor its
+ * gradient stores the n m d differences, but a gradient that is itself recorded does. */
+TPN_API tpn_tensor tpn_cdist(tpn_tensor a, tpn_tensor b, double p);
+
+/* (x - mean) / sqrt(var + epsilon) over the axes, with the variance uncorrected and epsilon >= 0. */
+TPN_API tpn_tensor tpn_standardize(tpn_tensor x, tpn_axes axes, double epsilon);
+
+/* standardize(x) weight + bias over x's last axes, as many as the weight and bias have. Either may be
+ * TPN_NONE; without both, over the last axis. PyTorch's epsilon is 1e-5. */
+TPN_API tpn_tensor tpn_layer_norm(tpn_tensor x, tpn_tensor weight, tpn_tensor bias, double epsilon);
 
 /* Scales each slice x[.., i, ..] along the axis by max_norm / norm, if its p-norm exceeds max_norm.
  * p > 0, INFINITY included, and max_norm >= 0. */
@@ -158,10 +201,21 @@ TPN_API tpn_tensor tpn_linear(tpn_tensor x, tpn_tensor weight, tpn_tensor bias);
 /* mean((prediction - target)^2). The shapes must be equal. */
 TPN_API tpn_tensor tpn_mse(tpn_tensor prediction, tpn_tensor target);
 
+/* The mean of d^2 / 2 where |d| <= delta, and of delta (|d| - delta / 2) elsewhere, for d = prediction -
+ * target and delta > 0. The shapes must be equal. */
+TPN_API tpn_tensor tpn_huber(tpn_tensor prediction, tpn_tensor target, double delta);
+
+/* The mean of -t log(sigmoid(x)) - (1 - t) log(sigmoid(-x)), for logits x and float targets t of one shape.
+ * Gradient (sigmoid(x) - t) / n. A term of weight 0 is absent, so a sure and right logit costs 0. */
+TPN_API tpn_tensor tpn_bce_with_logits(tpn_tensor logits, tpn_tensor targets);
+
 /* The mean of -log_softmax(logits)[label], for logits [.., classes] and integer labels [..]. Rows labelled
  * TPN_IGNORE_LABEL do not count, and get gradient 0. Gradient (softmax - one_hot) / rows that count. */
 #define TPN_IGNORE_LABEL (-100)
 TPN_API tpn_tensor tpn_cross_entropy(tpn_tensor logits, tpn_tensor labels);
+
+/* The same against a target that spreads a share `smoothing`, from 0 to 1, evenly over all classes. */
+TPN_API tpn_tensor tpn_cross_entropy_smoothed(tpn_tensor logits, tpn_tensor labels, double smoothing);
 
 #ifdef __cplusplus
 }

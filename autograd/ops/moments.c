@@ -1,0 +1,157 @@
+/* Variance, standard deviation and standardising. backends/math/moments.h says how infinity is met. */
+#include "autograd/ops/norm.h"
+
+/* x - mean(x) in float64. Measuring from the first entry makes that exactly 0 for a constant slice. */
+static tpn_tensor centered(tensor *x, unsigned axes) {
+    static const op finite = {"finite", tpn_pass_gradient, SAVES_NOTHING};
+    tpn_context *ctx = x->handle.ctx;
+    double stand = dtype_of(x) == TPN_F64 ? WIDE_STAND_IN : STAND_IN;
+    tpn_tensor wide =
+        record(ctx, &finite, tpn_map(ctx, TPN_F64, FORMULA_finite_for, TPN_F64, INPUTS(x, NUMBER(stand))),
+               INPUTS(x));
+    tpn_tensor first = tpn_detach(wide);
+    for (int axis = 0; axis < rank_of(x); axis++)
+        if (axes >> axis & 1U) first = tpn_slice(first, axis, 0, 1, 1);
+    tpn_tensor shifted = tpn_sub(wide, first);
+    return tpn_sub(shifted, tpn_mean(shifted, kept_axes(axes)));
+}
+
+/* y, which was computed from centered(x), with the stand-ins of a float64 x turned back into infinity. */
+static tpn_tensor at_limit(tpn_tensor y, tensor *x, unsigned axes) {
+    if (dtype_of(x) != TPN_F64) return y;
+    tensor *largest = tpn_measure(x, NULL, INF, axes).scale;
+    tensor *rest =
+        tpn_map(y.ctx, TPN_F64, FORMULA_rest_of_limit, TPN_F64, INPUTS(operand(y.ctx, y), largest));
+    return tpn_add(y, handle_of(y.ctx, rest));
+}
+
+typedef struct {
+    unsigned axes;
+    double freedom; /* n - correction, or 0 if that is negative */
+} variance_args;
+
+static tensor *enter_variance(tpn_tensor x, const char *call, tpn_axes axes, int correction,
+                              variance_args *a) {
+    tensor *t = enter_float_reduction(x, call, axes, &a->axes);
+    if (t) a->freedom = greatest_f64((double)tpn_count_along(layout_of(t), a->axes) - correction, 0);
+    return t;
+}
+
+static tpn_tensor var_gradient(const request *r) {
+    const variance_args *a = r->args;
+    tpn_tensor weight = tpn_div_scalar(tpn_cast(tpn_restore_axes(r, a->axes), TPN_F64), a->freedom / 2);
+    return tpn_chain(weight, at_limit(centered(r->in[0], a->axes), r->in[0], a->axes));
+}
+
+tpn_tensor tpn_var(tpn_tensor x, tpn_axes axes, int correction) {
+    static const op var = {"var", var_gradient, SAVES_INPUTS};
+    variance_args a;
+    tensor *t = enter_variance(x, "var", axes, correction, &a);
+    if (!t) return failed(x.ctx);
+    tensor *out = new_tensor(x.ctx, dtype_of(t),
+                             tpn_dense_layout(x.ctx, tpn_reduced_shape(layout_of(t), a.axes, axes.keep)));
+    tpn_scope scope = tpn_begin_inference(x.ctx);
+    tensor *squares = operand(x.ctx, tpn_squared_norm(centered(t, a.axes), axes));
+    tpn_map_into(x.ctx, out, FORMULA_div, TPN_F64, INPUTS(squares, NUMBER(a.freedom)));
+    tpn_end(scope);
+    return finish(record_with(x.ctx, &var, out, INPUTS(t), &a, sizeof a), "var");
+}
+
+tpn_tensor tpn_std(tpn_tensor x, tpn_axes axes, int correction) {
+    variance_args a;
+    tensor *t = enter_variance(x, "std", axes, correction, &a);
+    if (!t) return failed(x.ctx);
+    tpn_tensor spread = tpn_div_scalar(tpn_norm(centered(t, a.axes), 2, kept_axes(a.axes)), sqrt(a.freedom));
+    tpn_tensor result = tpn_cast(at_limit(spread, t, a.axes), dtype_of(t));
+    return finish(tpn_reshape(result, tpn_reduced_shape(layout_of(t), a.axes, axes.keep)), "std");
+}
+
+/* ---- Standardising. float64, and any gradient that is recorded, is made of ops; the rest is fused. ---- */
+
+typedef struct {
+    unsigned axes;
+    double epsilon, count;
+    tensor *mean, *inverse;
+} standard_args;
+
+typedef struct {
+    tpn_tensor y, inverse;
+} standardised;
+
+/* The spread is sqrt(var + epsilon). Where epsilon is lost beside the variance it comes from the norm, whose
+ * squares cannot overflow or underflow. */
+static standardised composed(tensor *x, const standard_args *a) {
+    tpn_axes axes = kept_axes(a->axes);
+    tpn_tensor c = centered(x, a->axes), deviation = tpn_div_scalar(tpn_norm(c, 2, axes), sqrt(a->count));
+    tpn_tensor smooth =
+        tpn_sqrt(tpn_add_scalar(tpn_div_scalar(tpn_squared_norm(c, axes), a->count), a->epsilon));
+    tpn_tensor vast = tpn_gt(deviation, constant_like(c, 0x1p30 * sqrt(a->epsilon)));
+    tpn_tensor spread = tpn_where(vast, deviation, smooth);
+    tpn_tensor inverse = tpn_zero_where(spread, 0, tpn_div(constant_like(c, 1), spread));
+    return (standardised){tpn_mul(c, inverse), inverse};
+}
+
+static tpn_tensor standardize_gradient(const request *r) {
+    const standard_args *a = r->args;
+    tpn_context *ctx = r->ctx;
+    tensor *x = r->in[0];
+    if (ctx->recording) {
+        standardised s = composed(x, a);
+        tpn_tensor g = tpn_cast(r->g->handle, TPN_F64), level = tpn_sub(g, tpn_mean(g, kept_axes(a->axes)));
+        return tpn_chain(s.inverse,
+                         tpn_sub(level, tpn_chain(s.y, tpn_mean(tpn_chain(g, s.y), kept_axes(a->axes)))));
+    }
+    tensor *g_sum = reduce_wide(ctx, REDUCE_sum, dtype_of(x), a->axes, INPUTS(r->g));
+    tensor *gy_sum =
+        reduce_wide(ctx, REDUCE_standardized_dot, TPN_F64, a->axes, INPUTS(x, a->mean, a->inverse, r->g));
+    inputs in = INPUTS(x, a->mean, a->inverse, r->g, g_sum, gy_sum, NUMBER(1 / a->count));
+    return handle_of(ctx, tpn_map(ctx, dtype_of(x), FORMULA_standardize_gradient, TPN_F64, in));
+}
+
+tpn_tensor tpn_standardize(tpn_tensor x, tpn_axes axes, double epsilon) {
+    static const op standardize = {"standardize", standardize_gradient, SAVES_INPUTS};
+    standard_args a = {.epsilon = epsilon};
+    tensor *t = enter_float_reduction(x, "standardize", axes, &a.axes);
+    if (t && !(epsilon >= 0))
+        t = tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "epsilon must be 0 or more, not %g", epsilon);
+    if (!t) return failed(x.ctx);
+    tpn_context *ctx = x.ctx;
+    a.count = (double)tpn_count_along(layout_of(t), a.axes);
+    if (dtype_of(t) == TPN_F64) return finish(composed(t, &a).y, "standardize");
+
+    a.mean = reduce_wide(ctx, REDUCE_finite_sum, TPN_F64, a.axes, INPUTS(t));
+    tpn_map_into(ctx, a.mean, FORMULA_div, TPN_F64, INPUTS(a.mean, NUMBER(a.count)));
+    a.inverse = reduce_wide(ctx, REDUCE_squared_deviations, TPN_F64, a.axes, INPUTS(t, a.mean));
+    tpn_map_into(ctx, a.inverse, FORMULA_inverse_spread, TPN_F64,
+                 INPUTS(a.inverse, NUMBER(a.count), NUMBER(epsilon)));
+    tensor *out = tpn_map(ctx, dtype_of(t), FORMULA_standardize, TPN_F64, INPUTS(t, a.mean, a.inverse));
+    return record_with(ctx, &standardize, out, INPUTS(t), &a, sizeof a);
+}
+
+/* A weight or bias has the shape of x's last `rank` axes. */
+static void check_affine(const tensor *x, tpn_tensor h, const char *role, int *rank) {
+    const tensor *t = is_none(h) ? NULL : operand(x->handle.ctx, h);
+    if (!t || !tpn_check_same_dtype(x, t)) return;
+    if (*rank == 0) *rank = rank_of(t);
+    int lead = rank_of(x) - *rank;
+    bool fits = rank_of(t) == *rank && *rank > 0 && lead >= 0;
+    for (int axis = 0; fits && axis < *rank; axis++)
+        fits = dim_of(t, axis) == dim_of(x, lead + axis);
+    if (!fits)
+        tpn_fail(x->handle.ctx, TPN_ERROR_SHAPE, "the %s is %s, which is not how x %s ends", role,
+                 SHAPE_TEXT(layout_of(t)), SHAPE_TEXT(layout_of(x)));
+}
+
+tpn_tensor tpn_layer_norm(tpn_tensor x, tpn_tensor weight, tpn_tensor bias, double epsilon) {
+    const tensor *t = enter(x, "layer_norm");
+    if (!t) return failed(x.ctx);
+    int rank = 0;
+    check_affine(t, weight, "weight", &rank);
+    check_affine(t, bias, "bias", &rank);
+    if (x.ctx->status || !tpn_check_float(x.ctx, dtype_of(t))) return failed(x.ctx);
+    tpn_axes axes = rank ? kept_axes(all_axes(rank_of(t)) & ~all_axes(rank_of(t) - rank)) : TPN_AXES(-1);
+    tpn_tensor y = tpn_standardize(widened(t), axes, epsilon);
+    if (!is_none(weight)) y = tpn_mul(y, widened(look_up(weight)));
+    if (!is_none(bias)) y = tpn_add(y, widened(look_up(bias)));
+    return finish(tpn_cast(y, dtype_of(t)), "layer_norm");
+}
