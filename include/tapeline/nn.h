@@ -18,6 +18,10 @@ TPN_API tpn_params *tpn_params_new(tpn_context *ctx);
 /* Adds a parameter, copying its name, which must be new, and its initial float values. */
 TPN_API tpn_tensor tpn_param(tpn_params *params, const char *name, tpn_tensor initial);
 
+/* Adds a tensor of any dtype that is not learned, such as a running mean. It is named, selected, saved and
+ * loaded with the parameters, but has no gradient, and tpn_params_count and tpn_params_at leave it out. */
+TPN_API tpn_tensor tpn_buffer(tpn_params *params, const char *name, tpn_tensor initial);
+
 /* A group of the parameters that are there now and whose names start with the prefix, for an optimizer of
  * its own. It is an error if there are none. */
 TPN_API tpn_params *tpn_params_select(tpn_params *params, const char *prefix);
@@ -28,6 +32,10 @@ TPN_API const char *tpn_params_name(const tpn_params *params, int index); /* "" 
 TPN_API tpn_tensor tpn_params_get(const tpn_params *params, const char *name);
 
 TPN_API void tpn_zero_grad(tpn_params *params);
+
+/* Freezes or thaws the parameters. A frozen one is not tracked, its gradient is zero, and optimizers pass
+ * over it and its state. */
+TPN_API void tpn_freeze(tpn_params *params, bool frozen);
 
 /* ---- Optimizers: PyTorch's formulas, in one pass over each parameter ----
  * An optimizer updates the parameters that were there when it was made. Its state is float32, or float64 for
