@@ -24,6 +24,16 @@ typedef struct {
     tpn_dtype dtype;
 } parameter_block;
 
+/* Along one axis, output o's tap t is input o stride + t dilation - padding, if that lies in [0, size). */
+typedef struct {
+    int64_t size, taps, outputs, stride, padding, dilation;
+} window_axis;
+
+typedef struct {
+    window_axis down, across;
+    double fill; /* what padding reads as */
+} window_plan;
+
 typedef struct command {
     int code;          /* a formula, a reduction or an update_rule */
     tpn_dtype compute; /* TPN_F32, TPN_F64 or TPN_I64: views of other dtypes convert on load and store */
@@ -44,6 +54,7 @@ typedef struct command {
         struct {
             bool strong_zero; /* a term with a factor of 0 is 0, whatever the other factor */
         } matmul;
+        window_plan windows;
         struct {
             const parameter_block *blocks; /* on the host */
             int count;
@@ -106,6 +117,12 @@ typedef struct {
      * All three views have one rank. The indices in[1], of any integer dtype, broadcast to the other view
      * that has j. A bad index is a fault, gathers 0 and scatters nothing. */
     kernel *gather, *scatter;
+
+    /* unfold: out [planes, taps down, taps across, outputs down, outputs across] = the windows of
+     *         in[0] [planes, size down, size across].
+     * fold:   the reverse. Each element is the sum, from +0 and in the order of the taps, of its copies.
+     * Both are dense, of the compute type, float or double. */
+    kernel *unfold, *fold;
 
     /* Applies the rule to each block, after ticking its clock. Always guarded. Has no views. */
     kernel *update;

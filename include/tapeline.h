@@ -8,12 +8,13 @@
 
 #include "tapeline/ops.h" /* what can be computed and differentiated */
 
-#include "tapeline/autograd.h"  /* gradients */
-#include "tapeline/csv.h"       /* tables */
-#include "tapeline/io.h"        /* files */
-#include "tapeline/layers.h"    /* what models are made of */
-#include "tapeline/neighbors.h" /* radius search */
-#include "tapeline/nn.h"        /* parameters and optimizers */
-#include "tapeline/training.h"  /* clipping, averaging, batches, sampling */
+#include "tapeline/autograd.h"    /* gradients */
+#include "tapeline/convolution.h" /* and pooling */
+#include "tapeline/csv.h"         /* tables */
+#include "tapeline/io.h"          /* files */
+#include "tapeline/layers.h"      /* what models are made of */
+#include "tapeline/neighbors.h"   /* radius search */
+#include "tapeline/nn.h"          /* parameters and optimizers */
+#include "tapeline/training.h"    /* clipping, averaging, batches, sampling */
 
 #endif

@@ -29,6 +29,12 @@ tpn_tensor tpn_restore_axes(const request *r, unsigned axes);
  */
 tensor *tpn_pick(tensor *x, tensor *labels);
 
+/* The extremes of x by a fold that finds the first: of those that tie, the one with the least key. The op's
+ * gradient is tpn_first_winner_gradient, and the fold computes in a type that holds x and `count` keys. */
+tpn_indexed tpn_first_winner(tpn_context *ctx, const op *o, reducer r, tensor *x, tensor *keys);
+tpn_tensor tpn_first_winner_gradient(const request *r);
+tpn_dtype tpn_counting_type(const tensor *x, int64_t count);
+
 bool tpn_check_indices(const tensor *indices);
 
 /* Over any axes, of any float tensor. */

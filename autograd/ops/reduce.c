@@ -106,16 +106,22 @@ tpn_tensor tpn_min(tpn_tensor x, tpn_axes axes) {
 
 /* ---- Extremes with an index: the named winner takes it all ---- */
 
-/* A type that x computes in, or a wider one, in which every position along the axis is exact. */
-static tpn_dtype counting_type(const tensor *x, int axis) {
-    return is_float(dtype_of(x)) && dim_of(x, axis) > 1 << FLT_MANT_DIG ? TPN_F64 : dtype_of(x);
+tpn_dtype tpn_counting_type(const tensor *x, int64_t count) {
+    return is_float(dtype_of(x)) && count > 1 << FLT_MANT_DIG ? TPN_F64 : compute_type(dtype_of(x));
 }
 
-static tpn_tensor indexed_gradient(const request *r) {
-    int axis = *(const int *)r->args;
-    tensor *positions = tpn_positions(r->in[0], axis);
-    tpn_tensor g = tpn_restore_axes(r, 1U << axis);
-    return tpn_masked(FORMULA_where_equal, counting_type(r->in[0], axis), positions, r->in[1], g);
+/* The inputs are x, each entry's key, and the winner's. */
+tpn_tensor tpn_first_winner_gradient(const request *r) {
+    const reducer *how = r->args;
+    return tpn_masked(FORMULA_where_equal, how->compute, r->in[1], r->in[2], tpn_restore_axes(r, how->axes));
+}
+
+tpn_indexed tpn_first_winner(tpn_context *ctx, const op *o, reducer r, tensor *x, tensor *keys) {
+    reduced best = tpn_reduce(ctx, r, INPUTS(x, keys));
+    tensor *indices = as_asked(ctx, best.tally, r.axes, false),
+           *values = as_asked(ctx, best.value, r.axes, false);
+    tpn_tensor recorded = record_with(ctx, o, values, INPUTS(x, keys, best.tally), &r, sizeof r);
+    return (tpn_indexed){recorded, handle_of(ctx, indices)};
 }
 
 static tpn_indexed indexed(const op *o, reduction code, tpn_tensor x, int axis) {
@@ -124,22 +130,17 @@ static tpn_indexed indexed(const op *o, reduction code, tpn_tensor x, int axis) 
         tpn_fail(x.ctx, TPN_ERROR_SHAPE, "axis %d of %s is empty, so there is no index", axis,
                  SHAPE_TEXT(layout_of(t)));
     if (!t || x.ctx->status) return (tpn_indexed){failed(x.ctx), failed(x.ctx)};
-    tpn_context *ctx = x.ctx;
-    reducer r = {code, counting_type(t, axis), dtype_of(t), TPN_I64, 1U << axis};
-    reduced best = tpn_reduce(ctx, r, INPUTS(t, tpn_positions(t, axis)));
-    tensor *indices = as_asked(ctx, best.tally, r.axes, false),
-           *values = as_asked(ctx, best.value, r.axes, false);
-    tpn_tensor recorded = record_with(ctx, o, values, INPUTS(t, best.tally), &axis, sizeof axis);
-    return (tpn_indexed){recorded, handle_of(ctx, indices)};
+    reducer r = {code, tpn_counting_type(t, dim_of(t, axis)), dtype_of(t), TPN_I64, 1U << axis};
+    return tpn_first_winner(x.ctx, o, r, t, tpn_positions(t, axis));
 }
 
 tpn_indexed tpn_max_indexed(tpn_tensor x, int axis) {
-    static const op max = {"max_indexed", indexed_gradient, SAVES_INPUTS};
+    static const op max = {"max_indexed", tpn_first_winner_gradient, SAVES_INPUTS};
     return indexed(&max, REDUCE_max_first, x, axis);
 }
 
 tpn_indexed tpn_min_indexed(tpn_tensor x, int axis) {
-    static const op min = {"min_indexed", indexed_gradient, SAVES_INPUTS};
+    static const op min = {"min_indexed", tpn_first_winner_gradient, SAVES_INPUTS};
     return indexed(&min, REDUCE_min_first, x, axis);
 }
 

@@ -66,6 +66,8 @@ const backend *tpn_cpu_backend(void) {
         .matmul = tpn_cpu_matmul,
         .gather = tpn_cpu_gather,
         .scatter = tpn_cpu_scatter,
+        .unfold = tpn_cpu_unfold,
+        .fold = tpn_cpu_fold,
         .update = tpn_cpu_update,
         .radius = tpn_cpu_radius,
     };
