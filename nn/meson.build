@@ -1,1 +1,4 @@
-sources += files('layers.c', 'optimizer.c', 'params.c')
+sources += files(
+  'attention.c', 'average.c', 'batch_norm.c', 'batches.c', 'clip.c', 'dropout.c', 'embedding.c', 'gru.c',
+  'layers.c', 'optimizer.c', 'params.c', 'sample.c',
+)

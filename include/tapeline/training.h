@@ -8,14 +8,15 @@
 extern "C" {
 #endif
 
-/* Takes all the gradients as one vector, and scales it by exactly max_norm / norm if its p-norm exceeds
- * max_norm. Any p but NaN; max_norm >= 0. As in tpn_renorm, infinite entries count as equal, and one NaN
- * makes all NaN. Returns the norm from before: a float32 scalar, or float64 if a gradient is. */
+/* Takes all the gradients, but for frozen parameters', as one vector, and scales it by exactly max_norm /
+ * norm if its p-norm exceeds max_norm. Any p but NaN; max_norm >= 0. As in tpn_renorm, infinite entries count
+ * as equal, and one NaN makes all NaN. Returns the norm from before: a float32 scalar, or float64 if a
+ * gradient is. */
 TPN_API tpn_tensor tpn_clip_grad_norm(tpn_params *params, double max_norm, double p);
 
 /* average = lerp(average, params, weight), pair by pair in the order that they were added, for a weight from
  * 0 to 1: 1 copies, and 1 - decay after each step keeps a moving average. A pair has one shape, and may have
- * two float dtypes. Integer buffers are copied. */
+ * two float dtypes. Buffers are averaged too, but integer ones are copied. */
 TPN_API tpn_status tpn_params_lerp(tpn_params *average, const tpn_params *params, double weight);
 
 /* ---- Shuffled batches. Each epoch visits the rows once, in an order of its own. ---- */

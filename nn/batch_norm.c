@@ -1,0 +1,89 @@
+/* Batch norm: tpn_standardize over every axis but the channels', and the running statistics. */
+#include "autograd/ops/ops.h"
+#include "tapeline/layers.h"
+
+static unsigned all_but_channels(const tensor *x) { return all_axes(rank_of(x)) & ~(1U << 1); }
+
+static bool check_per_channel(const tensor *x, tpn_tensor given, const char *name) {
+    const tensor *t = operand(x->handle.ctx, given);
+    if (t && (rank_of(t) != 1 || dim_of(t, 0) != dim_of(x, 1)))
+        t = tpn_fail(x->handle.ctx, TPN_ERROR_SHAPE, "the %s is %s, but the input %s has %lld channels", name,
+                     SHAPE_TEXT(layout_of(t)), SHAPE_TEXT(layout_of(x)), (long long)dim_of(x, 1));
+    return t && tpn_check_same_dtype(x, t);
+}
+
+static bool check_operands(const tensor *x, const tpn_batch_norm_state *s, bool training) {
+    tpn_context *ctx = x->handle.ctx;
+    if (rank_of(x) < 2)
+        return tpn_fail(ctx, TPN_ERROR_SHAPE, "the input is %s, not [batch,channels,..]",
+                        SHAPE_TEXT(layout_of(x)));
+    if (training && tpn_count_along(layout_of(x), all_but_channels(x)) < 2)
+        return tpn_fail(ctx, TPN_ERROR_SHAPE, "training needs two values a channel, and the input is %s",
+                        SHAPE_TEXT(layout_of(x)));
+    return tpn_check_float(ctx, dtype_of(x)) && check_per_channel(x, s->running_mean, "running_mean") &&
+           check_per_channel(x, s->running_var, "running_var") &&
+           (is_none(s->weight) || check_per_channel(x, s->weight, "weight")) &&
+           (is_none(s->bias) || check_per_channel(x, s->bias, "bias"));
+}
+
+/* A vector [channels] in y's dtype, as [channels, 1, ..] to broadcast against y. */
+static tpn_tensor along_channels(tpn_tensor vector, tpn_tensor y) {
+    for (int axis = 2; axis < tpn_shape_of(y).rank; axis++)
+        vector = tpn_unsqueeze(vector, -1);
+    return tpn_cast(vector, tpn_dtype_of(y));
+}
+
+static tpn_tensor scaled_and_shifted(tpn_tensor y, const tpn_batch_norm_state *s, tpn_dtype dtype) {
+    if (!is_none(s->weight)) y = tpn_mul(y, along_channels(s->weight, y));
+    if (!is_none(s->bias)) y = tpn_add(y, along_channels(s->bias, y));
+    return tpn_cast(y, dtype);
+}
+
+static tpn_tensor moved_towards(tpn_tensor running, tpn_tensor target, double momentum) {
+    return tpn_cast(tpn_lerp_scalar(tpn_cast(running, TPN_F64), target, momentum), tpn_dtype_of(running));
+}
+
+/* In float64, where a variance has room until the momentum has shrunk it. The writes come last, so that a
+ * failure leaves the state as it was. */
+static void track(tpn_tensor x, tpn_axes axes, const tpn_batch_norm_state *s, double momentum) {
+    tpn_scope scope = tpn_begin_inference(x.ctx);
+    x = tpn_cast(x, TPN_F64);
+    tpn_tensor mean = moved_towards(s->running_mean, tpn_mean(x, axes), momentum);
+    tpn_tensor variance = moved_towards(s->running_var, tpn_var(x, axes, 1), momentum);
+    if (!is_none(s->num_batches_tracked))
+        tpn_copy(s->num_batches_tracked, tpn_add_scalar(s->num_batches_tracked, 1));
+    tpn_copy(s->running_mean, mean);
+    tpn_copy(s->running_var, variance);
+    tpn_end(scope);
+}
+
+static tpn_tensor by_batch(const tensor *x, const tpn_batch_norm_state *s, tpn_batch_norm_options o) {
+    tpn_axes axes = kept_axes(all_but_channels(x));
+    axes.keep = false;
+    tpn_tensor y = scaled_and_shifted(tpn_standardize(widened(x), axes, o.epsilon), s, dtype_of(x));
+    track(x->handle, axes, s, o.momentum);
+    return y;
+}
+
+/* In float64, since x - mean may not fit float32. */
+static tpn_tensor by_running(const tensor *x, const tpn_batch_norm_state *s, double epsilon) {
+    tpn_tensor y = tpn_cast(x->handle, TPN_F64);
+    y = tpn_sub(y, along_channels(s->running_mean, y));
+    y = tpn_div(y, tpn_sqrt(tpn_add_scalar(along_channels(s->running_var, y), epsilon)));
+    return scaled_and_shifted(y, s, dtype_of(x));
+}
+
+tpn_tensor tpn_batch_norm(tpn_tensor x, tpn_batch_norm_state state, bool training,
+                          const tpn_batch_norm_options *options) {
+    const tensor *t = enter(x, "batch_norm");
+    if (!t || !check_operands(t, &state, training)) return failed(x.ctx);
+    tpn_batch_norm_options o = options ? *options : (tpn_batch_norm_options){0};
+    if (o.momentum == 0) o.momentum = 0.1;
+    if (o.epsilon == 0) o.epsilon = 1e-5;
+    if (!(o.momentum > 0 && o.momentum <= 1))
+        tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "the momentum must be from 0 to 1, not %g", o.momentum);
+    if (!(o.epsilon > 0 && o.epsilon < INF))
+        tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "epsilon must be finite and 0 or more, not %g", o.epsilon);
+    tpn_tensor y = training ? by_batch(t, &state, o) : by_running(t, &state, o.epsilon);
+    return finish(x.ctx->status ? failed(x.ctx) : y, "batch_norm");
+}

@@ -1,0 +1,45 @@
+/* The gated recurrent unit. */
+#include "autograd/ops/ops.h"
+#include "tapeline/layers.h"
+
+static bool check_weights(const tensor *ih, const tensor *hh) {
+    return (rank_of(ih) == 2 && rank_of(hh) == 2 && dim_of(hh, 0) == 3 * dim_of(hh, 1) &&
+            dim_of(ih, 0) == dim_of(hh, 0)) ||
+           tpn_fail(ih->handle.ctx, TPN_ERROR_SHAPE,
+                    "the weights are %s and %s, not [3 size,in] and [3 size,size]", SHAPE_TEXT(layout_of(ih)),
+                    SHAPE_TEXT(layout_of(hh)));
+}
+
+/* The state for an input: the one given, or zeros. */
+static tpn_tensor state_for(const tensor *x, tpn_tensor hidden, int64_t size) {
+    tpn_context *ctx = x->handle.ctx;
+    if (ctx->status) return failed(ctx);
+    layout needed = *layout_of(x);
+    needed.dim[needed.rank - 1] = size;
+    if (is_none(hidden)) return tpn_zeros(ctx, dtype_of(x), shape_of(&needed));
+    const tensor *given = operand(ctx, hidden);
+    if (given && !same_shape(layout_of(given), &needed))
+        tpn_fail(ctx, TPN_ERROR_SHAPE, "the hidden state is %s, but the input %s needs %s",
+                 SHAPE_TEXT(layout_of(given)), SHAPE_TEXT(layout_of(x)), SHAPE_TEXT(&needed));
+    return handle_of(ctx, given);
+}
+
+tpn_tensor tpn_gru_cell(tpn_tensor x, tpn_tensor hidden, tpn_gru_weights weights) {
+    tensor *t[3];
+    tpn_context *ctx = enter_all("gru_cell", 3, (tpn_tensor[]){x, weights.weight_ih, weights.weight_hh}, t);
+    if (ctx->status || !check_weights(t[1], t[2])) return failed(ctx);
+    int64_t size = dim_of(t[2], 1);
+    tpn_dtype wide = compute_type(dtype_of(t[0]));
+
+    tpn_tensor from_x = tpn_cast(tpn_linear(x, weights.weight_ih, weights.bias_ih), wide);
+    hidden = state_for(t[0], hidden, size);
+    tpn_tensor from_hidden = tpn_cast(tpn_linear(hidden, weights.weight_hh, weights.bias_hh), wide);
+    tpn_tensor gates = tpn_slice(from_x, -1, 0, 2 * size, 1);
+    gates = tpn_sigmoid(tpn_add(gates, tpn_slice(from_hidden, -1, 0, 2 * size, 1)));
+    tpn_tensor reset = tpn_slice(gates, -1, 0, size, 1);
+    tpn_tensor update = tpn_slice(gates, -1, size, TPN_END, 1);
+    tpn_tensor recalled = tpn_mul(reset, tpn_slice(from_hidden, -1, 2 * size, TPN_END, 1));
+    tpn_tensor candidate = tpn_tanh(tpn_add(tpn_slice(from_x, -1, 2 * size, TPN_END, 1), recalled));
+    tpn_tensor next = tpn_lerp(candidate, tpn_cast(hidden, wide), update);
+    return finish(tpn_cast(next, dtype_of(t[0])), "gru_cell");
+}
