@@ -3,10 +3,11 @@
 suites = {
   'src': ['context', 'memory', 'print', 'random', 'scopes', 'tensors'],
   'autograd': [
+    'activations', 'convolution',
     'casts', 'copies', 'edge_table', 'edge_values', 'elementwise', 'gradients', 'losses', 'products',
     'radius', 'reductions', 'tape', 'views',
   ],
-  'nn': ['optimizers', 'params'],
+  'nn': ['attention', 'batch_norm', 'layers', 'optimizers', 'params', 'training'],
   'backends': ['accuracy', 'agreement', 'matmul', 'same_bits'],
 }
 if with_io

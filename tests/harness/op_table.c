@@ -41,6 +41,67 @@ static tpn_tensor cross_entropy(tpn_tensor logits) {
     return tpn_cross_entropy(logits, tpn_from(logits.ctx, TPN_I64, TPN_SHAPE(3), labels));
 }
 
+static tpn_tensor huber(tpn_tensor prediction, tpn_tensor target) {
+    return tpn_huber(prediction, target, 1.25);
+}
+
+static tpn_tensor smoothed(tpn_tensor logits, double smoothing) {
+    const int64_t labels[] = {2, TPN_IGNORE_LABEL, 0};
+    return tpn_cross_entropy_smoothed(logits, tpn_from(logits.ctx, TPN_I64, TPN_SHAPE(3), labels), smoothing);
+}
+
+/* ---- Layers ---- */
+
+static const tpn_window_options overlapping = {.stride = 1, .padding = 1};
+
+static tpn_tensor conv1d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
+    return tpn_conv1d(x, weight, bias, &(tpn_window_options){.padding = 1, .dilation = 2, .groups = 2});
+}
+static tpn_tensor conv2d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
+    return tpn_conv2d(x, weight, bias, &(tpn_window_options){.stride = 2, .padding = 1});
+}
+static tpn_tensor max_pool1d(tpn_tensor x) { return tpn_max_pool1d(x, 3, &overlapping); }
+static tpn_tensor max_pool2d(tpn_tensor x) { return tpn_max_pool2d(x, 2, 2, NULL); }
+static tpn_tensor avg_pool1d(tpn_tensor x) { return tpn_avg_pool1d(x, 2, NULL); }
+static tpn_tensor avg_pool2d(tpn_tensor x) { return tpn_avg_pool2d(x, 2, 3, &overlapping); }
+
+static tpn_tensor layer_norm(tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
+    return tpn_layer_norm(x, weight, bias, 0.25);
+}
+
+static tpn_tensor batch_norm(const op_case *op, const tpn_tensor *x) {
+    tpn_batch_norm_state state = {.weight = x[1], .bias = x[2]};
+    state.running_mean = tpn_full(x->ctx, tpn_dtype_of(x[0]), TPN_SHAPE(3), 0.5);
+    state.running_var = tpn_full(x->ctx, tpn_dtype_of(x[0]), TPN_SHAPE(3), 2);
+    return tpn_batch_norm(x[0], state, op->number[0] != 0, &(tpn_batch_norm_options){.epsilon = 0.25});
+}
+
+static tpn_tensor embedding(tpn_tensor weight, double max_norm) {
+    tpn_tensor indices = tpn_from(weight.ctx, TPN_I64, TPN_SHAPE(2, 2), (int64_t[]){2, 0, 2, 2});
+    return tpn_embedding(indices, weight, &(tpn_embedding_options){.max_norm = max_norm});
+}
+
+static tpn_tensor dropout(tpn_tensor x, double probability) {
+    tpn_seed(x.ctx, 1);
+    return tpn_dropout(x, probability, true);
+}
+
+static tpn_tensor causal_attention(tpn_tensor query, tpn_tensor key, tpn_tensor value) {
+    return tpn_attention(query, key, value, &(tpn_attention_options){.causal = true, .scale = 0.25});
+}
+static tpn_tensor biased_attention(tpn_tensor query, tpn_tensor memory, tpn_tensor mask) {
+    return tpn_attention(query, memory, memory, &(tpn_attention_options){.mask = mask, .scale = 0.25});
+}
+
+/* The one weight serves as all four tensors. */
+static tpn_tensor gru_cell(tpn_tensor x, tpn_tensor hidden, tpn_tensor weight) {
+    tpn_gru_weights weights = {.weight_ih = tpn_mul_scalar(weight, 0.25)};
+    weights.weight_hh = tpn_slice(weights.weight_ih, 1, 0, 2, 1);
+    weights.bias_ih = tpn_select(weights.weight_ih, 1, 2);
+    weights.bias_hh = tpn_select(weights.weight_ih, 1, 3);
+    return tpn_gru_cell(x, hidden, weights);
+}
+
 /* ---- The table ---- */
 
 // clang-format off
@@ -81,6 +142,11 @@ const op_case op_table[] = {
     {"tanh", 1, {MATRIX}, .unary = tpn_tanh},
     {"sigmoid", 1, {MATRIX}, .unary = tpn_sigmoid},
     {"relu", 1, {MATRIX}, .unary = tpn_relu},
+    {"gelu", 1, {MATRIX}, .unary = tpn_gelu},
+    {"gelu_tanh", 1, {MATRIX}, .unary = tpn_gelu_tanh},
+    {"silu", 1, {MATRIX}, .unary = tpn_silu},
+    {"softplus", 1, {MATRIX}, .unary = tpn_softplus},
+    {"leaky_relu", 1, {MATRIX}, .with_number = tpn_leaky_relu, .number = {0.25}},
     {"clamp", 1, {MATRIX}, .custom = clamp, .number = {-1, 1.25}},
 
     {"add", 2, {MATRIX, DIMS(FREE)}, .binary = tpn_add},
@@ -143,6 +209,24 @@ const op_case op_table[] = {
     {"linear without a bias", 2, {MATRIX, DIMS(2, FREE)}, .binary = linear_no_bias},
     {"mse", 2, {MATRIX, MATRIX}, .binary = tpn_mse},
     {"cross_entropy", 1, {MATRIX}, .unary = cross_entropy},
+    {"cross_entropy_smoothed", 1, {MATRIX}, .with_number = smoothed, .number = {0.25}},
+    {"huber", 2, {MATRIX, MATRIX}, .binary = huber},
+    {"bce_with_logits", 2, {MATRIX, MATRIX}, .binary = tpn_bce_with_logits},
+
+    {"conv1d", 3, {DIMS(2, 2, FREE), DIMS(2, 1, 2), DIMS(2)}, .ternary = conv1d},
+    {"conv2d", 3, {DIMS(1, 2, 3, FREE), DIMS(2, 2, 2, 3), DIMS(2)}, .ternary = conv2d},
+    {"max_pool1d", 1, {MATRIX}, .unary = max_pool1d},
+    {"max_pool2d", 1, {CUBE}, .unary = max_pool2d},
+    {"avg_pool1d", 1, {CUBE}, .unary = avg_pool1d},
+    {"avg_pool2d", 1, {CUBE}, .unary = avg_pool2d},
+    {"layer_norm", 3, {MATRIX, DIMS(FREE), DIMS(FREE)}, .ternary = layer_norm},
+    {"batch_norm in training", 3, {CUBE, DIMS(3), DIMS(3)}, .custom = batch_norm, .number = {1}},
+    {"batch_norm in evaluation", 3, {CUBE, DIMS(3), DIMS(3)}, .custom = batch_norm},
+    {"embedding", 1, {MATRIX}, .with_number = embedding, .number = {0.5}},
+    {"dropout", 1, {MATRIX}, .with_number = dropout, .number = {0.25}},
+    {"causal attention", 3, {CUBE, MATRIX, DIMS(3, 2)}, .ternary = causal_attention},
+    {"attention with a bias", 3, {MATRIX, DIMS(2, FREE), DIMS(3, 2)}, .ternary = biased_attention},
+    {"gru_cell", 3, {MATRIX, DIMS(3, 2), DIMS(6, FREE)}, .ternary = gru_cell},
 };
 // clang-format on
 

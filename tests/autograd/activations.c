@@ -1,0 +1,176 @@
+/* The activations and losses of neural networks, and layer norm, against formulas in long double. */
+#include "tests/harness.h"
+
+#include <float.h>
+
+static long double logistic(long double x) { return 1 / (1 + expl(-x)); }
+static long double normal_share(long double x) { return erfcl(-x / sqrtl(2)) / 2; }
+static long double gpt_argument(long double x) { return sqrtl(8 / acosl(-1)) * (x + 0.044715L * x * x * x); }
+
+static long double gelu(long double x) { return x * normal_share(x); }
+static long double gelu_slope(long double x) {
+    return normal_share(x) + x * expl(-x * x / 2) / sqrtl(2 * acosl(-1));
+}
+static long double gelu_tanh(long double x) { return x * logistic(gpt_argument(x)); }
+static long double gelu_tanh_slope(long double x) {
+    long double u = gpt_argument(x), du = sqrtl(8 / acosl(-1)) * (1 + 3 * 0.044715L * x * x);
+    return logistic(u) * (1 + x * du * logistic(-u));
+}
+static long double silu(long double x) { return x * logistic(x); }
+static long double silu_slope(long double x) { return logistic(x) * (1 + x * logistic(-x)); }
+static long double softplus(long double x) { return log1pl(expl(x)); }
+
+static const struct {
+    const char *name;
+    tpn_tensor (*op)(tpn_tensor);
+    long double (*value)(long double), (*slope)(long double);
+} curves[] = {
+    {"gelu", tpn_gelu, gelu, gelu_slope},
+    {"gelu_tanh", tpn_gelu_tanh, gelu_tanh, gelu_tanh_slope},
+    {"silu", tpn_silu, silu, silu_slope},
+    {"softplus", tpn_softplus, softplus, logistic},
+};
+
+static tpn_tensor slope_at(tpn_tensor x, tpn_tensor y) {
+    tpn_tensor slope;
+    tpn_vjp(y, TPN_NONE, 1, &x, &slope);
+    return slope;
+}
+
+/* Relative, even in the left tail, where 1 + erf(x) would cancel. Only near the slope's zero is it absolute.
+ */
+TEST_EACH(curves_follow_their_formulas, 2 * COUNT(curves)) {
+    enum { N = 2000 };
+    tpn_dtype dtype = _i % 2 ? TPN_F64 : TPN_F32;
+    double tolerance = _i % 2 ? 1e-13 : 1e-5;
+    tpn_tensor x = tpn_variable(random_tensor(dtype, TPN_SHAPE(N), -9, 9)), y = curves[_i / 2].op(x);
+    const double *at = values_of(x), *values = values_of(y), *slopes = values_of(slope_at(x, y));
+    for (int i = 0; i < N; i++) {
+        note("%s at %.17g: %.17g, slope %.17g", curves[_i / 2].name, at[i], values[i], slopes[i]);
+        double near_zero = at[i] > -1.5 && at[i] < -0.5 ? tolerance / 10 : 0;
+        expect(is_close(values[i], (double)curves[_i / 2].value(at[i]), tolerance, 0));
+        expect(is_close(slopes[i], (double)curves[_i / 2].slope(at[i]), tolerance, near_zero));
+    }
+}
+
+TEST_EACH(curves_reach_their_limits, FLOAT_DTYPES) {
+    double huge = (double[]){FLT_MAX, DBL_MAX, 65504, 0x1p127}[_i];
+    for (int i = 0; i < COUNT(curves); i++) {
+        note("%s", curves[i].name);
+        tpn_tensor x = tpn_variable(VECTOR((tpn_dtype)_i, -INF, -huge, huge, INF, NaN, 0)),
+                   y = curves[i].op(x);
+        expect_values(y, 0, 0, huge, INF, NaN, rounded_to((tpn_dtype)_i, (double)curves[i].value(0)));
+        expect_values(slope_at(x, y), 0, 0, 1, 1, NaN, 0.5);
+        expect_refused(curves[i].op(I64(1)), TPN_ERROR_DTYPE, curves[i].name, "int64");
+    }
+}
+
+TEST(leaky_relu_takes_the_mean_slope_at_its_kink) {
+    tpn_tensor x = tpn_variable(F32(-INF, -4, 0, 3, INF, NaN)), y = tpn_leaky_relu(x, 0.25);
+    expect_values(y, -INF, -1, 0, 3, INF, NaN);
+    expect_values(slope_at(x, y), 0.25, 0.25, 0.625, 1, 1, 1);
+    expect_values(tpn_leaky_relu(x, -2), INF, 8, 0, 3, INF, NaN);
+    expect_values(tpn_leaky_relu(x, 0), 0, 0, 0, 3, INF, NaN);
+    expect_refused(tpn_leaky_relu(x, NaN), TPN_ERROR_ARGUMENT, "leaky_relu");
+    expect_refused(tpn_leaky_relu(x, INF), TPN_ERROR_ARGUMENT, "leaky_relu");
+}
+
+/* ---- Losses ---- */
+
+TEST(huber_is_square_within_delta_and_straight_beyond) {
+    tpn_tensor x = tpn_variable(F32(1, 2, 3, -4)), loss = tpn_huber(x, F32(1, 1, 1, 1), 2);
+    expect_values(loss, (0 + 0.5 + 2 + 8) / 4);
+    expect_values(slope_at(x, loss), 0, 0.25, 0.5, -0.5);
+    expect_values(tpn_huber(x, F32(1, 1, 1, 1), INF), (0 + 0.5 + 2 + 12.5) / 4);
+
+    x = tpn_variable(F32(INF, 0x1p100));
+    loss = tpn_huber(x, F32(0, 0), 1);
+    expect_values(loss, INF);
+    expect_values(slope_at(x, loss), 0.5, 0.5);
+    expect_values(tpn_huber(F32(0x1p100), F32(0), 1), 0x1p100);
+    expect_values(tpn_huber(F32(NaN), F32(0), 1), NaN);
+}
+
+TEST(bce_follows_its_formula) {
+    tpn_tensor x = tpn_variable(F64(-2, 0.5)), t = tpn_variable(F64(1, 0.25)),
+               loss = tpn_bce_with_logits(x, t);
+    expect_near(loss, 1e-14, (double)(softplus(2) + softplus(0.5L) - 0.125L) / 2);
+    expect_near(slope_at(x, loss), 1e-14, (double)(logistic(-2) - 1) / 2,
+                (double)(logistic(0.5L) - 0.25L) / 2);
+    expect_near(slope_at(t, loss), 1e-14, 1, -0.25);
+}
+
+TEST(bce_is_right_for_sure_logits) {
+    tpn_tensor x = tpn_variable(F32(INF, -INF)), loss = tpn_bce_with_logits(x, F32(1, 0));
+    expect_values(loss, 0);
+    expect_values(slope_at(x, loss), 0, 0);
+    loss = tpn_bce_with_logits(x, F32(0, 1));
+    expect_values(loss, INF);
+    expect_values(slope_at(x, loss), 0.5, -0.5);
+
+    x = tpn_variable(F32(40));
+    loss = tpn_bce_with_logits(x, F32(1));
+    expect_near(loss, 1e-6, exp(-40));
+    expect_near(slope_at(x, loss), 1e-6, -exp(-40));
+    expect_values(tpn_bce_with_logits(F32(NaN), F32(0)), NaN);
+}
+
+TEST(smoothing_spreads_the_target_and_passes_over_ignored_rows) {
+    tpn_tensor x = tpn_variable(TENSOR(TPN_F64, TPN_SHAPE(2, 2), 0, log(3), NaN, INF));
+    tpn_tensor labels = I64(0, TPN_IGNORE_LABEL), loss = tpn_cross_entropy_smoothed(x, labels, 0.25);
+    expect_near(loss, 1e-14, -0.875 * log(0.25) - 0.125 * log(0.75));
+    expect_near(slope_at(x, loss), 1e-14, 0.25 - 0.875, 0.75 - 0.125, 0, 0);
+    expect_same_bits(tpn_cross_entropy_smoothed(x, labels, 0), tpn_cross_entropy(x, labels));
+
+    tpn_tensor absent = TENSOR(TPN_F32, TPN_SHAPE(1, 2), 0, -INF);
+    expect_values(tpn_cross_entropy_smoothed(absent, I64(0), 0), 0);
+    expect_values(tpn_cross_entropy_smoothed(absent, I64(0), 0.1), INF);
+}
+
+TEST(losses_refuse_bad_arguments) {
+    tpn_tensor x = TENSOR(TPN_F32, TPN_SHAPE(1, 2), 1, 2);
+    expect_refused(tpn_huber(x, F32(1, 2), 1), TPN_ERROR_SHAPE, "huber", "[1,2]", "[2]");
+    expect_refused(tpn_huber(x, x, 0), TPN_ERROR_ARGUMENT, "huber", "delta");
+    expect_refused(tpn_huber(x, x, NaN), TPN_ERROR_ARGUMENT, "huber", "delta");
+    expect_refused(tpn_bce_with_logits(x, F32(1, 2)), TPN_ERROR_SHAPE, "bce_with_logits", "[1,2]");
+    expect_refused(tpn_bce_with_logits(F32(1), I64(1)), TPN_ERROR_DTYPE, "bce_with_logits", "int64");
+    expect_refused(tpn_cross_entropy_smoothed(x, I64(0), 1.5), TPN_ERROR_ARGUMENT, "cross_entropy_smoothed",
+                   "1.5");
+    expect_refused(tpn_cross_entropy_smoothed(x, I64(0, 0), 0.1), TPN_ERROR_SHAPE, "cross_entropy_smoothed");
+    expect_refused(tpn_cross_entropy_smoothed(x, I64(2), 0.1), TPN_ERROR_INDEX, "cross_entropy", "index 2");
+}
+
+/* ---- Layer norm ---- */
+
+TEST(layer_norm_covers_the_axes_of_its_weight) {
+    tpn_tensor x = TENSOR(TPN_F32, TPN_SHAPE(2, 2), 1, 3, 13, 15);
+    expect_values(tpn_layer_norm(x, TPN_NONE, TPN_NONE, 3), -0.5, 0.5, -0.5, 0.5);
+    expect_values(tpn_layer_norm(x, F32(2, 3), F32(10, 20), 0), 8, 23, 8, 23);
+    expect_values(tpn_layer_norm(x, TPN_NONE, x, 27), 1 - 0.875, 3 - 0.625, 13 + 0.625, 15 + 0.875);
+}
+
+TEST(layer_norm_neither_overflows_nor_cancels) {
+    expect_near(tpn_layer_norm(F32(-2e25, 0, 2e25), TPN_NONE, TPN_NONE, 1e-5), 1e-7, -1.2247449, 0,
+                1.2247449);
+    expect_near(tpn_layer_norm(F32(-1e-30, 1e-30), TPN_NONE, TPN_NONE, 0), 1e-7, -1, 1);
+    expect_values(tpn_layer_norm(F32(0x1p24 - 1, 0x1p24), TPN_NONE, TPN_NONE, 0), -1, 1);
+    expect_values(tpn_layer_norm(VECTOR(TPN_F16, -6e4, 6e4), TPN_NONE, TPN_NONE, 1e-5), -1, 1);
+}
+
+TEST(a_row_that_the_loss_ignores_cannot_poison_layer_norm) {
+    tpn_tensor x = tpn_variable(TENSOR(TPN_F32, TPN_SHAPE(2, 2), 7, 7, NaN, 1)),
+               weight = tpn_variable(F32(1, 1));
+    tpn_tensor y = tpn_layer_norm(x, weight, TPN_NONE, 0.25);
+    expect_values(y, 0, 0, NaN, NaN);
+    tpn_backward(tpn_select(tpn_select(y, 0, 0), 0, 0));
+    expect_values(tpn_grad(x), 1, -1, 0, 0);
+    expect_values(tpn_grad(weight), 0, 0);
+}
+
+TEST(layer_norm_refuses_bad_arguments) {
+    tpn_tensor x = counting(TPN_F32, TPN_SHAPE(2, 3));
+    expect_refused(tpn_layer_norm(x, F32(1, 2), TPN_NONE, 0), TPN_ERROR_SHAPE, "layer_norm", "[2]");
+    expect_refused(tpn_layer_norm(x, F32(1, 2, 3), F32(1), 0), TPN_ERROR_SHAPE, "layer_norm", "[1]");
+    expect_refused(tpn_layer_norm(x, F64(1, 2, 3), TPN_NONE, 0), TPN_ERROR_DTYPE, "layer_norm", "float64");
+    expect_refused(tpn_layer_norm(x, TPN_NONE, TPN_NONE, -1), TPN_ERROR_ARGUMENT, "layer_norm", "epsilon");
+}

@@ -1,0 +1,228 @@
+/* Convolution and pooling against plain loops, on random geometries; then the edge rules and bad input. */
+#include "tests/harness.h"
+
+typedef enum { CONVOLUTION, MAX_POOL, AVG_POOL } window_op;
+
+/* A problem in two dimensions. One of height 1 is run in one dimension. */
+typedef struct {
+    window_op op;
+    bool flat;
+    int64_t batch, groups, in, out; /* the last two for each group */
+    int64_t size[2], window[2], outputs[2];
+    tpn_window_axis axis[2];
+} problem;
+
+static problem random_problem(window_op op, bool flat) {
+    problem p = {.op = op, .flat = flat, .batch = 1 + random_below(3), .in = 1, .out = 1};
+    p.groups = 1 + random_below(3);
+    if (op == CONVOLUTION) {
+        p.in += random_below(3);
+        p.out += random_below(3);
+    }
+    for (int i = 0; i < 2; i++) {
+        int choices = flat && i == 0 ? 1 : 3;
+        tpn_window_axis *a = &p.axis[i];
+        p.window[i] = 1 + random_below(choices);
+        a->stride = 1 + random_below(choices);
+        a->dilation = 1 + random_below(choices);
+        a->padding = random_below(op == CONVOLUTION ? choices : (int)p.window[i] / 2 + 1);
+        int64_t span = a->dilation * (p.window[i] - 1) + 1;
+        p.size[i] = span + random_below(2 * choices - 1);
+        p.outputs[i] = (p.size[i] + 2 * a->padding - span) / a->stride + 1;
+    }
+    return p;
+}
+
+static tpn_tensor apply(const problem *p, tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
+    tpn_window_options o = {.groups = p->op == CONVOLUTION ? p->groups : 0};
+    if (!p->flat) {
+        o.height = p->axis[0];
+        o.width = p->axis[1];
+        if (p->op == CONVOLUTION) return tpn_conv2d(x, weight, bias, &o);
+        return (p->op == MAX_POOL ? tpn_max_pool2d : tpn_avg_pool2d)(x, p->window[0], p->window[1], &o);
+    }
+    o.stride = p->axis[1].stride;
+    o.padding = p->axis[1].padding;
+    o.dilation = p->axis[1].dilation;
+    x = tpn_squeeze(x, -2);
+    if (p->op == CONVOLUTION) return tpn_unsqueeze(tpn_conv1d(x, tpn_squeeze(weight, -2), bias, &o), -2);
+    return tpn_unsqueeze((p->op == MAX_POOL ? tpn_max_pool1d : tpn_avg_pool1d)(x, p->window[1], &o), -2);
+}
+
+/* Where in x a tap of an output lies, or -1 in the padding. Both count row-major. */
+static int64_t source_of(const problem *p, int64_t output, int64_t tap) {
+    int64_t place[] = {output / p->outputs[1] % p->outputs[0], output % p->outputs[1]};
+    int64_t step[] = {tap / p->window[1] % p->window[0], tap % p->window[1]};
+    int64_t group = output / (p->outputs[0] * p->outputs[1] * p->out); /* counted on through the batch */
+    int64_t at = group * p->in + tap / (p->window[0] * p->window[1]);
+    for (int i = 0; i < 2; i++) {
+        int64_t k = place[i] * p->axis[i].stride - p->axis[i].padding + step[i] * p->axis[i].dilation;
+        if (k < 0 || k >= p->size[i]) return -1;
+        at = at * p->size[i] + k;
+    }
+    return at;
+}
+
+typedef struct {
+    const double *x, *weight, *bias, *seed;
+    double *y, *dx, *dweight, *dbias;
+} arrays;
+
+static void convolve_one(const problem *p, const arrays *a, int64_t output) {
+    int64_t taps = p->in * p->window[0] * p->window[1];
+    int64_t filter = output / (p->outputs[0] * p->outputs[1]) % (p->groups * p->out);
+    a->y[output] = a->bias[filter];
+    a->dbias[filter] += a->seed[output];
+    for (int64_t tap = 0; tap < taps; tap++) {
+        int64_t at = source_of(p, output, tap), w = filter * taps + tap;
+        if (at < 0) continue;
+        a->y[output] += a->weight[w] * a->x[at];
+        a->dx[at] += a->weight[w] * a->seed[output];
+        a->dweight[w] += a->x[at] * a->seed[output];
+    }
+}
+
+static void pool_one(const problem *p, const arrays *a, int64_t output) {
+    int64_t taps = p->window[0] * p->window[1], winner = -1;
+    for (int64_t tap = 0; tap < taps; tap++) {
+        int64_t at = source_of(p, output, tap);
+        if (at >= 0 && (winner < 0 || a->x[at] > a->x[winner])) winner = at;
+        if (at < 0 || p->op == MAX_POOL) continue;
+        a->y[output] += a->x[at] / (double)taps;
+        a->dx[at] += a->seed[output] / (double)taps;
+    }
+    if (p->op == AVG_POOL) return;
+    a->y[output] = winner < 0 ? -INF : a->x[winner];
+    if (winner >= 0) a->dx[winner] += a->seed[output];
+}
+
+static double *zeros_like(tpn_tensor t) { return scratch(tpn_numel(t), sizeof(double)); }
+
+static tpn_tensor random_leaf(tpn_dtype dtype, tpn_shape shape) {
+    return tpn_variable(
+        arranged(random_tensor(dtype, shape, -1, 1), (arrangement)random_below(ARRANGEMENTS)));
+}
+
+static void expect_loops_agree(const problem *p, tpn_dtype dtype) {
+    int64_t filters = p->groups * p->out;
+    tpn_tensor x = random_leaf(dtype, TPN_SHAPE(p->batch, p->groups * p->in, p->size[0], p->size[1]));
+    tpn_tensor weight = random_leaf(dtype, TPN_SHAPE(filters, p->in, p->window[0], p->window[1]));
+    tpn_tensor bias = random_leaf(dtype, TPN_SHAPE(filters));
+    tpn_tensor y = apply(p, x, weight, bias), grads[3];
+    expect_shape(y, TPN_SHAPE(p->batch, filters, p->outputs[0], p->outputs[1]));
+    tpn_tensor seed = random_leaf(dtype, tpn_shape_of(y));
+    tpn_vjp(y, seed, 3, (tpn_tensor[]){x, weight, bias}, grads);
+
+    arrays a = {values_of(x),  values_of(weight), values_of(bias),    values_of(seed),
+                zeros_like(y), zeros_like(x),     zeros_like(weight), zeros_like(bias)};
+    for (int64_t output = 0; output < tpn_numel(y); output++)
+        (p->op == CONVOLUTION ? convolve_one : pool_one)(p, &a, output);
+    double relative = epsilon_of(dtype), absolute = 64 * epsilon_of(dtype == TPN_F64 ? TPN_F64 : TPN_F32);
+    expect_array(y, a.y, relative, absolute);
+    expect_array(grads[0], a.dx, relative, absolute);
+    expect_array(grads[1], a.dweight, relative, absolute);
+    expect_array(grads[2], a.dbias, relative, absolute);
+    expect_array(apply(p, tpn_select(x, 0, 0), weight, bias), a.y, relative, absolute);
+}
+
+TEST_EACH(values_and_gradients_match_plain_loops, 6) {
+    for (int round = 0; round < 80; round++) {
+        note("round %d", round);
+        tpn_scope scope = tpn_begin(ctx);
+        problem p = random_problem((window_op)(_i / 2), _i % 2);
+        expect_loops_agree(&p, (tpn_dtype)(round % FLOAT_DTYPES));
+        tpn_end(scope);
+    }
+}
+
+static tpn_tensor line(tpn_tensor vector) { return tpn_variable(tpn_reshape(vector, TPN_SHAPE(1, 1, -1))); }
+
+TEST(pooling_strides_by_its_window_and_an_axis_overrides_the_rest) {
+    tpn_tensor x = counting(TPN_F32, TPN_SHAPE(1, 3, 7));
+    expect_values(tpn_max_pool2d(x, 2, 3, NULL), 9, 12);
+    expect_values(tpn_avg_pool2d(x, 2, 3, &(tpn_window_options){.stride = 1, .width = {.stride = 4}}), 4.5,
+                  8.5, 11.5, 15.5);
+}
+
+/* ---- The edge rules ---- */
+
+TEST_EACH(padding_is_real_zeros, 2) {
+    tpn_tensor weight = TENSOR(TPN_F32, TPN_SHAPE(1, 1, 3, 3), INF, 1, 1, 1, 1, 1, 1, 1, 1);
+    tpn_tensor x = tpn_ones(ctx, TPN_F32, TPN_SHAPE(1 + _i, 1, 2, 2));
+    tpn_tensor y = tpn_conv2d(x, weight, TPN_NONE, &(tpn_window_options){.padding = 1});
+    expect_values(tpn_select(y, 0, -1), NaN, NaN, NaN, INF);
+}
+
+TEST(an_output_that_the_loss_ignores_cannot_poison_a_convolution) {
+    tpn_tensor x = line(F32(2, 3, NaN, INF)), weight = line(F32(1, 10));
+    tpn_backward(tpn_select(tpn_conv1d(x, weight, TPN_NONE, NULL), 2, 0));
+    expect_values(tpn_grad(weight), 2, 3);
+    expect_values(tpn_grad(x), 1, 10, 0, 0);
+
+    x = line(F32(1, 1, 1));
+    tpn_backward(tpn_select(tpn_conv1d(x, line(F32(INF, 1)), TPN_NONE, NULL), 2, 0));
+    expect_values(tpn_grad(x), INF, 1, 0);
+}
+
+TEST(the_first_winner_takes_a_windows_gradient) {
+    tpn_tensor x = line(F32(1, NaN, NaN, 5, 7, 7, 7, 7, -INF, -INF, -INF, -INF, -0.0, 0, 0, -1));
+    tpn_tensor y = tpn_max_pool1d(x, 4, NULL);
+    expect_same_bits(y, line(F32(NaN, 7, -INF, 0)));
+    tpn_backward(tpn_sum(y, TPN_ALL));
+    expect_values(tpn_grad(x), 0, 1, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0);
+}
+
+TEST(padding_never_wins) {
+    tpn_tensor x = line(F32(-INF, -3)), y = tpn_max_pool1d(x, 2, &(tpn_window_options){.padding = 1});
+    expect_values(y, -INF, -3);
+    tpn_backward(tpn_sum(y, TPN_ALL));
+    expect_values(tpn_grad(x), 1, 1);
+}
+
+TEST(an_average_does_not_overflow) {
+    expect_values(tpn_avg_pool1d(line(F32(0x1p127, 0x1p127, INF, 1)), 2, NULL), 0x1p127, INF);
+}
+
+TEST(an_empty_batch_gives_an_empty_result_and_no_gradient) {
+    tpn_tensor x = tpn_zeros(ctx, TPN_F32, TPN_SHAPE(0, 1, 4)), weight = line(F32(1, 2));
+    tpn_tensor y = tpn_max_pool1d(tpn_conv1d(x, weight, TPN_NONE, NULL), 3, NULL);
+    expect_shape(y, TPN_SHAPE(0, 1, 1));
+    tpn_backward(tpn_sum(y, TPN_ALL));
+    expect_values(tpn_grad(weight), 0, 0);
+}
+
+/* ---- Bad input ---- */
+
+TEST(windows_refuse_bad_shapes) {
+    tpn_tensor x = counting(TPN_F32, TPN_SHAPE(1, 2, 4, 4)),
+               weight = counting(TPN_F32, TPN_SHAPE(3, 2, 3, 3));
+    expect_refused(tpn_conv2d(F32(1), weight, TPN_NONE, NULL), TPN_ERROR_SHAPE, "conv2d", "[1]");
+    expect_refused(tpn_conv2d(x, F32(1), TPN_NONE, NULL), TPN_ERROR_SHAPE, "conv2d", "[1]");
+    expect_refused(tpn_conv1d(x, weight, TPN_NONE, NULL), TPN_ERROR_SHAPE, "conv1d");
+    expect_refused(tpn_conv2d(tpn_slice(x, 1, 0, 1, 1), weight, TPN_NONE, NULL), TPN_ERROR_SHAPE, "conv2d",
+                   "[3,2,3,3]");
+    expect_refused(tpn_conv2d(x, weight, F32(1, 2), NULL), TPN_ERROR_SHAPE, "conv2d", "[2]");
+    expect_refused(tpn_conv2d(x, weight, TPN_NONE, &(tpn_window_options){.dilation = 2}), TPN_ERROR_SHAPE,
+                   "conv2d");
+    expect_refused(tpn_conv2d(x, tpn_slice(weight, 1, 0, 1, 1), TPN_NONE, &(tpn_window_options){.groups = 2}),
+                   TPN_ERROR_SHAPE, "conv2d", "groups");
+    expect_refused(tpn_max_pool2d(x, 5, 1, NULL), TPN_ERROR_SHAPE, "max_pool2d");
+    expect_refused(tpn_avg_pool1d(F32(1, 2), 1, NULL), TPN_ERROR_SHAPE, "avg_pool1d", "[2]");
+    expect_refused(tpn_avg_pool2d(tpn_cast(x, TPN_U8), 2, 2, NULL), TPN_ERROR_DTYPE, "avg_pool2d", "uint8");
+}
+
+TEST(windows_refuse_bad_options) {
+    tpn_tensor x = line(F32(1, 2, 3, 4));
+    const tpn_window_options bad[] = {{.stride = -1},        {.padding = -1},        {.dilation = -1},
+                                      {.stride = INT64_MAX}, {.padding = INT64_MAX}, {.dilation = INT64_MAX}};
+    for (int i = 0; i < COUNT(bad); i++) {
+        note("options %d", i);
+        expect_refused(tpn_conv1d(x, x, TPN_NONE, &bad[i]), TPN_ERROR_ARGUMENT, "conv1d");
+        expect_refused(tpn_max_pool1d(x, 2, &bad[i]), TPN_ERROR_ARGUMENT, "max_pool1d");
+    }
+    expect_refused(tpn_conv1d(x, x, TPN_NONE, &(tpn_window_options){.groups = -1}), TPN_ERROR_ARGUMENT,
+                   "conv1d");
+    expect_refused(tpn_max_pool1d(x, 0, NULL), TPN_ERROR_ARGUMENT, "max_pool1d");
+    expect_refused(tpn_avg_pool1d(x, 3, &(tpn_window_options){.padding = 2}), TPN_ERROR_ARGUMENT,
+                   "avg_pool1d", "padding");
+}
