@@ -21,17 +21,23 @@ add_project_arguments(cc.get_supported_arguments(numeric_flags + warning_flags),
 
 m_dep = cc.find_library('m', required: false)
 openmp_dep = dependency('openmp', required: get_option('openmp'))
-zlib_dep = dependency('zlib', required: get_option('io'))
+io_deps = [
+  dependency('zlib', required: get_option('io')),
+  dependency('jansson', version: '>=2.11', required: get_option('io')),
+]
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
 
 # OpenBLAS and cuBLAS are opened on first need, never linked: a program that does without pays nothing.
 has_dlopen = cc.has_header_symbol('dlfcn.h', 'dlopen')
 dl_dep = cc.find_library('dl', required: false)
 with_blas = get_option('blas').require(has_dlopen, error_message: 'it needs dlopen').allowed()
-with_io = zlib_dep.found()
+with_io = io_deps[0].found() and io_deps[1].found()
 
 feature_defines = []
-library_deps = [m_dep, openmp_dep, zlib_dep]
+library_deps = [m_dep, openmp_dep]
+if with_io
+  library_deps += io_deps
+endif
 if with_blas
   feature_defines += '-DTPN_WITH_BLAS'
 endif

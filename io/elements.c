@@ -1,8 +1,41 @@
 #include "io/elements.h"
 
-#include "src/shape.h"
-
 #include <stdlib.h>
+
+static const type_names types[] = {
+    {"f4", "F32", {.dtype = TPN_F32, .size = 4}},
+    {"f8", "F64", {.dtype = TPN_F64, .size = 8}},
+    {"f2", "F16", {.dtype = TPN_F16, .size = 2}},
+    {NULL, "BF16", {.dtype = TPN_BF16, .size = 2}},
+    {"i8", "I64", {.dtype = TPN_I64, .size = 8}},
+    {"i4", "I32", {.dtype = TPN_I32, .size = 4}},
+    {"u1", "U8", {.dtype = TPN_U8, .size = 1}},
+    {"b1", "BOOL", {.dtype = TPN_BOOL, .size = 1}},
+    {"i1", "I8", {.dtype = TPN_I32, .size = 1, .is_signed = true}},
+    {"i2", "I16", {.dtype = TPN_I32, .size = 2, .is_signed = true}},
+    {"u2", "U16", {.dtype = TPN_I32, .size = 2}},
+    {"u4", "U32", {.dtype = TPN_I64, .size = 4}},
+};
+enum { TYPES = sizeof types / sizeof *types };
+
+const type_names *tpn_npy_type(const char *name) {
+    for (const type_names *t = types; t < types + TYPES; t++)
+        if (t->npy && strcmp(t->npy, name) == 0) return t;
+    return NULL;
+}
+
+const type_names *tpn_safetensors_type(const char *name) {
+    for (const type_names *t = types; t < types + TYPES; t++)
+        if (strcmp(t->safetensors, name) == 0) return t;
+    return NULL;
+}
+
+const type_names *tpn_names_of(tpn_dtype dtype) {
+    const type_names *t = types;
+    while (t->type.dtype != dtype)
+        t++;
+    return t;
+}
 
 static uint64_t load_bits(const unsigned char *bytes, stored_type type) {
     bool negative = type.is_signed && bytes[type.big_endian ? 0 : type.size - 1] >= 0x80;
@@ -12,40 +45,61 @@ static uint64_t load_bits(const unsigned char *bytes, stored_type type) {
     return bits;
 }
 
+uint64_t tpn_little_endian(const unsigned char *bytes, size_t size) {
+    return load_bits(bytes, (stored_type){.size = size});
+}
+
 /* Puts the elements in the host's byte order, at the dtype's size. Going backwards lets them widen in place.
- */
-static void decode(void *elements, size_t count, stored_type type, size_t size) {
+ * Where they do not widen, the same swap also takes the host's order to the file's. */
+static void convert(void *elements, size_t count, stored_type type) {
+    size_t size = tpn_dtype_size(type.dtype);
+    bool host_is_big_endian = *(const unsigned char *)&(uint16_t){1} == 0;
+    if (size == type.size && type.dtype != TPN_BOOL && (size == 1 || type.big_endian == host_is_big_endian))
+        return;
     for (size_t i = count; i-- > 0;) {
         uint64_t bits = load_bits((unsigned char *)elements + i * type.size, type);
+        if (size == 1) ((uint8_t *)elements)[i] = bits != 0;
         if (size == 2) ((uint16_t *)elements)[i] = (uint16_t)bits;
         if (size == 4) ((uint32_t *)elements)[i] = (uint32_t)bits;
         if (size == 8) ((uint64_t *)elements)[i] = bits;
     }
 }
 
-/* Heap memory that holds the elements as the dtype, or NULL. */
-static void *read_decoded(source *s, stored_type type, uint64_t count) {
-    size_t size = tpn_dtype_size(type.dtype);
-    void *stored = tpn_source_read_claimed(s, count * type.size, "the data");
-    if (!stored || size == 1 || count == 0) return stored;
-
-    void *elements = count <= SIZE_MAX / size ? realloc(stored, (size_t)count * size) : NULL;
-    if (!elements) {
-        free(stored);
-        return tpn_out_of_memory(s->ctx, count * size);
-    }
-    decode(elements, (size_t)count, type, size);
-    return elements;
+static tensor *read_in_place(source *s, stored_type type, const layout *l) {
+    tensor *t = new_tensor(s->ctx, type.dtype, l);
+    if (!t || !tpn_source_read(s, t->view.data, (size_t)l->count * type.size, "the data")) return NULL;
+    convert(t->view.data, (size_t)l->count, type);
+    return t;
 }
 
-tpn_tensor tpn_read_elements(source *s, stored_type type, tpn_shape shape) {
-    tpn_context *ctx = s->ctx;
-    const char *call = ctx->call;
-    const layout *l = tpn_dense_layout(ctx, shape);
-    void *elements = l ? read_decoded(s, type, (uint64_t)l->count) : NULL;
-    if (!elements) return failed(ctx);
-    tpn_tensor t = finish(tpn_from(ctx, type.dtype, shape, elements), call);
-    ctx->call = call;
+/* For a GPU, and for a source that must prove its size before the arena grows. */
+static tensor *read_through_heap(source *s, stored_type type, const layout *l) {
+    uint64_t count = (uint64_t)l->count, size = count * tpn_dtype_size(type.dtype);
+    void *stored = tpn_source_read_claimed(s, count * type.size, "the data");
+    if (!stored) return NULL;
+    void *elements = size < SIZE_MAX ? realloc(stored, (size_t)size + 1) : NULL;
+    if (!elements) {
+        free(stored);
+        return tpn_out_of_memory(s->ctx, size);
+    }
+    convert(elements, (size_t)count, type);
+    tensor *t = operand(s->ctx, tpn_from(s->ctx, type.dtype, shape_of(l), elements));
     free(elements);
     return t;
+}
+
+tensor *tpn_read_elements(source *s, stored_type type, tpn_shape shape) {
+    const layout *l = tpn_dense_layout(s->ctx, shape);
+    if (!l || !tpn_source_check_holds(s, (uint64_t)l->count * type.size, "the data")) return NULL;
+    bool in_place = s->left != UNKNOWN_SIZE && s->ctx->backend->shares_host_memory;
+    return in_place ? read_in_place(s, type, l) : read_through_heap(s, type, l);
+}
+
+void tpn_write_elements(sink *s, const tensor *t) {
+    void *elements = tpn_heap_array(s->ctx, (uint64_t)bytes_of(t), 1);
+    if (elements && tpn_read(t->handle, elements, (size_t)bytes_of(t)) == TPN_OK) {
+        convert(elements, (size_t)count_of(t), tpn_names_of(dtype_of(t))->type);
+        tpn_sink_write(s, elements, (size_t)bytes_of(t));
+    }
+    free(elements);
 }

@@ -2,7 +2,6 @@
 #include "tapeline/io.h"
 
 #include "io/elements.h"
-#include "src/tensor.h"
 
 static bool find_type(const source *s, unsigned code, stored_type *type) {
     static const struct {
@@ -19,13 +18,13 @@ static bool find_type(const source *s, unsigned code, stored_type *type) {
                               .big_endian = true};
         return true;
     }
-    return tpn_source_fail(s, TPN_ERROR_FORMAT, "not an IDX file: 0x%02X is none of its type codes", code);
+    return tpn_fail(s->ctx, TPN_ERROR_FORMAT, "not an IDX file: 0x%02X is none of its type codes", code);
 }
 
 static bool read_shape(source *s, int rank, tpn_shape *shape) {
     if (rank > TPN_MAX_RANK)
-        return tpn_source_fail(s, TPN_ERROR_FORMAT, "it has %d axes, and a tensor at most %d", rank,
-                               TPN_MAX_RANK);
+        return tpn_fail(s->ctx, TPN_ERROR_FORMAT, "it has %d axes, and a tensor at most %d", rank,
+                        TPN_MAX_RANK);
     unsigned char sizes[TPN_MAX_RANK][4];
     if (!tpn_source_read(s, sizes, (size_t)rank * sizeof *sizes, "the shape")) return false;
     *shape = (tpn_shape){.rank = rank};
@@ -39,24 +38,25 @@ static bool read_header(source *s, stored_type *type, tpn_shape *shape) {
     unsigned char start[4];
     if (!tpn_source_read(s, start, sizeof start, "the header")) return false;
     if (start[0] || start[1])
-        return tpn_source_fail(s, TPN_ERROR_FORMAT, "not an IDX file: it starts with %02X %02X, not 00 00",
-                               start[0], start[1]);
+        return tpn_fail(s->ctx, TPN_ERROR_FORMAT, "not an IDX file: it starts with %02X %02X, not 00 00",
+                        start[0], start[1]);
     return find_type(s, start[2], type) && read_shape(s, start[3], shape);
 }
 
-tpn_tensor tpn_load_idx(tpn_context *ctx, const char *path) {
-    if (!begin_call(ctx, "load_idx")) return failed(ctx);
-    region_mark before = region_position(&ctx->scoped);
-    source s;
-    tpn_source_open_file(&s, ctx, path);
-    tpn_source_allow_gzip(&s);
-
+static tpn_tensor read_idx(source *s) {
+    tpn_source_allow_gzip(s);
     stored_type type = {0};
     tpn_shape shape = {0};
-    tpn_tensor t = read_header(&s, &type, &shape) ? tpn_read_elements(&s, type, shape) : failed(ctx);
-    bool whole = tpn_source_expect_end(&s);
-    tpn_source_close(&s);
-    if (whole) return t;
-    tpn_rewind(ctx, &ctx->scoped, before);
-    return failed(ctx);
+    const tensor *t = read_header(s, &type, &shape) ? tpn_read_elements(s, type, shape) : NULL;
+    tpn_source_expect_end(s);
+    tpn_source_close(s, true);
+    return handle_of(s->ctx, t);
+}
+
+tpn_tensor tpn_load_idx(tpn_context *ctx, const char *path) {
+    return read_idx(FROM_FILE(ctx, "load_idx", path));
+}
+
+tpn_tensor tpn_decode_idx(tpn_context *ctx, const void *data, size_t size) {
+    return read_idx(FROM_MEMORY(ctx, "decode_idx", data, size));
 }

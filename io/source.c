@@ -1,7 +1,8 @@
 #include "io/source.h"
 
+#include "io/system.h"
+
 #include <errno.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,7 +10,6 @@
 #include <zlib.h>
 
 enum {
-    LONGEST_NAME = 200,        /* of a longer one a message shows the end, to leave room for the cause */
     FIRST_CAPACITY = 64 << 10, /* what a claim gets on trust */
     LARGEST_PIECE = 1 << 30,   /* zlib counts in 32 bits */
     GZIP_FORMAT = 16 + MAX_WBITS
@@ -22,39 +22,36 @@ struct inflater {
 
 static size_t smaller(uint64_t a, uint64_t b) { return (size_t)(a < b ? a : b); }
 
-void *tpn_source_fail(const source *s, tpn_status status, const char *format, ...) {
-    char cause[MESSAGE_SIZE];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(cause, sizeof cause, format, arguments);
-    va_end(arguments);
-    size_t length = strlen(s->name);
-    size_t hidden = length - smaller(length, LONGEST_NAME);
-    return tpn_fail(s->ctx, status, "%s%s: %s", hidden ? "..." : "", s->name + hidden, cause);
-}
-
 /* ---- The stored bytes ---- */
 
-void tpn_source_open_file(source *s, tpn_context *ctx, const char *path) {
-    *s = (source){.ctx = ctx, .name = path};
-    if (!path) {
-        s->name = "";
-        tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the path is NULL");
-        return;
-    }
-    s->file = fopen(path, "rb");
-    if (!s->file) tpn_source_fail(s, TPN_ERROR_FILE, "cannot open it: %s", strerror(errno));
+static bool begin(source *s, tpn_context *ctx, const char *call) {
+    *s = (source){.ctx = or_no_context(ctx), .call = tpn_begin_file_call(ctx, call), .left = UNKNOWN_SIZE};
+    return s->call.name;
 }
 
-void tpn_source_open_memory(source *s, tpn_context *ctx, const void *bytes, size_t size) {
-    *s = (source){.ctx = ctx, .name = "the buffer", .next = bytes, .available = size};
-    if (!bytes && size > 0) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the buffer is NULL");
+source *tpn_source_open_file(source *s, tpn_context *ctx, const char *call, const char *path) {
+    if (!begin(s, ctx, call)) return s;
+    s->call.file = path;
+    s->file = path ? fopen(path, "rb") : tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the path is NULL");
+    if (!s->file) tpn_fail(ctx, TPN_ERROR_FILE, "cannot open it: %s", strerror(errno));
+    uint64_t size = s->file ? tpn_file_size(s->file) : 0;
+    if (size > 0) s->left = size;
+    return s;
 }
 
-void tpn_source_close(source *s) {
+source *tpn_source_open_memory(source *s, tpn_context *ctx, const char *call, const void *data, size_t size) {
+    if (!begin(s, ctx, call)) return s;
+    if (!data && size > 0) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the data is NULL");
+    s->next = data;
+    s->left = s->available = size;
+    return s;
+}
+
+bool tpn_source_close(source *s, bool has_result) {
     if (s->inflater) inflateEnd(&s->inflater->stream);
     free(s->inflater);
     if (s->file) (void)fclose(s->file);
+    return tpn_end_file_call(s->ctx, &s->call, has_result);
 }
 
 /* Brings stored bytes to hand if none are. False at their end, or on failure. */
@@ -62,7 +59,7 @@ static bool fetch(source *s) {
     if (s->available == 0 && s->file && !s->ctx->status) {
         s->next = s->buffer;
         s->available = fread(s->buffer, 1, sizeof s->buffer, s->file);
-        if (ferror(s->file)) tpn_source_fail(s, TPN_ERROR_FILE, "cannot read it: %s", strerror(errno));
+        if (ferror(s->file)) tpn_fail(s->ctx, TPN_ERROR_FILE, "cannot read it: %s", strerror(errno));
     }
     return s->available > 0 && !s->ctx->status;
 }
@@ -70,6 +67,7 @@ static bool fetch(source *s) {
 static void consume(source *s, size_t count) {
     s->next += count;
     s->available -= count;
+    if (s->left != UNKNOWN_SIZE) s->left -= smaller(count, s->left);
 }
 
 static size_t copy_stored(source *s, unsigned char *to, size_t size) {
@@ -87,9 +85,10 @@ static size_t copy_stored(source *s, unsigned char *to, size_t size) {
 
 void tpn_source_allow_gzip(source *s) {
     if (!fetch(s) || s->available < 2 || memcmp(s->next, "\x1f\x8b", 2) != 0) return;
+    s->left = UNKNOWN_SIZE;
     s->inflater = calloc(1, sizeof *s->inflater);
     if (!s->inflater || inflateInit2(&s->inflater->stream, GZIP_FORMAT) != Z_OK)
-        tpn_source_fail(s, TPN_ERROR_MEMORY, "out of memory for gzip");
+        tpn_fail(s->ctx, TPN_ERROR_MEMORY, "out of memory for gzip");
 }
 
 static size_t inflate_stored(source *s, unsigned char *to, size_t size) {
@@ -110,11 +109,11 @@ static size_t inflate_stored(source *s, unsigned char *to, size_t size) {
 
         s->inflater->member_ended = result == Z_STREAM_END;
         if (result == Z_BUF_ERROR) /* no progress, though there was room */
-            tpn_source_fail(s, TPN_ERROR_FORMAT, "the gzip stream is cut short");
+            tpn_fail(s->ctx, TPN_ERROR_FORMAT, "the gzip stream is cut short");
         else if (result == Z_MEM_ERROR)
-            tpn_source_fail(s, TPN_ERROR_MEMORY, "out of memory for gzip");
+            tpn_fail(s->ctx, TPN_ERROR_MEMORY, "out of memory for gzip");
         else if (result != Z_OK && result != Z_STREAM_END)
-            tpn_source_fail(s, TPN_ERROR_FORMAT, "the gzip stream is damaged: %s", z->msg ? z->msg : "");
+            tpn_fail(s->ctx, TPN_ERROR_FORMAT, "the gzip stream is damaged: %s", z->msg ? z->msg : "");
     }
     return done;
 }
@@ -127,8 +126,8 @@ size_t tpn_source_read_some(source *s, void *to, size_t size) {
 
 static bool check_complete(const source *s, uint64_t got, uint64_t size, const char *part) {
     if (got < size)
-        tpn_source_fail(s, TPN_ERROR_FORMAT, "%s is cut short: %llu of %llu bytes", part,
-                        (unsigned long long)got, (unsigned long long)size);
+        tpn_fail(s->ctx, TPN_ERROR_FORMAT, "%s is cut short: %llu of %llu bytes", part,
+                 (unsigned long long)got, (unsigned long long)size);
     return !s->ctx->status;
 }
 
@@ -136,22 +135,48 @@ bool tpn_source_read(source *s, void *to, size_t size, const char *part) {
     return check_complete(s, tpn_source_read_some(s, to, size), size, part);
 }
 
-void *tpn_source_read_claimed(source *s, uint64_t size, const char *part) {
+bool tpn_source_check_holds(const source *s, uint64_t size, const char *part) {
+    return check_complete(s, s->left, size, part);
+}
+
+bool tpn_source_skip(source *s, uint64_t size, const char *part) {
+    if (!tpn_source_check_holds(s, size, part)) return false;
+    uint64_t done = 0;
+    while (done < size && fetch(s)) {
+        size_t count = smaller(size - done, s->available);
+        consume(s, count);
+        done += count;
+        size_t leap = s->file && s->left != UNKNOWN_SIZE ? smaller(size - done, LARGEST_PIECE) : 0;
+        if (leap == 0 || fseek(s->file, (long)leap, SEEK_CUR) != 0) continue;
+        s->left -= leap;
+        done += leap;
+    }
+    return check_complete(s, done, size, part);
+}
+
+void *tpn_source_read_at_most(source *s, uint64_t most, size_t *got) {
     unsigned char *bytes = NULL;
-    size_t got = 0;
-    size_t capacity = 0;
-    do {
-        capacity = smaller(smaller(size, SIZE_MAX - 1), got ? 2 * (uint64_t)got : FIRST_CAPACITY);
-        unsigned char *grown = realloc(bytes, capacity + 1); /* never 0 bytes */
+    uint64_t trusted = s->left == UNKNOWN_SIZE ? FIRST_CAPACITY : s->left + 1;
+    for (*got = 0; !s->ctx->status; trusted = 2 * (uint64_t)*got) {
+        size_t capacity = smaller(smaller(most, trusted), SIZE_MAX - 1);
+        unsigned char *grown = realloc(bytes, capacity + 1);
         if (!grown) {
-            tpn_source_fail(s, TPN_ERROR_MEMORY, "out of memory for %s, of %llu bytes", part,
-                            (unsigned long long)size);
+            tpn_fail(s->ctx, TPN_ERROR_MEMORY, "out of memory for %llu bytes", (unsigned long long)capacity);
             break;
         }
         bytes = grown;
-        got += tpn_source_read_some(s, bytes + got, capacity - got);
-    } while (got == capacity && got < size);
+        *got += tpn_source_read_some(s, bytes + *got, capacity - *got);
+        bytes[*got] = 0;
+        if (*got < capacity || *got == most) break;
+    }
+    if (!s->ctx->status) return bytes;
+    free(bytes);
+    return NULL;
+}
 
+void *tpn_source_read_claimed(source *s, uint64_t size, const char *part) {
+    size_t got = 0;
+    void *bytes = tpn_source_check_holds(s, size, part) ? tpn_source_read_at_most(s, size, &got) : NULL;
     if (check_complete(s, got, size, part)) return bytes;
     free(bytes);
     return NULL;
@@ -160,6 +185,6 @@ void *tpn_source_read_claimed(source *s, uint64_t size, const char *part) {
 bool tpn_source_expect_end(source *s) {
     unsigned char extra = 0;
     if (tpn_source_read_some(s, &extra, 1))
-        tpn_source_fail(s, TPN_ERROR_FORMAT, "it is longer than its header says");
+        tpn_fail(s->ctx, TPN_ERROR_FORMAT, "it is longer than its header says");
     return !s->ctx->status;
 }

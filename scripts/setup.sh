@@ -3,7 +3,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=${BUILD_DIR:-$root/build}
-toolchain=(gcc libc6-dev meson ninja-build pkg-config zlib1g-dev)
+toolchain=(gcc libc6-dev meson ninja-build pkg-config zlib1g-dev libjansson-dev)
 
 say() { printf '%s\n' "$*" >&2; }
 die() { say "$*"; exit 1; }
@@ -17,6 +17,7 @@ have() {
     meson | pkg-config) runs "$1" ;;
     ninja-build) runs ninja ;;
     zlib1g-dev) pkg-config --exists zlib ;;
+    libjansson-dev) pkg-config --exists jansson ;;
     check) pkg-config --exists check ;;
     libopenblas0) pkg-config --exists openblas || [[ $(PATH=$PATH:/sbin ldconfig -p) == *libopenblas.so* ]] ;;
     dataset-fashion-mnist) [ -d /usr/share/datasets/fashion-mnist ] ;;

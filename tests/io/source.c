@@ -7,7 +7,7 @@ TEST_EACH(memory_reads_back_in_pieces_of_any_size, 2) {
     bytes plain = random_bytes(100000);
     bytes stored = _i ? gzipped(plain) : plain;
     source s;
-    tpn_source_open_memory(&s, ctx, stored.at, stored.size);
+    tpn_source_open_memory(&s, ctx, "test", stored.at, stored.size);
     if (_i) tpn_source_allow_gzip(&s);
 
     unsigned char *got = scratch(2 * (int64_t)plain.size, 1);
@@ -15,35 +15,35 @@ TEST_EACH(memory_reads_back_in_pieces_of_any_size, 2) {
     for (size_t count = 1; count > 0; done += count)
         count = tpn_source_read_some(&s, got + done, 1 + (size_t)random_below(999));
     expect(tpn_source_expect_end(&s));
-    tpn_source_close(&s);
+    tpn_source_close(&s, true);
     expect(done == plain.size && memcmp(got, plain.at, done) == 0);
 }
 
 TEST(gzip_is_left_alone_unless_allowed) {
     bytes stored = gzipped(BYTES(1, 2, 3));
     source s;
-    tpn_source_open_memory(&s, ctx, stored.at, stored.size);
+    tpn_source_open_memory(&s, ctx, "test", stored.at, stored.size);
     void *got = scratch((int64_t)stored.size, 1);
     expect(tpn_source_read(&s, got, stored.size, "the whole"));
-    tpn_source_close(&s);
+    tpn_source_close(&s, true);
     expect(memcmp(got, stored.at, stored.size) == 0);
 }
 
 TEST(a_null_buffer_is_refused) {
     source s;
-    tpn_source_open_memory(&s, ctx, NULL, 4);
+    tpn_source_open_memory(&s, ctx, "test", NULL, 4);
     expect(tpn_source_read_some(&s, scratch(4, 1), 4) == 0);
-    tpn_source_close(&s);
+    tpn_source_close(&s, true);
     expect_error(TPN_ERROR_ARGUMENT, "NULL");
 }
 
 TEST(little_endian_and_unsigned_elements_decode) {
     bytes stored = BYTES(1, 0, 0, 0, 255, 255, 255, 255, 0x00, 0x3E);
     source s;
-    tpn_source_open_memory(&s, ctx, stored.at, stored.size);
-    expect_same_bits(tpn_read_elements(&s, (stored_type){.dtype = TPN_I64, .size = 4}, TPN_SHAPE(2)),
+    tpn_source_open_memory(&s, ctx, "test", stored.at, stored.size);
+    expect_same_bits(tpn_read_elements(&s, (stored_type){.dtype = TPN_I64, .size = 4}, TPN_SHAPE(2))->handle,
                      I64(1, UINT32_MAX));
-    expect_same_bits(tpn_read_elements(&s, (stored_type){.dtype = TPN_F16, .size = 2}, TPN_SHAPE(1)),
+    expect_same_bits(tpn_read_elements(&s, (stored_type){.dtype = TPN_F16, .size = 2}, TPN_SHAPE(1))->handle,
                      VECTOR(TPN_F16, 1.5));
-    tpn_source_close(&s);
+    tpn_source_close(&s, true);
 }

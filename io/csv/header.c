@@ -1,0 +1,168 @@
+/* Where the table is in the grid: below any title, with or without a header, and not ragged. */
+#include "io/csv/grid.h"
+
+/* What the columns below a row say about it. */
+typedef struct {
+    int labels;      /* text above numbers */
+    int numbers;     /* numbers, wherever they stand */
+    int repeats;     /* text that comes again in its column */
+    int categories;  /* text that does not, above text that mostly repeats */
+    int first_label; /* its column */
+} evidence;
+
+typedef struct {
+    int numbers, texts, fractions, repeated;
+    bool has_top;
+} column_sample;
+
+static column_sample sample_below(const grid *g, int top, int column) {
+    column_sample s = {0};
+    for (int row = top + 1; row < sample_end(g); row++) {
+        const char *text = cell_at(g, row, column);
+        cell_kind kind = tpn_cell_kind(text);
+        s.numbers += is_numeric(kind);
+        s.fractions += kind > CELL_NUMBER;
+        if (kind != CELL_TEXT) continue;
+        s.texts++;
+        s.has_top |= strcmp(text, cell_at(g, top, column)) == 0;
+        int earlier = top + 1;
+        while (earlier < row && strcmp(text, cell_at(g, earlier, column)) != 0)
+            earlier++;
+        s.repeated += earlier < row;
+    }
+    return s;
+}
+
+static evidence weigh(const grid *g, int row) {
+    evidence e = {0};
+    for (int column = g->rows[row].filled; column-- > 0;) {
+        cell_kind kind = tpn_cell_kind(cell_at(g, row, column));
+        e.numbers += is_numeric(kind);
+        if (kind != CELL_TEXT) continue;
+        column_sample below = sample_below(g, row, column);
+        if (below.numbers > below.texts) e.labels++, e.first_label = column;
+        e.repeats += below.has_top;
+        e.categories += !below.has_top && below.texts > 0 && 2 * below.repeated >= below.texts;
+    }
+    return e;
+}
+
+/* Whether the row's numbers are like names of columns: 0, 1, 2 above fractions, or years in a run. */
+static bool counts_columns(const grid *g, int row, bool beside_labels) {
+    int count = 0;
+    double first = 0;
+    bool above_fractions = true;
+    for (int column = 0; column < g->rows[row].filled; column++) {
+        cell_kind kind = tpn_cell_kind(cell_at(g, row, column));
+        double value = 0;
+        if (!is_numeric(kind)) continue;
+        if (kind != CELL_NUMBER || !tpn_parse_number(cell_at(g, row, column), '.', &value)) return false;
+        if (count == 0) first = value;
+        if (value != first + count++) return false;
+        above_fractions &= sample_below(g, row, column).fractions > 0;
+    }
+    return count >= 2 &&
+           (beside_labels || (first == 0 && above_fractions) || (first >= 1900 && first < 2200));
+}
+
+typedef enum { DATA, HEADER, UNCLEAR } verdict;
+
+static verdict judge(const grid *g, int row) {
+    evidence e = weigh(g, row);
+    if (e.labels > 0) return e.numbers == 0 || counts_columns(g, row, true) ? HEADER : UNCLEAR;
+    if (e.numbers > 0) return counts_columns(g, row, false) ? UNCLEAR : DATA;
+    if (e.repeats > 0) return DATA;
+    if (e.categories > 0 || row + 1 == g->row_count) return HEADER;
+    return g->rows[row].filled == 0 ? DATA : UNCLEAR;
+}
+
+static bool is_title(const grid *g, int row) {
+    return *cell_at(g, row, 0) == '#' ||
+           (g->rows[row].width == 1 && !is_numeric(tpn_cell_kind(cell_at(g, row, 0))));
+}
+
+/* How many cells the rows of the usual width fill, which is less than that width if all end in a separator.
+ */
+static int used_width(const grid *g, int width) {
+    int used = 0;
+    for (int row = 0; row < sample_end(g); row++)
+        if (g->rows[row].width == width && g->rows[row].filled > used) used = g->rows[row].filled;
+    return used;
+}
+
+/* Anything may stand above a row that is plainly a header, as spreadsheets pad their titles to the table's
+ * width. Otherwise only lines that can be nothing but a title are passed over. */
+static int find_top(const grid *g, int width, tpn_csv_header header) {
+    int used = used_width(g, width), full = 0, top = 0;
+    while (full < sample_end(g) && !(g->rows[full].filled >= used && g->rows[full].filled <= width))
+        full++;
+    if (full > 0 && full + 1 < g->row_count && header != TPN_HEADER_ABSENT && weigh(g, full).labels > 0 &&
+        judge(g, full) == HEADER)
+        return full;
+    while (top + 1 < g->row_count && g->rows[top].width != width && is_title(g, top))
+        top++;
+    return top;
+}
+
+static void fail_ragged(const grid *g, int row, int width, int model) {
+    int own = g->rows[row].width;
+    tpn_fail(g->ctx, TPN_ERROR_FORMAT,
+             "line %d, column %d: the row that starts with \"%.40s\" has %d cell%s, but line %d has %d",
+             g->rows[row].line, (own < width ? own : width) + 1, cell_at(g, row, 0), own, own == 1 ? "" : "s",
+             g->rows[model].line, width);
+}
+
+/* The header may differ from the rows only in empty cells at the end. */
+static void check_widths(const grid *g, outline o) {
+    for (int row = o.first; row < g->row_count && !g->ctx->status; row++) {
+        bool fits_header = o.header < 0 || (g->rows[row].filled <= g->rows[o.header].width &&
+                                            g->rows[row].width >= g->rows[o.header].filled);
+        if (!fits_header)
+            fail_ragged(g, row, g->rows[o.header].width, o.header);
+        else if (g->rows[row].width != o.width)
+            fail_ragged(g, row, o.width, o.first);
+    }
+}
+
+/* Whether every row is digits, a comma and digits. */
+static bool may_be_one_column(const grid *g, outline o) {
+    for (int row = o.first; row < g->row_count; row++) {
+        const char *fraction = cell_at(g, row, 1);
+        if (tpn_cell_kind(cell_at(g, row, 0)) != CELL_NUMBER || fraction[strspn(fraction, "0123456789")])
+            return false;
+    }
+    return g->separator == ',' && o.width == 2;
+}
+
+/* The two layouts in which the separator that was found may be the wrong one. */
+static void check_separator(const grid *g, outline o) {
+    if (o.header < 0 && o.first > 0 && may_be_one_column(g, o))
+        tpn_fail_at(g, o.first, 0,
+                    "may be a cell below a title, or go on after a decimal comma; set the separator option "
+                    "to ',' or ';'");
+    const char *last = cell_at(g, g->row_count - 1, 0), *space = strchr(last, ' ');
+    if (o.width == 1 && space && space > last && strchr("0123456789", space[-1]) &&
+        strpbrk(space, "0123456789"))
+        tpn_fail_at(g, g->row_count - 1, 0,
+                    "may be several cells; set the separator option to ' ' if so, or else to ','");
+}
+
+outline tpn_outline(const grid *g, const tpn_csv_options *options) {
+    if (g->ctx->status) return (outline){0};
+    int top = find_top(g, tpn_usual_width(g), options->header);
+    verdict v = options->header == TPN_HEADER_PRESENT ? HEADER : DATA;
+    if (options->header == TPN_HEADER_DETECT) v = judge(g, top);
+
+    outline o = {.header = v == DATA ? -1 : top, .first = top + (v != DATA)};
+    if (o.first == g->row_count) {
+        tpn_fail_at(g, top, 0, "starts a header, with no rows below it");
+        return o;
+    }
+    o.width = g->rows[o.first].width;
+    if (!options->separator) check_separator(g, o);
+    check_widths(g, o);
+    if (v == UNCLEAR)
+        tpn_fail_at(g, top, weigh(g, top).first_label,
+                    "may be in a header or in a row of data; set the header option");
+    return o;
+}

@@ -1,0 +1,305 @@
+/* From a grid's cells to a table's columns: their names, their types and their values. */
+#include "io/csv/grid.h"
+#include "io/source.h"
+#include "src/shape.h"
+
+#include <stdlib.h>
+
+enum { LARGEST_FILE = 2000000000 };
+
+typedef struct {
+    int place;                  /* in the grid */
+    int count[CELL_KINDS];      /* of its cells of each kind */
+    int first_row[CELL_KINDS];  /* where each kind first comes */
+    bool is_text, told_is_text; /* the second by the options */
+    char mark;
+} survey;
+
+typedef struct {
+    grid grid;
+    outline outline;
+    const tpn_csv_options *options;
+    int row_count, column_count;
+    survey *surveys;
+    tpn_column *columns;
+    double *values;
+} reader;
+
+/* A text, and the row or column that it is from. */
+typedef struct {
+    const char *text;
+    int index;
+} placed_text;
+
+static int by_text(const void *first, const void *second) {
+    const placed_text *a = first, *b = second;
+    int order = strcmp(a->text, b->text);
+    return order ? order : a->index - b->index;
+}
+
+/* ---- Names ---- */
+
+static const char *label_of(const reader *r, int place) {
+    const char *label = r->outline.header < 0 ? "" : cell_at(&r->grid, r->outline.header, place);
+    return place == 0 && strncmp(label, "# ", 2) == 0 ? label + 2 : label; /* as numpy.savetxt writes it */
+}
+
+static bool is_margin(const reader *r, int place) {
+    for (int row = r->outline.first; row < r->grid.row_count; row++)
+        if (*cell_at(&r->grid, row, place)) return false;
+    return !*label_of(r, place);
+}
+
+static void check_names_differ(const reader *r) {
+    placed_text *names = tpn_heap_array(r->grid.ctx, (uint64_t)r->column_count, sizeof *names);
+    if (!names) return;
+    for (int i = 0; i < r->column_count; i++)
+        names[i] = (placed_text){r->columns[i].name, r->surveys[i].place};
+    qsort(names, (size_t)r->column_count, sizeof *names, by_text);
+    for (int i = 1; i < r->column_count; i++)
+        if (strcmp(names[i - 1].text, names[i].text) == 0)
+            tpn_fail_at(&r->grid, r->outline.header, names[i].index, "is the name of column %d too",
+                        names[i - 1].index + 1);
+    free(names);
+}
+
+/* Leaves out the empty columns at either side. One without a name gets its number. */
+static void name_columns(reader *r) {
+    tpn_context *ctx = r->grid.ctx;
+    int left = 0, right = r->outline.width;
+    while (right > 1 && is_margin(r, right - 1))
+        right--;
+    while (left + 1 < right && is_margin(r, left))
+        left++;
+    r->column_count = right - left;
+    r->surveys = tpn_heap_array(ctx, (uint64_t)r->column_count, sizeof *r->surveys);
+    r->columns = take(ctx, &ctx->scoped.host, (uint64_t)r->column_count * sizeof *r->columns);
+    for (int i = 0; i < r->column_count && !ctx->status; i++) {
+        char number[16];
+        (void)snprintf(number, sizeof number, "%d", i + 1);
+        const char *label = label_of(r, left + i);
+        r->surveys[i].place = left + i;
+        r->columns[i] = (tpn_column){.name = tpn_copy_text(ctx, &ctx->scoped, *label ? label : number)};
+    }
+    check_names_differ(r);
+}
+
+static int find_column(tpn_context *ctx, int count, const tpn_column *columns, const char *name) {
+    for (int i = 0; i < count && name; i++)
+        if (strcmp(columns[i].name, name) == 0) return i;
+    listing names = {0};
+    for (int i = 0; i < count; i++)
+        tpn_list(&names, "\"%s\"", columns[i].name);
+    if (!name) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "a column's name is NULL");
+    tpn_fail(ctx, TPN_ERROR_ARGUMENT, "there is no column \"%.80s\"; the table has %s", name ? name : "",
+             names.text);
+    return -1;
+}
+
+int tpn_column_index(const tpn_table *table, const char *name) {
+    tpn_context *ctx = table ? table->values.ctx : NULL;
+    if (!begin_call(ctx, "column_index") || !operand(ctx, table->values)) return -1;
+    return find_column(ctx, table->column_count, table->columns, name);
+}
+
+/* ---- Types ---- */
+
+static void survey_columns(reader *r) {
+    for (int i = 0; i < r->options->text_column_count; i++) {
+        int column = find_column(r->grid.ctx, r->column_count, r->columns, r->options->text_columns[i]);
+        if (column >= 0) r->surveys[column].told_is_text = true;
+    }
+    for (int row = r->outline.first; row < r->grid.row_count; row++)
+        for (survey *s = r->surveys; s < r->surveys + r->column_count; s++) {
+            cell_kind kind = tpn_cell_kind(cell_at(&r->grid, row, s->place));
+            if (s->count[kind]++ == 0) s->first_row[kind] = row;
+        }
+}
+
+/* A few numbers among text are text. A few words among numbers are more likely a slip, and so are amounts. */
+static void choose_type(const reader *r, survey *s, const char *name) {
+    const char *advice = "fix it, or name the column as text";
+    int numbers =
+        s->count[CELL_NUMBER] + s->count[CELL_POINT] + s->count[CELL_COMMA] + s->count[CELL_AMBIGUOUS];
+    int texts = s->count[CELL_TEXT], row = s->first_row[CELL_TEXT];
+    s->is_text = s->told_is_text || texts > 0;
+    if (s->told_is_text || texts == 0) return;
+    int amounts = 0;
+    for (int i = row; i < r->grid.row_count; i++)
+        amounts += tpn_is_amount(cell_at(&r->grid, i, s->place));
+    if (numbers >= texts)
+        tpn_fail_at(&r->grid, row, s->place, "is not a number, as %d cells of \"%.40s\" are; %s", numbers,
+                    name, advice);
+    else if (amounts == texts)
+        tpn_fail_at(&r->grid, row, s->place, "is a number with a currency or percent sign; %s", advice);
+}
+
+/* The decimal mark that all of this evidence allows, or 0. */
+static char sole_mark(int points, int commas) {
+    if (points && !commas) return '.';
+    return commas && !points ? ',' : 0;
+}
+
+/* The options decide, else the column's own numbers, else the other columns'. Failing those, 1.234 has a
+ * decimal point, unless semicolons hint that it may not. */
+static void choose_marks(reader *r) {
+    int points = 0, commas = 0;
+    for (const survey *s = r->surveys; s < r->surveys + r->column_count; s++)
+        if (!s->is_text) points += s->count[CELL_POINT], commas += s->count[CELL_COMMA];
+    for (survey *s = r->surveys; s < r->surveys + r->column_count; s++) {
+        s->mark = r->options->decimal;
+        if (!s->mark && s->count[CELL_POINT] + s->count[CELL_COMMA] > 0)
+            s->mark = s->count[CELL_COMMA] > s->count[CELL_POINT] ? ',' : '.';
+        if (!s->mark) s->mark = sole_mark(points, commas);
+        if (s->mark) continue;
+        s->mark = '.';
+        for (int row = s->first_row[CELL_AMBIGUOUS];
+             !s->is_text && s->count[CELL_AMBIGUOUS] && row < r->grid.row_count; row++) {
+            const char *text = cell_at(&r->grid, row, s->place);
+            if (strpbrk(text, commas || r->grid.separator == ';' ? ".," : ",") &&
+                tpn_cell_kind(text) == CELL_AMBIGUOUS) {
+                tpn_fail_at(&r->grid, row, s->place,
+                            "may have a decimal mark or a thousands mark; set the decimal option");
+                return;
+            }
+        }
+    }
+}
+
+/* Below a column of names, a note or a total would pass for one more row. */
+static void check_last_row(const reader *r) {
+    const survey *s = &r->surveys[0];
+    int last = r->grid.row_count - 1;
+    const char *text = cell_at(&r->grid, last, s->place);
+    if (!s->is_text || s->told_is_text || r->column_count == 1) return;
+    bool is_total =
+        tpn_is_word(text, "total") || tpn_is_word(text, "totals") || tpn_is_word(text, "grand total");
+    bool is_note = r->column_count > 2 && r->grid.rows[last].filled == s->place + 1;
+    for (int row = r->outline.first; row < last; row++)
+        if (strcmp(cell_at(&r->grid, row, s->place), text) == 0) return;
+    if (is_total || is_note)
+        tpn_fail_at(&r->grid, last, s->place,
+                    "seems to start a %s below the table; remove the row, or name the column as text",
+                    is_total ? "total" : "note");
+}
+
+/* ---- Values ---- */
+
+static double *value_at(const reader *r, int row, int column) {
+    return &r->values[(size_t)(row - r->outline.first) * (size_t)r->column_count + (size_t)column];
+}
+
+static void read_number(reader *r, int row, int column) {
+    const survey *s = &r->surveys[column];
+    const char *text = cell_at(&r->grid, row, s->place);
+    double *value = value_at(r, row, column);
+    if (tpn_parse_number(text, s->mark, value)) {
+        if (isinf(*value) && strpbrk(text, "0123456789"))
+            tpn_fail_at(&r->grid, row, s->place, "is too large for a float64");
+    } else if (is_numeric(tpn_cell_kind(text))) {
+        tpn_fail_at(&r->grid, row, s->place, "does not have this column's decimal mark, '%c'", s->mark);
+    } else {
+        *value = NOT_A_NUMBER;
+        r->columns[column].missing++;
+    }
+}
+
+/* Sorting brings equal texts together, and numbers them in an order that the rows' does not change. */
+static void read_classes(reader *r, int column, placed_text *cells) {
+    tpn_context *ctx = r->grid.ctx;
+    tpn_column *c = &r->columns[column];
+    size_t count = 0;
+    for (int row = r->outline.first; row < r->grid.row_count; row++) {
+        const char *text = cell_at(&r->grid, row, r->surveys[column].place);
+        *value_at(r, row, column) = NOT_A_NUMBER;
+        if (tpn_cell_kind(text) != CELL_MISSING) cells[count++] = (placed_text){text, row};
+    }
+    c->missing = r->row_count - (int64_t)count;
+    qsort(cells, count, sizeof *cells, by_text);
+
+    for (size_t i = 0; i < count; i++) { /* the distinct ones gather at the front */
+        placed_text cell = cells[i];
+        if (i == 0 || strcmp(cell.text, cells[c->class_count - 1].text) != 0) cells[c->class_count++] = cell;
+        *value_at(r, cell.index, column) = (double)(c->class_count - 1);
+    }
+    const char **classes = take(ctx, &ctx->scoped.host, (uint64_t)c->class_count * sizeof *classes);
+    for (int64_t i = 0; i < c->class_count && !ctx->status; i++)
+        classes[i] = tpn_copy_text(ctx, &ctx->scoped, cells[i].text);
+    c->classes = classes;
+}
+
+static void read_values(reader *r) {
+    tpn_context *ctx = r->grid.ctx;
+    r->values = tpn_heap_array(ctx, (uint64_t)r->row_count * (uint64_t)r->column_count, sizeof *r->values);
+    for (int row = r->outline.first; row < r->grid.row_count && !ctx->status; row++)
+        for (int column = 0; column < r->column_count; column++)
+            if (!r->surveys[column].is_text) read_number(r, row, column);
+    placed_text *cells = tpn_heap_array(ctx, (uint64_t)r->row_count, sizeof *cells);
+    for (int column = 0; column < r->column_count && cells && !ctx->status; column++)
+        if (r->surveys[column].is_text) read_classes(r, column, cells);
+    free(cells);
+}
+
+/* ---- The whole ---- */
+
+static void check_options(tpn_context *ctx, const tpn_csv_options *o) {
+    if (o->separator && !strchr("\t !#$%&'*,/:;=@\\^_`|~", o->separator))
+        tpn_fail(ctx, TPN_ERROR_ARGUMENT,
+                 "the separator must be a tab, a space or punctuation such as ',' or ';'");
+    if (o->decimal && o->decimal != '.' && o->decimal != ',')
+        tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the decimal mark must be '.' or ','");
+    if ((unsigned)o->header > TPN_HEADER_ABSENT)
+        tpn_fail(ctx, TPN_ERROR_ARGUMENT, "%d is not a tpn_csv_header", (int)o->header);
+    if (o->skip_lines < 0) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "skip_lines is negative");
+    tpn_check_array(ctx, "text_columns", o->text_column_count, o->text_columns);
+}
+
+static char *read_text(source *s, size_t *size) {
+    tpn_source_allow_gzip(s);
+    bool fits = s->left == UNKNOWN_SIZE || s->left <= LARGEST_FILE;
+    char *text = fits ? tpn_source_read_at_most(s, LARGEST_FILE + 1, size) : NULL;
+    if (fits && *size <= LARGEST_FILE) return text;
+    free(text);
+    return tpn_fail(s->ctx, TPN_ERROR_FORMAT, "it is larger than the limit of %d bytes", LARGEST_FILE);
+}
+
+static void read_columns(reader *r) {
+    tpn_context *ctx = r->grid.ctx;
+    r->row_count = r->grid.row_count - r->outline.first;
+    name_columns(r);
+    if (ctx->status) return;
+    survey_columns(r);
+    for (int i = 0; i < r->column_count; i++)
+        choose_type(r, &r->surveys[i], r->columns[i].name);
+    choose_marks(r);
+    check_last_row(r);
+    read_values(r);
+}
+
+static tpn_table read_table(source *s, const tpn_csv_options *options) {
+    tpn_context *ctx = s->ctx;
+    const tpn_csv_options defaults = {0};
+    reader r = {.options = options ? options : &defaults};
+    check_options(ctx, r.options);
+    size_t size = 0;
+    char *text = read_text(s, &size);
+    r.grid = tpn_cut_grid(ctx, text, size, r.options);
+    r.outline = tpn_outline(&r.grid, r.options);
+    if (!ctx->status) read_columns(&r);
+    tpn_free_grid(&r.grid);
+    free(r.surveys);
+    free(text);
+
+    tpn_tensor values = tpn_from(ctx, TPN_F64, TPN_SHAPE(r.row_count, r.column_count), r.values);
+    free(r.values);
+    if (!tpn_source_close(s, true)) return (tpn_table){.values = failed(ctx)};
+    return (tpn_table){values, r.row_count, r.column_count, r.columns};
+}
+
+tpn_table tpn_load_csv(tpn_context *ctx, const char *path, const tpn_csv_options *options) {
+    return read_table(FROM_FILE(ctx, "load_csv", path), options);
+}
+
+tpn_table tpn_decode_csv(tpn_context *ctx, const void *data, size_t size, const tpn_csv_options *options) {
+    return read_table(FROM_MEMORY(ctx, "decode_csv", data, size), options);
+}

@@ -1,0 +1,23 @@
+/* All that files need beyond standard C, for POSIX and for Windows. A failure sets errno. */
+#ifndef TAPELINE_IO_SYSTEM_H
+#define TAPELINE_IO_SYSTEM_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+
+/* 0 where only reading would tell, as for a pipe. */
+uint64_t tpn_file_size(FILE *file);
+
+/* A new file beside its target, which it replaces only once it is whole and on the disk. A target that is a
+ * device or a pipe cannot be replaced, and is written to directly. */
+typedef struct {
+    FILE *file;
+    char *target, *temporary;
+} replacement;
+
+/* End a replacement whether or not it began. The end returns whether the target has been replaced. */
+bool tpn_begin_replacement(replacement *r, const char *path);
+bool tpn_end_replacement(replacement *r, bool keep);
+
+#endif
