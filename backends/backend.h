@@ -81,6 +81,13 @@ typedef struct device {
 
 typedef void kernel(device *d, const command *c);
 
+/* A list of commands that stays as it is, with all that they point to, for as long as it may be run. */
+typedef struct recorded_command {
+    struct recorded_command *next;
+    kernel *run;
+    struct command command;
+} recorded_command;
+
 typedef struct {
     size_t device_size;
     bool shares_host_memory; /* then the four memory functions are NULL */
@@ -96,6 +103,12 @@ typedef struct {
     void (*release)(device *d, void *memory);   /* once earlier commands are done with it */
     void (*upload)(device *d, void *to, const void *from, size_t bytes);   /* `from` is free on return */
     void (*download)(device *d, void *to, const void *from, size_t bytes); /* and syncs */
+
+    /* Optional: turns a list of commands into something that runs them faster. `compile` computes nothing,
+     * and returns NULL only with a fault. */
+    void *(*compile)(device *d, const recorded_command *first);
+    void (*run_compiled)(device *d, void *compiled);
+    void (*discard_compiled)(device *d, void *compiled);
 
     /* out = formula(in..), with the inputs broadcast to out. out may be the very same view as an input. */
     kernel *map;

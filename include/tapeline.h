@@ -15,6 +15,7 @@
 #include "tapeline/layers.h"      /* what models are made of */
 #include "tapeline/neighbors.h"   /* radius search */
 #include "tapeline/nn.h"          /* parameters and optimizers */
+#include "tapeline/replay.h"      /* recorded steps */
 #include "tapeline/training.h"    /* clipping, averaging, batches, sampling */
 
 #endif

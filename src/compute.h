@@ -25,7 +25,10 @@ tensor *tpn_positions(const tensor *x, int axis);
 
 /* Every command goes through here. */
 static inline void launch(tpn_context *ctx, kernel *run, const command *c) {
-    run(ctx->device, c);
+    if (ctx->draft)
+        tpn_add_to_draft(ctx, run, c);
+    else
+        run(ctx->device, c);
     if (ctx->device->fault.status) tpn_report_fault(ctx);
 }
 

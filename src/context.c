@@ -82,6 +82,8 @@ tpn_context *tpn_open(const tpn_config *config) {
     ctx->kind = config->device;
     ctx->call = "open";
     ctx->recording = true;
+    ctx->trap_nan = config->trap_nan;
+    ctx->trap_inf = config->trap_inf;
     prepare_region(ctx, &ctx->scoped);
     prepare_region(ctx, &ctx->lasting);
 
@@ -98,6 +100,7 @@ tpn_context *tpn_open(const tpn_config *config) {
 void tpn_close(tpn_context *ctx) {
     if (!ctx || !ctx->backend) return;
     bool fixed = ctx->scoped.host.fixed;
+    tpn_discard_plans(ctx, 0);
     tpn_arena_free(&ctx->scoped.device);
     tpn_arena_free(&ctx->lasting.device);
     ctx->backend->close(ctx->device);
@@ -121,6 +124,8 @@ size_t tpn_peak_memory(const tpn_context *ctx) {
 void tpn_rewind(tpn_context *ctx, region *r, region_mark mark) {
     ctx->peak = peak_in_use(ctx);
     r->count = mark.count;
+    if (ctx->draft) return; /* a replay will write there again */
+    if (ctx->plans && r == &ctx->scoped) tpn_discard_plans(ctx, mark.count);
     tpn_arena_rewind(&r->host, mark.host);
     tpn_arena_rewind(&r->device, mark.device);
 }

@@ -49,6 +49,12 @@ struct tpn_context {
     bool in_backward;
     tensor *recycled; /* during one, temporaries whose memory is free again */
 
+    struct plan *draft; /* while tpn_record runs, commands go here and not to the device */
+    struct plan *plans; /* those that are alive, newest first */
+
+    bool trap_nan, trap_inf;
+    struct observer *observer; /* of backward passes, or NULL */
+
     tensor *random_state; /* one int64 on the device */
     char message[MESSAGE_SIZE];
 };
@@ -106,6 +112,19 @@ static inline region_mark region_position(const region *r) {
 
 /* Frees every tensor and byte that the region has given out since the mark. */
 void tpn_rewind(tpn_context *ctx, region *r, region_mark mark);
+
+/* ---- Recorded steps ---- */
+
+void tpn_add_to_draft(tpn_context *ctx, kernel *run, const command *c);
+
+/* Lets go of the plans in the scoped region's slots from this one on. */
+void tpn_discard_plans(tpn_context *ctx, uint32_t first_slot);
+
+/* Reports that a recorded step cannot `what`, if one is being recorded. */
+static inline bool check_not_drafting(tpn_context *ctx, const char *what) {
+    return !ctx->draft || tpn_fail(ctx, TPN_ERROR_RECORDING,
+                                   "a step that is being recorded cannot %s; do that between replays", what);
+}
 
 static inline uint32_t next_generation(tpn_context *ctx) {
     if (++ctx->generation == 0) ctx->generation = 1;

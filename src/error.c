@@ -62,7 +62,7 @@ tpn_status tpn_error(const tpn_context *ctx) { return (ctx ? ctx : tpn_no_contex
 const char *tpn_error_message(const tpn_context *ctx) { return (ctx ? ctx : tpn_no_context())->message; }
 
 tpn_status tpn_sync(tpn_context *ctx) {
-    if (begin_call(ctx, "sync")) {
+    if (begin_call(ctx, "sync") && check_not_drafting(ctx, "wait for the device")) {
         ctx->backend->sync(ctx->device);
         tpn_report_fault(ctx);
     }

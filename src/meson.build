@@ -1,2 +1,2 @@
 sources += files('arena.c', 'compute.c', 'context.c', 'create.c', 'decimal.c', 'error.c', 'print.c', 'random.c',
-                 'scope.c', 'shape.c', 'tensor.c', 'transfer.c')
+                 'replay.c', 'scope.c', 'shape.c', 'tensor.c', 'transfer.c')

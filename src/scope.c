@@ -7,6 +7,7 @@ typedef struct frame {
     region_mark before, inside;
     uint32_t depth, generation;
     bool outer_records, records;
+    const struct plan *draft; /* that was being recorded when it began */
 } frame;
 
 /* Scopes work while an error is pending. They set it aside, and put it back over any error of their own. */
@@ -34,6 +35,7 @@ static tpn_scope begin(tpn_context *ctx, bool records, const char *call) {
                  .inside = region_position(&ctx->scoped),
                  .depth = ctx->scope ? ctx->scope->depth + 1 : 1,
                  .generation = next_generation(ctx),
+                 .draft = ctx->draft,
                  .outer_records = ctx->recording,
                  .records = ctx->recording && records};
     ctx->scope = s;
@@ -57,7 +59,9 @@ static frame *find(tpn_scope scope, const char *call) {
     frame *s = ctx->scope;
     while (s && s->depth > scope.depth)
         s = s->outer;
-    if (s && s->generation == scope.generation) return s;
+    if (s && s->generation == scope.generation)
+        return s->draft == ctx->draft || check_not_drafting(ctx, "end a scope that began outside it") ? s
+                                                                                                      : NULL;
     return tpn_fail(ctx, TPN_ERROR_SCOPE, "the scope has already ended");
 }
 
@@ -83,7 +87,8 @@ typedef struct {
 static bool is_carried(tpn_tensor h) { return h.generation != 0; }
 
 static parcel *pack(tpn_context *ctx, int count, const tpn_tensor *keep) {
-    parcel *parcels = take(ctx, &ctx->lasting.host, (uint64_t)count * sizeof *parcels);
+    region *shelf = ctx->draft ? &ctx->scoped : &ctx->lasting; /* a draft frees no memory */
+    parcel *parcels = take(ctx, &shelf->host, (uint64_t)count * sizeof *parcels);
     for (int i = 0; i < count && !ctx->status; i++) {
         parcel *p = &parcels[i];
         p->stored.view.data = NULL;
@@ -91,7 +96,7 @@ static parcel *pack(tpn_context *ctx, int count, const tpn_tensor *keep) {
         tensor *t = look_up(keep[i]);
         p->layout = *layout_of(t);
         tpn_pack_layout(&p->layout);
-        void *data = take(ctx, ctx->lasting.data, (uint64_t)bytes_of(t));
+        void *data = take(ctx, shelf->data, (uint64_t)bytes_of(t));
         p->stored.view = (view){data, &p->layout, dtype_of(t), IN_MEMORY};
         tpn_map_into(ctx, &p->stored, FORMULA_copy, dtype_of(t), INPUTS(t));
     }

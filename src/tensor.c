@@ -64,6 +64,7 @@ static bool reuse_memory(tpn_context *ctx, tensor *t, uint64_t bytes) {
 tensor *tpn_new_in(tpn_context *ctx, region *r, tpn_dtype dtype, const layout *shape) {
     if (ctx->status) return NULL;
     bool scoped = r == &ctx->scoped;
+    if (!scoped && !check_not_drafting(ctx, "add parameters or optimizers")) return NULL;
     if (!shape->dense || !scoped) shape = tpn_dense_copy(ctx, r, shape);
     tensor *t = shape ? add_record(ctx, r, (view){NULL, shape, dtype, IN_MEMORY}) : NULL;
     if (!t) return NULL;

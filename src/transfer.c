@@ -3,7 +3,8 @@
 
 /* t is dense. */
 static tensor *upload(tpn_context *ctx, tensor *t, const void *from) {
-    if (ctx->status || count_of(t) == 0) return t;
+    if (ctx->status || !check_not_drafting(ctx, "take values from the host")) return NULL;
+    if (count_of(t) == 0) return t;
     if (!from) return tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the data is NULL");
     if (ctx->backend->shares_host_memory)
         memmove(t->view.data, from, (size_t)bytes_of(t));
@@ -15,6 +16,7 @@ static tensor *upload(tpn_context *ctx, tensor *t, const void *from) {
 
 /* Row-major and as `dtype`. */
 static tpn_status download(tpn_context *ctx, tensor *t, tpn_dtype dtype, void *to) {
+    if (!check_not_drafting(ctx, "give values to the host")) return ctx->status;
     region_mark mark = region_position(&ctx->scoped);
     if (!layout_of(t)->dense || dtype_of(t) != dtype) t = tpn_convert(ctx, t, dtype);
     if (!ctx->status) {
@@ -66,7 +68,7 @@ double tpn_item(tpn_tensor t) {
 
 void *tpn_data(tpn_tensor t) {
     const tensor *x = enter(t, "data");
-    if (!x) return NULL;
+    if (!x || !check_not_drafting(t.ctx, "reach a tensor's memory")) return NULL;
     if (layout_of(x)->dense) return x->view.data;
     return tpn_fail(t.ctx, TPN_ERROR_SHAPE, "the tensor is not contiguous; copy it with tpn_contiguous");
 }
@@ -114,7 +116,7 @@ tpn_status tpn_write(tpn_tensor t, const void *in, size_t bytes) {
     if (!x || !check_writable(x) || !check_buffer(x, in, bytes, true)) return tpn_error(t.ctx);
     tpn_context *ctx = t.ctx;
     if (layout_of(x)->dense && ctx->backend->shares_host_memory) {
-        touch(ctx, upload(ctx, x, in));
+        if (upload(ctx, x, in)) touch(ctx, x);
         return ctx->status;
     }
     /* A kernel does the overwriting, as only it can follow strides and see a fault on the device. */
@@ -126,7 +128,7 @@ tpn_status tpn_write(tpn_tensor t, const void *in, size_t bytes) {
 }
 
 tpn_tensor tpn_to(tpn_context *ctx, tpn_tensor t) {
-    if (!begin_call(ctx, "to")) return failed(ctx);
+    if (!begin_call(ctx, "to") || !check_not_drafting(ctx, "take values from the host")) return failed(ctx);
     tensor *x = tpn_valid(t) ? look_up(t) : NULL;
     if (!x)
         return handle_of(ctx, tpn_bad_handle(ctx, (tpn_tensor){t.ctx ? ctx : NULL, t.slot, t.generation}));

@@ -1,7 +1,7 @@
 # A program for each folder, run once for each device. Without a GPU the cuda runs are skipped, or fail if
 # TPN_REQUIRE_GPU=1.
 suites = {
-  'src': ['context', 'memory', 'print', 'random', 'scopes', 'tensors'],
+  'src': ['context', 'memory', 'print', 'random', 'replay', 'scopes', 'tensors'],
   'autograd': [
     'activations', 'convolution',
     'casts', 'copies', 'edge_table', 'edge_values', 'elementwise', 'gradients', 'losses', 'products',

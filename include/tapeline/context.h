@@ -45,8 +45,17 @@ typedef enum {
     TPN_ERROR_GRADIENT,  /* a gradient that does not exist, or whose saved values have changed */
     TPN_ERROR_DEVICE,    /* a device that is absent or has failed */
     TPN_ERROR_FILE,      /* a file that cannot be opened, read or written */
-    TPN_ERROR_FORMAT     /* a file whose content is malformed or cut short */
+    TPN_ERROR_FORMAT,    /* a file whose content is malformed or cut short */
+    TPN_ERROR_TRAP,      /* a NaN or an infinity that the context was asked to trap */
+    TPN_ERROR_RECORDING  /* a call that a recorded step cannot hold */
 } tpn_status;
+
+/* Where a context gets its host memory, in place of malloc and free. It asks for few, large blocks. */
+typedef struct {
+    void *(*allocate)(void *user, size_t size); /* aligned as malloc's; NULL if there is no room */
+    void (*release)(void *user, void *memory, size_t size);
+    void *user;
+} tpn_allocator;
 
 /* Zero means default, so name only the fields that you need. */
 typedef struct {
@@ -56,6 +65,9 @@ typedef struct {
     void *memory;  /* when given, the context lives here and never allocates; CPU and 1 thread only */
     size_t memory_size;
     bool reproducible; /* matrix products too give the same bits on every device */
+    bool trap_nan;     /* the op that first makes a NaN, forward or backward, is an error */
+    bool trap_inf;     /* likewise for an infinity */
+    tpn_allocator allocator;
 } tpn_config;
 
 /* Opens a context; a NULL config means the defaults. Never returns NULL: a context that could not open is

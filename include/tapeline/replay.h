@@ -1,0 +1,36 @@
+/* Record a step once, and replay it: on CUDA as one graph, on the CPU without the tape's bookkeeping. A
+ * replay gives the bits that calling the step would. */
+#ifndef TAPELINE_REPLAY_H
+#define TAPELINE_REPLAY_H
+
+#include "context.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct {
+    tpn_context *ctx;
+    uint32_t slot, generation;
+} tpn_plan;
+
+/* Calls step(user) once, and notes all that it asks of the device while computing none of it. The plan and
+ * the step's tensors belong to the current scope, and scopes inside the step free no memory until that one
+ * ends. A tensor that the step leaves behind, such as its loss, holds the values of the latest replay.
+ *
+ * What the step decides on the host is frozen: shapes, a slice's start, which parameters are frozen. What
+ * lives on the device is not. So change inputs by tpn_write or tpn_copy and the rate by tpn_set_rate between
+ * replays, and carry state by tpn_copy; optimizers and the random stream advance by themselves.
+ *
+ * The step cannot move values to or from the host, wait, add parameters, or record or replay: each is a
+ * TPN_ERROR_RECORDING. */
+TPN_API TPN_MUST_USE tpn_plan tpn_record(tpn_context *ctx, void (*step)(void *user), void *user);
+
+/* Runs the step again. Like any op, it does not wait for the device. */
+TPN_API tpn_status tpn_replay(tpn_plan plan);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
