@@ -70,7 +70,9 @@ static void search(tpn_context *ctx, tensor *const *t, double radius, tensor *in
     s.points = new_tree(ctx, t[POINTS], t[POINT_BATCH], INT_MAX);
     s.points.placed = scratch(ctx, s.points.count, s.points.dims, sizeof(double));
     s.points.boxes = scratch(ctx, first_node(s.points.depth + 1), s.points.dims, 2 * sizeof(double));
-    s.queries = new_tree(ctx, t[QUERIES], t[QUERY_BATCH], s.points.depth - COARSENESS);
+    s.same_rows = t[QUERIES] == t[POINTS] && t[QUERY_BATCH] == t[POINT_BATCH];
+    s.queries =
+        s.same_rows ? s.points : new_tree(ctx, t[QUERIES], t[QUERY_BATCH], s.points.depth - COARSENESS);
     s.searchers = least_i64(s.queries.count, ctx->kind == TPN_CPU ? ctx->device->threads : GPU_SEARCHERS);
     s.room = least_i64(s.cap, s.points.count) + PADDING;
     s.found = scratch(ctx, s.searchers, s.room, sizeof(neighbor));
@@ -88,10 +90,12 @@ tpn_neighbors tpn_radius(tpn_tensor points, tpn_tensor queries, double radius, i
     if (is_none(given.point_batch) != is_none(given.query_batch))
         tpn_fail(ctx, TPN_ERROR_HANDLE, "needs both point_batch and query_batch, or neither");
     if (!ctx->status && check_search(ctx, t, radius, max_neighbors)) {
+        region_mark mark = region_position(&ctx->scoped);
         int64_t rows = dim_of(t[QUERIES], 0);
         indices = new_tensor(ctx, TPN_I64, tpn_dense_layout(ctx, TPN_SHAPE(rows, max_neighbors)));
         counts = new_tensor(ctx, TPN_I64, tpn_dense_layout(ctx, TPN_SHAPE(rows)));
         if (!ctx->status && rows > 0) search(ctx, t, radius, indices, counts);
+        if (ctx->status) tpn_rewind(ctx, &ctx->scoped, mark);
     }
     return (tpn_neighbors){handle_of(ctx, indices), handle_of(ctx, counts)};
 }

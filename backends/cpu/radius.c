@@ -1,16 +1,19 @@
-/* Radius search: the trees are built a level at a time, by selection, and then the threads share the queries.
- */
+/* Radius search: the trees are built by selection, and then the threads share the queries. */
 #include "backends/math/radius.h"
 
 #include "backends/cpu/cpu.h"
 
-/* The work of a row in one level and of a query, and how many queries in a row a searcher takes. */
-enum { ROW_WORK = 16, QUERY_WORK = 2048, QUERY_RUN = 32 };
+enum {
+    ROW_WORK = 16, /* of one row in one level */
+    QUERY_WORK = 2048,
+    QUERY_RUN = 32,  /* how many queries in a row a searcher takes */
+    CACHED_BITS = 12 /* 2^this scattered rows stay in the cache */
+};
 
 typedef struct {
     const kd_tree *tree;
-    int level;
-} level_job;
+    int level, levels; /* of the subtrees' roots, and how many to split */
+} subtree_job;
 
 /* Quickselect: moves the entries that belong before `middle` there. The pivots are pseudo-random, so sorted
  * input is no slower, and the partition does not branch on the outcome of a comparison. */
@@ -34,24 +37,30 @@ static void select_entries(kd_entry *entries, kd_span span, int64_t middle) {
     }
 }
 
-static void split_nodes(const void *argument, int64_t begin, int64_t end) {
-    const level_job *job = argument;
-    const kd_tree tree = *job->tree;
-    int level = job->level;
-    for (int64_t node = first_node(level) + begin; node < first_node(level) + end; node++) {
-        kd_span span = span_of(&tree, level, node);
-        choose_axis(&tree, level, node);
-        for (int64_t i = span.begin; i < span.end; i++)
-            key_entry(&tree, level, i);
-        select_entries(tree.entries, span, span_of(&tree, level + 1, 2 * node).end);
-    }
+static void split_node(kd_tree tree, int level, int64_t node) {
+    kd_span span = span_of(&tree, level, node);
+    choose_axis(&tree, level, node);
+    for (int64_t i = span.begin; i < span.end; i++)
+        key_entry(&tree, level, i);
+    select_entries(tree.entries, span, span_of(&tree, level + 1, 2 * node).end);
 }
 
+static void split_subtrees(const void *argument, int64_t begin, int64_t end) {
+    const subtree_job *job = argument;
+    for (int64_t root = first_node(job->level) + begin; root < first_node(job->level) + end; root++)
+        for (int down = 0; down < job->levels; down++)
+            for (int64_t node = root << down; node < (root + 1) << down; node++)
+                split_node(*job->tree, job->level + down, node);
+}
+
+/* A level at a time, until a subtree fits in the cache and is best finished at once. */
 static void order_tree(const device *d, const kd_tree *t) {
     for (int64_t i = 0; i < t->count; i++)
         enter_row(t, i);
-    for (int level = 0; level < t->depth; level++)
-        tpn_parallel_for(d, first_node(level), t->count * ROW_WORK, split_nodes, &(level_job){t, level});
+    for (subtree_job job = {t, 0, 0}; job.level < t->depth; job.level += job.levels) {
+        job.levels = span_bits(t, job.level) > CACHED_BITS ? 1 : t->depth - job.level;
+        tpn_parallel_for(d, first_node(job.level), t->count * job.levels * ROW_WORK, split_subtrees, &job);
+    }
 }
 
 static void fit_tree(const kd_tree *t) {
@@ -62,19 +71,34 @@ static void fit_tree(const kd_tree *t) {
             fit_node(t, level, node);
 }
 
+/* The tree's order scatters the queries and their results over memory. */
+INLINE void prefetch_query(const radius_search *s, int64_t i) {
+#ifdef __GNUC__
+    int64_t row = s->queries.entries[i].index;
+    __builtin_prefetch(s->queries.rows + row * s->queries.dims);
+    __builtin_prefetch(s->counts + row);
+    for (int64_t k = 0; k < least_i64(s->cap, 64); k += 8)
+        __builtin_prefetch(s->indices + row * s->cap + k);
+#else
+    (void)s, (void)i;
+#endif
+}
+
 /* Searchers take turns, so that a crowded region does not fall to one of them. */
 static void answer_queries(const void *argument, int64_t begin, int64_t end) {
     const radius_search s = *(const radius_search *)argument;
     for (int64_t searcher = begin; searcher < end; searcher++)
         for (int64_t run = searcher * QUERY_RUN; run < s.queries.count; run += s.searchers * QUERY_RUN)
-            for (int64_t i = run; i < least_i64(run + QUERY_RUN, s.queries.count); i++)
+            for (int64_t i = run; i < least_i64(run + QUERY_RUN, s.queries.count); i++) {
+                if (i + 1 < s.queries.count) prefetch_query(&s, i + 1);
                 answer_query(&s, searcher, i);
+            }
 }
 
 void tpn_cpu_radius(device *d, const command *c) {
     const radius_search *s = c->radius;
     order_tree(d, &s->points);
     fit_tree(&s->points);
-    order_tree(d, &s->queries);
+    if (!s->same_rows) order_tree(d, &s->queries);
     tpn_parallel_for(d, s->searchers, s->queries.count * QUERY_WORK, answer_queries, s);
 }

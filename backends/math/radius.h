@@ -13,6 +13,7 @@ typedef struct {
 typedef struct radius_search {
     kd_tree points;
     kd_tree queries; /* ordered but not fitted: queries that are taken together then read the same nodes */
+    bool same_rows;  /* the queries are the points, whose order serves for both */
     double radius;
     int64_t cap;
     int64_t *indices, *counts; /* the results: [queries, cap] and [queries] */
@@ -107,34 +108,40 @@ INLINE void write_in_order(shortlist *best, int64_t *row) {
 
 typedef struct {
     int64_t node;
-    neighbor bound; /* none of the node's points is nearer */
+    double distance; /* to its box, or NaN if it has nothing of the cloud */
 } visit;
 
-/* A node without the cloud is at NaN. A box that shares an infinity with the query may hold finite points. */
+/* A box that shares an infinity with the query may also hold points that do not, and are infinitely far. */
 INLINE visit plan_visit(const kd_tree *t, int64_t node, const double *query, int64_t cloud) {
-    const kd_node *n = &t->nodes[node];
-    visit v = {node, {NOT_A_NUMBER, n->least_index}};
-    if (cloud < n->first_cloud || cloud > n->last_cloud) return v;
+    visit v = {node, NOT_A_NUMBER};
+    if (cloud < t->nodes[node].first_cloud || cloud > t->nodes[node].last_cloud) return v;
     double distance = distance_to(query, box_of(t, node), box_of(t, node) + t->dims, t->dims);
-    v.bound.distance = distance == distance ? distance : INF;
+    v.distance = distance == distance ? distance : INF;
     return v;
+}
+
+/* None of the node's points is nearer than this. */
+INLINE neighbor bound_of(const kd_tree *t, visit v) {
+    neighbor bound = {v.distance, t->nodes[v.node].least_index};
+    return bound;
 }
 
 /* Depth first, and the nearer child first, so that the limit soon tightens. */
 INLINE void find_nearest(const kd_tree *t, const double *query, int64_t cloud, shortlist *best) {
-    visit pending[64]; /* at most one for each level */
+    visit pending[56]; /* one for each level over 2^59 rows, and within the 1 KiB that a GPU thread starts
+                          with */
     int count = 0;
     pending[count++] = plan_visit(t, 1, query, cloud);
     while (count > 0) {
         visit v = pending[--count];
-        while (nearer(v.bound, best->limit) && v.node < first_node(t->depth)) {
+        while (nearer(bound_of(t, v), best->limit) && v.node < first_node(t->depth)) {
             visit left = plan_visit(t, 2 * v.node, query, cloud);
             visit right = plan_visit(t, 2 * v.node + 1, query, cloud);
-            bool right_first = nearer(right.bound, left.bound);
+            bool right_first = nearer(bound_of(t, right), bound_of(t, left));
             pending[count++] = right_first ? left : right;
             v = right_first ? right : left;
         }
-        if (!nearer(v.bound, best->limit)) continue;
+        if (!nearer(bound_of(t, v), best->limit)) continue;
         kd_span leaf = span_of(t, t->depth, v.node);
         for (int64_t i = leaf.begin; i < leaf.end; i++) {
             neighbor point = {distance_to(query, t->placed + i * t->dims, NULL, t->dims),

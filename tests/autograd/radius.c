@@ -123,6 +123,9 @@ TEST_EACH(radius_equals_brute_force, SPREADS) {
         batches.point_batch = random_clouds(n, clouds + 1);
         batches.query_batch = random_clouds(m, clouds + 2); /* the last of them has no points */
         expect_brute_force(points, queries, radius, cap, clouds ? &batches : NULL);
+        if (n > 300) continue;
+        batches.query_batch = trial % 3 ? batches.point_batch : random_clouds(n, clouds + 1);
+        expect_brute_force(points, points, radius, cap, clouds ? &batches : NULL);
     }
 }
 
@@ -189,13 +192,13 @@ TEST(radius_of_empty_clouds) {
 }
 
 CPU_TEST(radius_runs_in_fixed_memory_and_gives_its_scratch_back) {
-    const int64_t count = 4000, bytes_a_row = 200;
-    reopen((tpn_config){.memory = scratch(count, bytes_a_row), .memory_size = (size_t)(count * bytes_a_row)});
+    const int64_t count = 4000, bytes = 200 * count;
+    reopen((tpn_config){.memory = scratch(bytes, 1), .memory_size = (size_t)bytes});
     tpn_tensor points = tpn_div_scalar(counting(TPN_F32, TPN_SHAPE(count, 3)), 1e-30);
     tpn_tensor query = tpn_slice(points, 0, 7, 8, 1);
     for (int i = 0; i < 10; i++)
         expect_values(tpn_radius(points, query, 1, 2, NULL).indices, 7, -1);
-    expect_refused(tpn_radius(points, points, 1, 10, NULL), TPN_ERROR_MEMORY, "radius", "memory_size");
+    expect_refused(tpn_radius(points, points, 1, 20, NULL), TPN_ERROR_MEMORY, "radius", "memory_size");
     expect_values(tpn_radius(points, query, 1, 2, NULL).counts, 1);
 }
 
