@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,23 +12,34 @@
 
 enum { HELP_COLUMN = 22 };
 
+static bool is_bare(const flag *f) { return f->name[0] != '-'; }
+static const char **string_of(const flag *f) { return f->path ? f->path : f->text; }
+
+static const char *value_name(const flag *f) {
+    if (f->on || is_bare(f)) return "";
+    if (f->text) return f->choices ? f->choices : "TEXT";
+    if (f->device) return "cpu|cuda";
+    return f->path ? "PATH" : "N";
+}
+
 static void describe(const flag *f) {
-    const char *value = "N";
-    if (f->path) value = "PATH";
-    if (f->device) value = "cpu|cuda";
-    int width = printf("  %s %s", f->name, value);
+    int width = printf("  %s %s", f->name, value_name(f));
     printf("%*s%s", HELP_COLUMN - width, "", f->help);
 
     if (f->count && *f->count) printf(" (default: %d)", *f->count);
     if (f->seed) printf(" (default: %" PRIu64 ")", *f->seed);
-    if (f->path && *f->path) printf(" (default: %s)", *f->path);
+    if (f->number) printf(" (default: %g)", *f->number);
+    if (string_of(f) && *string_of(f)) printf(" (default: %s)", *string_of(f));
     if (f->device) printf(" (default: %s)", *f->device == TPN_CUDA ? "cuda" : "cpu");
     putchar('\n');
 }
 
 static _Noreturn void help(const char *program, const char *purpose, const flag *flags) {
     const char *slash = strrchr(program, '/');
-    printf("%s\n\nUsage: %s [FLAG]...\n", purpose, slash ? slash + 1 : program);
+    printf("%s\n\nUsage: %s", purpose, slash ? slash + 1 : program);
+    for (const flag *f = flags; f->name; f++)
+        if (is_bare(f)) printf(" %s", f->name);
+    puts(" [FLAG]...");
     for (const flag *f = flags; f->name; f++)
         describe(f);
     printf("%-*sshow this text\n", HELP_COLUMN, "  --help");
@@ -43,6 +55,22 @@ static uint64_t whole_number(const flag *f, const char *text, uint64_t least, ui
     return number;
 }
 
+static double real_number(const flag *f, const char *text) {
+    char *end = NULL;
+    double number = strtod(text, &end);
+    if (*end || !isfinite(number) || number < 0) fail("%s takes a number from 0 up, not '%s'", f->name, text);
+    return number;
+}
+
+static void check_choice(const flag *f, const char *text) {
+    for (const char *choice = f->choices; *choice; choice += *choice == '|') {
+        size_t length = strcspn(choice, "|");
+        if (strlen(text) == length && strncmp(text, choice, length) == 0) return;
+        choice += length;
+    }
+    fail("%s takes %s, not '%s'", f->name, f->choices, text);
+}
+
 static tpn_device device_named(const flag *f, const char *text) {
     if (strcmp(text, "cpu") == 0) return TPN_CPU;
     if (strcmp(text, "cuda") == 0) return TPN_CUDA;
@@ -50,17 +78,23 @@ static tpn_device device_named(const flag *f, const char *text) {
 }
 
 static void assign(const flag *f, const char *text) {
+    if (f->on) fail("%s takes no value", f->name);
     if (!*text) fail("%s needs a value", f->name);
     if (f->count) *f->count = (int)whole_number(f, text, 1, INT_MAX);
     if (f->seed) *f->seed = whole_number(f, text, 0, UINT64_MAX);
-    if (f->path) *f->path = text;
+    if (f->number) *f->number = real_number(f, text);
+    if (f->choices) check_choice(f, text);
+    if (string_of(f)) *string_of(f) = text;
     if (f->device) *f->device = device_named(f, text);
 }
+
+static bool is_missing(const flag *f) { return is_bare(f) && !*string_of(f); }
 
 static const flag *find(const flag *flags, const char *word) {
     size_t length = strcspn(word, "=");
     for (const flag *f = flags; f->name; f++)
-        if (strlen(f->name) == length && strncmp(f->name, word, length) == 0) return f;
+        if (*word == '-' ? strlen(f->name) == length && strncmp(f->name, word, length) == 0 : is_missing(f))
+            return f;
     fail("'%s' is not a flag of this program; --help lists them", word);
 }
 
@@ -72,9 +106,15 @@ void parse_flags(int argc, char **argv, const char *purpose, const flag *flags) 
         const flag *f = find(flags, argv[i]);
         const char *equals = strchr(argv[i], '=');
         bool value_follows = i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0;
-        if (equals)
+        if (is_bare(f))
+            assign(f, argv[i]);
+        else if (equals)
             assign(f, equals + 1);
+        else if (f->on)
+            *f->on = true;
         else
             assign(f, value_follows ? argv[++i] : "");
     }
+    for (const flag *f = flags; f->name; f++)
+        if (is_missing(f)) fail("%s is missing; try --help", f->name);
 }

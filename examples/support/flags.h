@@ -1,4 +1,5 @@
-/* Command-line flags, written as --name VALUE or --name=VALUE. */
+/* Command-line flags, written as --name VALUE or --name=VALUE. One whose name has no dashes, such as FILE, is
+ * a bare word that must be given; its pointer starts as NULL. */
 #ifndef SUPPORT_FLAGS_H
 #define SUPPORT_FLAGS_H
 
@@ -9,8 +10,11 @@ typedef struct {
     const char *name, *help;
     int *count; /* at least 1; a default of 0 stands for "not given" */
     uint64_t *seed;
-    const char **path;
+    double *number; /* finite, and at least 0 */
+    const char **path, **text;
+    const char *choices; /* for a text: all that it may be, as in "mlp|cnn" */
     tpn_device *device;
+    bool *on; /* a switch, which takes no value */
 } flag;
 
 /* The list ends with {0}. Exits after --help, or with a message for a bad flag or value. */
