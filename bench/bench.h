@@ -29,6 +29,9 @@ workload *find_workload(const char *name); /* NULL if there is none */
 /* What the processor can do: the time of one floating-point operation, and of reading one byte. */
 workload fma_floor, read_floor;
 
+/* Arguments: the number of points, and the radius. */
+workload radius_search;
+
 /* Fills the pool with float32 numbers uniform in (-1, 1), none of them 0. */
 void fill_pool(bench *b);
 

@@ -12,12 +12,14 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from cases import GROUPS, STARTUP_BYTES, STARTUP_SECONDS, Case, Targets
 from measure import STARTS, Data, Measurement, Work, best_time, keep_heap, measure, time_in_graph
+from radius import MOST_GROWTH, SEARCH, TENFOLD, measure_scipy
 from workloads import WORKLOADS
 
 TOLERANCE = 1e-3  # the fingerprints may differ by this share of the results' norm
@@ -27,6 +29,7 @@ COLUMNS = [
     "Tapeline",
     "PyTorch",
     "in a graph",
+    "SciPy",
     "speed-up",
     "floor",
     "over floor",
@@ -172,6 +175,25 @@ def startup_rows(programs: Path) -> Iterator[dict[str, str]]:
             yield {"workload": f"tiny program, {name}", **cells, **verdict(show(most), our <= most)}
 
 
+def radius_rows(bench: Bench, rounds: int) -> list[dict[str, str]]:
+    """The search beside SciPy's cKDTree, where that is installed, and then on ten times the points."""
+    small = large = scipy = math.inf
+    for _ in range(rounds):
+        ours = bench.tapeline("radius", *SEARCH)
+        small, large = min(small, ours.seconds), min(large, bench.tapeline("radius", *TENFOLD).seconds)
+        if find_spec("scipy"):
+            theirs = measure_scipy(Data(bench.pool, bench.side), *SEARCH, bench.threads)
+            scipy = min(scipy, theirs.seconds)
+            if not agree(ours, theirs):
+                sys.exit(f"radius: the results differ.\nTapeline: {ours}\nSciPy:    {theirs}")
+    first = {"workload": f"radius, {SEARCH[0]:,} points", "Tapeline": duration(small)}
+    if scipy < math.inf:
+        first |= {"SciPy": duration(scipy), "speed-up": f"{figure(scipy / small)}x"}
+        first |= verdict("1x SciPy", small < scipy)
+    second = {"workload": f"radius, {TENFOLD[0]:,} points", "Tapeline": duration(large)}
+    return [first, second | verdict(f"{MOST_GROWTH}x the above", large <= MOST_GROWTH * small)]
+
+
 def verdict(target: str, met: bool) -> dict[str, str]:
     return {"target": target, "met": "yes" if met else "NO"}
 
@@ -220,21 +242,25 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
         "workloads",
         nargs="*",
         metavar="WORKLOAD",
-        help=f"{', '.join(GROUPS)}, startup, or how a row's name begins, such as 'norm 2' (default: all)",
+        help=f"{', '.join(GROUPS)}, radius, startup, or a row's first words, such as 'norm 2' (default: all)",
     )
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="(default: cpu)")
     parser.add_argument("--threads", type=positive, default=1, help="for each side (default: 1)")
     parser.add_argument("--rounds", type=positive, default=3, help="turns that each side takes (default: 3)")
     parser.add_argument("--programs", type=Path, required=True, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    options.workloads = options.workloads or [*GROUPS, *(["startup"] if options.device == "cpu" else [])]
+    options.workloads = options.workloads or [
+        *GROUPS,
+        "radius",
+        *(["startup"] if options.device == "cpu" else []),
+    ]
 
     everything = [case for group in GROUPS.values() for case in group]
     cases: list[Case] = []
     for word in options.workloads:
         named = GROUPS.get(word) or [case for case in everything if case.name.startswith(word)]
-        if not named and word != "startup":
-            parser.error(f"there is no workload '{word}'; try {', '.join(GROUPS)} or startup")
+        if not named and word not in ("radius", "startup"):
+            parser.error(f"there is no workload '{word}'; try {', '.join(GROUPS)}, radius or startup")
         cases += named
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU")
@@ -258,9 +284,11 @@ def main() -> None:
         bench.measure_floors()
         for case, times in best.items():
             bench.run(case, times)
-    bench.worker.communicate()
 
     rows = [bench.row(case, times) for case, times in best.items()]
+    if "radius" in options.workloads:
+        rows += radius_rows(bench, options.rounds)
+    bench.worker.communicate()
     if "startup" in options.workloads:
         rows += startup_rows(options.programs)
     print(bench.describe())

@@ -180,8 +180,10 @@ workload *find_workload(const char *name) {
         const char *name;
         workload *run;
     } table[] = {
-        {"tiny", tiny},     {"mlp", mlp},   {"chain", chain}, {"norm", norm},     {"max", max},
-        {"renorm", renorm}, {"lerp", lerp}, {"sqrt", root},   {"fma", fma_floor}, {"read", read_floor},
+        {"tiny", tiny},     {"mlp", mlp},         {"chain", chain},
+        {"norm", norm},     {"max", max},         {"renorm", renorm},
+        {"lerp", lerp},     {"sqrt", root},       {"radius", radius_search},
+        {"fma", fma_floor}, {"read", read_floor},
     };
     for (size_t i = 0; i < sizeof table / sizeof *table; i++)
         if (strcmp(name, table[i].name) == 0) return table[i].run;
