@@ -76,7 +76,8 @@ static void search(tpn_context *ctx, tensor *const *t, double radius, tensor *in
     s.searchers = least_i64(s.queries.count, ctx->kind == TPN_CPU ? ctx->device->threads : GPU_SEARCHERS);
     s.room = least_i64(s.cap, s.points.count) + PADDING;
     s.found = scratch(ctx, s.searchers, s.room, sizeof(neighbor));
-    if (!ctx->status) launch(ctx, ctx->backend->radius, &(command){.radius = &s});
+    void *kept = take(ctx, &ctx->scoped.host, sizeof s); /* a recorded command outlives the stack */
+    if (!ctx->status) launch(ctx, ctx->backend->radius, &(command){.radius = memcpy(kept, &s, sizeof s)});
     tpn_rewind(ctx, &ctx->scoped, mark);
 }
 

@@ -191,6 +191,27 @@ TEST(radius_of_empty_clouds) {
     expect_values(tpn_radius(two, two, 0, 1, &(tpn_radius_batches){TPN_NONE, TPN_NONE}).indices, 0, 1);
 }
 
+typedef struct {
+    tpn_tensor points, queries;
+    tpn_neighbors near;
+} search;
+
+static void search_step(void *state) {
+    search *s = state;
+    s->near = tpn_radius(s->points, s->queries, .3, 8, NULL);
+}
+
+TEST(radius_replays_on_new_values) {
+    search s = {.points = tpn_zeros(ctx, TPN_F32, TPN_SHAPE(500, 3))};
+    s.queries = random_rows(TPN_F32, 200, 3, UNIFORM);
+    tpn_plan plan = tpn_record(ctx, search_step, &s);
+    for (spread how = 0; how < SPREADS; how++) {
+        tpn_copy(s.points, random_rows(TPN_F32, 500, 3, how));
+        tpn_replay(plan);
+        expect_equal(s.near.indices, tpn_radius(s.points, s.queries, .3, 8, NULL).indices);
+    }
+}
+
 CPU_TEST(radius_runs_in_fixed_memory_and_gives_its_scratch_back) {
     const int64_t count = 4000, bytes = 200 * count;
     reopen((tpn_config){.memory = scratch(bytes, 1), .memory_size = (size_t)bytes});
