@@ -1,20 +1,26 @@
 #include "src/arena.h"
 
-#include <stdlib.h>
-
 /* A new chunk is as large as all that is in use, within these bounds, unless one request needs more. */
 enum { SMALLEST_CHUNK = 64 << 10, LARGEST_CHUNK = 32 << 20 };
 
 /* A chunk's header is always on the host. Host memory follows it in the same allocation. */
+static size_t host_bytes(const arena *a, size_t size) {
+    return sizeof(chunk) + (a->device ? 0 : ARENA_ALIGNMENT + size);
+}
+
+static void release_host(const arena *a, chunk *c) {
+    a->allocator->release(a->allocator->user, c, host_bytes(a, c->size));
+}
+
 static chunk *new_chunk(const arena *a, size_t size) {
-    chunk *c = malloc(sizeof *c + (a->device ? 0 : ARENA_ALIGNMENT + size));
+    chunk *c = a->allocator->allocate(a->allocator->user, host_bytes(a, size));
     if (!c) return NULL;
     char *after = (char *)(c + 1);
     c->start =
         a->device ? a->backend->allocate(a->device, size) : after + (0 - (uintptr_t)after) % ARENA_ALIGNMENT;
     c->size = size;
     if (c->start) return c;
-    free(c);
+    release_host(a, c);
     return NULL;
 }
 
@@ -23,7 +29,7 @@ static void free_spares(arena *a) {
         chunk *c = a->spare;
         a->spare = c->next;
         if (a->device) a->backend->release(a->device, c->start);
-        free(c);
+        release_host(a, c);
     }
 }
 

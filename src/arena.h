@@ -20,8 +20,9 @@ typedef struct arena {
     chunk *filled; /* newest first; the cursor is in the first */
     chunk *spare;
 
-    /* Where more comes from: the device if there is one, else the heap. But in the caller's fixed memory one
-     * arena is `fixed` and gets no more, and the other takes from the far end of that `neighbour`. */
+    /* Where more comes from: the device if there is one, else the allocator. But in the caller's fixed memory
+     * one arena is `fixed` and gets no more, and the other takes from the far end of that `neighbour`. */
+    const tpn_allocator *allocator;
     const backend *backend;
     device *device;
     bool fixed;
@@ -32,6 +33,9 @@ typedef struct {
     chunk *chunk;
     size_t used, used_of_chunk;
 } arena_mark;
+
+/* malloc and free. */
+tpn_allocator tpn_heap(void);
 
 void *tpn_arena_grow(arena *a, size_t bytes);
 

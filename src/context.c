@@ -1,8 +1,6 @@
 /* Opening and closing a context, and accounting for its memory. */
 #include "src/shape.h"
 
-#include <stdlib.h>
-
 /* A context that could not open is a constant. Every call checks the status before it writes. */
 #define RETURN_FAILED(code, text)                                                \
     do {                                                                         \
@@ -28,6 +26,10 @@ static tpn_context *refusal(const tpn_config *config) {
         RETURN_FAILED(TPN_ERROR_ARGUMENT, "open: threads must be from 1 to 1024, or 0 for every core");
     if (config->memory ? config->device != TPN_CPU || config->threads > 1 : config->memory_size != 0)
         RETURN_FAILED(TPN_ERROR_ARGUMENT, "open: fixed memory needs a buffer, the CPU and one thread");
+    if (!config->allocator.allocate != !config->allocator.release)
+        RETURN_FAILED(TPN_ERROR_ARGUMENT, "open: an allocator needs both allocate and release");
+    if (config->memory && config->allocator.allocate)
+        RETURN_FAILED(TPN_ERROR_ARGUMENT, "open: give either fixed memory or an allocator, not both");
     if (!backend_for(config->device))
         RETURN_FAILED(TPN_ERROR_DEVICE, "open: this build has no CUDA backend; build with nvcc on the PATH");
     return NULL;
@@ -55,8 +57,22 @@ static tpn_context *place_in(char *memory, size_t size, size_t header) {
     return ctx;
 }
 
+static tpn_context *allocate_context(tpn_allocator allocator, size_t header) {
+    if (!allocator.allocate) allocator = tpn_heap();
+    tpn_context *ctx = allocator.allocate(allocator.user, header);
+    if (!ctx) return NULL;
+    memset(ctx, 0, header);
+    ctx->allocator = allocator;
+    return ctx;
+}
+
+static void release_context(tpn_context *ctx) {
+    if (!ctx->scoped.host.fixed) ctx->allocator.release(ctx->allocator.user, ctx, header_size(ctx->backend));
+}
+
 static void prepare_region(tpn_context *ctx, region *r) {
-    r->device = (arena){.backend = ctx->backend, .device = ctx->device};
+    r->host.allocator = &ctx->allocator;
+    r->device = (arena){.allocator = &ctx->allocator, .backend = ctx->backend, .device = ctx->device};
     r->data = ctx->backend->shares_host_memory ? &r->host : &r->device;
 }
 
@@ -68,14 +84,14 @@ tpn_context *tpn_open(const tpn_config *config) {
 
     const backend *b = backend_for(config->device);
     ctx = config->memory ? place_in(config->memory, config->memory_size, header_size(b))
-                         : calloc(1, header_size(b));
+                         : allocate_context(config->allocator, header_size(b));
     if (!ctx) return no_memory();
     ctx->backend = b;
     ctx->device = (device *)((char *)ctx + aligned(sizeof *ctx));
     ctx->device->threads = config->memory ? 1 : config->threads;
     ctx->device->reproducible = config->reproducible;
     if (!b->open(ctx->device)) {
-        if (!config->memory) free(ctx);
+        release_context(ctx);
         RETURN_FAILED(TPN_ERROR_DEVICE,
                       "open: no usable CUDA GPU; check the card and its driver with nvidia-smi");
     }
@@ -99,14 +115,13 @@ tpn_context *tpn_open(const tpn_config *config) {
 
 void tpn_close(tpn_context *ctx) {
     if (!ctx || !ctx->backend) return;
-    bool fixed = ctx->scoped.host.fixed;
     tpn_discard_plans(ctx, 0);
     tpn_arena_free(&ctx->scoped.device);
     tpn_arena_free(&ctx->lasting.device);
     ctx->backend->close(ctx->device);
     tpn_arena_free(&ctx->scoped.host);
     tpn_arena_free(&ctx->lasting.host);
-    if (!fixed) free(ctx);
+    release_context(ctx);
 }
 
 tpn_device tpn_device_of(const tpn_context *ctx) { return ctx ? ctx->kind : TPN_CPU; }

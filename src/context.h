@@ -40,6 +40,7 @@ struct tpn_context {
     region lasting;      /* parameters, optimizers and bookkeeping: freed on close */
     struct frame *scope; /* the innermost */
     size_t peak;         /* of the bytes in use, as of the last rewind */
+    tpn_allocator allocator;
 
     uint32_t generation; /* the last one given to a tensor or scope; never 0 */
     uint64_t writes;     /* how many times a tensor has been overwritten: the clock for `written_at` */
