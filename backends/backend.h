@@ -60,6 +60,7 @@ typedef struct command {
             int count;
             const update_settings *settings; /* on the host */
             const double *rate;              /* on the device */
+            const uint8_t *permit;           /* on the device, or NULL; where it is 0, nothing happens */
         } update;
         const struct radius_search *radius; /* on the host */
     };

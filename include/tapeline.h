@@ -17,5 +17,6 @@
 #include "tapeline/nn.h"          /* parameters and optimizers */
 #include "tapeline/replay.h"      /* recorded steps */
 #include "tapeline/training.h"    /* clipping, averaging, batches, sampling */
+#include "tapeline/weights.h"     /* compiled into the program */
 
 #endif

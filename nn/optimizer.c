@@ -79,19 +79,49 @@ void tpn_set_rate(tpn_optimizer *optimizer, double rate) {
         tpn_map_over(ctx, optimizer->rate, FORMULA_copy, TPN_F64, INPUTS(NUMBER(rate)));
 }
 
-tpn_status tpn_step(tpn_optimizer *optimizer) {
-    tpn_context *ctx = optimizer ? optimizer->params.ctx : NULL;
-    if (!begin_call(ctx, "step")) return tpn_error(ctx);
-    const tpn_params *params = &optimizer->params;
-    /* One command for each run of parameters that are not frozen. */
+/* One command for each run of parameters that are not frozen. */
+static void update(const tpn_optimizer *o, const tensor *permit) {
+    const tpn_params *params = &o->params;
+    tpn_context *ctx = params->ctx;
     for (int first = 0, end = 0; first < params->count; first = ++end) {
         for (; end < params->count && !params->at[end]->frozen; end++)
             touch(ctx, params->at[end]);
         command c = {
-            .code = (int)optimizer->rule,
+            .code = (int)o->rule,
             .guarded = true,
-            .update = {params->blocks + first, end - first, &optimizer->settings, data_of(optimizer->rate)}};
+            .update = {params->blocks + first, end - first, &o->settings, data_of(o->rate), data_of(permit)}};
         if (end > first) launch(ctx, ctx->backend->update, &c);
     }
-    return ctx->status;
+}
+
+tpn_status tpn_step(tpn_optimizer *optimizer) {
+    tpn_context *ctx = optimizer ? optimizer->params.ctx : NULL;
+    if (begin_call(ctx, "step")) update(optimizer, NULL);
+    return tpn_error(ctx);
+}
+
+/* The sum of (g - g)^2 is 0 if every g is finite, however large, and NaN otherwise. */
+static void test_gradients(const tpn_params *params, tensor *finite) {
+    tpn_context *ctx = params->ctx;
+    region_mark mark = region_position(&ctx->scoped);
+    tensor *total = NUMBER(0);
+    for (int i = 0; i < params->count; i++) {
+        if (params->at[i]->frozen) continue;
+        tensor *g = params->at[i]->grad;
+        unsigned axes = all_axes(rank_of(g));
+        tensor *sum = reduce_wide(ctx, REDUCE_squared_error, dtype_of(g), axes, INPUTS(g, g));
+        sum = tpn_drop_axes(ctx, sum, axes, false);
+        total = tpn_map_into(ctx, sum, FORMULA_add, TPN_F64, INPUTS(sum, total));
+    }
+    tpn_map_into(ctx, finite, FORMULA_eq, TPN_F64, INPUTS(total, NUMBER(0)));
+    tpn_rewind(ctx, &ctx->scoped, mark);
+}
+
+tpn_tensor tpn_step_if_finite(tpn_optimizer *optimizer) {
+    tpn_context *ctx = context_of(optimizer ? &optimizer->params : NULL);
+    if (!optimizer || !begin_call(ctx, "step_if_finite")) return failed(ctx);
+    tensor *finite = new_tensor(ctx, TPN_BOOL, tpn_scalar_layout());
+    test_gradients(&optimizer->params, finite);
+    if (!ctx->status) update(optimizer, finite);
+    return handle_of(ctx, finite);
 }

@@ -121,7 +121,7 @@ tpn_tensor tpn_params_get(const tpn_params *params, const char *name) {
 void tpn_zero_grad(tpn_params *params) {
     if (!begin_call(context_of(params), "zero_grad") || params->count == 0) return;
     command c = {
-        .code = UPDATE_CLEAR, .guarded = true, .update = {params->blocks, params->count, NULL, NULL}};
+        .code = UPDATE_CLEAR, .guarded = true, .update = {.blocks = params->blocks, .count = params->count}};
     launch(params->ctx, params->ctx->backend->update, &c);
     for (int i = 0; i < params->count; i++)
         touch(params->ctx, params->at[i]->grad);

@@ -4,7 +4,9 @@
 
 #include "src/arena.h"
 
-#ifdef __GNUC__
+#if defined(__MINGW32__) && !defined(__clang__)
+#define PRINTF_LIKE(format_at) __attribute__((format(gnu_printf, format_at, (format_at) + 1), cold))
+#elif defined(__GNUC__)
 #define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, (format_at) + 1), cold))
 #else
 #define PRINTF_LIKE(format_at)

@@ -1,5 +1,7 @@
 /* The allocator of a context that was given none. */
+#ifndef _GNU_SOURCE
 #define _GNU_SOURCE
+#endif
 
 #include "src/arena.h"
 

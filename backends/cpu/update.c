@@ -42,6 +42,7 @@ static void update_runs(const void *argument, int64_t begin, int64_t end) {
 }
 
 void tpn_cpu_update(device *d, const command *c) {
+    if (c->update.permit && !*c->update.permit) return;
     for (int i = 0; i < c->update.count; i++) {
         const parameter_block *b = &c->update.blocks[i];
         if (c->code == UPDATE_CLEAR) {

@@ -75,6 +75,20 @@ TPN_API tpn_tensor tpn_from(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape, 
 TPN_API tpn_tensor tpn_wrap(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape, void *data);
 TPN_API tpn_tensor tpn_wrap_const(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape, const void *data);
 
+/* The bytes from an element to the next along each axis: multiples of the element's size, of any sign. */
+typedef tpn_shape tpn_strides;
+#define TPN_STRIDES(...) TPN_SHAPE(__VA_ARGS__)
+
+/* The same for elements that lie apart, such as a field in an array of structs. `data` is the first one:
+ *
+ *     tpn_wrap_strided(ctx, TPN_F32, TPN_SHAPE(n, 3), TPN_STRIDES(sizeof(body), 4), bodies[0].velocity)
+ *
+ * Only the constant form takes strides that could make elements overlap, as sliding windows do. */
+TPN_API tpn_tensor tpn_wrap_strided(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape, tpn_strides strides,
+                                    void *data);
+TPN_API tpn_tensor tpn_wrap_strided_const(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape,
+                                          tpn_strides strides, const void *data);
+
 /* A copy in another context, off the tape. A failure on either side is an error on ctx. */
 TPN_API tpn_tensor tpn_to(tpn_context *ctx, tpn_tensor t);
 
