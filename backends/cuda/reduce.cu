@@ -9,6 +9,7 @@
 static_assert(int{LANES} == int{WARP}, "lanes are folded by warp shuffles");
 
 enum { ROW_BLOCK_BITS = 8, COLUMN_BLOCK_BITS = 9, LARGEST_BLOCK = 1 << COLUMN_BLOCK_BITS };
+enum { LONG_RUN_BYTES = 128 };
 
 template <typename real, int INPUTS> struct reduce_job {
     const int *guard;
@@ -38,37 +39,50 @@ template <typename real, fold_kind KIND>
 using partial_for =
     partial<fold_in<std::conditional_t<KIND == FOLD_SUM && dtype_for<real> == TPN_F32, double, real>>, KIND>;
 
-/* Folds one lane of an output's chunk. A run ends where the innermost reduced axis does. */
+/* Folds the next `count` elements of a lane, at most RUN, which begin at the offsets `at`. */
+template <typename Row, int RUN, typename real, typename State>
+DEVICE void fold_run(State &state, const reduce_job<real, Row::inputs> &job, const int64_t *at, int count) {
+    real x[MAX_INPUTS][RUN] = {};
+#pragma unroll
+    for (int v = 0; v < Row::inputs; v++)
+        load(x[v], job.in[v], {at[v], job.reduced.axis[0].stride[v] * LANES, count});
+#pragma unroll
+    for (int j = 0; j < RUN; j++)
+        if (j < count) state.take(Row::term(ROW_ARGUMENTS(x, j)), x[Row::inputs - 1][j]);
+}
+
+/* Folds one lane of an output's chunk. A run ends where the innermost reduced axis does. Rows with few inputs
+ * have the registers for long runs, and take one wherever it is full. */
 template <typename real, typename Row>
 DEVICE partial_for<real, Row::fold> fold_lane(const reduce_job<real, Row::inputs> &job, int64_t output,
                                               int lane) {
-    constexpr int INPUTS = Row::inputs, RUN = INPUTS * sizeof(real) <= 8 ? 8 : 4;
+    constexpr int INPUTS = Row::inputs, LONG_RUN = LONG_RUN_BYTES / (INPUTS * sizeof(real));
     auto result = partial_for<real, Row::fold>::identity();
     int64_t chunk = output / job.kept_count, start[INPUTS] = {};
     locate(job.kept, output - chunk * job.kept_count, start);
 
     int end = (int)least_i64(CHUNK, job.length - chunk * CHUNK);
 #pragma unroll 1
-    for (int i = lane, count; i < end; i += count * LANES) {
+    for (int i = lane; i < end;) {
         int64_t at[INPUTS];
         for (int v = 0; v < INPUTS; v++)
             at[v] = start[v];
         int64_t row_left = job.reduced.axis[0].dim - locate(job.reduced, chunk * CHUNK + i, at);
-        count = min(RUN, ((int)least_i64(row_left, end - i) + LANES - 1) / LANES);
-
-        real x[MAX_INPUTS][RUN] = {};
-#pragma unroll
-        for (int v = 0; v < INPUTS; v++)
-            load(x[v], job.in[v], {at[v], job.reduced.axis[0].stride[v] * LANES, count});
-#pragma unroll
-        for (int j = 0; j < RUN; j++)
-            if (j < count) result.take(Row::term(ROW_ARGUMENTS(x, j)), x[INPUTS - 1][j]);
+        int count = ((int)least_i64(row_left, end - i) + LANES - 1) / LANES;
+        if constexpr (INPUTS <= 2)
+            if (count >= LONG_RUN) {
+                fold_run<Row, LONG_RUN>(result, job, at, LONG_RUN);
+                i += LONG_RUN * LANES;
+                continue;
+            }
+        fold_run<Row, QUAD>(result, job, at, min(count, QUAD));
+        i += min(count, QUAD) * LANES;
     }
     return result;
 }
 
 template <typename real, typename Row>
-static __global__ void __launch_bounds__(LARGEST_BLOCK)
+static __global__ void __launch_bounds__(LARGEST_BLOCK, 2)
     reduce_kernel(const reduce_job<real, Row::inputs> job) {
     using state = partial_for<real, Row::fold>;
     if (halted(job.guard)) return;
