@@ -29,6 +29,9 @@ workload *find_workload(const char *name); /* NULL if there is none */
 /* What the processor can do: the time of one floating-point operation, and of reading one byte. */
 workload fma_floor, read_floor;
 
+/* Arguments: the batch size, and whether to train. */
+workload tiny_mlp, mnist_mlp, odd_mlp, mnist_cnn, odd_cnn, small_gpt;
+
 /* Arguments: the number of points, and the radius. */
 workload radius_search;
 

@@ -5,6 +5,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from twins import BLOCKS, CONTEXT, WIDTH
+
 
 class Targets(NamedTuple):
     """A target for each setting, or 0 for none."""
@@ -23,17 +25,46 @@ class Case(NamedTuple):
     flops: float = 0
     passes: float = 0  # over the ops' matrix
     units: int = 1  # the times shown are a step's over this
+    regular: "Case | None" = None  # for odd sizes: the case whose share of the peak this one must come near
 
 
-def product_flops(widths: tuple[int, ...], batch: int, train: bool) -> float:
-    """Of a network's matrix products. Training takes three a layer, but the inputs need no gradient."""
-    layers = [2 * batch * fan_in * out for fan_in, out in itertools.pairwise(widths)]
-    return 3 * sum(layers) - layers[0] if train else sum(layers)
+class CnnSizes(NamedTuple):
+    channels: int
+    side: int
+    filters1: int
+    filters2: int
+    classes: int
 
 
-def network(workload: str, widths: tuple[int, ...], batch: int, train: bool, speedup: Targets) -> Case:
-    name = f"{workload} {'step' if train else 'forward'}, batch {batch}"
-    return Case(name, workload, (batch, train), speedup, flops=product_flops(widths, batch, train))
+# The multiply-adds of each matrix product in a network, for one sample.
+
+
+def mlp_products(widths: tuple[int, ...]) -> list[int]:
+    return [fan_in * out for fan_in, out in itertools.pairwise(widths)]
+
+
+def cnn_products(s: CnnSizes) -> list[int]:
+    return [
+        9 * s.channels * s.filters1 * s.side**2,
+        9 * s.filters1 * s.filters2 * (s.side // 2) ** 2,
+        s.filters2 * (s.side // 4) ** 2 * s.classes,
+    ]
+
+
+def gpt_products() -> list[int]:
+    """The embedding, which has none; the blocks, with the causal half of attention; and the head."""
+    return [0, BLOCKS * CONTEXT * WIDTH * (12 * WIDTH + CONTEXT), CONTEXT * WIDTH * VOCABULARY]
+
+
+def network(workload: str, products: list[int], batch: int, train: bool, speedup: Targets) -> Case:
+    """Training takes three products for each, but the inputs need no gradient."""
+    name = f"{workload.replace('_', ' ')} {'step' if train else 'forward'}, batch {batch}"
+    flops = 2 * batch * (3 * sum(products) - products[0] if train else sum(products))
+    return Case(name, workload, (batch, train), speedup, flops=flops)
+
+
+def odd(workload: str, products: list[int], batch: int, regular: Case) -> list[Case]:
+    return [regular, network(workload, products, batch, True, Targets())._replace(regular=regular)]
 
 
 def op(
@@ -58,15 +89,25 @@ def ops() -> Iterator[Case]:
     yield from op("sqrt", (), (2, 5), (1.2, 0), 1.1)
 
 
-TINY, MLP = (16, 64, 64, 4), (784, 256, 10)
+TINY, MLP, ODD_MLP = (16, 64, 64, 4), (784, 256, 10), (23, 101, 57, 5)
+CNN, ODD_CNN = CnnSizes(1, 28, 16, 32, 10), CnnSizes(3, 27, 13, 29, 7)
+VOCABULARY = 96
+ODD_SLACK = 1.5  # odd sizes may be this much further over the floor than regular ones
+
+TINY_STEP = network("tiny", mlp_products(TINY), 32, True, Targets(15, 15, 6))
+CNN_STEP = network("cnn", cnn_products(CNN), 64, True, Targets(1.2, 1, 4))
 
 GROUPS: dict[str, list[Case]] = {
     "tiny": [
-        network("tiny", TINY, 1, True, Targets(65, 65)),
-        network("tiny", TINY, 32, True, Targets(15, 15, 6)),
-        network("tiny", TINY, 1, False, Targets(30, 30)),
+        network("tiny", mlp_products(TINY), 1, True, Targets(65, 65)),
+        TINY_STEP,
+        network("tiny", mlp_products(TINY), 1, False, Targets(30, 30)),
     ],
-    "mlp": [network("mlp", MLP, 128, True, Targets(1.4, 1, 6))],
+    "mlp": [network("mlp", mlp_products(MLP), 128, True, Targets(1.4, 1, 6))],
+    "cnn": [CNN_STEP],
+    "gpt": [network("gpt", gpt_products(), 16, True, Targets(1.2, 1, 3))],
+    "odd": odd("odd_mlp", mlp_products(ODD_MLP), 19, TINY_STEP)
+    + odd("odd_cnn", cnn_products(ODD_CNN), 61, CNN_STEP),
     "chain": [Case("chain, per op", "chain", (1000,), Targets(130, 130), units=1000)],
     "ops": list(ops()),
 }

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from cases import GROUPS, STARTUP_BYTES, STARTUP_SECONDS, Case, Targets
+from cases import GROUPS, ODD_SLACK, STARTUP_BYTES, STARTUP_SECONDS, Case, Targets
 from measure import STARTS, Data, Measurement, Work, best_time, keep_heap, measure, time_in_graph
 from radius import MOST_GROWTH, SEARCH, TENFOLD, measure_scipy
 from workloads import WORKLOADS
@@ -128,7 +128,8 @@ class Bench:
             return targets.cuda
         return targets.one_thread if self.threads == 1 else targets.threads
 
-    def row(self, case: Case, best: Times) -> dict[str, str]:
+    def row(self, case: Case, times: dict[Case, Times]) -> dict[str, str]:
+        best = times[case]
         speedup = best.eager / best.tapeline
         floor = case.flops * self.floors.flop + case.passes * 4 * self.side**2 * self.floors.byte
         cells = {
@@ -145,6 +146,9 @@ class Bench:
             cells |= verdict(f"{least:g}x PyTorch", speedup >= least)
         if most := self.target(case.over_floor):
             cells |= verdict(f"{most:g}x floor", best.tapeline <= most * floor)
+        if case.regular and case.regular in times:
+            most = ODD_SLACK * times[case.regular].tapeline / (case.regular.flops * self.floors.flop)
+            cells |= verdict(f"{figure(most)}x floor", best.tapeline <= most * floor)
         return cells
 
     def describe(self) -> str:
@@ -271,6 +275,7 @@ def main() -> None:
     options, cases = parse_arguments()
     torch.set_num_threads(options.threads)
     torch.set_float32_matmul_precision("highest")  # no TF32
+    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
     warnings.filterwarnings(
         "ignore", ".*capturable=True.*"
     )  # the same optimizer is timed outside a graph too
@@ -285,7 +290,7 @@ def main() -> None:
         for case, times in best.items():
             bench.run(case, times)
 
-    rows = [bench.row(case, times) for case, times in best.items()]
+    rows = [bench.row(case, best) for case in best]
     if "radius" in options.workloads:
         rows += radius_rows(bench, options.rounds)
     bench.worker.communicate()

@@ -2,97 +2,7 @@
  * same data in the same order. */
 #include "bench/bench.h"
 
-#include <math.h>
 #include <string.h>
-
-/* ---- Networks ---- */
-
-/* Steps take turns over this many samples: one batch would soon be learnt by heart, and have no gradient. */
-enum { SAMPLES = 2048, MAX_LAYERS = 3, CHECKED_STEP = 3 };
-
-typedef struct {
-    tpn_tensor (*activation)(tpn_tensor);
-    tpn_tensor (*loss)(tpn_tensor, tpn_tensor);
-    int layers;
-    tpn_layer layer[MAX_LAYERS];
-    tpn_params *params;
-    tpn_optimizer *adam;
-    tpn_tensor inputs[SAMPLES], targets[SAMPLES];
-    int64_t batches, next;
-} network;
-
-static tpn_tensor add_param(bench *b, network *net, tpn_shape shape, int64_t fan_in) {
-    char name[16];
-    snprintf(name, sizeof name, "%d", tpn_params_count(net->params));
-    return tpn_param(net->params, name, tpn_div_scalar(draw(b, shape), sqrt((double)fan_in)));
-}
-
-static void add_layers(bench *b, network *net, tpn_shape widths) {
-    net->params = tpn_params_new(b->ctx);
-    net->layers = widths.rank - 1;
-    for (int i = 0; i < net->layers; i++) {
-        int64_t in = widths.dim[i];
-        int64_t out = widths.dim[i + 1];
-        net->layer[i].weight = add_param(b, net, TPN_SHAPE(out, in), in);
-        net->layer[i].bias = add_param(b, net, TPN_SHAPE(out), in);
-    }
-    net->adam = tpn_adam(net->params, 1e-3, NULL);
-}
-
-static void add_batches(network *net, tpn_tensor inputs, tpn_tensor targets, int64_t size) {
-    net->batches = SAMPLES / size;
-    for (int64_t i = 0; i < net->batches; i++) {
-        net->inputs[i] = tpn_slice(inputs, 0, i * size, (i + 1) * size, 1);
-        net->targets[i] = tpn_slice(targets, 0, i * size, (i + 1) * size, 1);
-    }
-}
-
-static tpn_tensor predict(const network *net, tpn_tensor x) {
-    for (int i = 0; i < net->layers; i++)
-        x = tpn_linear(i > 0 ? net->activation(x) : x, net->layer[i].weight, net->layer[i].bias);
-    return x;
-}
-
-static void inference_step(void *state, tpn_tensor *results) {
-    const network *net = state;
-    results[0] = predict(net, net->inputs[0]);
-}
-
-static void training_step(void *state, tpn_tensor *results) {
-    network *net = state;
-    int64_t batch = net->next;
-    net->next = batch + 1 < net->batches ? batch + 1 : 0;
-    tpn_zero_grad(net->params);
-    results[0] = predict(net, net->inputs[batch]);
-    tpn_backward(net->loss(results[0], net->targets[batch]));
-    tpn_step(net->adam);
-}
-
-/* Arguments: the batch size, and whether to train. */
-static measurement measure_network(bench *b, network *net, const double *arguments) {
-    if (arguments[1] != 0) return measure(b, training_step, net, CHECKED_STEP);
-    tpn_scope scope = tpn_begin_inference(b->ctx);
-    measurement m = measure(b, inference_step, net, 1);
-    tpn_end(scope);
-    return m;
-}
-
-static measurement tiny(bench *b, const double *arguments) {
-    network net = {.activation = tpn_tanh, .loss = tpn_mse};
-    add_layers(b, &net, TPN_SHAPE(16, 64, 64, 4));
-    tpn_tensor inputs = draw(b, TPN_SHAPE(SAMPLES, 16));
-    add_batches(&net, inputs, draw(b, TPN_SHAPE(SAMPLES, 4)), (int64_t)arguments[0]);
-    return measure_network(b, &net, arguments);
-}
-
-static measurement mlp(bench *b, const double *arguments) {
-    network net = {.activation = tpn_relu, .loss = tpn_cross_entropy};
-    add_layers(b, &net, TPN_SHAPE(784, 256, 10));
-    tpn_tensor inputs = draw(b, TPN_SHAPE(SAMPLES, 784));
-    tpn_tensor labels = tpn_max_indexed(draw(b, TPN_SHAPE(SAMPLES, 10)), 1).indices;
-    add_batches(&net, inputs, labels, (int64_t)arguments[0]);
-    return measure_network(b, &net, arguments);
-}
 
 /* ---- The cost of the tape: a chain of one-element ops. Argument: its length. ---- */
 
@@ -180,10 +90,11 @@ workload *find_workload(const char *name) {
         const char *name;
         workload *run;
     } table[] = {
-        {"tiny", tiny},     {"mlp", mlp},         {"chain", chain},
-        {"norm", norm},     {"max", max},         {"renorm", renorm},
-        {"lerp", lerp},     {"sqrt", root},       {"radius", radius_search},
-        {"fma", fma_floor}, {"read", read_floor},
+        {"tiny", tiny_mlp},        {"odd_mlp", odd_mlp}, {"cnn", mnist_cnn},
+        {"odd_cnn", odd_cnn},      {"gpt", small_gpt},   {"mlp", mnist_mlp},
+        {"chain", chain},          {"norm", norm},       {"max", max},
+        {"renorm", renorm},        {"lerp", lerp},       {"sqrt", root},
+        {"radius", radius_search}, {"fma", fma_floor},   {"read", read_floor},
     };
     for (size_t i = 0; i < sizeof table / sizeof *table; i++)
         if (strcmp(name, table[i].name) == 0) return table[i].run;

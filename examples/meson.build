@@ -4,6 +4,8 @@ support_includes = include_directories('..')
 support = static_library('support', c_args: support_flags, include_directories: support_includes,
   dependencies: [tapeline_dep, m_dep],
   sources: files(
+    'models/cnn.c',
+    'models/gpt.c',
     'support/clock.c',
     'support/fail.c',
     'support/flags.c',
@@ -14,5 +16,12 @@ support_dep = declare_dependency(link_with: support, compile_args: support_flags
   include_directories: support_includes, dependencies: [tapeline_dep, m_dep])
 
 if with_io
-  executable('fashion_mnist', 'fashion_mnist.c', 'support/mnist.c', dependencies: support_dep)
+  executable('char_gpt', 'char_gpt.c', 'support/resume.c', 'support/text.c', dependencies: support_dep)
+  executable('fashion_mnist', 'fashion_mnist.c', 'support/mnist.c', 'support/resume.c', dependencies: support_dep)
+endif
+
+mpi_dep = dependency('ompi-c', required: get_option('mpi'), include_type: 'system')
+if with_io and mpi_dep.found()
+  executable('data_parallel', 'data_parallel.c', 'support/mnist.c', 'support/resume.c',
+    dependencies: [support_dep, mpi_dep])
 endif

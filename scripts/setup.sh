@@ -83,3 +83,13 @@ python_env() {
     "$folder/bin/python" -m pip install --quiet --disable-pip-version-check "$@" >&2
     echo "$*" >"$folder/requirements"
 }
+
+# find_python MODULE...: sets `python` to $PYTHON, or to python3 if it has these, or else installs PyTorch.
+find_python() {
+    python=${PYTHON:-python3}
+    local has_all='import importlib.util as u, sys; exit(not all(map(u.find_spec, sys.argv[1:])))'
+    ! "$python" -c "$has_all" "$@" 2>/dev/null || return 0
+    [ -z "${PYTHON:-}" ] || die "PYTHON is $PYTHON, which does not run or lacks one of: $*"
+    python_env "$build/torch-env" torch numpy scipy safetensors
+    python=$build/torch-env/bin/python
+}

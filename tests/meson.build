@@ -39,3 +39,11 @@ endforeach
 # Every float32 through each function of one argument. Slow.
 run_target('every-float', command: [test_programs['backends'], 'cpu'],
   env: {'TPN_EVERY_FLOAT': '1', 'CK_RUN_CASE': 'accuracy', 'CK_FORK': 'no'})
+
+if with_examples and with_io
+  executable('parity_train', 'parity/train.c', dependencies: support_dep) # for scripts/parity
+  foreach example : ['CharGpt', 'FashionMnist'] + (mpi_dep.found() ? ['DataParallel'] : [])
+    test(example, find_program('python3'), suite: 'examples', timeout: 600,
+      args: [files('examples/training.py'), meson.project_build_root() / 'examples', example])
+  endforeach
+endif

@@ -1,0 +1,151 @@
+/* Training steps of whole networks. workloads.py has their twins. */
+#include "bench/bench.h"
+
+#include <math.h>
+
+#include "examples/models/cnn.h"
+#include "examples/models/gpt.h"
+
+/* Steps take turns over this many samples: one batch would soon be learnt by heart, and have no gradient. */
+enum { SAMPLES = 2048, MAX_LAYERS = 3, CHECKED_STEP = 3, VOCABULARY = 96 };
+
+typedef struct {
+    const cnn *cnn; /* the model is one of these two, or else an MLP */
+    const gpt *gpt;
+    tpn_tensor (*activation)(tpn_tensor);
+    int layers;
+    tpn_layer layer[MAX_LAYERS];
+
+    tpn_tensor (*loss)(tpn_tensor, tpn_tensor);
+    tpn_params *params;
+    tpn_optimizer *adam;
+    tpn_tensor inputs[SAMPLES], targets[SAMPLES];
+    int64_t batches, next;
+} network;
+
+static tpn_tensor add_param(bench *b, network *net, tpn_shape shape, int64_t fan_in) {
+    char name[16];
+    snprintf(name, sizeof name, "%d", tpn_params_count(net->params));
+    return tpn_param(net->params, name, tpn_div_scalar(draw(b, shape), sqrt((double)fan_in)));
+}
+
+static void add_layers(bench *b, network *net, tpn_shape widths) {
+    net->params = tpn_params_new(b->ctx);
+    net->layers = widths.rank - 1;
+    for (int i = 0; i < net->layers; i++) {
+        int64_t in = widths.dim[i];
+        int64_t out = widths.dim[i + 1];
+        net->layer[i].weight = add_param(b, net, TPN_SHAPE(out, in), in);
+        net->layer[i].bias = add_param(b, net, TPN_SHAPE(out), in);
+    }
+    net->adam = tpn_adam(net->params, 1e-3, NULL);
+}
+
+static void add_batches(network *net, tpn_tensor inputs, tpn_tensor targets, int64_t size) {
+    net->batches = SAMPLES / size;
+    for (int64_t i = 0; i < net->batches; i++) {
+        net->inputs[i] = tpn_slice(inputs, 0, i * size, (i + 1) * size, 1);
+        net->targets[i] = tpn_slice(targets, 0, i * size, (i + 1) * size, 1);
+    }
+}
+
+static tpn_tensor predict(const network *net, tpn_tensor x) {
+    if (net->cnn) return run_cnn(net->cnn, x);
+    if (net->gpt) return run_gpt(net->gpt, x);
+    for (int i = 0; i < net->layers; i++)
+        x = tpn_linear(i > 0 ? net->activation(x) : x, net->layer[i].weight, net->layer[i].bias);
+    return x;
+}
+
+static void inference_step(void *state, tpn_tensor *results) {
+    const network *net = state;
+    results[0] = predict(net, net->inputs[0]);
+}
+
+static void training_step(void *state, tpn_tensor *results) {
+    network *net = state;
+    int64_t batch = net->next;
+    net->next = batch + 1 < net->batches ? batch + 1 : 0;
+    tpn_zero_grad(net->params);
+    results[0] = predict(net, net->inputs[batch]);
+    tpn_backward(net->loss(results[0], net->targets[batch]));
+    tpn_step(net->adam);
+}
+
+static measurement measure_network(bench *b, network *net, const double *arguments) {
+    if (arguments[1] != 0) return measure(b, training_step, net, CHECKED_STEP);
+    tpn_scope scope = tpn_begin_inference(b->ctx);
+    measurement m = measure(b, inference_step, net, 1);
+    tpn_end(scope);
+    return m;
+}
+
+static measurement regression(bench *b, const double *arguments, tpn_shape widths) {
+    network net = {.activation = tpn_tanh, .loss = tpn_mse};
+    add_layers(b, &net, widths);
+    tpn_tensor inputs = draw(b, TPN_SHAPE(SAMPLES, widths.dim[0]));
+    add_batches(&net, inputs, draw(b, TPN_SHAPE(SAMPLES, widths.dim[widths.rank - 1])),
+                (int64_t)arguments[0]);
+    return measure_network(b, &net, arguments);
+}
+
+measurement tiny_mlp(bench *b, const double *arguments) {
+    return regression(b, arguments, TPN_SHAPE(16, 64, 64, 4));
+}
+measurement odd_mlp(bench *b, const double *arguments) {
+    return regression(b, arguments, TPN_SHAPE(23, 101, 57, 5));
+}
+
+static tpn_tensor draw_labels(bench *b, int64_t classes) {
+    return tpn_max_indexed(draw(b, TPN_SHAPE(SAMPLES, classes)), 1).indices;
+}
+
+measurement mnist_mlp(bench *b, const double *arguments) {
+    network net = {.activation = tpn_relu, .loss = tpn_cross_entropy};
+    add_layers(b, &net, TPN_SHAPE(784, 256, 10));
+    tpn_tensor inputs = draw(b, TPN_SHAPE(SAMPLES, 784));
+    add_batches(&net, inputs, draw_labels(b, 10), (int64_t)arguments[0]);
+    return measure_network(b, &net, arguments);
+}
+
+/* ---- The examples' models ---- */
+
+/* Gives each parameter numbers that PyTorch can have too, over the square root of the size of its rows. */
+static void redraw(bench *b, network *net) {
+    for (int i = 0; i < tpn_params_count(net->params); i++) {
+        tpn_tensor param = tpn_params_at(net->params, i);
+        double fan_in = (double)tpn_numel(param) / (double)tpn_dim(param, 0);
+        tpn_copy(param, tpn_div_scalar(draw(b, tpn_shape_of(param)), sqrt(fan_in)));
+    }
+    net->adam = tpn_adam(net->params, 1e-3, NULL);
+}
+
+static measurement convolutional(bench *b, const double *arguments, cnn_sizes sizes) {
+    network net = {.params = tpn_params_new(b->ctx), .loss = tpn_cross_entropy};
+    cnn model = make_cnn(net.params, sizes);
+    net.cnn = &model;
+    redraw(b, &net);
+    tpn_tensor inputs = draw(b, TPN_SHAPE(SAMPLES, sizes.channels, sizes.side, sizes.side));
+    add_batches(&net, inputs, draw_labels(b, sizes.classes), (int64_t)arguments[0]);
+    return measure_network(b, &net, arguments);
+}
+
+measurement mnist_cnn(bench *b, const double *arguments) { return convolutional(b, arguments, MNIST_CNN); }
+measurement odd_cnn(bench *b, const double *arguments) {
+    return convolutional(b, arguments, (cnn_sizes){3, 27, 13, 29, 7});
+}
+
+static tpn_tensor draw_tokens(bench *b) {
+    tpn_tensor unit = tpn_abs(draw(b, TPN_SHAPE(SAMPLES, GPT_CONTEXT)));
+    return tpn_cast(tpn_mul_scalar(unit, VOCABULARY - 0.5), TPN_I64);
+}
+
+measurement small_gpt(bench *b, const double *arguments) {
+    network net = {.params = tpn_params_new(b->ctx), .loss = tpn_cross_entropy};
+    gpt model = make_gpt(net.params, VOCABULARY);
+    net.gpt = &model;
+    redraw(b, &net);
+    tpn_tensor inputs = draw_tokens(b);
+    add_batches(&net, inputs, draw_tokens(b), (int64_t)arguments[0]);
+    return measure_network(b, &net, arguments);
+}
