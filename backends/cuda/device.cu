@@ -45,7 +45,7 @@ static void clear_fault(device *d) {
 
 static void *allocate(device *d, size_t bytes) {
     void *memory = nullptr;
-    enter(d);
+    if (bytes > enter(d)->memory_size) return nullptr;
     cudaError_t error = cudaMalloc(&memory, bytes);
     if (error != cudaErrorMemoryAllocation) return check(d, error) ? memory : nullptr;
     cudaGetLastError(); /* a lack of room is no fault of the device */
@@ -86,8 +86,10 @@ static void close_device(device *d) {
 /* Opens the calling thread's current card. The first launch shows whether this build has code for it. */
 static bool open_device(device *d) {
     cuda_device *gpu = gpu_of(d);
+    size_t unused;
     if (!check(d, cudaGetDevice(&gpu->ordinal))) return false;
     if (check(d, cudaDeviceGetAttribute(&gpu->processors, cudaDevAttrMultiProcessorCount, gpu->ordinal)) &&
+        check(d, cudaMemGetInfo(&unused, &gpu->memory_size)) &&
         check(d, cudaStreamCreateWithFlags(&gpu->stream, cudaStreamNonBlocking)) &&
         check(d, cudaMalloc((void **)&gpu->faults.raised, sizeof(int))) &&
         check(d, cudaHostAlloc((void **)&gpu->faults.report, sizeof(device_fault), cudaHostAllocMapped)))
@@ -114,7 +116,10 @@ const backend *tpn_cuda_backend(void) {
         .matmul = tpn_cuda_matmul,
         .gather = tpn_cuda_gather,
         .scatter = tpn_cuda_scatter,
+        .unfold = tpn_cuda_unfold,
+        .fold = tpn_cuda_fold,
         .update = tpn_cuda_update,
+        .radius = tpn_cuda_radius,
     };
     return &cuda;
 }
