@@ -55,5 +55,5 @@ tpn_tensor tpn_attention(tpn_tensor query, tpn_tensor key, tpn_tensor value,
     if (mask) scores = masked(scores, mask);
     if (o.causal) scores = only_where(causal_mask(ctx, from_end(t[0], 2), from_end(t[1], 2)), scores);
     tpn_tensor weights = tpn_dropout(tpn_softmax(scores, -1), o.dropout, true);
-    return finish(tpn_cast(tpn_matmul(weights, widened(t[2])), dtype_of(t[0])), "attention");
+    return finish(tpn_cast(tpn_chain_matmul(weights, widened(t[2])), dtype_of(t[0])), "attention");
 }

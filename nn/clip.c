@@ -28,11 +28,11 @@ static void clip(const tpn_params *params, tensor *all, double max_norm, double 
     m.scale = tpn_drop_axes(ctx, m.scale, 1U, false);
     m.sum = tpn_drop_axes(ctx, m.sum, 1U, false);
     tpn_map_into(ctx, norm, FORMULA_copy, dtype_of(norm), INPUTS(tpn_norm_of(ctx, m, dtype_of(norm))));
-    tensor *root = tpn_map(ctx, TPN_F64, FORMULA_norm_root, TPN_F64, INPUTS(m.sum, NUMBER(p)));
-    tensor *limit = NUMBER(dtype_of(norm) == TPN_F64 ? max_norm : (double)(float)max_norm);
+    if (dtype_of(norm) != TPN_F64) max_norm = (float)max_norm;
+    scaling s = tpn_plan_scaling(ctx, m, dtype_of(norm), max_norm, max_norm);
     for (int i = 0; i < params->count; i++) {
         tensor *g = gradient_at(params, i);
-        if (g) tpn_map_over(ctx, g, FORMULA_rescale, TPN_F64, INPUTS(g, m.scale, root, limit, limit));
+        if (g) tpn_map_over(ctx, g, FORMULA_rescale, dtype_of(norm), INPUTS(g, s.shift, s.divisor, s.factor));
     }
 }
 

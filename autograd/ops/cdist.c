@@ -16,7 +16,7 @@ static tpn_tensor cdist_gradient(const request *r) {
         return tpn_chain(tpn_cast(g, TPN_F64), slope);
     }
     measure m = tpn_with_scale(ctx, *saved);
-    tensor *divisor = divisor_of(ctx, m);
+    slope_terms t = tpn_slope_terms(ctx, m, TPN_F64);
     int rank = rank_of(r->g) + 1, lead = rank - rank_of(own);
     reducer sum = {.code = needs_pow(m.p) ? REDUCE_general_gap_gradient : REDUCE_simple_gap_gradient,
                    .compute = TPN_F64,
@@ -24,7 +24,7 @@ static tpn_tensor cdist_gradient(const request *r) {
     for (int axis = 0; axis < rank - 1; axis++)
         if (axis < lead || dim_of(own, axis - lead) == 1) sum.axes |= 1U << axis;
     return handle_of(
-        ctx, tpn_reduce(ctx, sum, INPUTS(own, other, m.scale, divisor, NUMBER(m.p), operand(ctx, g))).value);
+        ctx, tpn_reduce(ctx, sum, INPUTS(own, other, t.key, t.divisor, NUMBER(m.p), operand(ctx, g))).value);
 }
 
 tpn_tensor tpn_cdist(tpn_tensor a, tpn_tensor b, double p) {

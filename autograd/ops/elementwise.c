@@ -12,6 +12,10 @@ static tpn_tensor with_number(const elementwise *e, tpn_tensor x, double c) {
     return tpn_apply(e, 1, &x, &c);
 }
 
+static tpn_tensor scalar_form(const char *call, const elementwise *e, tpn_tensor x, double c) {
+    return enter(x, call) ? finish(with_number(e, x, c), call) : failed(x.ctx);
+}
+
 /* ---- Linear ops, whose gradients need no values ---- */
 
 static tpn_tensor negated_gradient(const request *r) { return tpn_neg(r->g->handle); }
@@ -25,7 +29,7 @@ static const elementwise sub_op = {{"sub", sub_gradient, SAVES_NOTHING}, 2, FORM
 
 tpn_tensor tpn_neg(tpn_tensor x) { return unary(&neg_op, x); }
 tpn_tensor tpn_add(tpn_tensor a, tpn_tensor b) { return binary(&add_op, a, b); }
-tpn_tensor tpn_add_scalar(tpn_tensor x, double c) { return finish(with_number(&add_op, x, c), "add_scalar"); }
+tpn_tensor tpn_add_scalar(tpn_tensor x, double c) { return scalar_form("add_scalar", &add_op, x, c); }
 tpn_tensor tpn_sub(tpn_tensor a, tpn_tensor b) { return binary(&sub_op, a, b); }
 
 /* ---- Ops that are linear between kinks ---- */
@@ -160,7 +164,7 @@ static const elementwise chain_op = {{"chain", tpn_slope_gradient, SAVES_INPUTS}
                                      FLOATS,
                                      mul_curvature};
 tpn_tensor tpn_mul(tpn_tensor a, tpn_tensor b) { return binary(&mul_op, a, b); }
-tpn_tensor tpn_mul_scalar(tpn_tensor x, double c) { return finish(with_number(&mul_op, x, c), "mul_scalar"); }
+tpn_tensor tpn_mul_scalar(tpn_tensor x, double c) { return scalar_form("mul_scalar", &mul_op, x, c); }
 tpn_tensor tpn_chain(tpn_tensor a, tpn_tensor b) { return binary(&chain_op, a, b); }
 
 /* mixed: -1 / b^2;  twice by b: -2 s / b */
@@ -171,12 +175,12 @@ static tpn_tensor div_curvature(const curve *c) {
 }
 static const elementwise div_op = ELEMENTWISE(div, 2, FLOATS, div_curvature);
 tpn_tensor tpn_div(tpn_tensor a, tpn_tensor b) { return binary(&div_op, a, b); }
-tpn_tensor tpn_div_scalar(tpn_tensor x, double c) { return finish(with_number(&div_op, x, c), "div_scalar"); }
+tpn_tensor tpn_div_scalar(tpn_tensor x, double c) { return scalar_form("div_scalar", &div_op, x, c); }
 
 static tpn_tensor pow_curvature(const curve *c);
 static const elementwise pow_op = ELEMENTWISE(pow, 2, FLOATS, pow_curvature);
 tpn_tensor tpn_pow(tpn_tensor x, tpn_tensor y) { return binary(&pow_op, x, y); }
-tpn_tensor tpn_pow_scalar(tpn_tensor x, double c) { return finish(with_number(&pow_op, x, c), "pow_scalar"); }
+tpn_tensor tpn_pow_scalar(tpn_tensor x, double c) { return scalar_form("pow_scalar", &pow_op, x, c); }
 
 /* Twice by y: s log(x). Otherwise, the derivative of y x^(y-1); but 0 at x = 0 for 0 <= y <= 1, where that
  * slope is a constant by rule, or finite with an infinite slope. */
@@ -214,5 +218,8 @@ tpn_tensor tpn_lerp(tpn_tensor a, tpn_tensor b, tpn_tensor weight) {
 }
 
 tpn_tensor tpn_lerp_scalar(tpn_tensor a, tpn_tensor b, double weight) {
+    tensor *t[2];
+    tpn_context *ctx = enter_all("lerp_scalar", 2, (tpn_tensor[]){a, b}, t);
+    if (ctx->status) return failed(ctx);
     return finish(tpn_apply(&lerp_op, 2, (tpn_tensor[]){a, b}, &weight), "lerp_scalar");
 }

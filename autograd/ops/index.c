@@ -37,7 +37,6 @@ static tensor *gather(tpn_context *ctx, tensor *x, int axis, tensor *indices, co
 
 static tpn_tensor gathered(const op *o, tensor *x, int axis, tensor *indices, const layout *shape) {
     tpn_context *ctx = x->handle.ctx;
-    begin_call(ctx, o->name);
     return record_with(ctx, o, gather(ctx, x, axis, indices, shape, false), INPUTS(x, indices), &axis,
                        sizeof axis);
 }
@@ -71,9 +70,9 @@ tensor *tpn_pick(tensor *x, tensor *labels) {
 }
 
 /* A gather by the indices laid out in a line along the axis. */
-tpn_tensor tpn_take(tpn_tensor x, int axis, tpn_tensor indices) {
+tpn_tensor tpn_take_as(const char *call, tpn_tensor x, int axis, tpn_tensor indices) {
     tensor *t[2];
-    tpn_context *ctx = enter_all("take", 2, (tpn_tensor[]){x, indices}, t);
+    tpn_context *ctx = enter_all(call, 2, (tpn_tensor[]){x, indices}, t);
     if (ctx->status || !tpn_check_axis(ctx, layout_of(t[0]), 0, &axis) || !tpn_check_indices(t[1]))
         return failed(ctx);
     tpn_shape line = tpn_reduced_shape(layout_of(t[0]), EVERY_AXIS, true), flat = shape_of(layout_of(t[0]));
@@ -83,8 +82,13 @@ tpn_tensor tpn_take(tpn_tensor x, int axis, tpn_tensor indices) {
         result = tpn_insert_axis(result, axis + i, dim_of(t[1], i));
 
     tensor *in_line = operand(ctx, tpn_reshape(indices, line));
+    begin_call(ctx, call);
     tpn_tensor taken = gathered(&take_op, t[0], axis, in_line, tpn_dense_layout(ctx, flat));
-    return finish(rank_of(t[1]) == 1 ? taken : tpn_reshape(taken, result), "take");
+    return finish(rank_of(t[1]) == 1 ? taken : tpn_reshape(taken, result), call);
+}
+
+tpn_tensor tpn_take(tpn_tensor x, int axis, tpn_tensor indices) {
+    return tpn_take_as("take", x, axis, indices);
 }
 
 /* x's shape, but for the indices' size along the axis. They must have x's rank, and broadcast to that. */

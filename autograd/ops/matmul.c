@@ -60,11 +60,10 @@ static tpn_tensor product_gradient(const request *r) {
 }
 
 /* x [.., k] times one matrix is a single product, over all of x's rows. The matrix may be a vector. */
-static tpn_tensor times_matrix(const op *o, int count, tensor **t, bool transposed) {
+static tpn_tensor times_matrix(const op *o, int count, tensor **t, product_form form) {
     tpn_context *ctx = t[0]->handle.ctx;
     tpn_dtype dtype = dtype_of(t[0]);
     int last = rank_of(t[0]) - 1;
-    product_form form = {false, transposed, false};
     if (last == 1 && rank_of(t[1]) == 2 && dtype == compute_type(dtype))
         return product(ctx, o, (inputs){count, t}, form);
 
@@ -72,7 +71,7 @@ static tpn_tensor times_matrix(const op *o, int count, tensor **t, bool transpos
     int64_t k = result.dim[last], rows = tpn_count_along(layout_of(t[0]), all_axes(last));
     bool vector = rank_of(t[1]) == 1;
     if (vector) result.rank--;
-    if (!vector) result.dim[last] = dim_of(t[1], !transposed);
+    if (!vector) result.dim[last] = dim_of(t[1], !form.transpose_b);
     tpn_tensor wide[3];
     for (int i = 0; i < count; i++)
         wide[i] = widened(t[i]);
@@ -91,7 +90,7 @@ static tensor *as_one_batch(const tensor *x, const layout *batch, int64_t rows, 
                    batch->rank == 1 ? wide : tpn_reshape(wide, TPN_SHAPE(batch->count, rows, columns)));
 }
 
-static tpn_tensor times_batch(const tensor *a, const tensor *b) {
+static tpn_tensor times_batch(const tensor *a, const tensor *b, product_form form) {
     tpn_context *ctx = a->handle.ctx;
     layout lead_a = *layout_of(a), lead_b = *layout_of(b);
     bool vector = lead_a.rank == 1;
@@ -107,7 +106,7 @@ static tpn_tensor times_batch(const tensor *a, const tensor *b) {
     tpn_shape result = tpn_insert_axis(shape_of(batch), batch->rank, n);
     if (!vector) result = tpn_insert_axis(result, batch->rank, m);
     tensor *left = as_one_batch(a, batch, m, k), *right = as_one_batch(b, batch, k, n);
-    tpn_tensor out = product(ctx, &matmul, INPUTS(left, right), (product_form){0});
+    tpn_tensor out = product(ctx, &matmul, INPUTS(left, right), form);
     return finish(tpn_cast(tpn_reshape(out, result), dtype_of(a)), "matmul");
 }
 
@@ -122,12 +121,17 @@ static bool check_factors(const tensor *a, const tensor *b, int inner_of_b) {
                                      SHAPE_TEXT(layout_of(b)), (long long)left, (long long)right);
 }
 
-tpn_tensor tpn_matmul(tpn_tensor a, tpn_tensor b) {
+static tpn_tensor multiply(tpn_tensor a, tpn_tensor b, product_form form) {
     tensor *t[2];
     tpn_context *ctx = enter_all("matmul", 2, (tpn_tensor[]){a, b}, t);
     if (ctx->status || !check_factors(t[0], t[1], rank_of(t[1]) > 2 ? rank_of(t[1]) - 2 : 0))
         return failed(ctx);
-    return rank_of(t[1]) <= 2 ? times_matrix(&matmul, 2, t, false) : times_batch(t[0], t[1]);
+    return rank_of(t[1]) <= 2 ? times_matrix(&matmul, 2, t, form) : times_batch(t[0], t[1], form);
+}
+
+tpn_tensor tpn_matmul(tpn_tensor a, tpn_tensor b) { return multiply(a, b, (product_form){0}); }
+tpn_tensor tpn_chain_matmul(tpn_tensor a, tpn_tensor b) {
+    return multiply(a, b, (product_form){.strong_zero = true});
 }
 
 tpn_tensor tpn_linear(tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
@@ -141,5 +145,5 @@ tpn_tensor tpn_linear(tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
         (rank_of(t[2]) != 1 || dim_of(t[2], 0) != dim_of(t[1], 0)))
         tpn_fail(ctx, TPN_ERROR_SHAPE, "the bias is %s, but the weight %s needs [%lld]",
                  SHAPE_TEXT(layout_of(t[2])), SHAPE_TEXT(layout_of(t[1])), (long long)dim_of(t[1], 0));
-    return ctx->status ? failed(ctx) : times_matrix(&linear, count, t, true);
+    return ctx->status ? failed(ctx) : times_matrix(&linear, count, t, (product_form){.transpose_b = true});
 }

@@ -20,13 +20,14 @@ measure tpn_measure(tensor *x, tensor *origin, double p, unsigned axes) {
     }
 
     reducer by_gap = {p > 0 ? REDUCE_largest_gap : REDUCE_smallest_gap, TPN_F64, TPN_F64, TPN_F64, axes};
-    reducer by_size = {REDUCE_largest_size, TPN_F32, TPN_F64, TPN_F64, axes};
+    reducer by_size = {REDUCE_largest_size, TPN_F32, TPN_F32, TPN_F64, axes};
     reduced dominant = as_stored && p > 0 ? tpn_reduce(ctx, by_size, INPUTS(x, one))
                                           : tpn_reduce(ctx, by_gap, INPUTS(x, from, one));
     m.scale = dominant.value;
     m.sum = dominant.tally;
     if (fabs(p) == INF) return m;
-    if (is_small_whole(p)) tpn_map_into(ctx, m.scale, FORMULA_binade, TPN_F64, INPUTS(m.scale));
+    if (is_small_whole(p))
+        tpn_map_into(ctx, m.scale, FORMULA_binade, TPN_F64, INPUTS(m.scale, NUMBER(exponent_range(TPN_F64))));
     reduction powers = needs_pow(p) ? REDUCE_general_power_sum : REDUCE_simple_power_sum;
     m.sum = reduce_wide(ctx, powers, TPN_F64, axes, INPUTS(x, from, m.scale, NUMBER(p)));
     return m;
@@ -34,8 +35,9 @@ measure tpn_measure(tensor *x, tensor *origin, double p, unsigned axes) {
 
 measure tpn_with_scale(tpn_context *ctx, measure m) {
     if (m.scale) return m;
-    m.scale = tpn_map(ctx, TPN_F64, FORMULA_scale_of_unscaled, TPN_F64, INPUTS(m.sum, NUMBER(m.p)));
-    m.sum = tpn_map(ctx, TPN_F64, FORMULA_sum_of_unscaled, TPN_F64, INPUTS(m.sum, NUMBER(m.p)));
+    m.scale = tpn_map(ctx, TPN_F64, FORMULA_scale_of_unscaled, TPN_F64,
+                      INPUTS(m.sum, NUMBER(m.p), NUMBER(exponent_range(TPN_F32))));
+    m.sum = tpn_map(ctx, TPN_F64, FORMULA_sum_of_unscaled, TPN_F64, INPUTS(m.sum, NUMBER(m.p), m.scale));
     return m;
 }
 
@@ -44,11 +46,19 @@ tensor *tpn_norm_of(tpn_context *ctx, measure m, tpn_dtype dtype) {
                    INPUTS(m.scale ? m.scale : NUMBER(1), m.sum, NUMBER(m.p)));
 }
 
+slope_terms tpn_slope_terms(tpn_context *ctx, measure m, tpn_dtype dtype) {
+    slope_terms t = {m.scale, NULL, needs_pow(m.p) ? TPN_F64 : compute_type(dtype)};
+    if (is_small_whole(m.p))
+        t.key = tpn_map(ctx, t.compute, FORMULA_div, TPN_F64, INPUTS(NUMBER(1), m.scale));
+    t.divisor = tpn_map(ctx, t.compute, FORMULA_norm_divisor, TPN_F64, INPUTS(m.scale, m.sum, NUMBER(m.p)));
+    return t;
+}
+
 /* chain(g, slope), in one pass. */
 static tensor *times_slope(tpn_context *ctx, tensor *x, measure m, tensor *g) {
-    m = tpn_with_scale(ctx, m);
+    slope_terms t = tpn_slope_terms(ctx, tpn_with_scale(ctx, m), dtype_of(x));
     formula f = needs_pow(m.p) ? FORMULA_general_norm_gradient : FORMULA_simple_norm_gradient;
-    return tpn_map(ctx, dtype_of(x), f, TPN_F64, INPUTS(x, m.scale, divisor_of(ctx, m), NUMBER(m.p), g));
+    return tpn_map(ctx, dtype_of(x), f, t.compute, INPUTS(x, t.key, t.divisor, NUMBER(m.p), g));
 }
 
 /* With u the slope and N the norm, the Hessian times g is (p - 1) (g u / x - u sum(g u) / N). u / x is 1 / N

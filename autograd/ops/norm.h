@@ -5,7 +5,7 @@
 
 #include "autograd/ops/ops.h"
 
-/* norm = scale sum^(1/p), for each slice. Both are float64, with the axes kept. */
+/* norm = scale sum^(1/p), for each slice. Both have the axes kept. */
 typedef struct {
     double p;
     unsigned axes;
@@ -20,13 +20,26 @@ measure tpn_with_scale(tpn_context *ctx, measure m);
 
 tensor *tpn_norm_of(tpn_context *ctx, measure m, tpn_dtype dtype);
 
-/* What the slope divides by, for a measure with a scale. */
-static inline tensor *divisor_of(tpn_context *ctx, measure m) {
-    return tpn_map(ctx, TPN_F64, FORMULA_norm_divisor, TPN_F64, INPUTS(m.scale, m.sum, NUMBER(m.p)));
-}
-
 static inline bool is_small_whole(double p) { return p == 1 || p == 2 || p == 3; }
 static inline bool needs_pow(double p) { return !is_small_whole(p) && p != 0 && fabs(p) != INF; }
+
+/* What the slope's formulas take for each slice, for a measure with a scale, and the type that they run in.
+ */
+typedef struct {
+    tensor *key, *divisor;
+    tpn_dtype compute;
+} slope_terms;
+slope_terms tpn_slope_terms(tpn_context *ctx, measure m, tpn_dtype dtype);
+
+/* The exponents that a scale may have in the type that `dtype` computes in, with room to spare. */
+static inline double exponent_range(tpn_dtype dtype) { return dtype == TPN_F64 ? 1016 : 120; }
+
+/* FORMULA_rescale's last three inputs, which bring each slice whose norm is over the threshold to the length.
+ */
+typedef struct {
+    tensor *root, *shift, *divisor, *factor;
+} scaling;
+scaling tpn_plan_scaling(tpn_context *ctx, measure m, tpn_dtype dtype, double length, double threshold);
 
 /* The norm's slope in each entry of a float64 x, as an op. */
 tpn_tensor tpn_norm_slope(tpn_tensor x, double p, unsigned axes);

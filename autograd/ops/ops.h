@@ -9,6 +9,12 @@
  * the ordinary product's. */
 tpn_tensor tpn_chain(tpn_tensor a, tpn_tensor b);
 
+/* tpn_matmul without the terms that have a factor of 0. */
+tpn_tensor tpn_chain_matmul(tpn_tensor a, tpn_tensor b);
+
+/* tpn_take, under the name that a bad index is to be reported by. */
+tpn_tensor tpn_take_as(const char *call, tpn_tensor x, int axis, tpn_tensor indices);
+
 /* The Huber loss of each difference. */
 tpn_tensor tpn_huber_terms(tpn_tensor d, double delta);
 

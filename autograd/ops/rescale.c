@@ -8,33 +8,46 @@
 
 typedef struct {
     measure m;
-    tensor *root;
+    scaling s;
     double length, threshold;
 } rescale_args;
+
+scaling tpn_plan_scaling(tpn_context *ctx, measure m, tpn_dtype dtype, double length, double threshold) {
+    scaling s = {.root = tpn_map(ctx, TPN_F64, FORMULA_norm_root, TPN_F64, INPUTS(m.sum, NUMBER(m.p)))};
+    inputs in = INPUTS(m.scale, s.root, NUMBER(length), NUMBER(threshold), NUMBER(exponent_range(dtype)));
+    s.shift = tpn_map(ctx, compute_type(dtype), FORMULA_scaling_shift, TPN_F64, in);
+    s.divisor = tpn_map(ctx, compute_type(dtype), FORMULA_scaling_divisor, TPN_F64, in);
+    s.factor = tpn_map(ctx, compute_type(dtype), FORMULA_scaling_factor, TPN_F64, in);
+    return s;
+}
 
 static tpn_tensor rescaled(const op *o, tpn_tensor x, double p, unsigned axes, double length,
                            double threshold) {
     tpn_context *ctx = x.ctx;
     tensor *t = operand(ctx, x);
     if (!t) return failed(ctx);
-    rescale_args a = {tpn_with_scale(ctx, tpn_measure(t, NULL, p, axes)), NULL, length, threshold};
-    a.root = tpn_map(ctx, TPN_F64, FORMULA_norm_root, TPN_F64, INPUTS(a.m.sum, NUMBER(p)));
-    tensor *out = tpn_map(ctx, dtype_of(t), FORMULA_rescale, TPN_F64,
-                          INPUTS(t, a.m.scale, a.root, NUMBER(length), NUMBER(threshold)));
+    measure m = tpn_with_scale(ctx, tpn_measure(t, NULL, p, axes));
+    rescale_args a = {m, tpn_plan_scaling(ctx, m, dtype_of(t), length, threshold), length, threshold};
+    tensor *out = tpn_map(ctx, dtype_of(t), FORMULA_rescale, dtype_of(t),
+                          INPUTS(t, a.s.shift, a.s.divisor, a.s.factor));
     return record_with(ctx, o, out, INPUTS(t), &a, sizeof a);
 }
 
 static tpn_tensor fused_gradient(const request *r) {
     const rescale_args *a = r->args;
     tpn_context *ctx = r->ctx;
-    tensor *x = r->in[0], *scale = a->m.scale, *threshold = NUMBER(a->threshold);
-    tensor *pull = reduce_wide(ctx, REDUCE_pull, TPN_F64, a->m.axes, INPUTS(x, scale, a->root, r->g));
-    tpn_map_into(ctx, pull, FORMULA_rescale_pull, TPN_F64, INPUTS(scale, a->root, threshold, pull));
-    tensor *factor = tpn_map(ctx, TPN_F64, FORMULA_rescale_factor, TPN_F64,
-                             INPUTS(scale, a->root, NUMBER(a->length), threshold));
+    tensor *x = r->in[0], *scale = a->m.scale;
+    tpn_dtype compute = compute_type(dtype_of(x));
+    tensor *inverse = tpn_map(ctx, compute, FORMULA_inverse_binade, TPN_F64,
+                              INPUTS(scale, NUMBER(exponent_range(compute))));
+    tensor *dot = reduce_wide(ctx, REDUCE_shifted_dot, compute, a->m.axes, INPUTS(x, inverse, r->g));
+    slope_terms t = tpn_slope_terms(ctx, a->m, compute);
+    tensor *pull = tpn_map(ctx, t.compute, FORMULA_pull, TPN_F64,
+                           INPUTS(dot, scale, a->s.root, inverse, NUMBER(a->threshold)));
+    tensor *quotient = tpn_map(ctx, t.compute, FORMULA_div, t.compute, INPUTS(a->s.factor, a->s.divisor));
     formula f = needs_pow(a->m.p) ? FORMULA_general_rescale_gradient : FORMULA_simple_rescale_gradient;
-    inputs in = INPUTS(x, scale, divisor_of(ctx, a->m), NUMBER(a->m.p), r->g, pull, factor);
-    return handle_of(ctx, tpn_map(ctx, dtype_of(x), f, TPN_F64, in));
+    inputs in = INPUTS(x, t.key, t.divisor, NUMBER(a->m.p), r->g, pull, a->s.shift, quotient);
+    return handle_of(ctx, tpn_map(ctx, dtype_of(x), f, t.compute, in));
 }
 
 static tpn_tensor rescale_gradient(const request *r);

@@ -27,10 +27,11 @@ typedef struct {
 typedef void map_loop(int64_t n, void *out, const void *const *in);
 
 /* `along` folds n terms into LANES accumulators, which it resets on the first part of a chunk. `across` folds
- * term i into accumulator i, which `reset` has prepared. */
+ * term i into accumulator i, which `reset` has prepared, and prefetches the first input that many bytes
+ * `ahead`. */
 typedef struct {
     void (*along)(int64_t n, void *values, void *tallies, const void *const *in, bool first);
-    void (*across)(int64_t n, void *values, void *tallies, const void *const *in);
+    void (*across)(int64_t n, void *values, void *tallies, const void *const *in, int64_t ahead);
 } fold_loops;
 
 typedef struct {

@@ -8,6 +8,8 @@ enum { SHORT_RUN = 16 };
 typedef struct {
     const command *command;
     fold_kind kind;
+    tpn_dtype total;             /* the accumulators' type */
+    bool streams;                /* the first input is too large for the cache, and is read where it lies */
     const loops *terms, *totals; /* for the inputs' type and the accumulators' */
     walk kept, reduced;
     int64_t chunks, width, across; /* a row of results is cut into `across` runs of `width` */
@@ -21,9 +23,14 @@ typedef struct {
     reader readers[MAX_INPUTS];
 } reduce_task;
 
+/* Room for a row of sums, or of winners and their tallies. Long rows are what lets memory stream. */
+enum { ROW_TILES = TILE_BYTES > 512 ? 4 : 2 };
 typedef struct {
-    tile_buffer values, tallies;
+    tile_buffer values[ROW_TILES / 2], tallies[ROW_TILES / 2];
 } accumulators;
+
+/* The lanes, folded pairwise, leave a set of accumulators waiting at each level. */
+enum { LEVELS = 6 };
 
 static void locate_element(const reduce_task *task, int64_t index, int64_t *offset) {
     memcpy(offset, task->offset, sizeof task->offset);
@@ -62,42 +69,62 @@ static void fold_along(reduce_task *task, accumulators *sum) {
         const void *in[MAX_INPUTS];
         int64_t count = smaller(capacity, task->end - start);
         fetch_along(task, start, count, in);
-        task->job->terms->fold[c->code].along(count, &sum->values, &sum->tallies, in, start == task->begin);
+        task->job->terms->fold[c->code].along(count, sum, sum->tallies, in, start == task->begin);
         start += count;
     } while (start < task->end);
-    task->job->totals->collapse[task->job->kind](&sum->values, &sum->tallies);
+    task->job->totals->collapse[task->job->kind](sum, sum->tallies);
 }
 
-/* Folds lanes `lane`, `lane + step`, .. of a row of results. Going depth first keeps six sets of accumulators
- * alive, and not 32. A lane with no elements would only bring the identity. */
-static void fold_across(reduce_task *task, int64_t lane, int64_t step, accumulators *sum) {
+/* Folds elements `index`, `index + step`, .. of a row of results. */
+static void fold_rows(reduce_task *task, int64_t index, int64_t step, accumulators *sum) {
     const reduce_job *job = task->job;
     const command *c = job->command;
-    if (step < LANES) {
-        fold_across(task, lane, 2 * step, sum);
-        if (task->begin + lane + step >= task->end) return;
-        fold_across(task, lane + step, 2 * step, sum + 1);
-        const void *other[] = {&sum[1].values, &sum[1].tallies};
-        job->totals->fold[merging(job->kind)].across(task->results, &sum->values, &sum->tallies, other);
+    int64_t capacity = TILE_BYTES / element_size(c->compute), size = element_size(job->total);
+    int64_t ahead = job->streams ? step * job->reduced.stride[0][0] * element_size(c->compute) : 0;
+    job->totals->reset(job->kind, task->results, sum, sum->tallies);
+    for (; index < task->end; index += step) {
+        int64_t offset[MAX_INPUTS];
+        locate_element(task, index, offset);
+        for (int64_t done = 0; done < task->results; done += capacity) {
+            const void *in[MAX_INPUTS];
+            tile t = {0, 1, smaller(capacity, task->results - done), 0, 0};
+            for (int v = 0; v < c->inputs; v++) {
+                t.column_stride = job->kept.stride[v][0];
+                t.offset = offset[v] + done * t.column_stride;
+                in[v] = fetch(&task->readers[v], job->terms, c->in[v], c->compute, &t);
+            }
+            char *values = (char *)sum + done * size;
+            job->terms->fold[c->code].across(t.columns, values, values + sizeof sum->values, in, ahead);
+        }
+    }
+}
+
+/* Takes the lanes in bit-reversed order, 0, 16, 8, 24, .., in which each pair that folds is adjacent. Lanes
+ * past the elements would only bring the identity. */
+static void fold_across(reduce_task *task, accumulators *sum) {
+    const reduce_job *job = task->job;
+    if (job->kind != FOLD_SUM) { /* only a sum depends on the order */
+        fold_rows(task, task->begin, 1, sum);
         return;
     }
-    job->totals->reset(job->kind, task->results, &sum->values, &sum->tallies);
-    for (int64_t index = task->begin + lane; index < task->end; index += LANES) {
-        int64_t offset[MAX_INPUTS];
-        const void *in[MAX_INPUTS];
-        locate_element(task, index, offset);
-        for (int v = 0; v < c->inputs; v++) {
-            tile t = {offset[v], 1, task->results, 0, job->kept.stride[v][0]};
-            in[v] = fetch(&task->readers[v], job->terms, c->in[v], c->compute, &t);
-        }
-        job->terms->fold[c->code].across(task->results, &sum->values, &sum->tallies, in);
+    int lanes = 1;
+    while (lanes < LANES && task->begin + lanes < task->end)
+        lanes *= 2;
+    for (int done = 1, lane = 0; done <= lanes; done++, sum++) {
+        fold_rows(task, task->begin + lane, LANES, sum);
+        for (int level = done; level % 2 == 0; level /= 2, sum--)
+            job->totals->fold[REDUCE_sum].across(task->results, sum - 1, sum - 1, (const void *[]){sum}, 0);
+        int bit = lanes / 2;
+        for (; lane & bit; bit /= 2)
+            lane ^= bit;
+        lane |= bit;
     }
 }
 
 static void reduce_tasks(const void *argument, int64_t begin, int64_t end) {
     const reduce_job *job = argument;
     const command *c = job->command;
-    accumulators sum[6];
+    accumulators sum[LEVELS];
     reduce_task task;
     task.job = job;
     for (int v = 0; v < c->inputs; v++)
@@ -115,11 +142,11 @@ static void reduce_tasks(const void *argument, int64_t begin, int64_t end) {
         if (job->width == 1)
             fold_along(&task, sum);
         else
-            fold_across(&task, 0, 1, sum);
+            fold_across(&task, sum);
 
         tile t = {chunk * job->kept.count + first, 1, task.results, 0, 1};
-        job->totals->store(c->out, &t, &sum->values);
-        if (fold_has_tally(job->kind)) job->totals->store(c->reduce.tally, &t, &sum->tallies);
+        job->totals->store(c->out, &t, sum);
+        if (fold_has_tally(job->kind)) job->totals->store(c->reduce.tally, &t, sum->tallies);
     }
 }
 
@@ -134,14 +161,19 @@ void tpn_cpu_reduce(device *d, const command *c) {
     reduce_job job;
     job.command = c;
     job.kind = fold_of((reduction)c->code);
-    tpn_dtype total = job.kind == FOLD_SUM && c->compute == TPN_F32 ? TPN_F64 : c->compute;
+    job.total = job.kind == FOLD_SUM && c->compute == TPN_F32 ? TPN_F64 : c->compute;
     job.terms = loops_for(d, c->compute);
-    job.totals = loops_for(d, total);
+    job.totals = loops_for(d, job.total);
     tpn_plan_walk(&job.kept, c->reduce.space, ~c->reduce.axes, c->inputs, c->in);
     tpn_plan_walk(&job.reduced, c->reduce.space, c->reduce.axes, c->inputs, c->in);
 
     job.chunks = job.reduced.count ? parts(job.reduced.count, CHUNK) : 1;
-    job.width = reads_better_across(&job) ? smaller(job.kept.dim[0], TILE_BYTES / element_size(total)) : 1;
+    int64_t row =
+        (int64_t)sizeof(accumulators) / element_size(job.total) / (fold_has_tally(job.kind) ? 2 : 1);
+    if (d->threads > job.chunks) row = smaller(row, TILE_BYTES / 8); /* more tasks to share */
+    job.width = reads_better_across(&job) ? smaller(job.kept.dim[0], row) : 1;
+    job.streams = job.kept.count * job.reduced.count >= 1 << 18 && c->in[0]->dtype == c->compute &&
+                  job.kept.stride[0][0] == 1;
     job.across = parts(job.kept.dim[0], job.width);
     int64_t tasks = job.kept.count / job.kept.dim[0] * job.across * job.chunks;
     tpn_parallel_for(d, tasks, job.kept.count * job.reduced.count, reduce_tasks, &job);

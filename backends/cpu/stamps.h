@@ -9,8 +9,10 @@
 
 #ifdef __GNUC__
 #define NOINLINE __attribute__((noinline))
+#define PREFETCH_LINE(address) __builtin_prefetch((const void *)(address), 0, 2) /* NOLINT */
 #else
 #define NOINLINE
+#define PREFETCH_LINE(address) (void)(address)
 #endif
 
 /* EACH_n(ARRAY) finds the first n inputs, and EACH_n(ELEMENT) names their elements at i: a, b, c, .. */
@@ -49,6 +51,8 @@
         tally[slot] = fn(fold_tally)(kind, value[slot], tally[slot], term, term_tally); \
     value[slot] = fn(fold_value)(kind, value[slot], term);
 
+enum { ACROSS_RUN = 128 }; /* elements between prefetches */
+
 /* Folds `count` terms, from element `start` on, into accumulators 0, 1, 2, .. */
 #define FOLD_RUN(type, fn, inputs, kind, term, start, count) \
     SIMD for (int64_t slot = 0; slot < (count); slot++) {    \
@@ -57,35 +61,47 @@
         FOLD_INTO(fn, kind, slot, next, last_array[i])       \
     }
 
+/* Asks for the part of the first input that lies `ahead` bytes after these `count` elements. The address is
+ * an integer, as it may be outside any array. */
+#define PREFETCH_RUN(start, count)                                      \
+    for (uintptr_t byte = 0; byte < (count) * sizeof(real); byte += 64) \
+        PREFETCH_LINE((uintptr_t)(a_array + (start)) + (uintptr_t)ahead + byte);
+
 #define FOLD_HALVES(fn, kind, half)                                           \
     SIMD for (int slot = 0; slot < (half); slot++) {                          \
         FOLD_INTO(fn, kind, slot, value[slot + (half)], tally[slot + (half)]) \
     }
 
-#define STAMP_FOLD_IN(type, fn, across, along, inputs, kind, term)                                      \
-    TARGET NOINLINE static void LOOP(across)(int64_t n, void *values, void *tallies,                    \
-                                             const void *const *in) {                                   \
-        EACH_##inputs(ARRAY) const real *last_array = in[(inputs)-1];                                   \
-        type *value = values, *tally = tallies;                                                         \
-        FOLD_RUN(type, fn, inputs, kind, term, 0, n)                                                    \
-    }                                                                                                   \
-    TARGET static void LOOP(along)(int64_t n, void *values, void *tallies, const void *const *in,       \
-                                   bool first) {                                                        \
-        EACH_##inputs(ARRAY) const real *last_array = in[(inputs)-1];                                   \
-        type value[LANES], tally[LANES]; /* local, so that they can stay in registers */                \
-        SIMD for (int slot = 0; slot < LANES; slot++) {                                                 \
-            value[slot] = fn(fold_identity)(kind);                                                      \
-            tally[slot] = fn(tally_identity)(kind);                                                     \
-        }                                                                                               \
-        if (!first) memcpy(value, values, sizeof value);                                                \
-        if (!first && fold_has_tally(kind)) memcpy(tally, tallies, sizeof tally);                       \
-        int64_t start = 0;                                                                              \
-        for (; start + LANES <= n; start += LANES) {                                                    \
-            FOLD_RUN(type, fn, inputs, kind, term, start, LANES)                                        \
-        }                                                                                               \
-        memcpy(values, value, sizeof value);                                                            \
-        if (fold_has_tally(kind)) memcpy(tallies, tally, sizeof tally);                                 \
-        if (start < n) LOOP(across)(n - start, values, tallies, (const void *[]){EACH_##inputs(REST)}); \
+#define STAMP_FOLD_IN(type, fn, across, along, inputs, kind, term)                                          \
+    TARGET NOINLINE static void LOOP(across)(int64_t n, void *values, void *tallies, const void *const *in, \
+                                             int64_t ahead) {                                               \
+        EACH_##inputs(ARRAY) const real *last_array = in[(inputs)-1];                                       \
+        for (int64_t start = 0; start < n; start += ACROSS_RUN) {                                           \
+            type *value = (type *)values + start, *tally = (type *)tallies + start;                         \
+            int64_t count = least_i64(ACROSS_RUN, n - start);                                               \
+            if (ahead) PREFETCH_RUN(start, ACROSS_RUN)                                                      \
+            FOLD_RUN(type, fn, inputs, kind, term, start, count)                                            \
+        }                                                                                                   \
+    }                                                                                                       \
+    TARGET static void LOOP(along)(int64_t n, void *values, void *tallies, const void *const *in,           \
+                                   bool first) {                                                            \
+        const int64_t ahead = TILE_BYTES;                                                                   \
+        EACH_##inputs(ARRAY) const real *last_array = in[(inputs)-1];                                       \
+        type value[LANES], tally[LANES]; /* local, so that they can stay in registers */                    \
+        SIMD for (int slot = 0; slot < LANES; slot++) {                                                     \
+            value[slot] = fn(fold_identity)(kind);                                                          \
+            tally[slot] = fn(tally_identity)(kind);                                                         \
+        }                                                                                                   \
+        if (!first) memcpy(value, values, sizeof value);                                                    \
+        if (!first && fold_has_tally(kind)) memcpy(tally, tallies, sizeof tally);                           \
+        int64_t start = 0;                                                                                  \
+        for (; start + LANES <= n; start += LANES) {                                                        \
+            PREFETCH_RUN(start, LANES)                                                                      \
+            FOLD_RUN(type, fn, inputs, kind, term, start, LANES)                                            \
+        }                                                                                                   \
+        memcpy(values, value, sizeof value);                                                                \
+        if (fold_has_tally(kind)) memcpy(tallies, tally, sizeof tally);                                     \
+        if (start < n) LOOP(across)(n - start, values, tallies, (const void *[]){EACH_##inputs(REST)}, 0);  \
     }
 
 /* Folds the lanes into the first. Only the folds that merge need this, and only they have the type for it. */

@@ -160,17 +160,26 @@ INLINE real F(clamp_slope)(real x, real low, real high) {
     return x != x ? 1 : (left + right) / 2;
 }
 
-/* Between ends of one sign, steps from the nearer end, and keeps the far half from falling behind the middle.
- * Otherwise b - a could overflow or be NaN, and the weighted sum is monotone as it is. */
-INLINE real F(lerp_value)(real start, real end, real weight) {
-    double a = start, b = end, w = weight, span = b - a, middle = a + 0.5 * span;
+/* For floats, the weighted sum in double is far more exact than a step in the weight, and so monotone. A
+ * limit on the weight keeps an infinite one from making NaN. */
+INLINE double F(weighted)(double a, double b, double w) { return (1 - w) * a + w * b; }
+
+/* For doubles it is monotone only between ends of opposite sign, or where b - a overflows or is NaN.
+ * Otherwise this steps from the nearer end, and keeps the far half from falling behind the middle. */
+INLINE double F(stepped)(double a, double b, double w) {
+    double span = b - a, middle = a + 0.5 * span;
     double from = choose(w < 0.5, a, b), distance = choose(w < 0.5, w, w - 1), y = from + distance * span;
     y = choose(fabs(y) == INF, 2 * (0.5 * from + 0.5 * distance * span), y);
     y = choose(choose(w < 0.5, 0, choose(span > 0, middle - y, y - middle)) > 0, middle, y);
-    y = choose(fabs(choose(copysign(1.0, a) * b < 0, choose(a == 0, 0, INF), span)) < INF, y,
-               (1 - w) * a + w * b);
-    y = choose(a == b, choose(w != w, w, a), y);
-    return (real)choose(w == 0, a, choose(w == 1, b, y));
+    double opposed = choose(copysign(1.0, a) * b < 0, choose(a == 0, 0, INF), span);
+    return choose(fabs(opposed) < INF, y, F(weighted)(a, b, w));
+}
+
+INLINE real F(lerp_value)(real a, real b, real w) {
+    real y =
+        (real)(sizeof(real) < sizeof(double) ? F(weighted)(a, b, within(w, 0x1p400)) : F(stepped)(a, b, w));
+    y = F(choose)(a == b, F(choose)(w != w, w, a), y);
+    return F(choose)(w == 0, a, F(choose)(w == 1, b, y));
 }
 INLINE real F(lerp_slope0)(real a, real b, real w) { return (void)a, (void)b, 1 - w; }
 INLINE real F(lerp_slope1)(real a, real b, real w) { return (void)a, (void)b, w; }

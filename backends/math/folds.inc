@@ -1,5 +1,5 @@
 /* How a reduction takes in one more term. Compiled for float, double and int64, as `real`, whose ends are
- * LOWEST and HIGHEST. `kind` is a constant wherever speed matters. */
+ * LOWEST and HIGHEST and whose ranks are RANK. `kind` is a constant wherever speed matters. */
 
 INLINE real F(fold_identity)(fold_kind kind) {
     return kind == FOLD_SUM ? 0 : fold_seeks_max(kind) ? LOWEST : HIGHEST;
@@ -7,23 +7,31 @@ INLINE real F(fold_identity)(fold_kind kind) {
 
 INLINE real F(tally_identity)(fold_kind kind) { return fold_finds_first(kind) ? HIGHEST : 0; }
 
+/* Every NaN gets the winning rank, so a value that a fold holds has that one already. */
+INLINE RANK F(rank_of_term)(fold_kind kind, real term) {
+    RANK highest = (RANK)(~0ULL >> (65 - 8 * sizeof(RANK))),
+         of_nan = fold_seeks_max(kind) ? highest : ~highest;
+    RANK rank = F(rank)(term);
+    return rank ^ ((rank ^ of_nan) & -(RANK)IS_NAN(term));
+}
+
+INLINE RANK F(winning_rank)(fold_kind kind, real value, real term) {
+    RANK held = F(rank)(value), offered = F(rank_of_term)(kind, term);
+    return fold_seeks_max(kind) ? (offered > held ? offered : held) : (offered < held ? offered : held);
+}
+
 INLINE real F(fold_value)(fold_kind kind, real value, real term) {
-    if (kind == FOLD_SUM) return PLUS(value, term);
-    return fold_seeks_max(kind) ? F(greatest)(value, term) : F(least)(value, term);
+    return kind == FOLD_SUM ? PLUS(value, term) : F(of_rank)(F(winning_rank)(kind, value, term));
 }
 
-/* A contender's tally if it is a winner, else the identity. -0 and +0 tie, but only one of them is first. */
-INLINE real F(tally_if_winner)(fold_kind kind, real contender, real tally, real winner) {
-    real lost = F(tally_identity)(kind);
-    real kept = fold_finds_first(kind) ? (IDENTICAL(contender, winner) ? tally : lost)
-                                       : (contender == winner ? tally : lost);
-    return IS_NAN(contender) ? tally : kept;
-}
-
-/* The tally that goes with fold_value(kind, value, term). */
+/* The tally that goes with fold_value(kind, value, term). -0 and +0 tie, but only one of them is first. */
 INLINE real F(fold_tally)(fold_kind kind, real value, real tally, real term, real term_tally) {
-    real winner = F(fold_value)(kind, value, term);
-    real held = F(tally_if_winner)(kind, value, tally, winner);
-    real offered = F(tally_if_winner)(kind, term, term_tally, winner);
-    return fold_finds_first(kind) ? (offered < held ? offered : held) : held + offered;
+    RANK best = F(winning_rank)(kind, value, term);
+    bool holds = F(rank)(value) == best, wins = F(rank_of_term)(kind, term) == best;
+    if (fold_finds_first(kind)) {
+        real held = F(choose)(holds, tally, HIGHEST), offered = F(choose)(wins, term_tally, HIGHEST);
+        return offered < held ? offered : held;
+    }
+    return F(choose)(value == term, tally + term_tally,
+                     F(choose)(holds, tally, 0) + F(choose)(wins, term_tally, 0));
 }

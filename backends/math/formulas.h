@@ -28,6 +28,18 @@ INLINE bool fold_seeks_max(fold_kind kind) {
     return kind == FOLD_MAX || kind == FOLD_MAX_TIES || kind == FOLD_MAX_FIRST;
 }
 
+/* A number's rank is an integer that orders as it does, with -0 below +0 and NaN at the end that wins.
+ * Integer comparisons are the quick way to all three. Flipping a negative float's lower bits is its own
+ * inverse. */
+INLINE int32_t flipped_f32(int32_t bits) { return bits ^ (int32_t)((0 - ((uint32_t)bits >> 31)) >> 1); }
+INLINE int64_t flipped_f64(int64_t bits) { return bits ^ (int64_t)((0 - ((uint64_t)bits >> 63)) >> 1); }
+INLINE int32_t rank_f32(float x) { return flipped_f32((int32_t)bits_f32(x)); }
+INLINE int64_t rank_f64(double x) { return flipped_f64((int64_t)bits_f64(x)); }
+INLINE int64_t rank_i64(int64_t x) { return x; }
+INLINE float of_rank_f32(int32_t rank) { return from_bits_f32((uint32_t)flipped_f32(rank)); }
+INLINE double of_rank_f64(int64_t rank) { return from_bits_f64((uint64_t)flipped_f64(rank)); }
+INLINE int64_t of_rank_i64(int64_t rank) { return rank; }
+
 /* UPDATE_CLEAR zeroes the gradients, and has no settings, rate or clock. */
 typedef enum { UPDATE_CLEAR, UPDATE_SGD, UPDATE_MOMENTUM, UPDATE_ADAM } update_rule;
 
@@ -52,27 +64,31 @@ INLINE void tick(update_clock *clock, update_settings settings) {
 #define LOWEST ((real)-INFINITY)
 #define HIGHEST ((real)INFINITY)
 #define PLUS(a, b) ((a) + (b))
-#define IDENTICAL(a, b) (F(bits)(a) == F(bits)(b))
 #define IS_NAN(x) ((x) != (x))
 
 #define real float
+#define RANK int32_t
 #define F(name) name##_f32
 #define LIBM(name) name##f
 #define WIDE(name) portable_##name
 #include "backends/math/elementwise.inc"
 #include "backends/math/folds.inc"
+#include "backends/math/scaling.inc"
 #include "backends/math/updates.inc"
 #undef real
 #undef F
 #undef LIBM
 #undef WIDE
 
+#undef RANK
+#define RANK int64_t
 #define real double
 #define F(name) name##_f64
 #define LIBM(name) name
 #define WIDE(name) name
 #include "backends/math/elementwise.inc"
 #include "backends/math/folds.inc"
+#include "backends/math/scaling.inc"
 #include "backends/math/updates.inc"
 #undef real
 #undef F
@@ -82,19 +98,18 @@ INLINE void tick(update_clock *clock, update_settings settings) {
 #undef LOWEST
 #undef HIGHEST
 #undef PLUS
-#undef IDENTICAL
 #undef IS_NAN
 
 #define LOWEST INT64_MIN
 #define HIGHEST INT64_MAX
 #define PLUS(a, b) WRAPPING(a, +, b)
-#define IDENTICAL(a, b) ((a) == (b))
 #define IS_NAN(x) false
 #define real int64_t
 #define F(name) name##_i64
 #include "backends/math/folds.inc"
 #undef real
 #undef F
+#undef RANK
 
 #include "backends/math/norms.h"
 #include "backends/math/softmax.h"
@@ -103,7 +118,7 @@ INLINE void tick(update_clock *clock, update_settings settings) {
 
 /* ---- The tables, by compute type. Expand one with `real`, F and LIBM defined for that type. ---- */
 
-#define F32_FORMULAS(X) ELEMENTWISE_FORMULAS(X)
+#define F32_FORMULAS(X) ELEMENTWISE_FORMULAS(X) SCALING_FORMULAS(X)
 #define F64_FORMULAS(X) \
     F32_FORMULAS(X) NORM_FORMULAS(X) MOMENT_FORMULAS(X) SOFTMAX_FORMULAS(X) RANDOM_FORMULAS(X)
 #define I64_FORMULAS(X) INTEGER_ELEMENTWISE_FORMULAS(X) RANDOM_INTEGER_FORMULAS(X)
@@ -119,6 +134,7 @@ INLINE void tick(update_clock *clock, update_settings settings) {
     X(min_first, 2, FOLD_MIN_FIRST, a)
 #define FLOAT_REDUCTIONS(X)              \
     PLAIN_FOLDS(X)                       \
+    SCALING_REDUCTIONS(X)                \
     X(dot, 2, FOLD_SUM, chain_f64(a, b)) \
     X(squared_error, 2, FOLD_SUM, squared((double)a - (double)b))
 #define I64_REDUCTIONS(X) PLAIN_FOLDS(X)

@@ -4,7 +4,8 @@
  * near the entry that dominates, so no power overflows, and infinite entries count as equal because each is
  * 1 times an infinite scale. For p = +-inf the sum counts the entries that tie.
  *
- * Where a function takes `general`, that is false only for p = 0, 1, 2, 3 and +-inf, which need no pow. */
+ * p = 0, 1, 2, 3 and +-inf are "simple": they need no pow, and their formulas for each entry, in scaling.inc,
+ * run in the compute type. Here is what is done once a slice, and what is done for any other p. */
 #ifndef TAPELINE_MATH_NORMS_H
 #define TAPELINE_MATH_NORMS_H
 
@@ -22,17 +23,29 @@ INLINE double simple_power(double r, double p) {
     return fabs(p) == INF ? (r == 1 ? 1 : 0) : power;
 }
 
-/* The scale and sum that an unscaled sum amounts to. */
-INLINE double scale_of_unscaled(double sum, double p) { return sum >= simple_power(STAND_IN, p) ? INF : 1; }
-INLINE double sum_of_unscaled(double sum, double p) {
-    double infinite_term = simple_power(STAND_IN, p);
-    return sum >= infinite_term ? sum / infinite_term : sum;
+/* A finite x > 0 is mantissa 2^exponent, with the mantissa in [1, 2). */
+INLINE double exponent_of(double x) {
+    uint64_t biased = bits_f64(choose(x < DBL_MIN, x * 0x1p54, x)) >> 52 & 0x7ffU;
+    return (from_bits_f64(bits_f64(ROUNDER_F64) + biased) - ROUNDER_F64) - choose(x < DBL_MIN, 1077, 1023);
 }
 
-/* The power of two at or below x, by which division is exact. */
-INLINE double binade(double x) {
-    double power = from_bits_f64(bits_f64(x) & 0x7ffULL << 52);
-    return x >= DBL_MIN ? power : x > 0 ? DBL_MIN : x;
+INLINE double mantissa_of(double x) {
+    return from_bits_f64((bits_f64(choose(x < DBL_MIN, x * 0x1p54, x)) & ~0ULL >> 12) | bits_f64(1));
+}
+
+/* The power of two near x^(1/p), by which division is exact. `range` bounds its exponent, so that a compute
+ * type holds it and its inverse. 0, infinity and NaN stay. */
+INLINE double binade(double x, double p, double range) {
+    double power = two_to_f64(within(round_small(exponent_of(x) / p), range));
+    return choose(x > 0, choose(x < INF, power, x), x);
+}
+
+/* The scale and the sum that an unscaled sum amounts to. */
+INLINE double scale_of_unscaled(double sum, double p, double range) {
+    return choose(sum >= simple_power(STAND_IN, p), INF, binade(sum, p, range));
+}
+INLINE double sum_of_unscaled(double sum, double p, double scale) {
+    return sum / simple_power(choose(scale == INF, STAND_IN, choose(scale == 0, 1, scale)), p);
 }
 
 INLINE double ratio(double x, double scale) { return choose(fabs(x) == scale, 1, fabs(x) / scale); }
@@ -71,56 +84,57 @@ INLINE double norm_divisor(double scale, double sum, double p) {
     return scale != scale || sum != sum ? NOT_A_NUMBER : divisor;
 }
 
-/* sign(x) (|x| / norm)^(p - 1) */
-INLINE double norm_slope(double x, double scale, double divisor, double p, bool general) {
-    double slope = copysign(ratio_power(x, scale, p - 1, general) / divisor, x);
-    slope = x == 0 ? 0 : divisor == INF ? 0 : slope;
-    return divisor != divisor ? divisor : slope;
+/* chain(g, sign(x) (|x| / norm)^(p - 1)), for any p */
+INLINE double times_general_slope(double x, double scale, double divisor, double p, double g) {
+    double slope = copysign(ratio_power(x, scale, p - 1, true) / divisor, x);
+    slope = choose(x == 0, 0, choose(divisor == INF, 0, slope));
+    return chain_f64(g, choose(divisor != divisor, divisor, slope));
 }
 
-INLINE double times_norm_slope(double x, double scale, double divisor, double p, double g, bool general) {
-    return chain_f64(g, norm_slope(x, scale, divisor, p, general));
+/* ---- Rescaling to a length ----
+ * length / norm may be far outside the compute type's range where x length / norm is not. So it is split into
+ * shift / divisor * factor, applied in that order: a power of two, the norm's digits and the length's, each
+ * taking as much of the exponent as it has room for. The shift is 0 where only infinite entries remain. A
+ * slice whose norm is at most the threshold is left alone. */
+
+typedef struct {
+    double shift, divisor, factor;
+} scaling_parts;
+
+INLINE scaling_parts split_scaling(double scale, double root, double length, double threshold, double range) {
+    double norm = scale * root, total = exponent_of(length) - exponent_of(scale) - exponent_of(root) - 2;
+    double first = within(total, range), second = within(total - first, range),
+           third = within(total - first - second, range);
+    scaling_parts s = {two_to_f64(first), mantissa_of(scale) * mantissa_of(root) * two_to_f64(-2 - second),
+                       mantissa_of(length) * two_to_f64(third)};
+    bool vanishes = choose(length == 0, 0, choose(scale == INF, 0, norm)) == 0, alone = norm <= threshold;
+    s.shift = choose(alone, 1, choose(norm != norm, 1, choose(vanishes, 0, s.shift)));
+    s.divisor = choose(
+        alone, 1, choose(norm != norm, norm, choose(vanishes, choose(scale == INF, root, 1), s.divisor)));
+    s.factor = choose(alone, 1, choose(vanishes, length, s.factor));
+    return s;
 }
 
-/* ---- Rescaling to a length. A slice whose norm is at most the threshold is left alone. ---- */
-
-/* x length / norm, in the order that cannot underflow early. */
-INLINE double to_length(double x, double scale, double root, double length) {
-    double r = ratio(x, scale), y = (r < DBL_MIN ? fabs(x) * (length / scale) / root : r / root * length);
-    y = x == 0 ? 0 : y;
-    return scale * root != scale * root ? NOT_A_NUMBER : copysign(y, x);
+/* sum(g x / norm) from sum(g x inverse), or 0 for a slice that is left alone. */
+INLINE double pull_of(double sum, double scale, double root, double inverse, double threshold) {
+    double pull = chain_f64(sum, 1 / root / choose(scale == INF, 1, scale * inverse));
+    return choose(scale * root <= threshold, 0, choose(scale == 0, 0, pull));
 }
 
-INLINE double rescale(double x, double scale, double root, double length, double threshold) {
-    double y = to_length(x, scale, root, length);
-    return scale * root <= threshold ? x : y;
-}
-
-INLINE double rescale_factor(double scale, double root, double length, double threshold) {
-    double norm = scale * root;
-    return norm <= threshold ? 1 : norm == 0 ? 0 : length / root / scale;
-}
-
-/* factor (g - slope pull), where pull = sum(g x / norm), or 0 for a slice that is left alone. */
-INLINE double rescale_pull_back(double x, double scale, double divisor, double p, double g, double pull,
-                                double factor, bool general) {
-    return chain_f64(factor, g - times_norm_slope(x, scale, divisor, p, pull, general));
-}
-
-#define NORM_FORMULAS(X)                                                         \
-    X(binade, 1, binade(a))                                                      \
-    X(scale_of_unscaled, 2, scale_of_unscaled(a, b))                             \
-    X(sum_of_unscaled, 2, sum_of_unscaled(a, b))                                 \
-    X(norm_root, 2, norm_root(a, b))                                             \
-    X(norm_value, 3, norm_value(a, b, c))                                        \
-    X(norm_divisor, 3, norm_divisor(a, b, c))                                    \
-    X(simple_norm_gradient, 5, times_norm_slope(a, b, c, d, e, false))           \
-    X(general_norm_gradient, 5, times_norm_slope(a, b, c, d, e, true))           \
-    X(rescale, 5, rescale(a, b, c, d, e))                                        \
-    X(rescale_factor, 4, rescale_factor(a, b, c, d))                             \
-    X(rescale_pull, 4, (a)*b <= c ? 0 : d)                                       \
-    X(simple_rescale_gradient, 7, rescale_pull_back(a, b, c, d, e, f, g, false)) \
-    X(general_rescale_gradient, 7, rescale_pull_back(a, b, c, d, e, f, g, true))
+#define NORM_FORMULAS(X)                                            \
+    X(binade, 2, binade(a, 1, b))                                   \
+    X(inverse_binade, 2, 1 / binade(a, 1, b))                       \
+    X(scale_of_unscaled, 3, scale_of_unscaled(a, b, c))             \
+    X(sum_of_unscaled, 3, sum_of_unscaled(a, b, c))                 \
+    X(norm_root, 2, norm_root(a, b))                                \
+    X(norm_value, 3, norm_value(a, b, c))                           \
+    X(norm_divisor, 3, norm_divisor(a, b, c))                       \
+    X(scaling_shift, 5, split_scaling(a, b, c, d, e).shift)         \
+    X(scaling_divisor, 5, split_scaling(a, b, c, d, e).divisor)     \
+    X(scaling_factor, 5, split_scaling(a, b, c, d, e).factor)       \
+    X(pull, 5, pull_of(a, b, c, d, e))                              \
+    X(general_norm_gradient, 5, times_general_slope(a, b, c, d, e)) \
+    X(general_rescale_gradient, 8, scaled_back_f64(e - times_general_slope(a, b, c, d, f), g, h))
 
 /* These read float32 as it is stored. */
 #define UNSCALED_NORM_REDUCTIONS(X)                     \
@@ -129,15 +143,14 @@ INLINE double rescale_pull_back(double x, double scale, double divisor, double p
     X(unscaled_sum3, 1, FOLD_SUM, cubed(stand_in(a)))   \
     X(largest_size, 2, FOLD_MAX_TIES, LIBM(fabs)(a))
 
-#define NORM_REDUCTIONS(X)                                                          \
-    X(nonzero_gaps, 2, FOLD_SUM, fabs(abs_slope_f64(a - b)))                        \
-    X(unscaled_gap_sum, 3, FOLD_SUM, simple_power(stand_in(a - b), c))              \
-    X(simple_gap_gradient, 6, FOLD_SUM, times_norm_slope(a - b, c, d, e, f, false)) \
-    X(general_gap_gradient, 6, FOLD_SUM, times_norm_slope(a - b, c, d, e, f, true)) \
-    X(largest_gap, 3, FOLD_MAX_TIES, fabs(a - b))                                   \
-    X(smallest_gap, 3, FOLD_MIN_TIES, fabs(a - b))                                  \
-    X(simple_power_sum, 4, FOLD_SUM, ratio_power(a - b, c, d, false))               \
-    X(general_power_sum, 4, FOLD_SUM, ratio_power(a - b, c, d, true))               \
-    X(pull, 4, FOLD_SUM, chain_f64(d, to_length(a, b, c, 1)))
+#define NORM_REDUCTIONS(X)                                                         \
+    X(nonzero_gaps, 2, FOLD_SUM, fabs(abs_slope_f64(a - b)))                       \
+    X(unscaled_gap_sum, 3, FOLD_SUM, simple_power(stand_in(a - b), c))             \
+    X(largest_gap, 3, FOLD_MAX_TIES, fabs(a - b))                                  \
+    X(smallest_gap, 3, FOLD_MIN_TIES, fabs(a - b))                                 \
+    X(simple_power_sum, 4, FOLD_SUM, ratio_power(a - b, c, d, false))              \
+    X(general_power_sum, 4, FOLD_SUM, ratio_power(a - b, c, d, true))              \
+    X(simple_gap_gradient, 6, FOLD_SUM, times_simple_slope_f64(a - b, c, d, e, f)) \
+    X(general_gap_gradient, 6, FOLD_SUM, times_general_slope(a - b, c, d, e, f))
 
 #endif

@@ -51,6 +51,13 @@ INLINE double choose(bool condition, double a, double b) {
     return from_bits_f64((bits_f64(a) & mask) | (bits_f64(b) & ~mask));
 }
 
+INLINE double choose_f64(bool condition, double a, double b) { return choose(condition, a, b); }
+INLINE int64_t choose_i64(bool condition, int64_t a, int64_t b) { return condition ? a : b; }
+INLINE float choose_f32(bool condition, float a, float b) {
+    uint32_t mask = 0 - (uint32_t)condition;
+    return from_bits_f32((bits_f32(a) & mask) | (bits_f32(b) & ~mask));
+}
+
 #define INF ((double)INFINITY)
 #define NOT_A_NUMBER ((double)NAN)
 
