@@ -11,6 +11,7 @@
 #include "tapeline/autograd.h"    /* gradients */
 #include "tapeline/convolution.h" /* and pooling */
 #include "tapeline/csv.h"         /* tables */
+#include "tapeline/gradcheck.h"   /* checking derivatives */
 #include "tapeline/io.h"          /* files */
 #include "tapeline/layers.h"      /* what models are made of */
 #include "tapeline/neighbors.h"   /* radius search */
