@@ -19,6 +19,23 @@ static tpn_tensor concat(const op_case *op, const tpn_tensor *x) {
 }
 static tpn_tensor stack(const op_case *op, const tpn_tensor *x) { return tpn_stack(op->inputs, x, op->axis); }
 
+static tpn_tensor var(const op_case *op, const tpn_tensor *x) { return tpn_var(x[0], op->axes, 1); }
+static tpn_tensor std(const op_case *op, const tpn_tensor *x) { return tpn_std(x[0], op->axes, 0); }
+static tpn_tensor normalize(const op_case *op, const tpn_tensor *x) {
+    return tpn_normalize(x[0], op->number[0], op->axes);
+}
+static tpn_tensor cdist(const op_case *op, const tpn_tensor *x) {
+    return tpn_cdist(x[0], x[1], op->number[0]);
+}
+
+static tpn_tensor picks(tpn_context *context) {
+    return tpn_from(context, TPN_I64, TPN_SHAPE(3, 2), (int64_t[]){2, 2, 0, 3, 1, 0});
+}
+static tpn_tensor gather(tpn_tensor x) { return tpn_gather(x, 1, picks(x.ctx)); }
+static tpn_tensor scatter_add(tpn_tensor x, tpn_tensor values) {
+    return tpn_scatter_add(x, 1, picks(x.ctx), values);
+}
+
 static tpn_tensor flatten(tpn_tensor x) { return tpn_reshape(x, TPN_SHAPE(-1)); }
 static tpn_tensor expand(tpn_tensor x) { return tpn_expand(x, TPN_SHAPE(2, 3, tpn_dim(x, -1))); }
 static tpn_tensor transpose(tpn_tensor x, int axis) { return tpn_transpose(x, 0, axis); }
@@ -128,6 +145,8 @@ const op_case op_table[] = {
     {"concat", 3, {MATRIX, DIMS(3, 1), DIMS(3, 2)}, .custom = concat, .axis = 1},
     {"stack", 2, {MATRIX, MATRIX}, .custom = stack, .axis = 1},
     {"take rows", 1, {MATRIX}, .with_axis = take},
+    {"gather", 1, {MATRIX}, .unary = gather},
+    {"scatter_add", 2, {MATRIX, DIMS(3, 2)}, .binary = scatter_add},
     {"take columns", 1, {CUBE}, .with_axis = take, .axis = -1},
 
     {"neg", 1, {MATRIX}, .unary = tpn_neg},
@@ -193,6 +212,15 @@ const op_case op_table[] = {
     {"renorm inf", 1, {CUBE}, .custom = renorm, .number = {INF, 0.5}, .axis = 2},
     {"renorm 0.5", 1, {MATRIX}, .custom = renorm, .number = {0.5, 2}},
     {"renorm 3, of some slices", 1, {MATRIX}, .custom = renorm, .number = {3, 1.875}, .axis = 1},
+    {"prod", 1, {CUBE}, .with_axes = tpn_prod, .axes = OVER(0, 1)},
+    {"var", 1, {CUBE}, .custom = var, .axes = OVER(0, 2)},
+    {"std", 1, {MATRIX}, .custom = std, .axes = KEEPING(1)},
+    {"squared_norm", 1, {MATRIX}, .with_axes = tpn_squared_norm, .axes = OVER(1)},
+    {"normalize 2", 1, {MATRIX}, .custom = normalize, .number = {2}, .axes = OVER(1)},
+    {"normalize 1.5", 1, {CUBE}, .custom = normalize, .number = {1.5}, .axes = OVER(0, 1)},
+    {"cdist 1", 2, {MATRIX, DIMS(2, FREE)}, .custom = cdist, .number = {1}},
+    {"cdist 2", 2, {CUBE, DIMS(2, 2, FREE)}, .custom = cdist, .number = {2}},
+    {"cdist 3", 2, {DIMS(FREE, 3), DIMS(2, 3)}, .custom = cdist, .number = {3}},
     {"logsumexp", 1, {CUBE}, .with_axes = tpn_logsumexp, .axes = OVER(0, 2)},
     {"softmax of rows", 1, {MATRIX}, .with_axis = tpn_softmax, .axis = -1},
     {"softmax of columns", 1, {MATRIX}, .with_axis = tpn_softmax},

@@ -1,0 +1,61 @@
+/* gather and scatter_add. */
+#include "tests/harness.h"
+
+#define INDICES(shape, ...) TENSOR(TPN_I64, shape, __VA_ARGS__)
+
+TEST_EACH(gather_picks_an_element_for_each_index, DTYPES - 1) {
+    tpn_tensor x = counting((tpn_dtype)_i, TPN_SHAPE(2, 3));
+    expect_values(tpn_gather(x, 1, INDICES(TPN_SHAPE(2, 2), 2, 2, 0, 1)), 2, 2, 3, 4);
+    expect_values(tpn_gather(x, 0, INDICES(TPN_SHAPE(1, 3), 1, 0, 1)), 3, 1, 5);
+    expect_values(tpn_gather(x, -1, TENSOR(TPN_I32, TPN_SHAPE(1, 2), 2, 0)), 2, 0, 5, 3);
+    expect_shape(tpn_gather(x, 1, tpn_zeros(ctx, TPN_I64, TPN_SHAPE(2, 0))), TPN_SHAPE(2, 0));
+}
+
+TEST_EACH(scatter_add_adds_into_a_copy, DTYPES - 1) {
+    tpn_dtype dtype = (tpn_dtype)_i;
+    tpn_tensor x = counting(dtype, TPN_SHAPE(2, 3)), indices = INDICES(TPN_SHAPE(2, 2), 2, 2, 0, 1);
+    expect_values(tpn_scatter_add(x, 1, indices, TENSOR(dtype, TPN_SHAPE(2, 2), 10, 20, 30, 40)), 0, 1, 32,
+                  33, 44, 5);
+    expect_values(tpn_scatter_add(x, 1, indices, tpn_scalar(ctx, dtype, 1)), 0, 1, 4, 4, 5, 5);
+    expect_values(x, 0, 1, 2, 3, 4, 5);
+}
+
+TEST(scatter_add_rounds_once) {
+    expect_values(tpn_scatter_add(F32(1), 0, I64(0, 0, 0), F32(1e10, 1, -1e10)), 2);
+    expect_values(tpn_scatter_add(F32(-3e38), 0, I64(0, 0), F32(3e38, 3e38)), (double)3e38F);
+}
+
+TEST(what_no_index_names_stays_out_of_values_and_gradients) {
+    tpn_tensor x = tpn_variable(F32(NaN, 2, INF));
+    tpn_backward(tpn_sum(tpn_gather(tpn_mul(x, x), 0, I64(1, 1)), TPN_ALL));
+    expect_values(tpn_grad(x), 0, 8, 0);
+    expect_values(tpn_scatter_add(F32(1, 2, 3), 0, I64(0, 2, 2), F32(NaN, INF, 1)), NaN, 2, INF);
+}
+
+TEST(scatter_add_is_the_gradient_of_gather) {
+    for (int round = 0; round < 40; round++) {
+        tpn_shape shape = TPN_SHAPE(1 + random_below(4), 1 + random_below(4), 1 + random_below(4)),
+                  picks = shape;
+        int axis = random_below(3);
+        picks.dim[axis] = random_below(7);
+        tpn_tensor x = tpn_variable(tpn_zeros(ctx, (tpn_dtype)(round % FLOAT_DTYPES), shape)), grad;
+        tpn_tensor indices = arranged(random_tensor(TPN_I64, picks, 0, (double)shape.dim[axis]), TRANSPOSED);
+        tpn_tensor values = random_tensor(tpn_dtype_of(x), picks, -2, 2);
+        tpn_vjp(tpn_gather(x, axis, indices), values, 1, &x, &grad);
+        expect_equal(tpn_scatter_add(x, axis, indices, values), grad);
+    }
+}
+
+TEST(gather_and_scatter_add_refuse_bad_input) {
+    tpn_tensor x = F32(1, 2), matrix = counting(TPN_F32, TPN_SHAPE(2, 3));
+    expect_refused(tpn_gather(x, 0, I64(2)), TPN_ERROR_INDEX, "gather", "2");
+    expect_refused(tpn_gather(x, 0, I64(TPN_IGNORE_LABEL)), TPN_ERROR_INDEX, "gather", "-100");
+    expect_refused(tpn_gather(x, 1, I64(0)), TPN_ERROR_AXIS, "gather");
+    expect_refused(tpn_gather(x, 0, F32(0)), TPN_ERROR_DTYPE, "gather");
+    expect_refused(tpn_gather(matrix, 0, I64(0)), TPN_ERROR_SHAPE, "gather");
+    expect_refused(tpn_gather(matrix, 0, INDICES(TPN_SHAPE(1, 2), 0, 0)), TPN_ERROR_SHAPE, "gather");
+    expect_refused(tpn_scatter_add(x, 0, I64(-1), F32(1)), TPN_ERROR_INDEX, "scatter_add", "-1");
+    expect_refused(tpn_scatter_add(x, 0, I64(0, 1), F32(1, 2, 3)), TPN_ERROR_SHAPE, "scatter_add");
+    expect_refused(tpn_scatter_add(x, 0, I64(0), F64(1)), TPN_ERROR_DTYPE, "scatter_add");
+    expect_refused(tpn_scatter_add(BOOLS(1), 0, I64(0), BOOLS(1)), TPN_ERROR_DTYPE, "scatter_add");
+}
