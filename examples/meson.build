@@ -15,6 +15,8 @@ support = static_library('support', c_args: support_flags, include_directories: 
 support_dep = declare_dependency(link_with: support, compile_args: support_flags,
   include_directories: support_includes, dependencies: [tapeline_dep, m_dep])
 
+executable('point_cloud', 'point_cloud.c', dependencies: support_dep)
+
 if with_io
   executable('char_gpt', 'char_gpt.c', 'support/resume.c', 'support/text.c', dependencies: support_dep)
   executable('fashion_mnist', 'fashion_mnist.c', 'support/mnist.c', 'support/resume.c', dependencies: support_dep)
