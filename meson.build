@@ -20,15 +20,19 @@ add_project_arguments(cc.get_supported_arguments(numeric_flags + warning_flags),
 # ---- What the machine offers ----
 
 m_dep = cc.find_library('m', required: false)
-openmp_dep = dependency('openmp', required: get_option('openmp'))
+compact = get_option('compact')
+has_system = host_machine.system() not in ['none', 'emscripten']
+openmp_dep = dependency('openmp', required: get_option('openmp').disable_auto_if(not has_system))
 io_deps = [
   dependency('zlib', required: get_option('io')),
   dependency('jansson', version: '>=2.11', required: get_option('io')),
 ]
-nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
+cuda_wanted = get_option('cuda').require(not compact, error_message: 'a compact build has only the CPU')
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc',
+  required: cuda_wanted.disable_auto_if(meson.is_cross_build()))
 
 # OpenBLAS and cuBLAS are opened on first need, never linked: a program that does without pays nothing.
-has_dlopen = cc.has_header_symbol('dlfcn.h', 'dlopen')
+has_dlopen = has_system and not compact and cc.has_header_symbol('dlfcn.h', 'dlopen')
 dl_dep = cc.find_library('dl', required: false)
 with_blas = get_option('blas').require(has_dlopen, error_message: 'it needs dlopen').allowed()
 with_io = io_deps[0].found() and io_deps[1].found()
@@ -38,11 +42,17 @@ library_deps = [m_dep, openmp_dep]
 if with_io
   library_deps += io_deps
 endif
+if compact
+  feature_defines += '-DTPN_COMPACT'
+endif
 if with_blas
   feature_defines += '-DTPN_WITH_BLAS'
 endif
 if nvcc.found()
   feature_defines += '-DTPN_WITH_CUDA'
+endif
+if host_machine.system() == 'windows' and get_option('default_library') != 'static'
+  feature_defines += '-DTPN_BUILDING_DLL'
 endif
 if with_blas or nvcc.found()
   library_deps += dl_dep
@@ -63,6 +73,7 @@ endif
 subdir('src')
 subdir('autograd')
 subdir('nn')
+core_sources = sources
 if with_io
   subdir('io')
 endif
@@ -93,16 +104,33 @@ tapeline_internal_dep = declare_dependency(dependencies: static_tapeline_dep, co
 install_subdir('include', install_dir: get_option('includedir'), strip_directory: true)
 import('pkgconfig').generate(name: 'tapeline', description: 'Tensors and automatic differentiation in C',
   libraries: ['-L${libdir}', '-ltapeline'], libraries_private: [library_deps, cuda_link_args])
+subdir('cmake')
+
+# `ninja amalgamate` joins the CPU library, less its files, into drop-in/tapeline.c and drop-in/tapeline.h.
+python = find_program('python3', required: false, native: true)
+if python.found()
+  run_target('amalgamate',
+    command: [python, files('scripts/amalgamate.py'), meson.current_build_dir() / 'drop-in', core_sources])
+endif
+
+if with_io
+  embed = executable('tapeline-embed', 'tools/embed.c', dependencies: static_tapeline_dep, install: true)
+  meson.override_find_program('tapeline-embed', embed)
+endif
 
 # ---- Programs: a project that has this one as a subproject gets them only by asking ----
 
-with_examples = get_option('examples').disable_auto_if(meson.is_subproject()).allowed()
+with_examples = get_option('examples').disable_auto_if(meson.is_subproject() or meson.is_cross_build()).allowed()
 if with_examples
   subdir('examples')
   subdir('bench')
 endif
 
-check_dep = dependency('check', required: get_option('tests').disable_auto_if(meson.is_subproject()))
+tests_wanted = get_option('tests').disable_auto_if(meson.is_subproject())
+if tests_wanted.allowed()
+  subdir('tests/platforms')
+endif
+check_dep = dependency('check', required: tests_wanted)
 if check_dep.found()
   subdir('tests')
 endif

@@ -1,5 +1,7 @@
 #include "src/compute.h"
 
+#include "backends/compact.h"
+
 tensor *tpn_constant(tpn_context *ctx, tpn_dtype dtype, double value) {
     void *data = ctx->status ? NULL : take(ctx, &ctx->scoped.host, sizeof(double));
     if (!data) return NULL;
@@ -40,6 +42,8 @@ static inline void prepare(command *c, int code, tpn_dtype compute, const tensor
 static inline tensor *map(tpn_context *ctx, tensor *out, formula f, tpn_dtype compute, inputs in,
                           bool guarded) {
     if (ctx->status) return NULL;
+    if (LACKS_IN_FLOAT64(f) && compute == TPN_F64)
+        return tpn_fail(ctx, TPN_ERROR_DTYPE, "a compact build has this for float32 only");
     command c;
     prepare(&c, (int)f, compute, out, in);
     c.guarded = guarded;

@@ -1,10 +1,11 @@
 /* Opening and closing a context, and accounting for its memory. */
+#include "src/ieee.h"
 #include "src/shape.h"
 
 /* A context that could not open is a constant. Every call checks the status before it writes. */
 #define RETURN_FAILED(code, text)                                                \
     do {                                                                         \
-        static const tpn_context failed = {.status = (code), .message = {text}}; \
+        static const tpn_context failed = {.status = (code), .refusal = (text)}; \
         return without_const(&failed);                                           \
     } while (0)
 
@@ -40,11 +41,13 @@ static tpn_context *no_memory(void) {
                   "open: out of memory; tpn_peak_memory gives a memory_size that is enough");
 }
 
-/* The context, then its device's state. A multiple of the alignment, as is each part. */
+/* The context, its message, then its device's state. A multiple of the alignment, as is each part. */
 static size_t aligned(size_t bytes) {
     return (bytes + ARENA_ALIGNMENT - 1) / ARENA_ALIGNMENT * ARENA_ALIGNMENT;
 }
-static size_t header_size(const backend *b) { return aligned(sizeof(tpn_context)) + aligned(b->device_size); }
+static size_t header_size(const backend *b) {
+    return aligned(sizeof(tpn_context)) + MESSAGE_SIZE + aligned(b->device_size);
+}
 
 /* Fixed memory holds the header, then the scoped arena growing up and the lasting one growing down. */
 static tpn_context *place_in(char *memory, size_t size, size_t header) {
@@ -87,7 +90,8 @@ tpn_context *tpn_open(const tpn_config *config) {
                          : allocate_context(config->allocator, header_size(b));
     if (!ctx) return no_memory();
     ctx->backend = b;
-    ctx->device = (device *)((char *)ctx + aligned(sizeof *ctx));
+    ctx->message = (char *)ctx + aligned(sizeof *ctx);
+    ctx->device = (device *)(ctx->message + MESSAGE_SIZE);
     ctx->device->threads = config->memory ? 1 : config->threads;
     ctx->device->reproducible = config->reproducible;
     if (!b->open(ctx->device)) {

@@ -59,7 +59,10 @@ struct tpn_context {
     struct observer *observer; /* of backward passes, or NULL */
 
     tensor *random_state; /* one int64 on the device */
-    char message[MESSAGE_SIZE];
+    union {
+        char *message;       /* MESSAGE_SIZE bytes */
+        const char *refusal; /* the same pointer, in a context that could not open */
+    };
 };
 
 /* For memory that a flag keeps from being written: a failed context's status, a tensor's `read_only`. */

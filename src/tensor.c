@@ -1,4 +1,5 @@
 /* The table of tensors, and the questions that a handle answers. */
+#include "backends/compact.h"
 #include "src/shape.h"
 
 /* Memory of at least a cache line starts on one. */
@@ -103,10 +104,13 @@ const char *tpn_dtype_name(tpn_dtype dtype) {
 }
 
 bool tpn_check_dtype(tpn_context *ctx, tpn_dtype dtype) {
+    if (LACKS_DTYPE(dtype))
+        return tpn_fail(ctx, TPN_ERROR_DTYPE, "a compact build has no %s", tpn_dtype_name(dtype));
     return is_dtype(dtype) || tpn_fail(ctx, TPN_ERROR_DTYPE, "%d is not a dtype", (int)dtype);
 }
 
 bool tpn_check_float(tpn_context *ctx, tpn_dtype dtype) {
+    if (LACKS_DTYPE(dtype)) return tpn_check_dtype(ctx, dtype);
     return (is_dtype(dtype) && is_float(dtype)) ||
            tpn_fail(ctx, TPN_ERROR_DTYPE, "needs a float dtype, not %s; convert with tpn_cast",
                     tpn_dtype_name(dtype));

@@ -1,6 +1,7 @@
 /* Radius search: the checks, and the memory that the backends work in. */
 #include "backends/math/radius.h"
 
+#include "backends/compact.h"
 #include "src/compute.h"
 #include "tapeline/neighbors.h"
 
@@ -77,7 +78,8 @@ static void search(tpn_context *ctx, tensor *const *t, double radius, tensor *in
     s.room = least_i64(s.cap, s.points.count) + PADDING;
     s.found = scratch(ctx, s.searchers, s.room, sizeof(neighbor));
     void *kept = take(ctx, &ctx->scoped.host, sizeof s); /* a recorded command outlives the stack */
-    if (!ctx->status) launch(ctx, ctx->backend->radius, &(command){.radius = memcpy(kept, &s, sizeof s)});
+    if (!ctx->status)
+        launch(ctx, LARGE_KERNEL(ctx->backend, radius), &(command){.radius = memcpy(kept, &s, sizeof s)});
     tpn_rewind(ctx, &ctx->scoped, mark);
 }
 

@@ -69,7 +69,9 @@ const backend *tpn_cpu_backend(void) {
         .unfold = tpn_cpu_unfold,
         .fold = tpn_cpu_fold,
         .update = tpn_cpu_update,
+#ifndef TPN_COMPACT /* see backends/compact.h */
         .radius = tpn_cpu_radius,
+#endif
     };
     return &cpu;
 }

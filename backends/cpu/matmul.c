@@ -1,4 +1,5 @@
 /* The matrix product: cuts it into blocks of outputs, and hands those to the kernel for the processor. */
+#include "backends/compact.h"
 #include "backends/cpu/product.h"
 
 enum { PRODUCT_LINE = 64 }; /* bytes in a line of the cache */

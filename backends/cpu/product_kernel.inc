@@ -272,7 +272,7 @@ static PRODUCT_TARGET void OWN(mend)(const product *p, const product_block *o) {
 
 static PRODUCT_TARGET void OWN(block)(const product *p, const product_block *o) {
     bool suspect = true;
-    if (p->k == 0 || (p->reproducible && PRODUCT_ISA == PRODUCT_PLAIN)) {
+    if (p->k == 0 || IS_COMPACT || (p->reproducible && PRODUCT_ISA == PRODUCT_PLAIN)) {
         for (int64_t i = 0; i < o->rows; i++)
             for (int64_t j = 0; j < o->columns; j++)
                 ((REAL *)o->out)[i * p->n + j] = OWN(chain)(p, o, i, j, false);
