@@ -136,6 +136,8 @@ static void check_places(const source *s, const directory *d) {
                      d->in_file_order[i - 1]->name);
     }
     tpn_source_check_holds(s, end, "the data");
+    if (s->left != UNKNOWN_SIZE && s->left > end)
+        tpn_fail(s->ctx, TPN_ERROR_FORMAT, "it is longer than its header says");
 }
 
 directory tpn_read_directory(source *s) {

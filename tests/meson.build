@@ -12,7 +12,7 @@ suites = {
   'backends': ['accuracy', 'agreement', 'matmul', 'same_bits'],
 }
 if with_io
-  suites += {'io': ['idx', 'source']}
+  suites += {'io': ['checkpoint', 'csv', 'idx', 'npy', 'safetensors', 'saving', 'source']}
 endif
 
 test_deps = [tapeline_internal_dep, check_dep]

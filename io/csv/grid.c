@@ -79,7 +79,7 @@ static char *unquote(cutter *c) {
     while (*c->at && !(*c->at == '"' && c->at[1] != '"')) {
         bool breaks = ends_line(*c->at);
         char *next = breaks ? past_line_end(c->at) : c->at + 1 + (*c->at == '"');
-        *to++ = breaks ? (char)'\n' : *c->at;
+        *to++ = (char)(breaks ? '\n' : *c->at);
         c->line += breaks;
         c->at = next;
     }
@@ -91,6 +91,18 @@ static char *unquote(cutter *c) {
     if (*c->at != c->separator && !ends_line(*c->at))
         c->fault = "text follows the closing quote; a quote inside quotes is written twice";
     return to;
+}
+
+/* A no-break space looks like a plain one, so it must not make another class. */
+static char *with_plain_spaces(char *cell) {
+    char *to = strchr(cell, '\xC2');
+    for (const char *from = to; from && *from; to++) {
+        bool no_break = blank_length(from, 0) == 2;
+        *to = (char)(no_break ? ' ' : *from);
+        from += 1 + no_break;
+    }
+    if (to) *to = '\0';
+    return cell;
 }
 
 /* Cuts one cell, and moves past what ends it. Returns whether its row goes on. */
@@ -108,7 +120,7 @@ static bool cut_cell(cutter *c, char **cell, bool *quoted) {
     c->at = goes_on ? c->at + 1 : past_line_end(c->at);
     c->line += !goes_on;
     *before_blanks(start, end) = '\0';
-    *cell = past_blanks(start, 0);
+    *cell = with_plain_spaces(past_blanks(start, 0));
     return goes_on;
 }
 

@@ -1,6 +1,12 @@
 /* Where the table is in the grid: below any title, with or without a header, and not ragged. */
 #include "io/csv/grid.h"
 
+enum { SAMPLE_COLUMNS = 1000 };
+
+static int sample_width(const grid *g, int row) {
+    return g->rows[row].filled < SAMPLE_COLUMNS ? g->rows[row].filled : SAMPLE_COLUMNS;
+}
+
 /* What the columns below a row say about it. */
 typedef struct {
     int labels;      /* text above numbers */
@@ -35,7 +41,7 @@ static column_sample sample_below(const grid *g, int top, int column) {
 
 static evidence weigh(const grid *g, int row) {
     evidence e = {0};
-    for (int column = g->rows[row].filled; column-- > 0;) {
+    for (int column = sample_width(g, row); column-- > 0;) {
         cell_kind kind = tpn_cell_kind(cell_at(g, row, column));
         e.numbers += is_numeric(kind);
         if (kind != CELL_TEXT) continue;
@@ -52,7 +58,7 @@ static bool counts_columns(const grid *g, int row, bool beside_labels) {
     int count = 0;
     double first = 0;
     bool above_fractions = true;
-    for (int column = 0; column < g->rows[row].filled; column++) {
+    for (int column = 0; column < sample_width(g, row); column++) {
         cell_kind kind = tpn_cell_kind(cell_at(g, row, column));
         double value = 0;
         if (!is_numeric(kind)) continue;

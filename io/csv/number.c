@@ -125,9 +125,10 @@ static bool is_among(const char *text, const char *const *words) {
 }
 
 cell_kind tpn_cell_kind(const char *text) {
-    static const char *const missing[] = {"", "n/a", "#n/a", "nan", "-nan", "null", "<na>", "\\n", "?", NULL};
+    static const char *const missing[] = {"n/a", "#n/a", "nan", "-nan", "null", "<na>", "\\n", "?", NULL};
     static const char *const placeholders[] = {"na",           "none",         "-", "--", ".",
                                                "\xE2\x80\x93", "\xE2\x80\x94", NULL};
+    if (!*text) return CELL_MISSING;
     bool with_point = tpn_parse_number(text, '.', NULL);
     if (with_point && !strpbrk(text, ".,")) return CELL_NUMBER;
     if (tpn_parse_number(text, ',', NULL)) return with_point ? CELL_AMBIGUOUS : CELL_COMMA;
@@ -138,13 +139,15 @@ cell_kind tpn_cell_kind(const char *text) {
 
 bool tpn_is_amount(const char *text) {
     static const char *const signs[] = {"%", "$", "\xE2\x82\xAC", "\xC2\xA3", "\xC2\xA5", NULL};
-    int sign_count = 0, digit_count = 0;
-    while (*text && sign_count < 2) {
+    if (!strpbrk(text, "0123456789")) return false;
+    char last = text[strlen(text) - 1];
+    bool is_negative = last == '-' || (*text == '(' && last == ')');
+    int sign_count = 0;
+    while (*text) {
         size_t sign = prefix_among(text, signs), mark = group_mark_length(text, '.');
         if (!sign && !mark && !strchr("0123456789.+-()", *text)) return false;
         sign_count += sign > 0;
-        digit_count |= is_digit(*text);
         text += sign + mark ? sign + mark : 1;
     }
-    return sign_count == 1 && digit_count;
+    return sign_count == 1 || is_negative;
 }

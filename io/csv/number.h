@@ -23,7 +23,7 @@ static inline bool is_numeric(cell_kind kind) { return kind >= CELL_NUMBER; }
  * nearest double. */
 bool tpn_parse_number(const char *text, char mark, double *value);
 
-/* Whether it is a number beside a currency or percent sign. */
+/* Whether it is a number as accounts show it: $12, 12%, (12) or 12-. */
 bool tpn_is_amount(const char *text);
 
 /* Ignores the case of ASCII letters; `word` is in lower case. */

@@ -124,14 +124,15 @@ static void choose_type(const reader *r, survey *s, const char *name) {
     int texts = s->count[CELL_TEXT], row = s->first_row[CELL_TEXT];
     s->is_text = s->told_is_text || texts > 0;
     if (s->told_is_text || texts == 0) return;
-    int amounts = 0;
-    for (int i = row; i < r->grid.row_count; i++)
-        amounts += tpn_is_amount(cell_at(&r->grid, i, s->place));
+    int amounts = 0, amount_row = 0;
+    for (int i = r->grid.row_count; i-- > row;)
+        if (tpn_is_amount(cell_at(&r->grid, i, s->place))) amounts++, amount_row = i;
     if (numbers >= texts)
         tpn_fail_at(&r->grid, row, s->place, "is not a number, as %d cells of \"%.40s\" are; %s", numbers,
                     name, advice);
-    else if (amounts == texts)
-        tpn_fail_at(&r->grid, row, s->place, "is a number with a currency or percent sign; %s", advice);
+    else if (numbers + amounts >= texts - amounts)
+        tpn_fail_at(&r->grid, amount_row, s->place, "is an amount, not a plain number such as -12.5; %s",
+                    advice);
 }
 
 /* The decimal mark that all of this evidence allows, or 0. */

@@ -49,6 +49,40 @@ static inline bytes gzipped(bytes plain) {
     return part(room, 0, z.total_out);
 }
 
+static inline bytes text_bytes(const char *text) { return copied(text, strlen(text)); }
+static inline bytes encoded(tpn_bytes result) {
+    expect_ok();
+    return copied(result.data, result.size);
+}
+
+static inline bool same_bytes(bytes a, bytes b) {
+    return a.size == b.size && memcmp(a.at, b.at, a.size) == 0;
+}
+
+static inline bytes little_endian(uint64_t number, size_t size) {
+    bytes result = zeroed(size);
+    for (size_t i = 0; i < size; i++)
+        result.at[i] = (unsigned char)(number >> 8 * i);
+    return result;
+}
+
+/* The header's apostrophes stand for quotes. */
+static inline bytes safetensors(const char *header, bytes data) {
+    bytes json = text_bytes(header);
+    for (size_t i = 0; i < json.size; i++)
+        if (json.at[i] == '\'') json.at[i] = '"';
+    return joined(joined(little_endian(json.size, 8), json), data);
+}
+
+static inline bytes read_file(const char *path) {
+    bytes room = zeroed(1 << 20);
+    FILE *file = fopen(path, "rb");
+    expect(file != NULL);
+    size_t size = fread(room.at, 1, room.size, file);
+    expect(size < room.size && fclose(file) == 0);
+    return part(room, 0, size);
+}
+
 /* Writes a new temporary file, whose name holds FILE_PREFIX, and returns its path. The caller removes it. */
 static inline const char *write_file(bytes content) {
     const char *folder = getenv("TMPDIR");

@@ -23,6 +23,12 @@ TEST(reads_bytes_plain_or_gzipped) {
     expect_two_by_three(load(gzipped(two_by_three())));
 }
 
+TEST_EACH(reads_memory_as_it_does_a_file, 2) {
+    bytes file = _i ? gzipped(two_by_three()) : two_by_three();
+    expect_two_by_three(tpn_decode_idx(ctx, file.at, file.size));
+    expect_refused(tpn_decode_idx(ctx, file.at, file.size - 1), TPN_ERROR_FORMAT, "decode_idx", "cut short");
+}
+
 TEST(reads_gzip_members_as_one_file) {
     bytes whole = two_by_three();
     for (size_t cut = 0; cut <= whole.size; cut++)

@@ -1,0 +1,212 @@
+#define _POSIX_C_SOURCE 200809L
+#include "tests/io/files.h"
+
+#include <locale.h>
+#include <unistd.h>
+
+static tpn_table read_with(const char *text, tpn_csv_options options) {
+    note("%.80s", text);
+    return tpn_decode_csv(ctx, text, strlen(text), &options);
+}
+
+static tpn_table read_text(const char *text) { return read_with(text, (tpn_csv_options){0}); }
+
+/* "x=1.5,2 kind=a,-": each column's name and cells. */
+static const char *summary(tpn_table table) {
+    expect_ok();
+    const double *values = values_of(table.values);
+    char *text = scratch(4096, 1), *end = text;
+    for (int i = 0; i < table.column_count; i++) {
+        const tpn_column *c = &table.columns[i];
+        end += sprintf(end, "%s%s", i ? " " : "", c->name);
+        for (int64_t row = 0; row < table.row_count; row++) {
+            double value = values[row * table.column_count + i];
+            *end++ = row ? ',' : '=';
+            if (isnan(value))
+                end += sprintf(end, "-");
+            else
+                end += c->class_count ? sprintf(end, "<%s>", c->classes[(int)value])
+                                      : sprintf(end, "%.10g", value);
+        }
+    }
+    return text;
+}
+
+TEST(a_table_reads_the_same_however_it_was_saved) {
+    static const char *const forms[] = {
+        "x,y,kind\n1.5,-2,b\n1234.5,,a c\n",
+        "x,y,kind\r\n1.5,-2,b\r\n1234.5,NA,a c",
+        "x,y,kind\r1.5,-2,b\r1234.5,n/a,a c\r",
+        "\xEF\xBB\xBFx,y,kind\n1.5,-2,b\n1234.5,NaN,a c\n",
+        "x\ty\tkind\n1.5\t-2\tb\n1234.5\t\ta c\n",
+        "x|y|kind\n1.5|-2|b\n1234.5|?|a c\n",
+        "x;y;kind\n1,5;-2;b\n1234,5;;a c\n",
+        "x;y;kind\n1,5;-2;b\n1.234,5;-;a c\n",
+        "x;y;kind\n1,5;\xE2\x88\x92"
+        "2;b\n1\xE2\x80\xAF"
+        "234,5;#N/A;a\xC2\xA0"
+        "c\n",
+        "sep=;\nx;y;kind\n1.5;-2;b\n1'234.5;null;a c\n",
+        "\"x\",\"y\",\"kind\"\n\"1,5\",\"-2\",\"b\"\n\"1234,5\",\"\",\"a c\"\n",
+        "x,y,kind\n15e-1,-2.,b\n\"1,234.50\",None,a c\n",
+        " x , y , kind \n +1.5 , -2 , \"b\" \n1234.5\xC2\xA0, , a c\n",
+        "\n\nx,y,kind\n\n1.5,-2,b\n  \n,,\n1234.5,,a c\n\n,,\n",
+        "Sales, by kind\nExported today\n\nx,y,kind\n1.5,-2,b\n1234.5,,a c\n",
+        "Sales, 2024, in euros;;\nYear:;2024;\n;;\nx;y;kind\n1,5;-2;b\n1234,5;;a c\n",
+        "# made by a script\n# x,y,kind\n1.5,-2,b\n1234.5,,a c\n",
+        "x,y,kind,\n1.5,-2,b,\n1234.5,,a c,\n",
+        "x,y,kind\n1.5,-2,b,\n1234.5,,a c,\n",
+        "x,y,kind,\n1.5,-2,b\n1234.5,,a c\n",
+        ",x,y,kind\n,1.5,-2,b\n,1234.5,,a c\n",
+    };
+    for (int i = 0; i < COUNT(forms); i++)
+        expect_string(summary(read_text(forms[i])), "x=1.5,1234.5 y=-2,- kind=<b>,<a c>");
+}
+
+TEST(finds_the_header_or_its_absence) {
+    static const char *const cases[][2] = {
+        {"1,2,3\n4,5,6\n", "1=1,4 2=2,5 3=3,6"},
+        {"1,2\n", "1=1 2=2"},
+        {"1,5;2,5\n3,5;4,5\n", "1=1.5,3.5 2=2.5,4.5"},
+        {"a;b;1,5\nc;d;2,5\n", "1=<a>,<c> 2=<b>,<d> 3=1.5,2.5"},
+        {"Title\n1.5,a\n2,b\n", "1=1.5,2 2=<a>,<b>"},
+        {"1,\n2,3\n", "1=1,2 2=-,3"},
+        {"NA,1\n2,3\n", "1=-,2 2=1,3"},
+        {"x\n1\n\"\"\n\n3\n", "x=1,-,3"},
+        {",x\n0,5\n1,6\n", "1=0,1 x=5,6"},
+        {"id,2019,2020\n1,5,6\n", "id=1 2019=5 2020=6"},
+        {"size,sort\nbig,a\nbig,b\n", "size=<big>,<big> sort=<a>,<b>"},
+        {"big,a\nsmall,b\nbig,c\n", "1=<big>,<small>,<big> 2=<a>,<b>,<c>"},
+        {"id,tags\n1,10;200;30\n2,40;500;60\n", "id=1,2 tags=<10;200;30>,<40;500;60>"},
+    };
+    for (int i = 0; i < COUNT(cases); i++)
+        expect_string(summary(read_text(cases[i][0])), cases[i][1]);
+}
+
+TEST(text_becomes_sorted_classes) {
+    tpn_table t = read_text("n,t\n1,\"z, \"\"q\"\"\r\nr\"\n2,None\n3,NA\n4,5\" nail\n5,None\n6,7\n");
+    expect_string(summary(t), "n=1,2,3,4,5,6 t=<z, \"q\"\nr>,<None>,-,<5\" nail>,<None>,<7>");
+    expect_values(tpn_select(t.values, 1, tpn_column_index(&t, "t")), 3, 2, NaN, 0, 2, 1);
+    expect(t.columns[1].class_count == 4 && t.columns[1].missing == 1 && t.columns[0].class_count == 0);
+    expect(tpn_column_index(&t, "T") == -1);
+    expect_error(TPN_ERROR_ARGUMENT, "column_index", "\"T\"", "\"n\", \"t\"");
+}
+
+TEST(other_numbers_settle_the_decimal_mark) {
+    expect_string(summary(read_text("a;b\n1.234;0,5\n")), "a=1234 b=0.5");
+    expect_string(summary(read_text("a;b\n1.234;0.5\n")), "a=1.234 b=0.5");
+    expect_string(summary(read_text("a;b\n1,234;1\n0,125;2\n")), "a=1.234,0.125 b=1,2");
+    expect_string(summary(read_text("a,b\n\"1,234\",1\n\"1,234,567\",2\n")), "a=1234,1234567 b=1,2");
+    expect_string(summary(read_text("a,b\n1.234,-inf\n")), "a=1.234 b=-inf");
+}
+
+TEST(refuses_what_is_ragged_or_ambiguous_and_says_where) {
+    static const char *const cases[][3] = {
+        {"a,b,c\n1,2,3\n4,5\n", "line 3, column 3", "2 cells, but line 1 has 3"},
+        {"a,b\n1,2\n\n3,4,5\n", "line 4, column 3", "3 cells"},
+        {"a,b\n1,2,3\n4,5,6\n", "line 2, column 3", "3 cells, but line 1 has 2"},
+        {"a,b,c\n1,2\n3,4\n", "line 2, column 3", "2 cells"},
+        {"1,2\n3,4,5\n6,7,8\n", "line 2, column 3", "line 1 has 2"},
+        {"a;b\n1,5;2,5\n3,5\n4,5;6,5\n", "line 3, column 2", "1 cell,"},
+        {"a,b\n\"x\ny\",1\n\"z,2\n", "line 4, column 1", "never closes"},
+        {"a,b\n1,\"x\"y\n", "line 2, column 2", "closing quote"},
+        {"a,b\n1,2\n3,4\n5,6o\n", "line 4, column 2", "\"6o\" is not a number"},
+        {"a,b\nkg,m\n1,2\n3,4\n", "line 2, column 1", "not a number"},
+        {"a,b\n1,2\na,b\n3,4\n", "line 3, column 1", "not a number"},
+        {"a,b\n1,$2\n3,$4\n", "line 2, column 2", "amount"},
+        {"a,b\n1,2\n3,(4)\n5,6-\n", "line 3, column 2", "amount"},
+        {"a,b\n1,1e999\n", "line 2, column 2", "too large"},
+        {"a;b\n1;1.234\n", "line 2, column 2", "decimal option"},
+        {"a,b\n1,\"1,234\"\n", "line 2, column 2", "decimal option"},
+        {"a;b\n1;2.5\n2;3.5\n3;4,5\n", "line 4, column 2", "decimal mark"},
+        {"x\n1,5\n2,5\n", "line 2, column 1", "separator option"},
+        {"100 200 300\n400 500 600\n", "line 2, column 1", "separator option"},
+        {"name,town\nAnn,Oslo\nBo,Rome\n", "line 1, column 1", "header option"},
+        {"1,x,3\n4,5,6\n", "line 1, column 2", "header option"},
+        {"0,1\n0.5,0.25\n", "line 1, column 1", "header option"},
+        {"town,2019,2020\nOslo,5,6\n", "line 1, column 1", "header option"},
+        {"a,b,a\n1,2,3\n", "line 1, column 3", "name of column 1"},
+        {"k,a,b\nx,1,2\nTotal,1,2\n", "line 3, column 1", "total"},
+        {"k,a,b\nx,1,2\nSource: a survey,,\n", "line 3, column 1", "note"},
+        {"a,b\n", "line 1", "no rows"},
+        {" \n,,\n", "decode_csv", "no rows"},
+        {"a,b\r\n1,caf\xE9\r\n", "line 2", "UTF-8"},
+        {"\xFF\xFE"
+         "a",
+         "UTF-16", "UTF-8"},
+        {"PK\3\4\xFF", "workbook", "CSV"},
+    };
+    for (int i = 0; i < COUNT(cases); i++) {
+        tpn_table t = read_text(cases[i][0]);
+        expect_error(TPN_ERROR_FORMAT, "decode_csv", cases[i][1], cases[i][2]);
+        expect(t.column_count == 0 && !tpn_valid(t.values));
+    }
+}
+
+#define WITH(text, ...) summary(read_with(text, (tpn_csv_options){__VA_ARGS__}))
+
+TEST(options_settle_what_the_file_does_not) {
+    expect_string(WITH("a;b\n1;1.234\n", .decimal = ','), "a=1 b=1234");
+    expect_string(WITH("x\n1,5\n2,5\n", .separator = ';'), "x=1.5,2.5");
+    expect_string(WITH(" 100  200\n400 \"500\"\n", .separator = ' '), "1=100,400 2=200,500");
+    expect_string(WITH("0,1\n0.5,2\n", .header = TPN_HEADER_PRESENT), "0=0.5 1=2");
+    expect_string(WITH("a,b\nc,d\n", .header = TPN_HEADER_ABSENT), "1=<a>,<c> 2=<b>,<d>");
+    expect_string(WITH("\"odd\n1,2\n3,4\n", .skip_lines = 2), "1=3 2=4");
+    expect_string(
+        WITH("a,b\n07,2\n5+,3\n8,4\n", .text_column_count = 1, .text_columns = (const char *[]){"a"}),
+        "a=<07>,<5+>,<8> b=2,3,4");
+    expect_refused(read_with("1\n", (tpn_csv_options){.separator = '"'}), TPN_ERROR_ARGUMENT, "separator");
+    expect_refused(read_with("1\n", (tpn_csv_options){.decimal = ';'}), TPN_ERROR_ARGUMENT, "decimal");
+    expect_refused(read_with("1\n", (tpn_csv_options){.text_column_count = 1}), TPN_ERROR_ARGUMENT,
+                   "text_columns");
+}
+
+static tpn_tensor number(const char *text) { return tpn_reshape(read_text(text).values, TPN_SHAPE(1)); }
+
+TEST(numbers_round_correctly) {
+    expect_same_bits(number("9007199254740993"), F64(0x1p53));
+    expect_same_bits(number("2.2250738585072011e-308"), F64(0x0.fffffffffffffp-1022));
+    expect_same_bits(number("2.4703282292062328e-324"), F64(0x1p-1074));
+    expect_same_bits(number("1e-99999999999999999999999"), F64(0));
+    expect_same_bits(number("-0.0"), F64(-0.0));
+    char *above_a_tie = scratch(1100, 1);
+    (void)sprintf(above_a_tie, "9007199254740993.%01000d", 1);
+    expect_same_bits(number(above_a_tie), F64(0x1p53 + 2));
+
+    for (int i = 0; i < 2000; i++) {
+        char text[48];
+        int exponent = i % 2 ? random_below(600) - 320 : random_below(50) - 25;
+        (void)sprintf(text, "%.*fe%d", random_below(20), random_between(-10, 10), exponent);
+        expect_same_bits(number(text), F64(strtod(text, NULL)));
+    }
+}
+
+/* Where the machine has no locale with a decimal comma, this runs in the C locale. */
+TEST(the_locale_changes_nothing) {
+    (void)setlocale(LC_ALL, "de_DE.UTF-8");
+    tpn_tensor values = read_text("0.5,0.12345678901234567\n").values;
+    (void)setlocale(LC_ALL, "C");
+    expect_values(values, 0.5, 0.12345678901234567);
+}
+
+TEST_EACH(reads_a_long_file_plain_or_gzipped, 2) {
+    enum { ROWS = 20000 };
+    char *text = scratch(ROWS, 32), *end = text + sprintf(text, "n;half\n");
+    for (int row = 0; row < ROWS; row++)
+        end += sprintf(end, "%d;%d,5\n", row, row);
+    const char *path = write_file(_i ? gzipped(text_bytes(text)) : text_bytes(text));
+    tpn_tensor values = tpn_load_csv(ctx, path, NULL).values;
+    expect_equal(tpn_select(values, 1, 1), tpn_add_scalar(counting(TPN_F64, TPN_SHAPE(ROWS)), 0.5));
+    expect(remove(path) == 0);
+}
+
+TEST(refuses_what_is_past_the_limits) {
+    enum { COLUMNS = 1000001 };
+    expect_refused(read_text(memset(scratch(COLUMNS, 1), ',', COLUMNS - 1)), TPN_ERROR_FORMAT,
+                   "limit of 1000000");
+    const char *path = write_file(zeroed(1));
+    expect(truncate(path, 2000000001) == 0);
+    expect_refused(tpn_load_csv(ctx, path, NULL), TPN_ERROR_FORMAT, "load_csv", FILE_PREFIX,
+                   "limit of 2000000000");
+    expect(remove(path) == 0);
+}
