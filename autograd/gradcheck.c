@@ -138,7 +138,7 @@ static double extrapolate(const double *q, double rounding, double negligible, d
 /* Takes in one output's values at step h, unless the last step gave the better estimate. */
 static void refine(const checker *c, estimate *e, int64_t output, double y, double x, double h, bool first) {
     double cap = x > 0 ? x : HUGE_VAL; /* near a tiny |x|, a tiny gap may still be a jump */
-    estimate next = {TPN_AT_SMOOTH};
+    estimate next = {.kind = TPN_AT_SMOOTH};
     double slope[2], rounding = 32 * (DBL_EPSILON * fabs(y) + DBL_TRUE_MIN) / h;
     for (int side = 0; side < 2; side++) {
         double q[STEPS];
@@ -159,7 +159,7 @@ static void refine(const checker *c, estimate *e, int64_t output, double y, doub
     else if (next.error > fmax(size, 1) / 64)
         next.kind = TPN_AT_UNRESOLVED;
 
-    bool drowned = rounding > width(e) / 64;
+    bool drowned = isfinite(width(e)) && rounding > e->error + (e->high - e->low) / 64;
     bool noisier = width(&next) > width(e) && width(e) < fabs(e->low) / 16;
     if (first || !(drowned || noisier)) {
         *e = next;
@@ -248,7 +248,7 @@ static double excess(const checker *c, const estimate *e, double y, double g) {
 /* Keeps the worst derivative. A failure outranks every pass, and passes rank by their kind. */
 static void note(checker *c, int64_t output, int64_t k, double g, const estimate *e, double off) {
     bool passed = off <= 1;
-    double rank = passed ? (e->kind + off / 2) / 8 : off;
+    double rank = passed ? ((int)e->kind + off / 2) / 8 : off;
     if (rank <= c->worst || (passed && c->stand_in > 0)) return;
     int input = -1;
     while (input + 1 < input_count(c) && c->start[input + 1] <= k)
@@ -333,21 +333,21 @@ static void judge_together(checker *c, const sample *s, int64_t count, const int
 static void judge(checker *c, const sample *s, int64_t infinities) {
     estimate *e = room(c, c->outputs, sizeof *e);
     int64_t *kinks = room(c, c->elements, sizeof *kinks), kink_count = 0;
-    if (c->ctx->status) return;
+    if (!s->y || !s->jacobian || !e || !kinks) return;
     memcpy(c->at + c->elements, c->at, (size_t)c->elements * sizeof *c->at);
     for (int64_t k = 0; k < c->elements && !c->ctx->status; k++) {
         measure(c, s->y, 1, &k, e);
-        bool kink = false;
+        bool bends = false;
         for (int64_t o = 0; o < c->outputs; o++) {
             double y = s->y[o], g = s->jacobian[o * c->elements + k];
             if (isnan(y)) continue;
-            kink |= e[o].kind == TPN_AT_KINK;
+            bends |= e[o].kind == TPN_AT_KINK;
             if (infinities && (isinf(c->at[k]) || isinf(y) || e[o].overflows))
                 judge_limit(c, s, o, k, infinities);
             else
                 note(c, o, k, g, &e[o], excess(c, &e[o], y, g));
         }
-        if (kink) kinks[kink_count++] = k;
+        if (bends) kinks[kink_count++] = k;
     }
     for (int64_t o = 0; o < c->outputs; o++)
         if (isnan(s->y[o])) judge_nan(c, o, s->jacobian + o * c->elements);
@@ -449,7 +449,8 @@ tpn_gradcheck_report tpn_gradcheck(tpn_function *f, void *user, int count, const
     if (!x || count < 1)
         return (tpn_gradcheck_report){.input = -1, .message = "gradcheck: x is NULL, or count is under 1"};
     checker c = {.f = f, .user = user, .count = count, .worst = -1};
-    c.report = (tpn_gradcheck_report){true, 1, -1, .message = "gradcheck passed: there are no derivatives"};
+    c.report = (tpn_gradcheck_report){
+        .passed = true, .order = 1, .input = -1, .message = "gradcheck passed: there are no derivatives"};
     for (int i = 0; i < count && !c.ctx; i++)
         c.ctx = x[i].ctx;
     c.ctx = or_no_context(c.ctx);

@@ -71,6 +71,12 @@ typedef struct {
     double argument[2], factor;
 } table_op;
 
+static tensor *live(tpn_tensor handle) {
+    tensor *t = operand(ctx, handle);
+    expect_that(t != NULL, "%s", tpn_error_message(ctx));
+    return t;
+}
+
 static tpn_tensor scaled_gradient(const request *r) {
     return tpn_mul_scalar(r->g->handle, *(const double *)r->args);
 }
@@ -97,11 +103,10 @@ static tpn_tensor run_table_op(const table_op *t, const tpn_tensor *x) {
 }
 
 static tpn_tensor call_table_op(const tpn_tensor *x, void *user) {
-    static const op scale = {"scale", scaled_gradient, SAVES_NOTHING};
+    static const op scale = {.name = "scale", .gradient = scaled_gradient, .saves = SAVES_NOTHING};
     const table_op *t = user;
     tpn_tensor y = run_table_op(t, x);
-    return record_with(ctx, &scale, operand(ctx, tpn_clone(tpn_detach(y))), INPUTS(operand(ctx, y)),
-                       &t->factor, 0);
+    return record_with(ctx, &scale, live(tpn_clone(tpn_detach(y))), INPUTS(live(y)), &t->factor, 0);
 }
 
 /* Returns how many inputs the line has, or 0 if it is not float64. */
@@ -162,10 +167,10 @@ static tpn_tensor claimed_gradient(const request *r) {
 }
 
 static tpn_tensor call_claimed(const tpn_tensor *x, void *user) {
-    static const op claimed = {"claimed", claimed_gradient, SAVES_INPUTS};
+    static const op claimed = {.name = "claimed", .gradient = claimed_gradient, .saves = SAVES_INPUTS};
     const formula_pair *p = user;
-    tensor *y = operand(ctx, tpn_clone(p->f(tpn_detach(x[0]))));
-    return record_with(ctx, &claimed, y, INPUTS(operand(ctx, x[0])), p, 0);
+    tensor *y = live(tpn_clone(p->f(tpn_detach(x[0]))));
+    return record_with(ctx, &claimed, y, INPUTS(live(x[0])), p, 0);
 }
 
 static tpn_gradcheck_report check_slope(unary *f, unary *slope, tpn_tensor x) {
