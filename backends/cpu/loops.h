@@ -26,9 +26,9 @@ typedef struct {
 
 typedef void map_loop(int64_t n, void *out, const void *const *in);
 
-/* `along` folds n terms into LANES accumulators, which it resets on the first part of a chunk. `across` folds
- * term i into accumulator i, which `reset` has prepared, and prefetches the first input that many bytes
- * `ahead`. */
+/* `along` folds n terms into LANES sums or one extreme, which it resets on the first part of a chunk.
+ * `across` folds term i into accumulator i, which `reset` has prepared, and prefetches the first input that
+ * many bytes `ahead`. */
 typedef struct {
     void (*along)(int64_t n, void *values, void *tallies, const void *const *in, bool first);
     void (*across)(int64_t n, void *values, void *tallies, const void *const *in, int64_t ahead);
@@ -40,7 +40,7 @@ typedef struct {
     void (*reset)(fold_kind kind, int64_t n, void *values, void *tallies);
     void (*update)(const command *c, update_clock clock, int64_t n, void *weight, const void *gradient,
                    void *mean, void *square);
-    void (*collapse[FOLD_MIN_FIRST + 1])(void *values, void *tallies); /* the lanes, into the first */
+    void (*collapse)(void *lanes); /* adds them up pairwise, into the first */
     map_loop *map[FORMULA_COUNT];
     fold_loops fold[REDUCTION_COUNT];
 } loops;

@@ -2,6 +2,7 @@
  * attribute, and ISA(name), a name for that set. */
 
 #define real float
+#define RANK int32_t
 #define F(name) name##_f32
 #define LOOP(name) ISA(name##_f32)
 #define LIBM(name) name##f
@@ -12,6 +13,7 @@
 #include "backends/cpu/typed_loops.inc"
 
 #define real double
+#define RANK int64_t
 #define F(name) name##_f64
 #define LOOP(name) ISA(name##_f64)
 #define LIBM(name) name
@@ -23,6 +25,7 @@
 
 #define INTEGERS
 #define real int64_t
+#define RANK int64_t
 #define F(name) name##_i64
 #define LOOP(name) ISA(name##_i64)
 #define FORMULAS I64_FORMULAS

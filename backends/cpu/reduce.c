@@ -72,7 +72,7 @@ static void fold_along(reduce_task *task, accumulators *sum) {
         task->job->terms->fold[c->code].along(count, sum, sum->tallies, in, start == task->begin);
         start += count;
     } while (start < task->end);
-    task->job->totals->collapse[task->job->kind](sum, sum->tallies);
+    if (task->job->kind == FOLD_SUM) task->job->totals->collapse(sum);
 }
 
 /* Folds elements `index`, `index + step`, .. of a row of results. */

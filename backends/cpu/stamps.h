@@ -5,7 +5,9 @@
 #include "backends/cpu/loops.h"
 
 /* The iterations are independent, even if the output is one of the inputs. */
-#define SIMD _Pragma("omp simd")
+#define PRAGMA(text) _Pragma(#text)
+#define SIMD PRAGMA(omp simd)
+#define SIMD_WITH(clauses) PRAGMA(omp simd clauses)
 
 #ifdef __GNUC__
 #define NOINLINE __attribute__((noinline))
@@ -36,80 +38,98 @@
         SIMD for (int64_t i = 0; i < n; i++) { EACH_##inputs(ELEMENT) y[i] = (real)(expression); } \
     }
 
-/* A sum accumulates in SUM_TYPE, and the other folds in the compute type. */
-#define FOLD_SUM_STAMP(...) STAMP_FOLD_IN(SUM_TYPE, SUM_F, __VA_ARGS__)
-#define FOLD_MAX_STAMP(...) STAMP_FOLD_IN(real, F, __VA_ARGS__)
-#define FOLD_MIN_STAMP FOLD_MAX_STAMP
-#define FOLD_MAX_TIES_STAMP FOLD_MAX_STAMP
-#define FOLD_MIN_TIES_STAMP FOLD_MAX_STAMP
-#define FOLD_MAX_FIRST_STAMP FOLD_MAX_STAMP
-#define FOLD_MIN_FIRST_STAMP FOLD_MAX_STAMP
+/* ---- Folds. The next part of the first input is prefetched, by an address that may be outside any array.
+ * ---- */
+
+#define PREFETCH_RUN(start, count, ahead)                               \
+    for (uintptr_t byte = 0; byte < (count) * sizeof(real); byte += 64) \
+        PREFETCH_LINE((uintptr_t)(a_array + (start)) + (uintptr_t)(ahead) + byte);
+
+enum { FOLD_RUN = 128 }; /* elements between prefetches */
+
+/* The statement, for each element i of n. */
+#define FOR_EACH_TERM(inputs, ahead, statement)                                          \
+    for (int64_t start = 0; start < n; start += FOLD_RUN) {                              \
+        int64_t end = least_i64(start + FOLD_RUN, n);                                    \
+        if (ahead) PREFETCH_RUN(start, FOLD_RUN, ahead)                                  \
+        SIMD for (int64_t i = start; i < end; i++) { EACH_##inputs(ELEMENT) statement; } \
+    }
+
+#define FOLD_SUM_STAMP STAMP_SUM
+#define FOLD_MAX_STAMP STAMP_EXTREME
+#define FOLD_MIN_STAMP STAMP_EXTREME
+#define FOLD_MAX_TIES_STAMP STAMP_EXTREME
+#define FOLD_MIN_TIES_STAMP STAMP_EXTREME
+#define FOLD_MAX_FIRST_STAMP STAMP_EXTREME
+#define FOLD_MIN_FIRST_STAMP STAMP_EXTREME
 #define STAMP_FOLD(name, inputs, kind, term) kind##_STAMP(across_##name, along_##name, inputs, kind, term)
 
-#define FOLD_INTO(fn, kind, slot, term, term_tally)                                     \
-    if (fold_has_tally(kind))                                                           \
-        tally[slot] = fn(fold_tally)(kind, value[slot], tally[slot], term, term_tally); \
-    value[slot] = fn(fold_value)(kind, value[slot], term);
+#define ACROSS(name)                                                                                      \
+    TARGET NOINLINE static void LOOP(name)(int64_t n, void *values, void *tallies, const void *const *in, \
+                                           int64_t ahead)
+#define ALONG(name) \
+    TARGET static void LOOP(name)(int64_t n, void *values, void *tallies, const void *const *in, bool first)
 
-enum { ACROSS_RUN = 128 }; /* elements between prefetches */
-
-/* Folds `count` terms, from element `start` on, into accumulators 0, 1, 2, .. */
-#define FOLD_RUN(type, fn, inputs, kind, term, start, count) \
-    SIMD for (int64_t slot = 0; slot < (count); slot++) {    \
-        int64_t i = (start) + slot;                          \
-        EACH_##inputs(ELEMENT) type next = (type)(term);     \
-        FOLD_INTO(fn, kind, slot, next, last_array[i])       \
+/* A sum accumulates in SUM_TYPE. Along a chunk its lanes are local, so that they can stay in registers. */
+#define STAMP_SUM(across, along, inputs, kind, term)                                                         \
+    ACROSS(across) {                                                                                         \
+        EACH_##inputs(ARRAY) SUM_TYPE *sum = values;                                                         \
+        (void)tallies;                                                                                       \
+        FOR_EACH_TERM(inputs, ahead, sum[i] = SUM_F(fold_value)(kind, sum[i], (SUM_TYPE)(term)))             \
+    }                                                                                                        \
+    ALONG(along) {                                                                                           \
+        EACH_##inputs(ARRAY) SUM_TYPE lanes[LANES] = {0};                                                    \
+        if (!first) memcpy(lanes, values, sizeof lanes);                                                     \
+        int64_t start = 0;                                                                                   \
+        for (; start + LANES <= n; start += LANES) {                                                         \
+            PREFETCH_RUN(start, LANES, TILE_BYTES)                                                           \
+            SIMD for (int lane = 0; lane < LANES; lane++) {                                                  \
+                int64_t i = start + lane;                                                                    \
+                EACH_##inputs(ELEMENT) lanes[lane] = SUM_F(fold_value)(kind, lanes[lane], (SUM_TYPE)(term)); \
+            }                                                                                                \
+        }                                                                                                    \
+        memcpy(values, lanes, sizeof lanes);                                                                 \
+        if (start < n) LOOP(across)(n - start, values, tallies, (const void *[]){EACH_##inputs(REST)}, 0);   \
     }
 
-/* Asks for the part of the first input that lies `ahead` bytes after these `count` elements. The address is
- * an integer, as it may be outside any array. */
-#define PREFETCH_RUN(start, count)                                      \
-    for (uintptr_t byte = 0; byte < (count) * sizeof(real); byte += 64) \
-        PREFETCH_LINE((uintptr_t)(a_array + (start)) + (uintptr_t)ahead + byte);
-
-#define FOLD_HALVES(fn, kind, half)                                           \
-    SIMD for (int slot = 0; slot < (half); slot++) {                          \
-        FOLD_INTO(fn, kind, slot, value[slot + (half)], tally[slot + (half)]) \
-    }
-
-#define STAMP_FOLD_IN(type, fn, across, along, inputs, kind, term)                                          \
-    TARGET NOINLINE static void LOOP(across)(int64_t n, void *values, void *tallies, const void *const *in, \
-                                             int64_t ahead) {                                               \
-        EACH_##inputs(ARRAY) const real *last_array = in[(inputs)-1];                                       \
-        for (int64_t start = 0; start < n; start += ACROSS_RUN) {                                           \
-            type *value = (type *)values + start, *tally = (type *)tallies + start;                         \
-            int64_t count = least_i64(ACROSS_RUN, n - start);                                               \
-            if (ahead) PREFETCH_RUN(start, ACROSS_RUN)                                                      \
-            FOLD_RUN(type, fn, inputs, kind, term, start, count)                                            \
-        }                                                                                                   \
-    }                                                                                                       \
-    TARGET static void LOOP(along)(int64_t n, void *values, void *tallies, const void *const *in,           \
-                                   bool first) {                                                            \
-        const int64_t ahead = TILE_BYTES;                                                                   \
-        EACH_##inputs(ARRAY) const real *last_array = in[(inputs)-1];                                       \
-        type value[LANES], tally[LANES]; /* local, so that they can stay in registers */                    \
-        SIMD for (int slot = 0; slot < LANES; slot++) {                                                     \
-            value[slot] = fn(fold_identity)(kind);                                                          \
-            tally[slot] = fn(tally_identity)(kind);                                                         \
-        }                                                                                                   \
-        if (!first) memcpy(value, values, sizeof value);                                                    \
-        if (!first && fold_has_tally(kind)) memcpy(tally, tallies, sizeof tally);                           \
-        int64_t start = 0;                                                                                  \
-        for (; start + LANES <= n; start += LANES) {                                                        \
-            PREFETCH_RUN(start, LANES)                                                                      \
-            FOLD_RUN(type, fn, inputs, kind, term, start, LANES)                                            \
-        }                                                                                                   \
-        memcpy(values, value, sizeof value);                                                                \
-        if (fold_has_tally(kind)) memcpy(tallies, tally, sizeof tally);                                     \
-        if (start < n) LOOP(across)(n - start, values, tallies, (const void *[]){EACH_##inputs(REST)}, 0);  \
-    }
-
-/* Folds the lanes into the first. Only the folds that merge need this, and only they have the type for it. */
-#define STAMP_COLLAPSE(name, inputs, kind, term)                                                        \
-    TARGET static void LOOP(collapse_##name)(void *values, void *tallies) {                             \
-        real *value = values, *tally = tallies;                                                         \
-        FOLD_HALVES(F, kind, 16)                                                                        \
-        FOLD_HALVES(F, kind, 8) FOLD_HALVES(F, kind, 4) FOLD_HALVES(F, kind, 2) FOLD_HALVES(F, kind, 1) \
+/* An extreme is the same in any order, so along a chunk it needs no lanes: one pass finds the winning rank,
+ * and a second, over what is now in the cache, the tally of those that have it. */
+#define STAMP_EXTREME(across, along, inputs, kind, term)                                                     \
+    ACROSS(across) {                                                                                         \
+        EACH_##inputs(ARRAY) real *value = values, *tally = tallies;                                         \
+        const real *keys = in[(inputs)-1];                                                                   \
+        FOR_EACH_TERM(inputs, ahead,                                                                         \
+                      if (fold_has_tally(kind)) tally[i] =                                                   \
+                          F(fold_tally)(kind, value[i], tally[i], term, keys[i]);                            \
+                      value[i] = F(fold_value)(kind, value[i], term))                                        \
+    }                                                                                                        \
+    ALONG(along) {                                                                                           \
+        EACH_##inputs(ARRAY) real *value = values, *tally = tallies, count = 0;                              \
+        const real *keys = in[(inputs)-1];                                                                   \
+        RANK flip = fold_seeks_max(kind) ? 0 : -1, best = F(rank)(F(fold_identity)(kind)) ^ flip;            \
+        PREFETCH_RUN(0, (size_t)n / 2, TILE_BYTES)                                                           \
+        SIMD_WITH(reduction(max : best)) for (int64_t i = 0; i < n; i++) {                                   \
+            EACH_##inputs(ELEMENT) RANK rank = F(rank_of_term)(kind, term) ^ flip;                           \
+            best = rank > best ? rank : best;                                                                \
+        }                                                                                                    \
+        PREFETCH_RUN(n / 2, (size_t)n / 2, TILE_BYTES)                                                       \
+        real winner = F(of_rank)(best ^ flip);                                                               \
+        RANK least = F(rank)(F(tally_identity)(FOLD_MAX_FIRST));                                             \
+        SIMD_WITH(reduction(+ : count) reduction(min : least))                                               \
+        for (int64_t i = 0; i < (fold_has_tally(kind) ? n : 0); i++) {                                       \
+            EACH_##inputs(ELEMENT) real x = term;                                                            \
+            if (fold_finds_first(kind)) {                                                                    \
+                RANK key =                                                                                   \
+                    F(rank)(F(choose)(F(is_winner)(x, winner), keys[i], F(tally_identity)(FOLD_MAX_FIRST))); \
+                least = key < least ? key : least;                                                           \
+            } else {                                                                                         \
+                count += F(choose)(F(ties_winner)(x, winner), keys[i], 0);                                   \
+            }                                                                                                \
+        }                                                                                                    \
+        if (fold_finds_first(kind)) count = F(of_rank)(least);                                               \
+        if (fold_has_tally(kind))                                                                            \
+            *tally = first ? count : F(fold_tally)(kind, *value, *tally, winner, count);                     \
+        *value = first ? winner : F(fold_value)(kind, *value, winner);                                       \
     }
 
 /* Unit strides get a loop of their own, which vectorises. */
@@ -137,7 +157,6 @@ enum { ACROSS_RUN = 128 }; /* elements between prefetches */
         break;
 
 #define MAP_ENTRY(name, inputs, expression) [FORMULA_##name] = LOOP(map_##name),
-#define COLLAPSE_ENTRY(name, inputs, kind, term) [kind] = LOOP(collapse_##name),
 #define FOLD_ENTRY(name, inputs, kind, term) [REDUCE_##name] = {LOOP(along_##name), LOOP(across_##name)},
 
 #endif

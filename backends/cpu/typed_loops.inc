@@ -8,7 +8,13 @@
 
 FORMULAS(STAMP_MAP)
 REDUCTIONS(STAMP_FOLD)
-PLAIN_FOLDS(STAMP_COLLAPSE)
+
+TARGET static void LOOP(collapse)(void *lanes) {
+    real *sum = lanes;
+    for (int half = LANES / 2; half > 0; half /= 2)
+        for (int lane = 0; lane < half; lane++)
+            sum[lane] = F(fold_value)(FOLD_SUM, sum[lane], sum[lane + half]);
+}
 
 TARGET static inline void LOOP(load_row)(real *to, const view *from, int64_t offset, int64_t stride,
                                          int64_t n) {
@@ -76,11 +82,12 @@ static const loops LOOP(loops) = {
     .update = LOOP(update),
 #endif
     .map = {FORMULAS(MAP_ENTRY)},
-    .collapse = {PLAIN_FOLDS(COLLAPSE_ENTRY)},
+    .collapse = LOOP(collapse),
     .fold = {REDUCTIONS(FOLD_ENTRY)},
 };
 
 #undef real
+#undef RANK
 #undef PICK
 #undef F
 #undef LOOP
