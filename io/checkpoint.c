@@ -39,11 +39,11 @@ static PRINTF_LIKE(2) const char *text_of(tpn_context *ctx, const char *format, 
 static void add(state *list, const char *name, const tensor *t) {
     tpn_context *ctx = list->ctx;
     if (!t || !operand(ctx, t->handle)) return;
-    if (list->count == list->capacity) {
+    if (!list->at || list->count == list->capacity) {
         list->capacity = 2 * list->capacity + 16;
         tpn_named_tensor *larger = take(ctx, &ctx->scoped.host, (uint64_t)list->capacity * sizeof *larger);
         if (!larger) return;
-        list->at = list->count ? memcpy(larger, list->at, (size_t)list->count * sizeof *larger) : larger;
+        list->at = list->at ? memcpy(larger, list->at, (size_t)list->count * sizeof *larger) : larger;
     }
     list->at[list->count++] = (tpn_named_tensor){name, t->handle};
 }

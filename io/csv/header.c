@@ -77,14 +77,17 @@ static verdict judge(const grid *g, int row) {
     evidence e = weigh(g, row);
     if (e.labels > 0) return e.numbers == 0 || counts_columns(g, row, true) ? HEADER : UNCLEAR;
     if (e.numbers > 0) return counts_columns(g, row, false) ? UNCLEAR : DATA;
-    if (e.repeats > 0) return DATA;
-    if (e.categories > 0 || row + 1 == g->row_count) return HEADER;
+    if (e.repeats > 0) return e.categories > 0 ? UNCLEAR : DATA;
+    if (row + 1 == g->row_count) return HEADER;
+    if (e.categories > 0 && g->rows[row].filled >= g->rows[row].width - 1) return HEADER;
     return g->rows[row].filled == 0 ? DATA : UNCLEAR;
 }
 
-static bool is_title(const grid *g, int row) {
-    return *cell_at(g, row, 0) == '#' ||
-           (g->rows[row].width == 1 && !is_numeric(tpn_cell_kind(cell_at(g, row, 0))));
+/* A comment, a line of one cell, or a lone text above numbers that was padded to the table's width. */
+static bool is_title(const grid *g, int row, int width, int used) {
+    const char *text = cell_at(g, row, 0);
+    if (g->rows[row].width == width) return used > 1 && g->rows[row].filled == 1 && weigh(g, row).labels > 0;
+    return *text == '#' || (g->rows[row].width == 1 && !is_numeric(tpn_cell_kind(text)));
 }
 
 /* How many cells the rows of the usual width fill, which is less than that width if all end in a separator.
@@ -105,9 +108,18 @@ static int find_top(const grid *g, int width, tpn_csv_header header) {
     if (full > 0 && full + 1 < g->row_count && header != TPN_HEADER_ABSENT && weigh(g, full).labels > 0 &&
         judge(g, full) == HEADER)
         return full;
-    while (top + 1 < g->row_count && g->rows[top].width != width && is_title(g, top))
+    while (top + 1 < g->row_count && is_title(g, top, width, used))
         top++;
     return top;
+}
+
+/* A row of dashes below a header underlines it, or says that the columns have no units. */
+static bool is_rule(const grid *g, int row) {
+    for (int column = 0; column < g->rows[row].width; column++) {
+        const char *text = cell_at(g, row, column);
+        if (text[strspn(text, "-")]) return false;
+    }
+    return g->rows[row].width > 1;
 }
 
 static void fail_ragged(const grid *g, int row, int width, int model) {
@@ -160,6 +172,7 @@ outline tpn_outline(const grid *g, const tpn_csv_options *options) {
     if (options->header == TPN_HEADER_DETECT) v = judge(g, top);
 
     outline o = {.header = v == DATA ? -1 : top, .first = top + (v != DATA)};
+    if (o.header >= 0 && o.first + 1 < g->row_count && is_rule(g, o.first)) o.first++;
     if (o.first == g->row_count) {
         tpn_fail_at(g, top, 0, "starts a header, with no rows below it");
         return o;

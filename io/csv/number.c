@@ -60,8 +60,10 @@ static bool take_mantissa(numeral *n, const char **text, char mark) {
     bool leading_zero = **text == '0';
     int64_t whole = take_digits(n, text), fraction = 0;
     bool may_group = whole >= 1 && whole <= 3 && !leading_zero;
-    while (may_group && **text && **text != mark && group_mark_length(*text, mark)) {
-        *text += group_mark_length(*text, mark);
+    const char *group_mark = *text;
+    size_t length = may_group && **text != mark ? group_mark_length(*text, mark) : 0;
+    while (length && strncmp(*text, group_mark, length) == 0) {
+        *text += length;
         if (take_digits(n, text) != 3) return false;
     }
     if (**text == mark) {

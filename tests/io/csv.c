@@ -42,10 +42,8 @@ TEST(a_table_reads_the_same_however_it_was_saved) {
         "x|y|kind\n1.5|-2|b\n1234.5|?|a c\n",
         "x;y;kind\n1,5;-2;b\n1234,5;;a c\n",
         "x;y;kind\n1,5;-2;b\n1.234,5;-;a c\n",
-        "x;y;kind\n1,5;\xE2\x88\x92"
-        "2;b\n1\xE2\x80\xAF"
-        "234,5;#N/A;a\xC2\xA0"
-        "c\n",
+        "x;y;kind\n1,5;\u22122;b\n1\u202F234,5;#N/A;a\u00A0c\n",
+        "x,y,kind\n-,---,\n1.5,-2,b\n1234.5,,a c\n",
         "sep=;\nx;y;kind\n1.5;-2;b\n1'234.5;null;a c\n",
         "\"x\",\"y\",\"kind\"\n\"1,5\",\"-2\",\"b\"\n\"1234,5\",\"\",\"a c\"\n",
         "x,y,kind\n15e-1,-2.,b\n\"1,234.50\",None,a c\n",
@@ -70,6 +68,7 @@ TEST(finds_the_header_or_its_absence) {
         {"1,5;2,5\n3,5;4,5\n", "1=1.5,3.5 2=2.5,4.5"},
         {"a;b;1,5\nc;d;2,5\n", "1=<a>,<c> 2=<b>,<d> 3=1.5,2.5"},
         {"Title\n1.5,a\n2,b\n", "1=1.5,2 2=<a>,<b>"},
+        {"Title,,\n,,\n1,2,a\n3,4,b\n", "1=1,3 2=2,4 3=<a>,<b>"},
         {"1,\n2,3\n", "1=1,2 2=-,3"},
         {"NA,1\n2,3\n", "1=-,2 2=1,3"},
         {"x\n1\n\"\"\n\n3\n", "x=1,-,3"},
@@ -97,6 +96,7 @@ TEST(other_numbers_settle_the_decimal_mark) {
     expect_string(summary(read_text("a;b\n1.234;0.5\n")), "a=1.234 b=0.5");
     expect_string(summary(read_text("a;b\n1,234;1\n0,125;2\n")), "a=1.234,0.125 b=1,2");
     expect_string(summary(read_text("a,b\n\"1,234\",1\n\"1,234,567\",2\n")), "a=1234,1234567 b=1,2");
+    expect_string(summary(read_text("a;b\n1;5 664,306\n")), "a=1 b=5664.306");
     expect_string(summary(read_text("a,b\n1.234,-inf\n")), "a=1.234 b=-inf");
 }
 
@@ -122,6 +122,7 @@ TEST(refuses_what_is_ragged_or_ambiguous_and_says_where) {
         {"x\n1,5\n2,5\n", "line 2, column 1", "separator option"},
         {"100 200 300\n400 500 600\n", "line 2, column 1", "separator option"},
         {"name,town\nAnn,Oslo\nBo,Rome\n", "line 1, column 1", "header option"},
+        {"Title,,\na,1,2\na,3,4\n", "line 1, column 1", "header option"},
         {"1,x,3\n4,5,6\n", "line 1, column 2", "header option"},
         {"0,1\n0.5,0.25\n", "line 1, column 1", "header option"},
         {"town,2019,2020\nOslo,5,6\n", "line 1, column 1", "header option"},
