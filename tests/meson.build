@@ -43,6 +43,7 @@ run_target('every-float', command: [test_programs['backends'], 'cpu'],
 
 if with_examples and with_io
   executable('parity_train', 'parity/train.c', dependencies: support_dep) # for scripts/parity
+  test('Tabular', find_program('examples/tabular.sh'), args: tabular, suite: 'examples', timeout: 600)
   foreach example : ['CharGpt', 'FashionMnist'] + (mpi_dep.found() ? ['DataParallel'] : [])
     test(example, find_program('python3'), suite: 'examples', timeout: 600,
       args: [files('examples/training.py'), meson.project_build_root() / 'examples', example])
