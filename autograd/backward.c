@@ -86,7 +86,8 @@ static void step_back(pass *p, tensor *t) {
     if (last >= 0 && n->recorded_at != ctx->writes) check_saved(ctx, t);
 
     uint32_t made = ctx->scoped.count;
-    request r = {ctx, 0, n->in, t, n->args, t->incoming, false};
+    void *memo = NULL;
+    request r = {ctx, 0, n->in, t, n->args, t->incoming, false, &memo};
     for (; r.input <= last && !ctx->status; r.input++) {
         tensor *in = n->in[r.input];
         if (!needs_gradient(p, in)) continue;

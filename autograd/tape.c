@@ -1,7 +1,35 @@
-/* Leaves: where the tape begins, and gradients end up. */
-#include "autograd/tape.h"
+/* Composite ops, and leaves: where the tape begins, and gradients end up. */
+#include "autograd/ops/ops.h"
+
+/* Makes the recorded parts point to one node for them all. */
+static void record_whole(const composite *c, const tensor *out) {
+    tpn_context *ctx = c->ctx;
+    op *o = take(ctx, &ctx->scoped.host, sizeof *o);
+    node *whole = take(ctx, &ctx->scoped.host, sizeof *whole + (uint64_t)c->in.count * sizeof(tensor *));
+    if (!o || !whole) return;
+    *o = c->op;
+    *whole = (node){.op = o, .args = out};
+    for (int i = 0; i < c->in.count; i++)
+        if (c->in.at[i]) whole->in[whole->count++] = c->in.at[i];
+    for (uint32_t slot = c->first_slot; slot <= out->handle.slot; slot++) {
+        node *part = without_const(tensor_at(&ctx->scoped, slot)->node);
+        if (part) part->whole = whole;
+    }
+}
+
+tpn_tensor tpn_end_composite(const composite *c, tpn_tensor result) {
+    tpn_context *ctx = c->ctx;
+    swap_traps(ctx, c->traps);
+    tensor *out = operand(ctx, result);
+    if (out && is_trapping(ctx)) tpn_trap_result(ctx, &c->op, out, c->in);
+    if (out && out->node && result.slot >= c->first_slot) record_whole(c, out);
+    return finish(handle_of(ctx, out), c->op.name);
+}
 
 tpn_tensor tpn_pass_gradient(const request *r) { return r->g->handle; }
+
+tpn_tensor tpn_at_zero(const request *r) { return tpn_logical_not(r->in[0]->handle); }
+tpn_tensor tpn_at_zero_result(const request *r) { return tpn_logical_not(r->out->handle); }
 
 tensor *tpn_make_leaf(tpn_context *ctx, region *r, tensor *t) {
     if (ctx->status) return NULL;
@@ -12,7 +40,9 @@ tensor *tpn_make_leaf(tpn_context *ctx, region *r, tensor *t) {
 tpn_tensor tpn_variable(tpn_tensor t) {
     tensor *x = enter(t, "variable");
     if (!x || !tpn_check_float(t.ctx, dtype_of(x))) return failed(t.ctx);
-    return handle_of(t.ctx, tpn_make_leaf(t.ctx, &t.ctx->scoped, tpn_new_view(x, layout_of(x), 0)));
+    tensor *leaf = tpn_new_view(x, layout_of(x), 0);
+    if (leaf) leaf->name = x->name;
+    return handle_of(t.ctx, tpn_make_leaf(t.ctx, &t.ctx->scoped, leaf));
 }
 
 bool tpn_is_tracked(tpn_tensor t) { return tpn_valid(t) && is_tracked(look_up(t)); }

@@ -28,7 +28,10 @@ static tpn_tensor cdist_gradient(const request *r) {
 }
 
 tpn_tensor tpn_cdist(tpn_tensor a, tpn_tensor b, double p) {
-    static const op cdist = {"cdist", cdist_gradient, SAVES_INPUTS};
+    static const op cdist = {"cdist", cdist_gradient, SAVES_INPUTS,
+                             .words = "g * the norm's slope at $1 - $2, summed over $2; g * the norm's slope "
+                                      "at $2 - $1, summed over $1",
+                             .kink = {tpn_at_zero_result, "a distance of 0 has slope 0"}};
     tensor *t[2];
     tpn_context *ctx = enter_all("cdist", 2, (tpn_tensor[]){a, b}, t);
     if (p != p) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "p is NaN");
@@ -39,9 +42,10 @@ tpn_tensor tpn_cdist(tpn_tensor a, tpn_tensor b, double p) {
         tpn_fail(ctx, TPN_ERROR_SHAPE, "%s and %s are not points [n,d] and [m,d] of one dimension d",
                  SHAPE_TEXT(layout_of(t[0])), SHAPE_TEXT(layout_of(t[1])));
 
+    composite whole = begin_composite(ctx, cdist, (inputs){2, t});
     tensor *rows = operand(ctx, tpn_unsqueeze(a, -2)), *columns = operand(ctx, tpn_unsqueeze(b, -3));
-    if (ctx->status) return finish(failed(ctx), "cdist");
+    if (ctx->status) return tpn_end_composite(&whole, failed(ctx));
     measure m = tpn_measure(rows, columns, p, 1U << (rank_a > rank_b ? rank_a : rank_b));
     tensor *out = tpn_drop_axes(ctx, tpn_norm_of(ctx, m, dtype_of(rows)), m.axes, false);
-    return finish(record_with(ctx, &cdist, out, INPUTS(rows, columns), &m, sizeof m), "cdist");
+    return tpn_end_composite(&whole, record_with(ctx, &cdist, out, INPUTS(rows, columns), &m, sizeof m));
 }

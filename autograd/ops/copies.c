@@ -1,26 +1,29 @@
 /* Copies: whole, in another dtype, or of several tensors into one. */
 #include "autograd/ops/ops.h"
 
-static tpn_tensor copied(tensor *x, tpn_dtype dtype) {
-    static const op copy = {"copy", tpn_pass_gradient, SAVES_NOTHING};
-    return record(x->handle.ctx, &copy, tpn_convert(x->handle.ctx, x, dtype), INPUTS(x));
+static const op clone_op = {"clone", tpn_pass_gradient, SAVES_NOTHING, .words = "g"};
+static const op contiguous = {"contiguous", tpn_pass_gradient, SAVES_NOTHING, .words = "g"};
+static const op cast = {"cast", tpn_pass_gradient, SAVES_NOTHING, .words = "g", .by_element = true};
+
+static tpn_tensor copied(const op *o, tensor *x, tpn_dtype dtype) {
+    return record(x->handle.ctx, o, tpn_convert(x->handle.ctx, x, dtype), INPUTS(x));
 }
 
 tpn_tensor tpn_clone(tpn_tensor x) {
     tensor *t = enter(x, "clone");
-    return t ? copied(t, dtype_of(t)) : failed(x.ctx);
+    return t ? copied(&clone_op, t, dtype_of(t)) : failed(x.ctx);
 }
 
 tpn_tensor tpn_contiguous(tpn_tensor x) {
     tensor *t = enter(x, "contiguous");
     if (!t) return failed(x.ctx);
-    return layout_of(t)->dense ? x : copied(t, dtype_of(t));
+    return layout_of(t)->dense ? x : copied(&contiguous, t, dtype_of(t));
 }
 
 tpn_tensor tpn_cast(tpn_tensor x, tpn_dtype dtype) {
     tensor *t = enter(x, "cast");
     if (!t || !tpn_check_dtype(x.ctx, dtype)) return failed(x.ctx);
-    return dtype == dtype_of(t) ? x : copied(t, dtype);
+    return dtype == dtype_of(t) ? x : copied(&cast, t, dtype);
 }
 
 typedef struct {
@@ -76,11 +79,11 @@ static tpn_tensor join(const op *o, int count, const tpn_tensor *parts, join_arg
 }
 
 tpn_tensor tpn_concat(int count, const tpn_tensor *parts, int axis) {
-    static const op concat = {"concat", join_gradient, SAVES_NOTHING};
+    static const op concat = {"concat", join_gradient, SAVES_NOTHING, .words = "its part of g"};
     return join(&concat, count, parts, (join_args){axis, false, NULL});
 }
 
 tpn_tensor tpn_stack(int count, const tpn_tensor *parts, int axis) {
-    static const op stack = {"stack", join_gradient, SAVES_NOTHING};
+    static const op stack = {"stack", join_gradient, SAVES_NOTHING, .words = "its part of g"};
     return join(&stack, count, parts, (join_args){axis, true, NULL});
 }

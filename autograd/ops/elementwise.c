@@ -1,5 +1,6 @@
-/* The elementwise ops. Values and slopes are in backends/math/elementwise.inc; here each op gets its name and
- * its curvature, the second derivative. That is made of ops, so every higher derivative follows from it. */
+/* The elementwise ops. Values and slopes are in backends/math/elementwise.inc; here each op gets its name,
+ * its gradient in words and its curvature, the second derivative. That is made of ops, so every higher
+ * derivative follows from it. */
 #include "autograd/ops/slopes.h"
 
 static tpn_tensor unary(const elementwise *e, tpn_tensor x) { return tpn_apply(e, 1, &x, NULL); }
@@ -12,34 +13,51 @@ static tpn_tensor with_number(const elementwise *e, tpn_tensor x, double c) {
     return tpn_apply(e, 1, &x, &c);
 }
 
-static tpn_tensor scalar_form(const char *call, const elementwise *e, tpn_tensor x, double c) {
-    return enter(x, call) ? finish(with_number(e, x, c), call) : failed(x.ctx);
-}
-
 /* ---- Linear ops, whose gradients need no values ---- */
 
 static tpn_tensor negated_gradient(const request *r) { return tpn_neg(r->g->handle); }
 static tpn_tensor sub_gradient(const request *r) { return r->input ? negated_gradient(r) : r->g->handle; }
 
-static const elementwise neg_op = {
-    {"neg", negated_gradient, SAVES_NOTHING}, 1, FORMULA_neg, .takes = NUMBERS};
-static const elementwise add_op = {
-    {"add", tpn_pass_gradient, SAVES_NOTHING}, 2, FORMULA_add, .takes = NUMBERS};
-static const elementwise sub_op = {{"sub", sub_gradient, SAVES_NOTHING}, 2, FORMULA_sub, .takes = NUMBERS};
+#define LINEAR(call, name, arity, gradient, in_words)                                                    \
+    {                                                                                                    \
+        {call, gradient, SAVES_NOTHING, .by_element = true, .words = (in_words)}, arity, FORMULA_##name, \
+            .takes = NUMBERS                                                                             \
+    }
+
+static const elementwise neg_op = LINEAR("neg", neg, 1, negated_gradient, "-g");
+static const elementwise add_op = LINEAR("add", add, 2, tpn_pass_gradient, "g");
+static const elementwise add_scalar_op = LINEAR("add_scalar", add, 2, tpn_pass_gradient, "g");
+static const elementwise sub_op = LINEAR("sub", sub, 2, sub_gradient, "g; -g");
 
 tpn_tensor tpn_neg(tpn_tensor x) { return unary(&neg_op, x); }
 tpn_tensor tpn_add(tpn_tensor a, tpn_tensor b) { return binary(&add_op, a, b); }
-tpn_tensor tpn_add_scalar(tpn_tensor x, double c) { return scalar_form("add_scalar", &add_op, x, c); }
+tpn_tensor tpn_add_scalar(tpn_tensor x, double c) { return with_number(&add_scalar_op, x, c); }
 tpn_tensor tpn_sub(tpn_tensor a, tpn_tensor b) { return binary(&sub_op, a, b); }
 
 /* ---- Ops that are linear between kinks ---- */
 
-static const elementwise abs_op = ELEMENTWISE(abs, 1, NUMBERS, NULL);
-static const elementwise relu_op = ELEMENTWISE(relu, 1, FLOATS, NULL);
-static const elementwise leaky_relu_op = ELEMENTWISE(leaky_relu, 2, FLOATS, NULL);
-static const elementwise maximum_op = ELEMENTWISE(maximum, 2, ANY_DTYPE, NULL);
-static const elementwise minimum_op = ELEMENTWISE(minimum, 2, ANY_DTYPE, NULL);
-static const elementwise clamp_op = ELEMENTWISE(clamp, 3, NUMBERS, NULL);
+static tpn_tensor equals_input(const request *r, int i) {
+    return tpn_eq(widened(r->in[0]), widened(r->in[i]));
+}
+static tpn_tensor at_tie(const request *r) { return equals_input(r, 1); }
+static tpn_tensor at_bound(const request *r) { return tpn_maximum(equals_input(r, 1), equals_input(r, 2)); }
+
+static const elementwise abs_op =
+    ELEMENTWISE(abs, 1, NUMBERS, NULL, "g * sign($1)", .kink = {tpn_at_zero, "abs has slope 0 at 0"});
+static const elementwise relu_op =
+    ELEMENTWISE(relu, 1, FLOATS, NULL, "g where $1 > 0", .kink = {tpn_at_zero, "relu has slope 0 at 0"});
+static const elementwise leaky_relu_op =
+    ELEMENTWISE(leaky_relu, 2, FLOATS, NULL, "g where $1 > 0, else g * $2",
+                .kink = {tpn_at_zero, "at 0 the slope is the mean of the two"});
+static const elementwise maximum_op =
+    ELEMENTWISE(maximum, 2, ANY_DTYPE, NULL, "g where $1 > $2; g where $2 > $1",
+                .kink = {at_tie, "a tie shares the gradient"});
+static const elementwise minimum_op =
+    ELEMENTWISE(minimum, 2, ANY_DTYPE, NULL, "g where $1 < $2; g where $2 < $1",
+                .kink = {at_tie, "a tie shares the gradient"});
+static const elementwise clamp_op =
+    ELEMENTWISE(clamp, 3, NUMBERS, NULL, "g where $2 < $1 < $3",
+                .kink = {at_bound, "a bound has slope 1/2, or 0 if both are equal"});
 
 tpn_tensor tpn_abs(tpn_tensor x) { return unary(&abs_op, x); }
 tpn_tensor tpn_relu(tpn_tensor x) { return unary(&relu_op, x); }
@@ -64,50 +82,52 @@ tpn_tensor tpn_clamp(tpn_tensor x, double low, double high) {
 static tpn_tensor sqrt_curvature(const curve *c) {
     return tpn_chain(c->slope, tpn_div(constant_like(c->slope, -0.5), c->in[0]));
 }
-static const elementwise sqrt_op = ELEMENTWISE(sqrt, 1, FLOATS, sqrt_curvature);
+static const elementwise sqrt_op = ELEMENTWISE(sqrt, 1, FLOATS, sqrt_curvature, "g / (2 * $y)",
+                                               .kink = {tpn_at_zero, "the infinite slope at 0 counts as 0"});
 tpn_tensor tpn_sqrt(tpn_tensor x) { return unary(&sqrt_op, x); }
 
 /* s */
 static tpn_tensor exp_curvature(const curve *c) { return c->slope; }
-static const elementwise exp_op = ELEMENTWISE(exp, 1, FLOATS, exp_curvature);
-static const elementwise expm1_op = ELEMENTWISE(expm1, 1, FLOATS, exp_curvature);
+static const elementwise exp_op = ELEMENTWISE(exp, 1, FLOATS, exp_curvature, "g * $y");
+static const elementwise expm1_op = ELEMENTWISE(expm1, 1, FLOATS, exp_curvature, "g * exp($1)");
 tpn_tensor tpn_exp(tpn_tensor x) { return unary(&exp_op, x); }
 tpn_tensor tpn_expm1(tpn_tensor x) { return unary(&expm1_op, x); }
 
 /* -s^2 */
 static tpn_tensor log_curvature(const curve *c) { return tpn_neg(tpn_mul(c->slope, c->slope)); }
-static const elementwise log_op = ELEMENTWISE(log, 1, FLOATS, log_curvature);
-static const elementwise log1p_op = ELEMENTWISE(log1p, 1, FLOATS, log_curvature);
+static const elementwise log_op = ELEMENTWISE(log, 1, FLOATS, log_curvature, "g / $1");
+static const elementwise log1p_op = ELEMENTWISE(log1p, 1, FLOATS, log_curvature, "g / (1 + $1)");
 tpn_tensor tpn_log(tpn_tensor x) { return unary(&log_op, x); }
 tpn_tensor tpn_log1p(tpn_tensor x) { return unary(&log1p_op, x); }
 
 /* -sin(x) */
 static tpn_tensor sin_curvature(const curve *c) { return tpn_neg(tpn_sin(c->in[0])); }
-static const elementwise sin_op = ELEMENTWISE(sin, 1, FLOATS, sin_curvature);
+static const elementwise sin_op = ELEMENTWISE(sin, 1, FLOATS, sin_curvature, "g * cos($1)");
 tpn_tensor tpn_sin(tpn_tensor x) { return unary(&sin_op, x); }
 
 /* -cos(x) */
 static tpn_tensor cos_curvature(const curve *c) { return tpn_neg(tpn_cos(c->in[0])); }
-static const elementwise cos_op = ELEMENTWISE(cos, 1, FLOATS, cos_curvature);
+static const elementwise cos_op = ELEMENTWISE(cos, 1, FLOATS, cos_curvature, "-g * sin($1)");
 tpn_tensor tpn_cos(tpn_tensor x) { return unary(&cos_op, x); }
 
 /* -2 tanh(x) s */
 static tpn_tensor tanh_curvature(const curve *c) {
     return tpn_mul(tpn_mul_scalar(tpn_tanh(c->in[0]), -2), c->slope);
 }
-static const elementwise tanh_op = ELEMENTWISE(tanh, 1, FLOATS, tanh_curvature);
+static const elementwise tanh_op = ELEMENTWISE(tanh, 1, FLOATS, tanh_curvature, "g * (1 - $y^2)");
 tpn_tensor tpn_tanh(tpn_tensor x) { return unary(&tanh_op, x); }
 
 /* (1 - 2 sigmoid(x)) s = tanh(-x / 2) s */
 static tpn_tensor sigmoid_curvature(const curve *c) {
     return tpn_mul(tpn_tanh(tpn_mul_scalar(c->in[0], -0.5)), c->slope);
 }
-static const elementwise sigmoid_op = ELEMENTWISE(sigmoid, 1, FLOATS, sigmoid_curvature);
+static const elementwise sigmoid_op = ELEMENTWISE(sigmoid, 1, FLOATS, sigmoid_curvature, "g * $y * (1 - $y)");
 tpn_tensor tpn_sigmoid(tpn_tensor x) { return unary(&sigmoid_op, x); }
 
 /* sigmoid'(x) */
 static tpn_tensor softplus_curvature(const curve *c) { return tpn_slope(&sigmoid_op, 0, c->in); }
-static const elementwise softplus_op = ELEMENTWISE(softplus, 1, FLOATS, softplus_curvature);
+static const elementwise softplus_op =
+    ELEMENTWISE(softplus, 1, FLOATS, softplus_curvature, "g * sigmoid($1)");
 tpn_tensor tpn_softplus(tpn_tensor x) { return unary(&softplus_op, x); }
 
 /* a + b x^2 */
@@ -120,7 +140,8 @@ static tpn_tensor gelu_curvature(const curve *c) {
     tpn_tensor bell = tpn_exp(parabola(c->in[0], 0, -0.5));
     return tpn_chain(bell, parabola(c->in[0], 2 * NORMAL_PEAK, -NORMAL_PEAK));
 }
-static const elementwise gelu_op = ELEMENTWISE(gelu, 1, FLOATS, gelu_curvature);
+static const elementwise gelu_op =
+    ELEMENTWISE(gelu, 1, FLOATS, gelu_curvature, "g * (P($1) + $1 * P'($1)), for the normal distribution P");
 tpn_tensor tpn_gelu(tpn_tensor x) { return unary(&gelu_op, x); }
 
 /* Of x sigmoid(v), for v = a x + b x^3: sigmoid'(v) (2 v' + x v'' + x v'^2 tanh(-v / 2)) */
@@ -136,8 +157,10 @@ static tpn_tensor silu_curvature(const curve *c) { return gate_curvature(c->in[0
 static tpn_tensor gelu_tanh_curvature(const curve *c) {
     return gate_curvature(c->in[0], GELU_LINEAR, GELU_CUBIC);
 }
-static const elementwise silu_op = ELEMENTWISE(silu, 1, FLOATS, silu_curvature);
-static const elementwise gelu_tanh_op = ELEMENTWISE(gelu_tanh, 1, FLOATS, gelu_tanh_curvature);
+static const elementwise silu_op =
+    ELEMENTWISE(silu, 1, FLOATS, silu_curvature, "g * (sigmoid($1) + $1 * sigmoid'($1))");
+static const elementwise gelu_tanh_op =
+    ELEMENTWISE(gelu_tanh, 1, FLOATS, gelu_tanh_curvature, "g * (P($1) + $1 * P'($1)), for P made of tanh");
 tpn_tensor tpn_silu(tpn_tensor x) { return unary(&silu_op, x); }
 tpn_tensor tpn_gelu_tanh(tpn_tensor x) { return unary(&gelu_tanh_op, x); }
 
@@ -145,7 +168,7 @@ tpn_tensor tpn_gelu_tanh(tpn_tensor x) { return unary(&gelu_tanh_op, x); }
 static tpn_tensor huber_curvature(const curve *c) {
     return tpn_slope(&clamp_op, 0, (tpn_tensor[]){c->in[0], tpn_neg(c->in[1]), c->in[1]});
 }
-static const elementwise huber_op = ELEMENTWISE(huber, 2, FLOATS, huber_curvature);
+static const elementwise huber_op = ELEMENTWISE(huber, 2, FLOATS, huber_curvature, "g * clamp($1, -$2, $2)");
 tpn_tensor tpn_huber_terms(tpn_tensor d, double delta) { return with_number(&huber_op, d, delta); }
 
 /* ---- Curves of several inputs ---- */
@@ -156,15 +179,18 @@ static bool is_mixed(const curve *c) { return c->first != c->second; }
 static tpn_tensor mul_curvature(const curve *c) {
     return is_mixed(c) ? constant_like(c->slope, 1) : TPN_NONE;
 }
-static const elementwise mul_op = ELEMENTWISE(mul, 2, NUMBERS, mul_curvature);
-static const elementwise chain_op = {{"chain", tpn_slope_gradient, SAVES_INPUTS},
-                                     2,
-                                     FORMULA_chain,
-                                     FORMULA_mul_gradient0,
-                                     FLOATS,
-                                     mul_curvature};
+static const elementwise mul_op = ELEMENTWISE(mul, 2, NUMBERS, mul_curvature, "g * $2; g * $1");
+static const elementwise mul_scalar_op =
+    ELEMENTWISE_AS("mul_scalar", mul, 2, NUMBERS, mul_curvature, "g * $2");
+static const elementwise chain_op = {
+    {"chain", tpn_slope_gradient, SAVES_INPUTS, .by_element = true, .words = "g * $2; g * $1"},
+    2,
+    FORMULA_chain,
+    FORMULA_mul_gradient0,
+    FLOATS,
+    mul_curvature};
 tpn_tensor tpn_mul(tpn_tensor a, tpn_tensor b) { return binary(&mul_op, a, b); }
-tpn_tensor tpn_mul_scalar(tpn_tensor x, double c) { return scalar_form("mul_scalar", &mul_op, x, c); }
+tpn_tensor tpn_mul_scalar(tpn_tensor x, double c) { return with_number(&mul_scalar_op, x, c); }
 tpn_tensor tpn_chain(tpn_tensor a, tpn_tensor b) { return binary(&chain_op, a, b); }
 
 /* mixed: -1 / b^2;  twice by b: -2 s / b */
@@ -173,14 +199,27 @@ static tpn_tensor div_curvature(const curve *c) {
     if (is_mixed(c)) return tpn_div(tpn_div(constant_like(b, -1), b), b);
     return c->first == 0 ? TPN_NONE : tpn_mul_scalar(tpn_div(c->slope, b), -2);
 }
-static const elementwise div_op = ELEMENTWISE(div, 2, FLOATS, div_curvature);
+static const elementwise div_op = ELEMENTWISE(div, 2, FLOATS, div_curvature, "g / $2; -g * $y / $2");
+static const elementwise div_scalar_op =
+    ELEMENTWISE_AS("div_scalar", div, 2, FLOATS, div_curvature, "g / $2");
 tpn_tensor tpn_div(tpn_tensor a, tpn_tensor b) { return binary(&div_op, a, b); }
-tpn_tensor tpn_div_scalar(tpn_tensor x, double c) { return scalar_form("div_scalar", &div_op, x, c); }
+tpn_tensor tpn_div_scalar(tpn_tensor x, double c) { return with_number(&div_scalar_op, x, c); }
+
+/* x = 0 and 0 < y < 1 */
+static tpn_tensor at_steep_zero(const request *r) {
+    tpn_tensor y = widened(r->in[1]), zero = constant_like(y, 0), one = constant_like(y, 1);
+    return tpn_minimum(tpn_at_zero(r), tpn_minimum(tpn_gt(y, zero), tpn_lt(y, one)));
+}
 
 static tpn_tensor pow_curvature(const curve *c);
-static const elementwise pow_op = ELEMENTWISE(pow, 2, FLOATS, pow_curvature);
+static const elementwise pow_op =
+    ELEMENTWISE(pow, 2, FLOATS, pow_curvature, "g * $2 * $1^($2 - 1); g * $y * log($1)",
+                .kink = {at_steep_zero, "the infinite slope at 0 counts as 0"});
+static const elementwise pow_scalar_op =
+    ELEMENTWISE_AS("pow_scalar", pow, 2, FLOATS, pow_curvature, "g * $2 * $1^($2 - 1)",
+                   .kink = {at_steep_zero, "the infinite slope at 0 counts as 0"});
 tpn_tensor tpn_pow(tpn_tensor x, tpn_tensor y) { return binary(&pow_op, x, y); }
-tpn_tensor tpn_pow_scalar(tpn_tensor x, double c) { return scalar_form("pow_scalar", &pow_op, x, c); }
+tpn_tensor tpn_pow_scalar(tpn_tensor x, double c) { return with_number(&pow_scalar_op, x, c); }
 
 /* Twice by y: s log(x). Otherwise, the derivative of y x^(y-1); but 0 at x = 0 for 0 <= y <= 1, where that
  * slope is a constant by rule, or finite with an infinite slope. */
@@ -194,8 +233,12 @@ static tpn_tensor pow_curvature(const curve *c) {
     return tpn_where(fraction, tpn_zero_where(x, 0, curvature), curvature);
 }
 
+static tpn_tensor at_origin(const request *r) { return tpn_minimum(tpn_at_zero(r), at_tie(r)); }
+
 static tpn_tensor atan2_curvature(const curve *c);
-static const elementwise atan2_op = ELEMENTWISE(atan2, 2, FLOATS, atan2_curvature);
+static const elementwise atan2_op =
+    ELEMENTWISE(atan2, 2, FLOATS, atan2_curvature, "g * $2 / ($1^2 + $2^2); -g * $1 / ($1^2 + $2^2)",
+                .kink = {at_origin, "both slopes are 0 at the origin"});
 tpn_tensor tpn_atan2(tpn_tensor y, tpn_tensor x) { return binary(&atan2_op, y, x); }
 
 /* With slopes u by y and v by x. Twice by y: 2 u v;  twice by x: -2 u v;  mixed: v^2 - u^2 */
@@ -211,15 +254,15 @@ static tpn_tensor lerp_curvature(const curve *c) {
     if (!is_mixed(c) || (c->first != 2 && c->second != 2)) return TPN_NONE;
     return constant_like(c->slope, c->first == 0 || c->second == 0 ? -1 : 1);
 }
-static const elementwise lerp_op = ELEMENTWISE(lerp, 3, FLOATS, lerp_curvature);
+static const elementwise lerp_op =
+    ELEMENTWISE(lerp, 3, FLOATS, lerp_curvature, "g * (1 - $3); g * $3; g * ($2 - $1)");
 
 tpn_tensor tpn_lerp(tpn_tensor a, tpn_tensor b, tpn_tensor weight) {
     return tpn_apply(&lerp_op, 3, (tpn_tensor[]){a, b, weight}, NULL);
 }
 
 tpn_tensor tpn_lerp_scalar(tpn_tensor a, tpn_tensor b, double weight) {
-    tensor *t[2];
-    tpn_context *ctx = enter_all("lerp_scalar", 2, (tpn_tensor[]){a, b}, t);
-    if (ctx->status) return failed(ctx);
-    return finish(tpn_apply(&lerp_op, 2, (tpn_tensor[]){a, b}, &weight), "lerp_scalar");
+    static const elementwise lerp_scalar_op =
+        ELEMENTWISE_AS("lerp_scalar", lerp, 3, FLOATS, lerp_curvature, "g * (1 - $3); g * $3");
+    return tpn_apply(&lerp_scalar_op, 2, (tpn_tensor[]){a, b}, &weight);
 }

@@ -22,9 +22,11 @@ static void run_indexed(tpn_context *ctx, kernel *run, tensor *out, tensor *x, i
 static tpn_tensor gather_gradient(const request *r);
 static tpn_tensor scatter_gradient(const request *r);
 
-static const op take_op = {"take", gather_gradient, SAVES_INPUTS};
-static const op gather_op = {"gather", gather_gradient, SAVES_INPUTS};
-static const op scatter_op = {"scatter_add", scatter_gradient, SAVES_INPUTS};
+static const op take_op = {"take", gather_gradient, SAVES_INPUTS, .words = "g, added up at the indices $2"};
+static const op gather_op = {"gather", gather_gradient, SAVES_INPUTS,
+                             .words = "g, added up at the indices $2"};
+static const op scatter_op = {"scatter_add", scatter_gradient, SAVES_INPUTS,
+                              .words = "g; 0; g, read at the indices $2"};
 
 /* The indices have x's rank, and broadcast to `shape`, the result's. */
 static tensor *gather(tpn_context *ctx, tensor *x, int axis, tensor *indices, const layout *shape,
@@ -81,10 +83,11 @@ tpn_tensor tpn_take_as(const char *call, tpn_tensor x, int axis, tpn_tensor indi
     for (int i = 0; i < rank_of(t[1]); i++)
         result = tpn_insert_axis(result, axis + i, dim_of(t[1], i));
 
+    composite whole = begin_composite(ctx, (op){call, .words = take_op.words}, (inputs){2, t});
     tensor *in_line = operand(ctx, tpn_reshape(indices, line));
     begin_call(ctx, call);
     tpn_tensor taken = gathered(&take_op, t[0], axis, in_line, tpn_dense_layout(ctx, flat));
-    return finish(rank_of(t[1]) == 1 ? taken : tpn_reshape(taken, result), call);
+    return tpn_end_composite(&whole, rank_of(t[1]) == 1 ? taken : tpn_reshape(taken, result));
 }
 
 tpn_tensor tpn_take(tpn_tensor x, int axis, tpn_tensor indices) {
@@ -118,6 +121,7 @@ tpn_tensor tpn_scatter_add(tpn_tensor x, int axis, tpn_tensor indices, tpn_tenso
     const layout *shape = indexed_shape(ctx, t[0], &axis, t[1]);
     if (!shape || !tpn_check_same_dtype(t[0], t[2]) || !tpn_check_number(ctx, dtype_of(t[0])))
         return failed(ctx);
+    composite whole = begin_composite(ctx, scatter_op, (inputs){3, t});
     tensor *spread = operand(ctx, tpn_expand(values, shape_of(shape)));
-    return finish(scattered(ctx, t[0], axis, t[1], spread), "scatter_add");
+    return tpn_end_composite(&whole, scattered(ctx, t[0], axis, t[1], spread));
 }

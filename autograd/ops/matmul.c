@@ -42,8 +42,8 @@ static tpn_tensor product(tpn_context *ctx, const op *o, inputs in, product_form
 }
 
 static tpn_tensor product_gradient(const request *r);
-static const op matmul = {"matmul", product_gradient, SAVES_INPUTS};
-static const op linear = {"linear", product_gradient, SAVES_INPUTS};
+static const op matmul = {"matmul", product_gradient, SAVES_INPUTS, .words = "g @ $2^T; $1^T @ g"};
+static const op linear = {"linear", product_gradient, SAVES_INPUTS, .words = "g @ $2; g^T @ $1; g"};
 
 /* For A B: g B^T and A^T g, each transposed again for an operand that came transposed. */
 static tpn_tensor product_gradient(const request *r) {
@@ -72,13 +72,16 @@ static tpn_tensor times_matrix(const op *o, int count, tensor **t, product_form 
     bool vector = rank_of(t[1]) == 1;
     if (vector) result.rank--;
     if (!vector) result.dim[last] = dim_of(t[1], !form.transpose_b);
+    composite whole = begin_composite(ctx, *o, (inputs){count, t});
     tpn_tensor wide[3];
     for (int i = 0; i < count; i++)
         wide[i] = widened(t[i]);
     wide[0] = tpn_reshape(wide[0], TPN_SHAPE(rows, k));
     if (vector) wide[1] = tpn_reshape(wide[1], TPN_SHAPE(k, 1));
-    enter_all(o->name, count, wide, t);
-    return finish(tpn_cast(tpn_reshape(product(ctx, o, (inputs){count, t}, form), result), dtype), o->name);
+    tensor *flat[3];
+    enter_all(o->name, count, wide, flat);
+    tpn_tensor out = product(ctx, o, (inputs){count, flat}, form);
+    return tpn_end_composite(&whole, tpn_cast(tpn_reshape(out, result), dtype));
 }
 
 /* x broadcast to [batch.., rows, columns], with the batch axes then made one. */
@@ -90,7 +93,7 @@ static tensor *as_one_batch(const tensor *x, const layout *batch, int64_t rows, 
                    batch->rank == 1 ? wide : tpn_reshape(wide, TPN_SHAPE(batch->count, rows, columns)));
 }
 
-static tpn_tensor times_batch(const tensor *a, const tensor *b, product_form form) {
+static tpn_tensor times_batch(tensor *a, tensor *b, product_form form) {
     tpn_context *ctx = a->handle.ctx;
     layout lead_a = *layout_of(a), lead_b = *layout_of(b);
     bool vector = lead_a.rank == 1;
@@ -105,9 +108,10 @@ static tpn_tensor times_batch(const tensor *a, const tensor *b, product_form for
 
     tpn_shape result = tpn_insert_axis(shape_of(batch), batch->rank, n);
     if (!vector) result = tpn_insert_axis(result, batch->rank, m);
+    composite whole = begin_composite(ctx, matmul, INPUTS(a, b));
     tensor *left = as_one_batch(a, batch, m, k), *right = as_one_batch(b, batch, k, n);
     tpn_tensor out = product(ctx, &matmul, INPUTS(left, right), form);
-    return finish(tpn_cast(tpn_reshape(out, result), dtype_of(a)), "matmul");
+    return tpn_end_composite(&whole, tpn_cast(tpn_reshape(out, result), dtype_of(a)));
 }
 
 static bool check_factors(const tensor *a, const tensor *b, int inner_of_b) {

@@ -3,7 +3,7 @@
 
 /* x - mean(x) in float64. Measuring from the first entry makes that exactly 0 for a constant slice. */
 static tpn_tensor centered(tensor *x, unsigned axes) {
-    static const op finite = {"finite", tpn_pass_gradient, SAVES_NOTHING};
+    static const op finite = {"finite", tpn_pass_gradient, SAVES_NOTHING, .words = "g"};
     tpn_context *ctx = x->handle.ctx;
     double stand = dtype_of(x) == TPN_F64 ? WIDE_STAND_IN : STAND_IN;
     tpn_tensor wide =
@@ -44,26 +44,31 @@ static tpn_tensor var_gradient(const request *r) {
 }
 
 tpn_tensor tpn_var(tpn_tensor x, tpn_axes axes, int correction) {
-    static const op var = {"var", var_gradient, SAVES_INPUTS};
+    static const op var = {"var", var_gradient, SAVES_INPUTS,
+                           .words = "g * 2 * ($1 - mean($1)) / (n - correction)"};
     variance_args a;
     tensor *t = enter_variance(x, "var", axes, correction, &a);
     if (!t) return failed(x.ctx);
     tensor *out = new_tensor(x.ctx, dtype_of(t),
                              tpn_dense_layout(x.ctx, tpn_reduced_shape(layout_of(t), a.axes, axes.keep)));
+    composite whole = begin_composite(x.ctx, var, INPUTS(t));
     tpn_scope scope = tpn_begin_inference(x.ctx);
     tensor *squares = operand(x.ctx, tpn_squared_norm(centered(t, a.axes), axes));
     tpn_map_into(x.ctx, out, FORMULA_div, TPN_F64, INPUTS(squares, NUMBER(a.freedom)));
     tpn_end(scope);
-    return finish(record_with(x.ctx, &var, out, INPUTS(t), &a, sizeof a), "var");
+    return tpn_end_composite(&whole, record_with(x.ctx, &var, out, INPUTS(t), &a, sizeof a));
 }
 
 tpn_tensor tpn_std(tpn_tensor x, tpn_axes axes, int correction) {
+    static const op std = {"std", .words = "g * ($1 - mean($1)) / ((n - correction) * $y)",
+                           .kink = {tpn_at_zero_result, "constant input has slope 0"}};
     variance_args a;
     tensor *t = enter_variance(x, "std", axes, correction, &a);
     if (!t) return failed(x.ctx);
+    composite whole = begin_composite(x.ctx, std, INPUTS(t));
     tpn_tensor spread = tpn_div_scalar(tpn_norm(centered(t, a.axes), 2, kept_axes(a.axes)), sqrt(a.freedom));
     tpn_tensor result = tpn_cast(at_limit(spread, t, a.axes), dtype_of(t));
-    return finish(tpn_reshape(result, tpn_reduced_shape(layout_of(t), a.axes, axes.keep)), "std");
+    return tpn_end_composite(&whole, tpn_reshape(result, tpn_reduced_shape(layout_of(t), a.axes, axes.keep)));
 }
 
 /* ---- Standardising. float64, and any gradient that is recorded, is made of ops; the rest is fused. ---- */
@@ -109,7 +114,8 @@ static tpn_tensor standardize_gradient(const request *r) {
 }
 
 tpn_tensor tpn_standardize(tpn_tensor x, tpn_axes axes, double epsilon) {
-    static const op standardize = {"standardize", standardize_gradient, SAVES_INPUTS};
+    static const op standardize = {"standardize", standardize_gradient, SAVES_INPUTS,
+                                   .words = "(g - mean(g) - $y * mean(g * $y)) / spread"};
     standard_args a = {.epsilon = epsilon};
     tensor *t = enter_float_reduction(x, "standardize", axes, &a.axes);
     if (t && !(epsilon >= 0))
@@ -117,7 +123,10 @@ tpn_tensor tpn_standardize(tpn_tensor x, tpn_axes axes, double epsilon) {
     if (!t) return failed(x.ctx);
     tpn_context *ctx = x.ctx;
     a.count = (double)tpn_count_along(layout_of(t), a.axes);
-    if (dtype_of(t) == TPN_F64) return finish(composed(t, &a).y, "standardize");
+    if (dtype_of(t) == TPN_F64) {
+        composite whole = begin_composite(ctx, standardize, INPUTS(t));
+        return tpn_end_composite(&whole, composed(t, &a).y);
+    }
 
     a.mean = reduce_wide(ctx, REDUCE_finite_sum, TPN_F64, a.axes, INPUTS(t));
     tpn_map_into(ctx, a.mean, FORMULA_div, TPN_F64, INPUTS(a.mean, NUMBER(a.count)));
@@ -143,15 +152,19 @@ static void check_affine(const tensor *x, tpn_tensor h, const char *role, int *r
 }
 
 tpn_tensor tpn_layer_norm(tpn_tensor x, tpn_tensor weight, tpn_tensor bias, double epsilon) {
-    const tensor *t = enter(x, "layer_norm");
+    static const op layer_norm = {"layer_norm",
+                                  .words = "its share of g through standardize(x) * weight + bias"};
+    tensor *t = enter(x, "layer_norm");
     if (!t) return failed(x.ctx);
     int rank = 0;
     check_affine(t, weight, "weight", &rank);
     check_affine(t, bias, "bias", &rank);
     if (x.ctx->status || !tpn_check_float(x.ctx, dtype_of(t))) return failed(x.ctx);
     tpn_axes axes = rank ? kept_axes(all_axes(rank_of(t)) & ~all_axes(rank_of(t) - rank)) : TPN_AXES(-1);
+    tensor *scale = is_none(weight) ? NULL : look_up(weight), *shift = is_none(bias) ? NULL : look_up(bias);
+    composite whole = begin_composite(x.ctx, layer_norm, INPUTS(t, scale, shift));
     tpn_tensor y = tpn_standardize(widened(t), axes, epsilon);
-    if (!is_none(weight)) y = tpn_mul(y, widened(look_up(weight)));
-    if (!is_none(bias)) y = tpn_add(y, widened(look_up(bias)));
-    return finish(tpn_cast(y, dtype_of(t)), "layer_norm");
+    if (scale) y = tpn_mul(y, widened(scale));
+    if (shift) y = tpn_add(y, widened(shift));
+    return tpn_end_composite(&whole, tpn_cast(y, dtype_of(t)));
 }

@@ -76,7 +76,7 @@ static tpn_tensor slope_gradient(const request *r) {
 }
 
 tpn_tensor tpn_norm_slope(tpn_tensor x, double p, unsigned axes) {
-    static const op slope = {"norm_slope", slope_gradient, SAVES_BOTH};
+    static const op slope = {"norm_slope", slope_gradient, SAVES_BOTH, .words = "the norm's Hessian @ g"};
     tensor *t = operand(x.ctx, x);
     if (!t) return failed(x.ctx);
     measure m = tpn_measure(t, NULL, p, axes);
@@ -91,8 +91,19 @@ static tpn_tensor norm_gradient(const request *r) {
     return tpn_chain(tpn_cast(g, TPN_F64), slope);
 }
 
+/* A zero entry for p <= 1, a tie for an infinite p, and the origin. */
+static tpn_tensor at_corner(const request *r) {
+    const measure *m = r->args;
+    tpn_tensor x = r->in[0]->handle, norm = tpn_norm(x, m->p, kept_axes(m->axes));
+    tpn_tensor origin = tpn_logical_not(norm);
+    if (fabs(m->p) == INF) return tpn_maximum(origin, tpn_tied(tpn_abs(x), norm, m->axes));
+    return m->p <= 1 ? tpn_at_zero(r) : tpn_minimum(tpn_at_zero(r), origin);
+}
+
 tpn_tensor tpn_norm(tpn_tensor x, double p, tpn_axes axes) {
-    static const op norm = {"norm", norm_gradient, SAVES_INPUTS};
+    static const op norm = {"norm", norm_gradient, SAVES_INPUTS,
+                            .words = "g * sign($1) * (|$1| / $y)^(p - 1)",
+                            .kink = {at_corner, "the slope is the mean of those around it"}};
     unsigned mask;
     tensor *t = enter_float_reduction(x, "norm", axes, &mask);
     if (t && p != p) t = tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "p is NaN");
@@ -109,7 +120,8 @@ static tpn_tensor squared_norm_gradient(const request *r) {
 }
 
 tpn_tensor tpn_squared_norm(tpn_tensor x, tpn_axes axes) {
-    static const op squared_norm = {"squared_norm", squared_norm_gradient, SAVES_INPUTS};
+    static const op squared_norm = {"squared_norm", squared_norm_gradient, SAVES_INPUTS,
+                                    .words = "g * 2 * $1"};
     unsigned mask;
     tensor *t = enter_float_reduction(x, "squared_norm", axes, &mask);
     if (!t) return failed(x.ctx);

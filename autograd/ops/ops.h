@@ -31,6 +31,9 @@ tpn_tensor tpn_sum_to(tensor *g, const layout *shape, tpn_dtype dtype);
 /* A reduction's gradient with the reduced axes back in, at size 1. */
 tpn_tensor tpn_restore_axes(const request *r, unsigned axes);
 
+/* The entries that equal their slice's `best`, which keeps the axes, where more than one does. */
+tpn_tensor tpn_tied(tpn_tensor x, tpn_tensor best, unsigned axes);
+
 /* x[.., index, ..] along the last axis, off the tape, for a column of indices. An ignored label reads as 0.
  */
 tensor *tpn_pick(tensor *x, tensor *labels);

@@ -13,7 +13,7 @@ static tpn_tensor sum_gradient(const request *r) {
 }
 
 static tpn_tensor summed(tensor *x, unsigned axes, bool keep, tpn_dtype dtype) {
-    static const op sum = {"sum", sum_gradient, SAVES_NOTHING};
+    static const op sum = {"sum", sum_gradient, SAVES_NOTHING, .words = "g, in every element"};
     tpn_context *ctx = x->handle.ctx;
     reducer r = {.code = REDUCE_sum, .compute = dtype_of(x), .dtype = dtype, .axes = axes};
     tensor *out = tpn_drop_axes(ctx, tpn_reduce(ctx, r, INPUTS(x)).value, axes, keep);
@@ -44,7 +44,7 @@ static tpn_tensor mean_gradient(const request *r) {
 }
 
 tpn_tensor tpn_mean(tpn_tensor x, tpn_axes axes) {
-    static const op mean = {"mean", mean_gradient, SAVES_NOTHING};
+    static const op mean = {"mean", mean_gradient, SAVES_NOTHING, .words = "g / n, in every element"};
     unsigned mask;
     tensor *t = enter_float_reduction(x, "mean", axes, &mask);
     if (!t) return failed(x.ctx);
@@ -67,6 +67,16 @@ static tpn_tensor extreme_gradient(const request *r) {
     tpn_tensor g = tpn_cast(tpn_restore_axes(r, args->axes), dtype_of(args->tally));
     tpn_tensor share = tpn_cast(tpn_div(g, args->tally->handle), dtype_of(r->g));
     return tpn_masked(FORMULA_where_winner, dtype_of(r->g), r->in[0], args->winners, share);
+}
+
+tpn_tensor tpn_tied(tpn_tensor x, tpn_tensor best, unsigned axes) {
+    tpn_tensor wins = tpn_eq(x, best), winners = tpn_sum(wins, kept_axes(axes));
+    return tpn_minimum(wins, tpn_gt(winners, constant_like(winners, 1)));
+}
+
+static tpn_tensor at_shared_extreme(const request *r) {
+    const extreme_args *args = r->args;
+    return tpn_tied(r->in[0]->handle, args->winners->handle, args->axes);
 }
 
 /* A view of a result that has kept its axes, in the shape that was asked for. */
@@ -95,12 +105,14 @@ static tpn_tensor extreme(const op *o, bool max, tpn_tensor x, tpn_axes axes) {
 }
 
 tpn_tensor tpn_max(tpn_tensor x, tpn_axes axes) {
-    static const op max = {"max", extreme_gradient, SAVES_BOTH};
+    static const op max = {"max", extreme_gradient, SAVES_BOTH, .words = "g, in the largest element",
+                           .kink = {at_shared_extreme, "a tie shares the gradient"}};
     return extreme(&max, true, x, axes);
 }
 
 tpn_tensor tpn_min(tpn_tensor x, tpn_axes axes) {
-    static const op min = {"min", extreme_gradient, SAVES_BOTH};
+    static const op min = {"min", extreme_gradient, SAVES_BOTH, .words = "g, in the smallest element",
+                           .kink = {at_shared_extreme, "a tie shares the gradient"}};
     return extreme(&min, false, x, axes);
 }
 
@@ -124,6 +136,12 @@ tpn_indexed tpn_first_winner(tpn_context *ctx, const op *o, reducer r, tensor *x
     return (tpn_indexed){recorded, handle_of(ctx, indices)};
 }
 
+static tpn_tensor at_first_of_ties(const request *r) {
+    const reducer *how = r->args;
+    tpn_tensor best = tpn_reshape(r->out->handle, shape_of(layout_of(r->in[2])));
+    return tpn_tied(r->in[0]->handle, best, how->axes);
+}
+
 static tpn_indexed indexed(const op *o, reduction code, tpn_tensor x, int axis) {
     tensor *t = enter(x, o->name);
     if (t && tpn_check_axis(x.ctx, layout_of(t), 0, &axis) && dim_of(t, axis) == 0)
@@ -135,19 +153,30 @@ static tpn_indexed indexed(const op *o, reduction code, tpn_tensor x, int axis) 
 }
 
 tpn_indexed tpn_max_indexed(tpn_tensor x, int axis) {
-    static const op max = {"max_indexed", tpn_first_winner_gradient, SAVES_INPUTS};
+    static const op max = {"max_indexed",
+                           tpn_first_winner_gradient,
+                           SAVES_INPUTS,
+                           .words = "g, in the largest element",
+                           .kink = {at_first_of_ties, "the first of a tie takes the gradient"},
+                           .hidden = 2};
     return indexed(&max, REDUCE_max_first, x, axis);
 }
 
 tpn_indexed tpn_min_indexed(tpn_tensor x, int axis) {
-    static const op min = {"min_indexed", tpn_first_winner_gradient, SAVES_INPUTS};
+    static const op min = {"min_indexed",
+                           tpn_first_winner_gradient,
+                           SAVES_INPUTS,
+                           .words = "g, in the smallest element",
+                           .kink = {at_first_of_ties, "the first of a tie takes the gradient"},
+                           .hidden = 2};
     return indexed(&min, REDUCE_min_first, x, axis);
 }
 
 /* ---- Products: halving the entries by ordinary multiplication, which has every derivative right ---- */
 
 tpn_tensor tpn_prod(tpn_tensor x, tpn_axes axes) {
-    const tensor *t = enter(x, "prod");
+    static const op prod = {"prod", .words = "g * the product of the other elements"};
+    tensor *t = enter(x, "prod");
     unsigned mask;
     if (!t || !tpn_check_axes(x.ctx, layout_of(t), axes, &mask)) return failed(x.ctx);
     tpn_axes order = kept_axes(mask), others = kept_axes(all_axes(rank_of(t)) & ~mask);
@@ -155,6 +184,7 @@ tpn_tensor tpn_prod(tpn_tensor x, tpn_axes axes) {
         order.axis[order.count++] = others.axis[i];
     bool floats = is_float(dtype_of(t));
     int64_t n = tpn_count_along(layout_of(t), mask), results = tpn_count_along(layout_of(t), ~mask);
+    composite whole = begin_composite(x.ctx, prod, INPUTS(t));
     tpn_tensor rows =
         tpn_reshape(tpn_cast(tpn_permute(x, order), floats ? TPN_F64 : TPN_I64), TPN_SHAPE(n, results));
 
@@ -165,5 +195,5 @@ tpn_tensor tpn_prod(tpn_tensor x, tpn_axes axes) {
         rows = tpn_mul(evens, tpn_slice(rows, 0, 1, n, 2));
     }
     product = tpn_reshape(product, tpn_reduced_shape(layout_of(t), mask, axes.keep));
-    return finish(tpn_cast(product, floats ? dtype_of(t) : TPN_I64), "prod");
+    return tpn_end_composite(&whole, tpn_cast(product, floats ? dtype_of(t) : TPN_I64));
 }

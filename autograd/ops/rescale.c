@@ -50,8 +50,16 @@ static tpn_tensor fused_gradient(const request *r) {
     return handle_of(ctx, tpn_map(ctx, dtype_of(x), f, t.compute, in));
 }
 
+static tpn_tensor at_threshold(const request *r) {
+    const rescale_args *a = r->args;
+    tpn_tensor norm = tpn_norm(widened(r->in[0]), a->m.p, kept_axes(a->m.axes));
+    return tpn_eq(norm, constant_like(norm, greatest_f64(a->threshold, 0)));
+}
+
 static tpn_tensor rescale_gradient(const request *r);
-static const op normalize = {"normalize", rescale_gradient, SAVES_INPUTS};
+static const op normalize = {"normalize", rescale_gradient, SAVES_INPUTS,
+                             .words = "(g - the norm's slope * sum(g * $y)) / norm",
+                             .kink = {at_threshold, "a slice of zeros has gradient 0"}};
 
 static tpn_tensor rescale_gradient(const request *r) {
     if (!r->ctx->recording) return fused_gradient(r);
@@ -70,7 +78,11 @@ static bool check_positive_p(tpn_context *ctx, double p) {
 }
 
 tpn_tensor tpn_renorm(tpn_tensor x, double p, int axis, double max_norm) {
-    static const op renorm = {"renorm", rescale_gradient, SAVES_INPUTS};
+    static const op renorm = {
+        "renorm", rescale_gradient, SAVES_INPUTS,
+        .words =
+            "g in a slice that was left alone, else (g * max_norm - the norm's slope * sum(g * $y)) / norm",
+        .kink = {at_threshold, "a slice on the boundary is left alone"}};
     unsigned mask;
     const tensor *t = enter_float_reduction(x, "renorm", TPN_AXES(axis), &mask);
     if (!t || !check_positive_p(x.ctx, p)) return failed(x.ctx);

@@ -52,7 +52,8 @@ static tpn_tensor curvature_gradient(const request *r) {
 }
 
 tpn_tensor tpn_slope(const elementwise *e, int input, const tpn_tensor *x) {
-    static const op slope = {"slope", curvature_gradient, SAVES_BOTH};
+    static const op slope = {"slope", curvature_gradient, SAVES_BOTH, .words = "g * the second derivative",
+                             .by_element = true};
     tensor *t[3];
     tpn_context *ctx = enter_all(e->op.name, e->arity, x, t);
     if (ctx->status) return failed(ctx);

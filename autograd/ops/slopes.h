@@ -22,9 +22,14 @@ typedef struct {
 
 tpn_tensor tpn_slope_gradient(const request *r);
 
-/* An op whose rows in backends/math/elementwise.inc begin with its value. */
-#define ELEMENTWISE(name, arity, takes, curvature) \
-    { {#name, tpn_slope_gradient, SAVES_INPUTS}, arity, FORMULA_##name, FORMULA_##name + 1, takes, curvature }
+/* An op whose rows in backends/math/elementwise.inc begin with its value. The last arguments are its gradient
+ * in words, and its `.kink` if it has one. */
+#define ELEMENTWISE(name, ...) ELEMENTWISE_AS(#name, name, __VA_ARGS__)
+#define ELEMENTWISE_AS(call, name, arity, takes, curvature, ...)                                   \
+    {                                                                                              \
+        {call, tpn_slope_gradient, SAVES_INPUTS, .by_element = true, .words = __VA_ARGS__}, arity, \
+            FORMULA_##name, FORMULA_##name + 1, takes, curvature                                   \
+    }
 
 /* Applies the op to `count` tensors, and then as many numbers as it has inputs left. */
 tpn_tensor tpn_apply(const elementwise *e, int count, const tpn_tensor *x, const double *numbers);

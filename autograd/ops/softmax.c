@@ -35,7 +35,8 @@ static tpn_tensor softmax_gradient(const request *r) {
 }
 
 tpn_tensor tpn_softmax_over(tpn_tensor x, unsigned axes) {
-    static const op softmax_op = {"softmax", softmax_gradient, SAVES_OUTPUT};
+    static const op softmax_op = {"softmax", softmax_gradient, SAVES_OUTPUT,
+                                  .words = "$y * (g - sum(g * $y))"};
     tensor *t = operand(x.ctx, x);
     return t ? normalised(&softmax_op, FORMULA_softmax, t, axes) : failed(x.ctx);
 }
@@ -54,7 +55,8 @@ static tpn_tensor log_softmax_gradient(const request *r) {
 }
 
 tpn_tensor tpn_log_softmax(tpn_tensor x, int axis) {
-    static const op log_softmax_op = {"log_softmax", log_softmax_gradient, SAVES_INPUTS};
+    static const op log_softmax_op = {"log_softmax", log_softmax_gradient, SAVES_INPUTS,
+                                      .words = "g - softmax($1) * sum(g)"};
     unsigned mask;
     tensor *t = enter_float_reduction(x, "log_softmax", TPN_AXES(axis), &mask);
     return t ? normalised(&log_softmax_op, FORMULA_log_softmax, t, mask) : failed(x.ctx);
@@ -68,7 +70,7 @@ static tpn_tensor logsumexp_gradient(const request *r) {
 }
 
 tpn_tensor tpn_logsumexp(tpn_tensor x, tpn_axes axes) {
-    static const op logsumexp = {"logsumexp", logsumexp_gradient, SAVES_INPUTS};
+    static const op logsumexp = {"logsumexp", logsumexp_gradient, SAVES_INPUTS, .words = "g * softmax($1)"};
     unsigned mask;
     tensor *in = enter_float_reduction(x, "logsumexp", axes, &mask);
     if (!in) return failed(x.ctx);
@@ -110,13 +112,15 @@ static bool check_labels(const tensor *logits, const tensor *labels) {
 }
 
 tpn_tensor tpn_cross_entropy(tpn_tensor logits, tpn_tensor labels) {
-    static const op cross_entropy_op = {"cross_entropy", cross_entropy_gradient, SAVES_INPUTS};
+    static const op cross_entropy_op = {"cross_entropy", cross_entropy_gradient, SAVES_INPUTS,
+                                        .words = "g * (softmax($1) - one_hot($2)) / rows"};
     tensor *in[2];
     tpn_context *ctx = enter_all("cross_entropy", 2, (tpn_tensor[]){logits, labels}, in);
     if (ctx->status || !tpn_check_float(ctx, dtype_of(in[0])) || !check_labels(in[0], in[1]))
         return failed(ctx);
-    tensor *x = in[0], *column = operand(ctx, finish(tpn_unsqueeze(labels, -1), "cross_entropy"));
-    if (!begin_call(ctx, "cross_entropy")) return failed(ctx);
+    composite whole = begin_composite(ctx, cross_entropy_op, (inputs){2, in});
+    tensor *x = in[0], *column = operand(ctx, tpn_unsqueeze(labels, -1));
+    if (!begin_call(ctx, "cross_entropy")) return tpn_end_composite(&whole, failed(ctx));
 
     int classes = rank_of(x) - 1;
     unsigned all = all_axes(rank_of(x));
@@ -127,5 +131,6 @@ tpn_tensor tpn_cross_entropy(tpn_tensor logits, tpn_tensor labels) {
                               INPUTS(picked, a.t.top, a.t.ties, a.t.rest, column));
     tensor *out = tpn_drop_axes(ctx, tpn_map(ctx, dtype_of(x), FORMULA_div, TPN_F64, INPUTS(sum, a.counted)),
                                 all, false);
-    return record_with(ctx, &cross_entropy_op, out, INPUTS(x, column), &a, sizeof a);
+    return tpn_end_composite(&whole,
+                             record_with(ctx, &cross_entropy_op, out, INPUTS(x, column), &a, sizeof a));
 }

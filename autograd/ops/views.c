@@ -7,7 +7,9 @@ static tpn_tensor reshape_gradient(const request *r) {
     return tpn_reshape(r->g->handle, shape_of(layout_of(r->in[0])));
 }
 
-static const op reshape = {"reshape", reshape_gradient, SAVES_NOTHING};
+static const op reshape = {"reshape", reshape_gradient, SAVES_NOTHING, .words = "g, in the shape of $1"};
+static const op squeeze = {"squeeze", reshape_gradient, SAVES_NOTHING, .words = "g, with the axis put back"};
+static const op unsqueeze = {"unsqueeze", reshape_gradient, SAVES_NOTHING, .words = "g, without the axis"};
 
 /* Gives `to` the strides that visit from's elements in row-major order, if there are any: no new axis may
  * straddle two of the evenly spaced runs that `from` consists of. */
@@ -28,14 +30,14 @@ static bool find_strides(const view *from, layout *to) {
     return true;
 }
 
-static tpn_tensor reshaped(tensor *x, const layout *shape) {
+static tpn_tensor reshaped(const op *o, tensor *x, const layout *shape) {
     tpn_context *ctx = x->handle.ctx;
     if (!shape) return failed(ctx);
-    if (layout_of(x)->dense) return record(ctx, &reshape, tpn_new_view(x, shape, 0), INPUTS(x));
+    if (layout_of(x)->dense) return record(ctx, o, tpn_new_view(x, shape, 0), INPUTS(x));
     layout l = *shape;
     tensor *out = find_strides(&x->view, &l) ? tpn_new_view(x, tpn_keep_layout(ctx, &l), 0) : NULL;
     if (!out && (out = tpn_convert(ctx, x, dtype_of(x))) != NULL) out->view.layout = shape;
-    return record(ctx, &reshape, out, INPUTS(x));
+    return record(ctx, o, out, INPUTS(x));
 }
 
 tpn_tensor tpn_reshape(tpn_tensor x, tpn_shape shape) {
@@ -56,7 +58,7 @@ tpn_tensor tpn_reshape(tpn_tensor x, tpn_shape shape) {
     if (l && l->count != count_of(t))
         l = tpn_fail(x.ctx, TPN_ERROR_SHAPE, "%s has %lld elements, which do not fit %s",
                      SHAPE_TEXT(layout_of(t)), (long long)count_of(t), tpn_shape_text(shape).text);
-    return reshaped(t, l);
+    return reshaped(&reshape, t, l);
 }
 
 tpn_tensor tpn_squeeze(tpn_tensor x, int axis) {
@@ -66,13 +68,14 @@ tpn_tensor tpn_squeeze(tpn_tensor x, int axis) {
         tpn_fail(x.ctx, TPN_ERROR_SHAPE, "axis %d of %s is not of size 1", axis, SHAPE_TEXT(layout_of(t)));
     return x.ctx->status
                ? failed(x.ctx)
-               : reshaped(t, tpn_dense_layout(x.ctx, tpn_reduced_shape(layout_of(t), 1U << axis, false)));
+               : reshaped(&squeeze, t,
+                          tpn_dense_layout(x.ctx, tpn_reduced_shape(layout_of(t), 1U << axis, false)));
 }
 
 tpn_tensor tpn_unsqueeze(tpn_tensor x, int axis) {
     tensor *t = enter(x, "unsqueeze");
     if (!t || !tpn_check_axis(x.ctx, layout_of(t), 1, &axis)) return failed(x.ctx);
-    return reshaped(t, tpn_dense_layout(x.ctx, tpn_insert_axis(shape_of(layout_of(t)), axis, 1)));
+    return reshaped(&unsqueeze, t, tpn_dense_layout(x.ctx, tpn_insert_axis(shape_of(layout_of(t)), axis, 1)));
 }
 
 /* ---- Reordering axes ---- */
@@ -85,8 +88,10 @@ static tpn_tensor permute_gradient(const request *r) {
     return tpn_permute(r->g->handle, inverse);
 }
 
-static tpn_tensor permuted(tensor *x, tpn_axes order) {
-    static const op permute = {"permute", permute_gradient, SAVES_NOTHING};
+static const op permute = {"permute", permute_gradient, SAVES_NOTHING, .words = "g, permuted back"};
+static const op transpose = {"transpose", permute_gradient, SAVES_NOTHING, .words = "g, transposed back"};
+
+static tpn_tensor permuted(const op *o, tensor *x, tpn_axes order) {
     tpn_context *ctx = x->handle.ctx;
     layout l = *layout_of(x);
     for (int axis = 0; axis < l.rank; axis++) {
@@ -94,8 +99,7 @@ static tpn_tensor permuted(tensor *x, tpn_axes order) {
         l.dim[axis] = dim_of(x, order.axis[axis]);
         l.stride[axis] = layout_of(x)->stride[order.axis[axis]];
     }
-    return record_with(ctx, &permute, tpn_new_view(x, tpn_keep_layout(ctx, &l), 0), INPUTS(x), &order,
-                       sizeof order);
+    return record_with(ctx, o, tpn_new_view(x, tpn_keep_layout(ctx, &l), 0), INPUTS(x), &order, sizeof order);
 }
 
 tpn_tensor tpn_permute(tpn_tensor x, tpn_axes order) {
@@ -104,7 +108,8 @@ tpn_tensor tpn_permute(tpn_tensor x, tpn_axes order) {
     if (t && order.count != rank_of(t))
         t = tpn_fail(x.ctx, TPN_ERROR_AXIS, "the order must name each axis of %s once",
                      SHAPE_TEXT(layout_of(t)));
-    return t && tpn_check_axes(x.ctx, layout_of(t), order, &mask) ? permuted(t, order) : failed(x.ctx);
+    return t && tpn_check_axes(x.ctx, layout_of(t), order, &mask) ? permuted(&permute, t, order)
+                                                                  : failed(x.ctx);
 }
 
 tpn_tensor tpn_transpose(tpn_tensor x, int axis_a, int axis_b) {
@@ -115,7 +120,7 @@ tpn_tensor tpn_transpose(tpn_tensor x, int axis_a, int axis_b) {
     tpn_axes order = kept_axes(all_axes(rank_of(t)));
     order.axis[axis_a] = axis_b;
     order.axis[axis_b] = axis_a;
-    return permuted(t, order);
+    return permuted(&transpose, t, order);
 }
 
 /* ---- Slicing. Its gradient is to place g among zeros, whose gradient is to slice. ---- */
@@ -138,7 +143,7 @@ static tpn_tensor sliced(tensor *x, range r);
 static tpn_tensor place_gradient(const request *r) { return sliced(r->g, *(const range *)r->args); }
 
 static tpn_tensor slice_gradient(const request *r) {
-    static const op place = {"place", place_gradient, SAVES_NOTHING};
+    static const op place = {"place", place_gradient, SAVES_NOTHING, .words = "its slice of g"};
     tensor *whole = tpn_filled(r->ctx, &r->ctx->scoped, dtype_of(r->g), layout_of(r->in[0]), 0);
     tensor *part = whole ? view_of_range(whole, *(const range *)r->args) : NULL;
     tpn_map_into(r->ctx, part, FORMULA_copy, dtype_of(r->g), INPUTS(r->g));
@@ -146,7 +151,8 @@ static tpn_tensor slice_gradient(const request *r) {
 }
 
 static tpn_tensor sliced(tensor *x, range r) {
-    static const op slice = {"slice", slice_gradient, SAVES_NOTHING};
+    static const op slice = {"slice", slice_gradient, SAVES_NOTHING,
+                             .words = "g in the slice, and 0 around it"};
     return record_with(x->handle.ctx, &slice, view_of_range(x, r), INPUTS(x), &r, sizeof r);
 }
 
@@ -168,6 +174,7 @@ tpn_tensor tpn_slice(tpn_tensor x, int axis, int64_t start, int64_t stop, int64_
 }
 
 tpn_tensor tpn_select(tpn_tensor x, int axis, int64_t index) {
+    static const op select_op = {"select", .words = "g at the index, and 0 around it"};
     tensor *t = enter(x, "select");
     if (!t || !tpn_check_axis(x.ctx, layout_of(t), 0, &axis)) return failed(x.ctx);
     int64_t size = dim_of(t, axis);
@@ -175,14 +182,15 @@ tpn_tensor tpn_select(tpn_tensor x, int axis, int64_t index) {
         return handle_of(x.ctx, tpn_fail(x.ctx, TPN_ERROR_INDEX,
                                          "index %lld is out of range for an axis of size %lld",
                                          (long long)index, (long long)size));
-    return finish(tpn_squeeze(sliced(t, (range){axis, index < 0 ? index + size : index, 1, 1}), axis),
-                  "select");
+    composite whole = begin_composite(x.ctx, select_op, INPUTS(t));
+    tpn_tensor one = sliced(t, (range){axis, index < 0 ? index + size : index, 1, 1});
+    return tpn_end_composite(&whole, tpn_squeeze(one, axis));
 }
 
 /* ---- The rest ---- */
 
 tpn_tensor tpn_expand(tpn_tensor x, tpn_shape shape) {
-    static const op expand = {"expand", tpn_pass_gradient, SAVES_NOTHING};
+    static const op expand = {"expand", tpn_pass_gradient, SAVES_NOTHING, .words = "g"};
     tensor *t = enter(x, "expand");
     const layout *target = t ? tpn_dense_layout(x.ctx, shape) : NULL;
     if (!target || !tpn_check_broadcasts_to(x.ctx, layout_of(t), target)) return failed(x.ctx);

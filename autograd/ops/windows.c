@@ -15,8 +15,9 @@ static tpn_tensor fold_gradient(const request *r) {
 }
 
 static tpn_tensor moved(tpn_tensor x, window_plan plan, bool folds) {
-    static const op unfold = {"unfold", unfold_gradient, SAVES_NOTHING},
-                    fold = {"fold", fold_gradient, SAVES_NOTHING};
+    static const op unfold = {"unfold", unfold_gradient, SAVES_NOTHING,
+                              .words = "g, with its windows folded back"},
+                    fold = {"fold", fold_gradient, SAVES_NOTHING, .words = "the windows of g"};
     tpn_context *ctx = x.ctx;
     tensor *t = operand(ctx, tpn_contiguous(x));
     if (!t) return failed(ctx);
@@ -139,12 +140,15 @@ static tpn_tensor convolve(window_request q, tpn_tensor x, tpn_tensor weight, tp
 
     int64_t depth = tpn_count_along(layout_of(t[1]), ~1U),
             outputs = w.plan.down.outputs * w.plan.across.outputs;
+    op conv = {q.call,
+               .words = "g * $2, added up over the windows; g * the windows of $1, added up; g, added up"};
+    composite whole = begin_composite(ctx, conv, (inputs){3, t});
     tpn_tensor columns = tpn_reshape(windows_of(t[0], &w), TPN_SHAPE(w.batch, groups, depth, outputs));
     tpn_tensor y =
         tpn_matmul(tpn_reshape(widened(t[1]), TPN_SHAPE(groups, filters / groups, depth)), columns);
     if (t[2]) y = tpn_add(y, tpn_reshape(widened(t[2]), TPN_SHAPE(groups, filters / groups, 1)));
     w.result.dim[w.result.rank - q.dimensions - 1] = filters;
-    return finish(tpn_cast(tpn_reshape(y, w.result), dtype_of(t[0])), q.call);
+    return tpn_end_composite(&whole, tpn_cast(tpn_reshape(y, w.result), dtype_of(t[0])));
 }
 
 tpn_tensor tpn_conv1d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias, const tpn_window_options *options) {
@@ -159,7 +163,8 @@ tpn_tensor tpn_conv2d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias, const tp
 
 /* An entry's key is its place in the plane, and padding's is infinite, so that it loses even to -inf. */
 static tpn_tensor window_maxima(const tensor *x, windowing w) {
-    static const op max_pool = {"max_pool", tpn_first_winner_gradient, SAVES_NOTHING};
+    static const op max_pool = {"max_pool", tpn_first_winner_gradient, SAVES_NOTHING,
+                                .words = "g, in the first largest of each window", .hidden = 2};
     tpn_context *ctx = x->handle.ctx;
     int64_t height = w.plan.down.size, width = w.plan.across.size;
     tpn_dtype counting = tpn_counting_type(x, height * width);
@@ -172,11 +177,14 @@ static tpn_tensor window_maxima(const tensor *x, windowing w) {
 }
 
 static tpn_tensor pool(window_request q, bool max, tpn_tensor x) {
-    const tensor *t = enter(x, q.call);
+    tensor *t = enter(x, q.call);
     windowing w;
     if (!t || !plan_windows(t, &q, &w)) return failed(x.ctx);
+    op pooling = {q.call,
+                  .words = max ? "g, in the first largest of each window" : "g / n, in all of each window"};
+    composite whole = begin_composite(x.ctx, pooling, INPUTS(t));
     tpn_tensor y = max ? window_maxima(t, w) : tpn_mean(windows_of(t, &w), TPN_AXES(1));
-    return finish(tpn_cast(tpn_reshape(y, w.result), dtype_of(t)), q.call);
+    return tpn_end_composite(&whole, tpn_cast(tpn_reshape(y, w.result), dtype_of(t)));
 }
 
 tpn_tensor tpn_max_pool1d(tpn_tensor x, int64_t length, const tpn_window_options *options) {
