@@ -5,6 +5,7 @@ enum { BATCH = 24, TILE = BLOCK * QUAD };
 
 struct update_job {
     const int *guard;
+    const uint8_t *permit;
     const double *rate;
     update_settings settings;
     update_rule rule;
@@ -13,9 +14,11 @@ struct update_job {
     parameter_block parameters[BATCH];
 };
 
+DEVICE bool is_called_off(const update_job &job) { return halted(job.guard) || (job.permit && !*job.permit); }
+
 /* A launch of its own, as every tile of a parameter must see the clock after the tick. */
 static __global__ void tick_kernel(const update_job job) {
-    if (!halted(job.guard)) tick(job.parameters[threadIdx.x].clock, job.settings);
+    if (!is_called_off(job)) tick(job.parameters[threadIdx.x].clock, job.settings);
 }
 
 template <typename real, auto prepare, auto update_weight>
@@ -45,7 +48,7 @@ static __global__ void update_kernel(const update_job job) {
         which++;
     const parameter_block p = job.parameters[which];
     int64_t first = (int64_t)(blockIdx.x - job.tiles_before[which]) * TILE + threadIdx.x * QUAD;
-    if (first >= p.count || halted(job.guard)) return;
+    if (first >= p.count || is_called_off(job)) return;
 
     span s = {first, 1, (int)least_i64(QUAD, p.count - first)};
     if (p.dtype == TPN_F64)
@@ -59,6 +62,7 @@ void tpn_cuda_update(device *d, const command *c) {
     job.guard = gpu_of(d)->faults.raised;
     job.rule = (update_rule)c->code;
     if (job.rule != UPDATE_CLEAR) {
+        job.permit = c->update.permit;
         job.rate = c->update.rate;
         job.settings = *c->update.settings;
     }
