@@ -12,8 +12,10 @@ warning_flags = [
   '-Wcast-qual', '-Wconversion', '-Wformat=2', '-Wmissing-prototypes', '-Wshadow', '-Wstrict-prototypes',
   '-Wundef', '-Wvla', '-Wwrite-strings',
 ]
-if cc.get_id() == 'clang'
+if cc.get_id() in ['clang', 'emscripten']
   warning_flags += '-Wno-pass-failed' # a simd loop that calls libm stays scalar, as it should
+elif host_machine.system() == 'windows'
+  warning_flags += '-Wno-float-conversion' # which MinGW's isnan and isfinite set off
 endif
 add_project_arguments(cc.get_supported_arguments(numeric_flags + warning_flags), language: 'c')
 

@@ -28,3 +28,9 @@ if with_io and mpi_dep.found()
   executable('data_parallel', 'data_parallel.c', 'support/mnist.c', 'support/resume.c',
     dependencies: [support_dep, mpi_dep])
 endif
+
+robot_arm = executable('robot_arm', 'robot_arm.c', dependencies: support_dep)
+
+# Fails unless they end with the memory that the tenth had. Slow.
+run_target('ten-million-ticks',
+  command: [robot_arm, '--ticks', '10000000', '--plot', meson.current_build_dir() / 'arm.svg'])

@@ -6,6 +6,7 @@ usage: amalgamate.py OUTPUT_FOLDER SOURCE...
 import re
 import sys
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -49,6 +50,11 @@ DECLARATIONS = [
 ENUM = re.compile(r"^(?:typedef )?enum[ \w]*\{(.*?)\}", re.MULTILINE | re.DOTALL)
 
 
+@cache
+def read(path: Path) -> str:
+    return path.read_text(encoding="utf-8")
+
+
 def private_names(text: str) -> set[str]:
     """The static functions and variables, types and enum constants that a file declares."""
     code = re.sub(COMMENT_OR_TEXT, "", text, flags=re.DOTALL)
@@ -81,59 +87,56 @@ def find(name: str, includer: Path) -> Path:
 def reached_from(path: Path, reached: set[Path]) -> set[Path]:
     if path not in reached:
         reached.add(path)
-        for name in INCLUDE.findall(path.read_text(encoding="utf-8")):
+        for name in INCLUDE.findall(read(path)):
             reached_from(find(name, path), reached)
     return reached
 
 
-class Joiner:
-    """Pastes each header in where it is first included, and each .inc file wherever it is."""
+def new_names(sources: list[Path]) -> dict[Path, dict[str, str]]:
+    """For each file, the names that it shares with another, and what they become."""
+    paths: set[Path] = set()
+    for source in sources:
+        reached_from(source, paths)
+    declared = {path: private_names(read(path)) for path in paths if path.suffix != ".inc"}
+    uses = Counter(name for names in declared.values() for name in names)
+    return {
+        path: {name: f"{path.parent.name}_{path.stem}_{name}" for name in names if uses[name] > 1}
+        for path, names in declared.items()
+        if PUBLIC not in path.parents
+    }
 
-    def __init__(self, sources: list[Path]) -> None:
-        reached = reached_from(PUBLIC / "tapeline.h", set())
-        for source in sources:
-            reached_from(source, reached)
-        self.texts = {path: path.read_text(encoding="utf-8") for path in reached}
-        self.pasted = set(NEED_FILES)
-        declared = {path: private_names(text) for path, text in self.texts.items()}
-        uses = Counter(name for names in declared.values() for name in names)
-        # A name that several files declare gets a prefix in all of them, and in the files that see it.
-        clashes = {path: {name for name in names if uses[name] > 1} for path, names in declared.items()}
-        self.texts = {
-            path: renamed(text, self.prefixed(reached_from(path, set()), clashes))
-            for path, text in self.texts.items()
-        }
 
-    @staticmethod
-    def prefixed(paths: set[Path], clashes: dict[Path, set[str]]) -> dict[str, str]:
-        return {
-            name: f"{path.parent.name}_{path.stem}_{name}"
-            for path in sorted(paths)
-            if path.suffix != ".inc" and PUBLIC not in path.parents
-            for name in clashes[path]
-        }
+def joined(
+    path: Path, renames: dict[Path, dict[str, str]], pasted: set[Path], user: Path | None = None
+) -> str:
+    """The file, with each header where it is first included, and each .inc file wherever it is."""
+    if path in pasted:
+        return ""
+    if path.suffix == ".h":
+        pasted.add(path)
+    scope = user if user and path.suffix == ".inc" else path
+    names = {old: new for seen in reached_from(scope, set()) for old, new in renames.get(seen, {}).items()}
+    text = renamed(read(path), names)
 
-    def paste(self, path: Path) -> str:
-        if path in self.pasted:
-            return ""
-        if path.suffix == ".h":
-            self.pasted.add(path)
-        text = self.texts[path]
-        joined = INCLUDE.sub(lambda match: self.paste(find(match[1], path)), text)
-        own_macros = sorted(set(MACRO.findall(text))) if path.suffix == ".c" else []
-        title = f"\n/* ==== {path.relative_to(ROOT).as_posix()} ==== */\n"
-        return title + joined + "".join(f"#undef {name}\n" for name in own_macros)
+    def included(match: re.Match[str]) -> str:
+        depth = text.count("\n#if", 0, match.start()) - text.count("\n#endif", 0, match.start())
+        is_certain = depth <= (path.suffix == ".h")  # a header's guard is no condition
+        return joined(find(match[1], path), renames, pasted if is_certain else set(pasted), scope)
+
+    own_macros = sorted(set(MACRO.findall(text))) if path.suffix == ".c" else []
+    title = f"\n/* ==== {path.relative_to(ROOT).as_posix()} ==== */\n"
+    return title + INCLUDE.sub(included, text) + "".join(f"#undef {name}\n" for name in own_macros)
 
 
 def main() -> None:
     folder, *sources = (Path(argument).resolve() for argument in sys.argv[1:])
-    first = ROOT / "src/ieee.h"
-    joiner = Joiner([first, *sources])
-    license_text = (ROOT / "LICENSE").read_text(encoding="utf-8")
-    banner = f"/* Tapeline for the CPU, without files. Generated from its sources.\n\n{license_text}*/\n"
-    header = banner + joiner.paste(PUBLIC / "tapeline.h")
-    code = banner + joiner.paste(first) + PREAMBLE + '\n#include "tapeline.h"\n'
-    code += "".join(map(joiner.paste, sources))
+    renames, pasted = new_names(sources), set(NEED_FILES)
+    banner = (
+        f"/* Tapeline for the CPU, without files. Generated from its sources.\n\n{read(ROOT / 'LICENSE')}*/\n"
+    )
+    header = banner + joined(PUBLIC / "tapeline.h", renames, pasted)
+    code = banner + joined(ROOT / "src/ieee.h", renames, pasted) + PREAMBLE + '\n#include "tapeline.h"\n'
+    code += "".join(joined(source, renames, pasted) for source in sources)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "tapeline.h").write_text(header, encoding="utf-8")
     (folder / "tapeline.c").write_text(code, encoding="utf-8")

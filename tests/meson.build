@@ -9,13 +9,21 @@ suites = {
     'radius', 'reductions', 'tape', 'views',
   ],
   'nn': ['attention', 'batch_norm', 'layers', 'optimizers', 'params', 'training'],
+  'embedding': ['allocator', 'compact', 'reproducible', 'sealed', 'skipping', 'strides', 'weights'],
   'backends': ['accuracy', 'agreement', 'matmul', 'same_bits'],
 }
 if with_io
   suites += {'io': ['checkpoint', 'csv', 'idx', 'npy', 'safetensors', 'saving', 'source']}
 endif
+if compact # the others need every dtype
+  suites = {'embedding': ['allocator', 'compact', 'reproducible', 'strides', 'weights']}
+endif
+subdir('embedding')
 
 test_deps = [tapeline_internal_dep, check_dep]
+if get_option('b_sanitize') != 'none'
+  test_deps += declare_dependency(compile_args: '-DTPN_SANITIZED')
+endif
 harness = static_library('harness', 'harness/expect.c', 'harness/op_table.c', 'harness/runner.c',
   'harness/tensors.c', dependencies: test_deps)
 
@@ -29,7 +37,8 @@ foreach folder, topics : suites
   foreach topic : topics
     test_sources += folder / topic + '.c'
   endforeach
-  program = executable('test_' + folder, test_sources, link_with: harness, dependencies: test_deps)
+  program = executable('test_' + folder, test_sources, link_with: harness,
+    dependencies: [test_deps, folder == 'embedding' ? embedding_dep : []])
   test_programs += {folder: program}
   foreach device : ['cpu', 'cuda']
     test(folder, program, args: device, suite: device, env: test_env, timeout: 600,
@@ -38,8 +47,10 @@ foreach folder, topics : suites
 endforeach
 
 # Every float32 through each function of one argument. Slow.
-run_target('every-float', command: [test_programs['backends'], 'cpu'],
-  env: {'TPN_EVERY_FLOAT': '1', 'CK_RUN_CASE': 'accuracy', 'CK_FORK': 'no'})
+if 'backends' in test_programs
+  run_target('every-float', command: [test_programs['backends'], 'cpu'],
+    env: {'TPN_EVERY_FLOAT': '1', 'CK_RUN_CASE': 'accuracy', 'CK_FORK': 'no'})
+endif
 
 if with_examples and with_io
   executable('parity_train', 'parity/train.c', dependencies: support_dep) # for scripts/parity

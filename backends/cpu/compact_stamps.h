@@ -21,44 +21,52 @@
                            ? NULL                                                \
                            : LOOP(map_##name),
 
-typedef void across_loop(int64_t n, void *values, void *tallies, const void *const *in);
+#undef FOR_EACH_TERM
+#define FOR_EACH_TERM(inputs, ahead, statement) \
+    (void)(ahead);                              \
+    for (size_t i = 0; i < (size_t)n; i++) {    \
+        EACH_##inputs(ELEMENT) statement;       \
+    }
 
-/* Folding along is folding across, LANES terms at a time. */
-static void fold_by_lanes(size_t n, void *values, void *tallies, const void *const *in, across_loop *across,
-                          int inputs, size_t size) {
-    for (size_t start = 0; start < n; start += LANES) {
+typedef void across_loop(int64_t n, void *values, void *tallies, const void *const *in, int64_t ahead);
+
+/* Folding along is folding across, a term for each lane at a time. */
+NOINLINE static void fold_by_lanes(size_t n, void *values, void *tallies, const void *const *in,
+                                   across_loop *across, int inputs, size_t size, size_t lanes) {
+    for (size_t start = 0; start < n; start += lanes) {
         const void *rest[MAX_INPUTS];
         for (int v = 0; v < inputs; v++)
             rest[v] = (const char *)in[v] + start * size;
-        across((int64_t)(n - start < LANES ? n - start : LANES), values, tallies, rest);
+        across((int64_t)(n - start < lanes ? n - start : lanes), values, tallies, rest, 0);
     }
 }
 
-#undef STAMP_FOLD_IN
-#define STAMP_FOLD_IN(type, fn, across, along, inputs, kind, term)                                       \
-    static void LOOP(across)(int64_t n, void *values, void *tallies, const void *const *in) {            \
-        EACH_##inputs(ARRAY) const real *last_array = in[(inputs)-1];                                    \
-        type *value = values, *tally = tallies;                                                          \
-        for (size_t i = 0; i < (size_t)n; i++) {                                                         \
-            EACH_##inputs(ELEMENT) type next = (type)(term);                                             \
-            FOLD_INTO(fn, kind, i, next, last_array[i])                                                  \
-        }                                                                                                \
-    }                                                                                                    \
-    static void LOOP(along)(int64_t n, void *values, void *tallies, const void *const *in, bool first) { \
-        for (int slot = 0; first && slot < LANES; slot++) {                                              \
-            ((type *)values)[slot] = fn(fold_identity)(kind);                                            \
-            if (fold_has_tally(kind)) ((type *)tallies)[slot] = fn(tally_identity)(kind);                \
-        }                                                                                                \
-        fold_by_lanes((size_t)n, values, tallies, in, LOOP(across), inputs, sizeof(real));               \
+#undef STAMP_SUM
+#define STAMP_SUM(across, along, inputs, kind, term)                                              \
+    ACROSS(across) {                                                                              \
+        EACH_##inputs(ARRAY) SUM_TYPE *sum = values;                                              \
+        (void)tallies;                                                                            \
+        FOR_EACH_TERM(inputs, ahead, sum[i] = SUM_F(fold_value)(kind, sum[i], (SUM_TYPE)(term)))  \
+    }                                                                                             \
+    ALONG(along) {                                                                                \
+        if (first) memset(values, 0, LANES * sizeof(SUM_TYPE));                                   \
+        fold_by_lanes((size_t)n, values, tallies, in, LOOP(across), inputs, sizeof(real), LANES); \
     }
 
-/* A sum of floats has lanes of double, so no sum collapses in a type that its own loop does not add in. */
-#undef STAMP_COLLAPSE
-#define STAMP_COLLAPSE(name, inputs, kind, term)                                                      \
-    static void LOOP(collapse_##name)(void *values, void *tallies) {                                  \
-        for (int half = LANES / 2; half > 0; half /= 2)                                               \
-            LOOP(across_##name)                                                                       \
-            (half, values, tallies, (const void *[]){(real *)values + half, (real *)tallies + half}); \
+#undef STAMP_EXTREME
+#define STAMP_EXTREME(across, along, inputs, kind, term)                                      \
+    ACROSS(across) {                                                                          \
+        EACH_##inputs(ARRAY) real *value = values, *tally = tallies;                          \
+        const real *keys = in[(inputs)-1];                                                    \
+        FOR_EACH_TERM(inputs, ahead,                                                          \
+                      if (fold_has_tally(kind)) tally[i] =                                    \
+                          F(fold_tally)(kind, value[i], tally[i], term, keys[i]);             \
+                      value[i] = F(fold_value)(kind, value[i], term))                         \
+    }                                                                                         \
+    ALONG(along) {                                                                            \
+        if (first) *(real *)values = F(fold_identity)(kind);                                  \
+        if (first && fold_has_tally(kind)) *(real *)tallies = F(tally_identity)(kind);        \
+        fold_by_lanes((size_t)n, values, tallies, in, LOOP(across), inputs, sizeof(real), 1); \
     }
 
 #undef FOR_EACH_COLUMN

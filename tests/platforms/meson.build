@@ -19,3 +19,7 @@ endif
 golden_run = files('golden.c')
 golden = executable('golden', golden_run, 'golden_main.c', dependencies: tapeline_dep, link_args: golden_link_args)
 test('golden', golden, suite: 'cpu', timeout: 600)
+
+if host_machine.system() == 'linux'
+  test('threads', executable('threads', 'threads.c', dependencies: [tapeline_dep, dependency('threads')]), suite: 'cpu')
+endif
