@@ -1,5 +1,6 @@
 #include "io/safetensors.h"
 
+#include <errno.h>
 #include <jansson.h>
 #include <stdlib.h>
 
@@ -25,12 +26,14 @@ static json_t *read_json(source *s) {
     char *text = tpn_source_read_claimed(s, length, "the header");
     if (!text) return NULL;
     json_error_t error;
+    errno = 0; /* only this tells a failed allocation from bad syntax */
     json_t *json = json_loadb(text, (size_t)length, JSON_REJECT_DUPLICATES, &error);
+    bool out_of_memory = errno == ENOMEM;
     free(text);
     if (json_is_object(json)) return json;
     if (json)
         tpn_fail(ctx, TPN_ERROR_FORMAT, "its header is not a JSON object");
-    else if (!*error.text || json_error_code(&error) == json_error_out_of_memory)
+    else if (out_of_memory)
         tpn_fail(ctx, TPN_ERROR_MEMORY, "out of memory for the header");
     else
         tpn_fail(ctx, TPN_ERROR_FORMAT, "its header is not valid JSON, at byte %d: %s", error.position,
@@ -197,9 +200,10 @@ static void add_member(tpn_context *ctx, json_t *object, const char *name, json_
         tpn_fail(ctx, TPN_ERROR_ARGUMENT, "a name or key is NULL");
     else if (json_object_get(object, name))
         tpn_fail(ctx, TPN_ERROR_ARGUMENT, "\"%.80s\" is there twice", name);
-    else if (json_object_set(object, name, value) != 0)
-        tpn_fail(ctx, TPN_ERROR_ARGUMENT, "\"%.80s\" or its value is NULL or not UTF-8, or memory ran out",
-                 name);
+    else if (json_object_set(object, name, value) != 0 && errno == ENOMEM)
+        tpn_fail(ctx, TPN_ERROR_MEMORY, "out of memory for the header");
+    else if (!json_object_get(object, name))
+        tpn_fail(ctx, TPN_ERROR_ARGUMENT, "\"%.80s\" or its value is NULL or not UTF-8", name);
     json_decref(value);
 }
 
@@ -272,6 +276,7 @@ void tpn_write_archive(sink *s, const tpn_archive *archive) {
     tpn_named_tensor *order = tpn_heap_array(ctx, (uint64_t)archive->tensor_count, sizeof *order);
     if (!order) return;
     arrange(ctx, archive, order);
+    errno = 0;
     json_t *header = json_object();
     int64_t data_size = fill_header(ctx, header, archive, order);
     if (!ctx->status) write_header(s, header, data_size);
