@@ -4,6 +4,7 @@
 #ifndef TAPELINE_TAPE_H
 #define TAPELINE_TAPE_H
 
+#include "backends/compact.h"
 #include "src/compute.h"
 #include "tapeline/autograd.h"
 
@@ -61,7 +62,9 @@ typedef struct {
 
 #define NO_TRAPS ((traps){false, false})
 
-static inline bool is_trapping(const tpn_context *ctx) { return ctx->trap_nan || ctx->trap_inf; }
+static inline bool is_trapping(const tpn_context *ctx) {
+    return !IS_COMPACT && (ctx->trap_nan || ctx->trap_inf);
+}
 
 /* Sets the context's traps, and returns what they were. */
 static inline traps swap_traps(tpn_context *ctx, traps next) {

@@ -1,4 +1,4 @@
-/* What a build with TPN_COMPACT leaves out, to fit a microcontroller. */
+/* What a build with TPN_COMPACT leaves out, to fit a microcontroller: traps, and what is named here. */
 #ifndef TAPELINE_COMPACT_H
 #define TAPELINE_COMPACT_H
 

@@ -1,4 +1,5 @@
 /* Opening and closing a context, and accounting for its memory. */
+#include "backends/compact.h"
 #include "src/ieee.h"
 #include "src/shape.h"
 
@@ -31,6 +32,8 @@ static tpn_context *refusal(const tpn_config *config) {
         RETURN_FAILED(TPN_ERROR_ARGUMENT, "open: an allocator needs both allocate and release");
     if (config->memory && config->allocator.allocate)
         RETURN_FAILED(TPN_ERROR_ARGUMENT, "open: give either fixed memory or an allocator, not both");
+    if (IS_COMPACT && (config->trap_nan || config->trap_inf))
+        RETURN_FAILED(TPN_ERROR_ARGUMENT, "open: a compact build has no traps");
     if (!backend_for(config->device))
         RETURN_FAILED(TPN_ERROR_DEVICE, "open: this build has no CUDA backend; build with nvcc on the PATH");
     return NULL;

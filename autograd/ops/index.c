@@ -1,5 +1,6 @@
 /* Reading and adding by index. Gather and scatter are each other's gradient. */
 #include "autograd/ops/ops.h"
+#include "backends/compact.h"
 
 bool tpn_check_indices(const tensor *indices) {
     tpn_dtype dtype = dtype_of(indices);
@@ -33,7 +34,7 @@ static tensor *gather(tpn_context *ctx, tensor *x, int axis, tensor *indices, co
                       bool skips_ignored) {
     tensor *out = new_tensor(ctx, dtype_of(x), shape);
     if (out && count_of(out) > 0)
-        run_indexed(ctx, ctx->backend->gather, out, x, axis, indices, skips_ignored);
+        run_indexed(ctx, LARGE_KERNEL(ctx->backend, gather), out, x, axis, indices, skips_ignored);
     return out;
 }
 
@@ -51,7 +52,8 @@ static tpn_tensor scattered(tpn_context *ctx, tensor *base, int axis, tensor *in
     tpn_dtype wide = is_float(dtype_of(values)) ? TPN_F64 : TPN_I64;
     tensor *sums = dtype_of(values) == wide ? out : new_tensor(ctx, wide, layout_of(base));
     tpn_map_into(ctx, sums, FORMULA_copy, wide, INPUTS(base));
-    if (count_of(values) > 0) run_indexed(ctx, ctx->backend->scatter, sums, values, axis, indices, false);
+    if (count_of(values) > 0)
+        run_indexed(ctx, LARGE_KERNEL(ctx->backend, scatter), sums, values, axis, indices, false);
     if (sums != out) tpn_map_into(ctx, out, FORMULA_copy, wide, INPUTS(sums));
     tpn_rewind(ctx, &ctx->scoped, mark);
     return record_with(ctx, &scatter_op, out, INPUTS(base, indices, values), &axis, sizeof axis);

@@ -1,6 +1,7 @@
 /* Convolution and pooling. Both unfold x into its windows: a convolution multiplies those by its weight, and
  * pooling reduces each. Unfolding and folding back are each other's gradient. */
 #include "autograd/ops/ops.h"
+#include "backends/compact.h"
 #include "tapeline/convolution.h"
 
 /* ---- Unfolding [planes, height, width] into [planes, taps, outputs] ---- */
@@ -29,7 +30,7 @@ static tpn_tensor moved(tpn_tensor x, window_plan plan, bool folds) {
     if (out && count_of(out) > 0) {
         command c = {
             .compute = dtype_of(t), .inputs = 1, .out = &out->view, .in = {&t->view}, .windows = plan};
-        launch(ctx, folds ? ctx->backend->fold : ctx->backend->unfold, &c);
+        launch(ctx, folds ? LARGE_KERNEL(ctx->backend, fold) : LARGE_KERNEL(ctx->backend, unfold), &c);
     }
     plan.fill = 0; /* padding is a constant, so a gradient has none of it */
     return record_with(ctx, folds ? &fold : &unfold, out, INPUTS(t), &plan, sizeof plan);

@@ -64,12 +64,12 @@ const backend *tpn_cpu_backend(void) {
         .map = tpn_cpu_map,
         .reduce = tpn_cpu_reduce,
         .matmul = tpn_cpu_matmul,
+        .update = tpn_cpu_update,
+#ifndef TPN_COMPACT /* see backends/compact.h */
         .gather = tpn_cpu_gather,
         .scatter = tpn_cpu_scatter,
         .unfold = tpn_cpu_unfold,
         .fold = tpn_cpu_fold,
-        .update = tpn_cpu_update,
-#ifndef TPN_COMPACT /* see backends/compact.h */
         .radius = tpn_cpu_radius,
 #endif
     };
