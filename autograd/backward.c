@@ -1,15 +1,16 @@
 /* The backward pass: one walk down the tape, in which each op turns the gradient that has arrived at its
  * output into gradients for its inputs. */
-#include "autograd/ops/ops.h"
+#include "autograd/watch.h"
 
 /* Smaller temporaries are not worth recycling. */
 enum { RECYCLE_FROM_BYTES = 256 };
 
 typedef struct {
     tpn_context *ctx;
-    bool to_leaves;  /* add into the leaves' gradients; else only what was asked for counts */
-    uint32_t first;  /* the first slot that the pass made itself */
-    int64_t waiting; /* ops that a gradient has arrived at, and that have not had their turn */
+    bool to_leaves;   /* add into the leaves' gradients; else only what was asked for counts */
+    uint32_t first;   /* the first slot that the pass made itself */
+    int64_t waiting;  /* ops that a gradient has arrived at, and that have not had their turn */
+    watcher *watcher; /* or NULL */
 } pass;
 
 /* ---- Temporaries. Unless the pass is being recorded, memory that no gradient views is free again. ---- */
@@ -49,8 +50,12 @@ static bool needs_gradient(const pass *p, const tensor *t) {
 }
 
 /* A tensor that is used several times gets the sum of their gradients. */
+static tensor *sum_so_far(const pass *p, const tensor *t) {
+    return p->to_leaves && t->grad ? t->grad : t->incoming;
+}
+
 static void deliver(pass *p, tensor *t, tensor *g) {
-    tensor *sum = p->to_leaves && t->grad ? t->grad : t->incoming;
+    tensor *sum = sum_so_far(p, t);
     if (!sum) {
         set_incoming(p, t, g);
         p->waiting += t->node != NULL;
@@ -74,7 +79,7 @@ static void check_saved(tpn_context *ctx, const tensor *t) {
     const node *n = t->node;
     if (n->op->saves & SAVES_OUTPUT) check_unchanged(ctx, n, t, "output");
     for (int i = 0; n->op->saves & SAVES_INPUTS && i < n->count; i++)
-        check_unchanged(ctx, n, n->in[i], "input");
+        check_unchanged(ctx, n, n->in[i], i < n->count - n->op->hidden ? "input" : "tensor");
 }
 
 static void step_back(pass *p, tensor *t) {
@@ -91,11 +96,12 @@ static void step_back(pass *p, tensor *t) {
     for (; r.input <= last && !ctx->status; r.input++) {
         tensor *in = n->in[r.input];
         if (!needs_gradient(p, in)) continue;
-        r.g_is_spare = r.input == last && !t->asked_for && is_spare(p, r.g);
-        tpn_tensor answer = n->op->gradient(&r);
-        tensor *g = is_none(answer) ? NULL : operand(ctx, answer);
+        r.g_is_spare = r.input == last && !t->asked_for && is_spare(p, r.g) && !p->watcher;
+        tpn_tensor reply = n->op->gradient(&r);
+        tensor *answer = is_none(reply) ? NULL : operand(ctx, reply), *g = answer;
         if (g && (layout_of(g) != layout_of(in) || dtype_of(g) != dtype_of(in)))
             g = operand(ctx, tpn_sum_to(g, layout_of(in), dtype_of(in)));
+        if (p->watcher) tpn_watch(p->watcher, &r, answer, g, sum_so_far(p, in));
         if (g) deliver(p, in, g);
     }
     if (!t->asked_for) set_incoming(p, t, NULL);
@@ -110,6 +116,9 @@ static void run(pass *p, tensor *y, tensor *seed, bool recorded, const char *cal
     bool was_recording = ctx->recording;
     ctx->recording = was_recording && recorded;
     ctx->in_backward = true;
+    watcher trapper;
+    if (!p->watcher && is_trapping(ctx)) p->watcher = memset(&trapper, 0, sizeof trapper);
+    if (p->watcher) p->watcher->traps = swap_traps(ctx, NO_TRAPS);
     if (!seed) seed = tpn_filled(ctx, &ctx->scoped, dtype_of(y), layout_of(y), 1);
     if (seed && needs_gradient(p, y)) deliver(p, y, seed);
     for (uint32_t slot = y->handle.slot; p->waiting > 0; slot--) {
@@ -119,15 +128,26 @@ static void run(pass *p, tensor *y, tensor *seed, bool recorded, const char *cal
         ctx->call = call;
         step_back(p, t);
     }
+    if (p->watcher) {
+        tpn_end_step(p->watcher);
+        swap_traps(ctx, p->watcher->traps);
+        p->watcher = NULL;
+    }
     ctx->in_backward = false;
     ctx->recycled = NULL;
     ctx->recording = was_recording;
     tpn_blame(ctx, call);
 }
 
-tpn_status tpn_backward(tpn_tensor loss) {
-    tensor *y = enter(loss, "backward");
-    if (!y) return tpn_error(loss.ctx);
+static bool check_no_pass_runs(tpn_context *ctx) {
+    return !ctx->in_backward || tpn_fail(ctx, TPN_ERROR_GRADIENT,
+                                         "one backward pass cannot start inside another; write the gradient "
+                                         "with ops, or compute it in a second context");
+}
+
+tpn_status tpn_watched_backward(const char *call, tpn_tensor loss, watcher *w) {
+    tensor *y = enter(loss, call);
+    if (!y || !check_no_pass_runs(loss.ctx)) return tpn_error(loss.ctx);
     tpn_context *ctx = loss.ctx;
     if (!is_tracked(y))
         tpn_fail(
@@ -141,10 +161,12 @@ tpn_status tpn_backward(tpn_tensor loss) {
     if (ctx->status) return ctx->status;
 
     region_mark mark = region_position(&ctx->scoped);
-    run(&(pass){ctx, true, mark.count, 0}, y, NULL, false, "backward");
+    run(&(pass){ctx, true, mark.count, 0, w}, y, NULL, false, call);
     tpn_rewind(ctx, &ctx->scoped, mark);
     return ctx->status;
 }
+
+tpn_status tpn_backward(tpn_tensor loss) { return tpn_watched_backward("backward", loss, NULL); }
 
 /* Marks the x[], and all that comes from them up to y: nothing else needs a gradient. */
 static void mark_paths(tpn_context *ctx, const tensor *y, int count, const tpn_tensor *x) {
@@ -177,7 +199,8 @@ static bool check_request(tpn_context *ctx, const tensor *y, const tensor *seed,
                           const tpn_tensor *x, const tpn_tensor *grads) {
     if (count < 0 || (count > 0 && (!x || !grads)))
         tpn_fail(ctx, TPN_ERROR_ARGUMENT, "x or grads is NULL, or their count negative");
-    if (ctx->status || !tpn_check_float(ctx, dtype_of(y)) || (seed && !tpn_check_same_dtype(y, seed)))
+    if (ctx->status || !check_no_pass_runs(ctx) || !tpn_check_float(ctx, dtype_of(y)) ||
+        (seed && !tpn_check_same_dtype(y, seed)))
         return false;
     if (seed && !same_shape(layout_of(y), layout_of(seed)))
         tpn_fail(ctx, TPN_ERROR_SHAPE, "the seed is %s, but y is %s", SHAPE_TEXT(layout_of(seed)),
@@ -199,7 +222,7 @@ tpn_status tpn_pull_back(const char *call, tpn_tensor y, tpn_tensor seed, int co
         for (int i = 0; asked && i < count; i++)
             asked[i] = look_up(x[i]);
         if (asked) {
-            pass p = {ctx, false, ctx->scoped.count, 0};
+            pass p = {ctx, false, ctx->scoped.count, 0, NULL};
             mark_paths(ctx, t[0], count, x);
             run(&p, t[0], t[1], recorded, call);
             for (int i = 0; i < count; i++)

@@ -11,7 +11,9 @@
 #include "tapeline/autograd.h"    /* gradients */
 #include "tapeline/convolution.h" /* and pooling */
 #include "tapeline/csv.h"         /* tables */
+#include "tapeline/custom.h"      /* ops of your own */
 #include "tapeline/gradcheck.h"   /* checking derivatives */
+#include "tapeline/inspect.h"     /* seeing the tape */
 #include "tapeline/io.h"          /* files */
 #include "tapeline/layers.h"      /* what models are made of */
 #include "tapeline/neighbors.h"   /* radius search */
