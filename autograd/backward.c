@@ -92,7 +92,7 @@ static void step_back(pass *p, tensor *t) {
 
     uint32_t made = ctx->scoped.count;
     void *memo = NULL;
-    request r = {ctx, 0, n->in, t, n->args, t->incoming, false, &memo};
+    request r = {ctx, 0, n->in, t, n->args, t->incoming, false, &memo, NULL};
     for (; r.input <= last && !ctx->status; r.input++) {
         tensor *in = n->in[r.input];
         if (!needs_gradient(p, in)) continue;

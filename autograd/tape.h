@@ -18,6 +18,7 @@ typedef struct {
     tensor *g;        /* the gradient that arrived at `out`, of its shape and dtype */
     bool g_is_spare;  /* g is dense, and nothing will read it again: the answer may overwrite it */
     void **memo; /* NULL at first, and the op's to set: it lasts until the op's last input has its answer */
+    tensor *sum; /* if not NULL, the op may add its answer to this dense tensor itself, and answer TPN_NONE */
 } request;
 
 typedef enum { SAVES_NOTHING, SAVES_INPUTS, SAVES_OUTPUT, SAVES_BOTH } saved_values;

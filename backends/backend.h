@@ -118,11 +118,11 @@ typedef struct {
      * [chunks, kept elements]. An empty reduction has one chunk, which gives the fold's identity. */
     kernel *reduce;
 
-    /* out [batch, m, n] = in[0] [batch, m, k] x in[1] [batch, k, n], plus a bias in[2] [n] if there are three
-     * inputs. All are of the compute type, float or double, and out is dense. On a reproducible device an
-     * output is one chain of fused multiply-adds over rising k, which starts from its bias or +0. With
-     * strong_zero, each output that came out NaN is redone as such a chain, without its terms that have a
-     * factor of 0. */
+    /* out [batch, m, n] = in[0] [batch, m, k] x in[1] [batch, k, n], plus in[2] if there are three inputs: a
+     * bias that broadcasts to out, or the very same view as out. All are of the compute type, float or
+     * double, and out is dense. On a reproducible device an output is one chain of fused multiply-adds over
+     * rising k, which starts from its bias or +0. With strong_zero, each output that came out NaN is redone
+     * as such a chain, without its terms that have a factor of 0. */
     kernel *matmul;
 
     /* gather:  out[i, j, k] = in[0][i, in[1][i, j, k], k], for axis 1; any one dtype.

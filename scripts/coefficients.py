@@ -63,6 +63,7 @@ def main() -> None:
 
     near_zero, tiny = (mpf("-0.35"), mpf("0.35")), mpf(2) ** -80
     fit("EXP_F32", "(exp(r) - 1 - r) / r^2", exp_rest, near_zero, 6)
+    fit("QUICK_EXP_F64", "(exp(r) - 1 - r) / r^2", exp_rest, near_zero, 6)
     fit("EXP_F64", "(exp(r) - 1 - r) / r^2", exp_rest, near_zero, 11)
     series: list[tuple[str, str, Function, str, int]] = [
         ("TANH_F32", "(tanh(x) - x) / x^3", lambda x: (mp.tanh(x) - x) / x**3, "0.64", 7),
@@ -78,7 +79,7 @@ def main() -> None:
         z = 3 * (1 + t) / (1 - t)
         return mp.erfc(z) * mp.exp(z * z)
 
-    fit("ERFC_F64", "erfc(z) exp(z^2), in t = (z - 3) / (z + 3)", scaled_erfc, (mpf(-1), mpf("0.6")), 13)
+    fit("ERFC_F64", "erfc(z) exp(z^2), in t = (z - 3) / (z + 3)", scaled_erfc, (mpf(-1), mpf("0.6")), 11)
     print("#endif")
 
 

@@ -12,7 +12,11 @@ static tpn_context *enter_pair(const char *call, tpn_tensor prediction, tpn_tens
 
 /* 2 (prediction - target) g / n, and its negative for the target */
 static tpn_tensor mse_gradient(const request *r) {
-    tpn_tensor weight = tpn_div_scalar(widened(r->g), (r->input ? -0.5 : 0.5) * (double)count_of(r->in[0]));
+    double half_count = (r->input ? -0.5 : 0.5) * (double)count_of(r->in[0]);
+    tpn_dtype dtype = dtype_of(r->g);
+    inputs in = INPUTS(r->in[0], r->in[1], r->g, NUMBER(half_count));
+    if (!r->ctx->recording) return handle_of(r->ctx, tpn_map(r->ctx, dtype, FORMULA_mse_gradient, dtype, in));
+    tpn_tensor weight = tpn_div_scalar(widened(r->g), half_count);
     tpn_tensor prediction = widened(r->in[0]), target = widened(r->in[1]);
     return tpn_chain(tpn_sub(prediction, target), weight);
 }

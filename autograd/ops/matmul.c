@@ -21,29 +21,47 @@ static view as_batch(const tensor *t, bool transposed, layout *l) {
     return (view){t->view.data, l, dtype_of(t), IN_MEMORY};
 }
 
-/* The inputs are a, b and perhaps a bias, of float32 or float64. */
-static tpn_tensor product(tpn_context *ctx, const op *o, inputs in, product_form form) {
-    if (ctx->status) return failed(ctx);
+/* The inputs are a, b and perhaps a bias, of float32 or float64. A bias that is `out` is added to. */
+static void multiply_into(tpn_context *ctx, tensor *out, inputs in, product_form form) {
+    if (ctx->status || count_of(out) == 0) return;
     layout l[3];
     view a = as_batch(in.at[0], form.transpose_a, &l[0]), b = as_batch(in.at[1], form.transpose_b, &l[1]);
-    tpn_shape shape = rank_of(in.at[0]) == 3 ? TPN_SHAPE(l[0].dim[0], l[0].dim[1], l[1].dim[2])
-                                             : TPN_SHAPE(l[0].dim[1], l[1].dim[2]);
-    tensor *out = new_tensor(ctx, a.dtype, tpn_dense_layout(ctx, shape));
-    if (out && count_of(out) > 0) {
-        view result = as_batch(out, false, &l[2]);
-        command c = {.compute = a.dtype,
-                     .inputs = in.count,
-                     .out = &result,
-                     .in = {&a, &b, in.count == 3 ? &in.at[2]->view : NULL},
-                     .matmul = {form.strong_zero}};
-        launch(ctx, ctx->backend->matmul, &c);
-    }
+    view result = as_batch(out, false, &l[2]);
+    bool adds = in.count == 3 && in.at[2] == out;
+    command c = {.compute = a.dtype,
+                 .guarded = adds,
+                 .inputs = in.count,
+                 .out = &result,
+                 .in = {&a, &b,
+                        adds            ? &result
+                        : in.count == 3 ? &in.at[2]->view
+                                        : NULL},
+                 .matmul = {form.strong_zero}};
+    launch(ctx, ctx->backend->matmul, &c);
+}
+
+static tpn_tensor product(tpn_context *ctx, const op *o, inputs in, product_form form) {
+    if (ctx->status) return failed(ctx);
+    const tensor *a = in.at[0], *b = in.at[1];
+    int rank = rank_of(a);
+    int64_t m = dim_of(a, rank - 2 + form.transpose_a), n = dim_of(b, rank - 1 - form.transpose_b);
+    tpn_shape shape = rank == 3 ? TPN_SHAPE(dim_of(a, 0), m, n) : TPN_SHAPE(m, n);
+    tensor *out = new_tensor(ctx, dtype_of(a), tpn_dense_layout(ctx, shape));
+    multiply_into(ctx, out, in, form);
     return record_with(ctx, o, out, in, &form, sizeof form);
 }
 
 static tpn_tensor product_gradient(const request *r);
-static const op matmul = {"matmul", product_gradient, SAVES_INPUTS, .words = "g @ $2^T; $1^T @ g"};
+static const op matmul = {"matmul", product_gradient, SAVES_INPUTS, .words = "g @ $2^T; $1^T @ g; g"};
 static const op linear = {"linear", product_gradient, SAVES_INPUTS, .words = "g @ $2; g^T @ $1; g"};
+
+static tpn_tensor gradient_product(const request *r, tensor *a, bool transpose_a, tensor *b,
+                                   bool transpose_b) {
+    product_form form = {transpose_a, transpose_b, true};
+    if (!r->sum) return product(r->ctx, &matmul, INPUTS(a, b), form);
+    multiply_into(r->ctx, r->sum, INPUTS(a, b, r->sum), form);
+    return TPN_NONE;
+}
 
 /* For A B: g B^T and A^T g, each transposed again for an operand that came transposed. */
 static tpn_tensor product_gradient(const request *r) {
@@ -51,12 +69,10 @@ static tpn_tensor product_gradient(const request *r) {
     tensor *a = r->in[0], *b = r->in[1], *g = r->g;
     if (r->input == 2) return g->handle;
     if (r->input == 0)
-        return f->transpose_a
-                   ? product(r->ctx, &matmul, INPUTS(b, g), (product_form){f->transpose_b, true, true})
-                   : product(r->ctx, &matmul, INPUTS(g, b), (product_form){false, !f->transpose_b, true});
-    return f->transpose_b
-               ? product(r->ctx, &matmul, INPUTS(g, a), (product_form){true, f->transpose_a, true})
-               : product(r->ctx, &matmul, INPUTS(a, g), (product_form){!f->transpose_a, false, true});
+        return f->transpose_a ? gradient_product(r, b, f->transpose_b, g, true)
+                              : gradient_product(r, g, false, b, !f->transpose_b);
+    return f->transpose_b ? gradient_product(r, g, true, a, f->transpose_a)
+                          : gradient_product(r, a, !f->transpose_a, g, false);
 }
 
 /* x [.., k] times one matrix is a single product, over all of x's rows. The matrix may be a vector. */
@@ -93,7 +109,7 @@ static tensor *as_one_batch(const tensor *x, const layout *batch, int64_t rows, 
                    batch->rank == 1 ? wide : tpn_reshape(wide, TPN_SHAPE(batch->count, rows, columns)));
 }
 
-static tpn_tensor times_batch(tensor *a, tensor *b, product_form form) {
+static tpn_tensor times_batch(tensor *a, tensor *b, const tensor *row_bias, product_form form) {
     tpn_context *ctx = a->handle.ctx;
     layout lead_a = *layout_of(a), lead_b = *layout_of(b);
     bool vector = lead_a.rank == 1;
@@ -109,8 +125,11 @@ static tpn_tensor times_batch(tensor *a, tensor *b, product_form form) {
     tpn_shape result = tpn_insert_axis(shape_of(batch), batch->rank, n);
     if (!vector) result = tpn_insert_axis(result, batch->rank, m);
     composite whole = begin_composite(ctx, matmul, INPUTS(a, b));
-    tensor *left = as_one_batch(a, batch, m, k), *right = as_one_batch(b, batch, k, n);
-    tpn_tensor out = product(ctx, &matmul, INPUTS(left, right), form);
+    tensor *flat[3] = {NULL};
+    flat[0] = as_one_batch(a, batch, m, k);
+    flat[1] = as_one_batch(b, batch, k, n);
+    if (row_bias) flat[2] = as_one_batch(row_bias, batch, m, 1);
+    tpn_tensor out = product(ctx, &matmul, (inputs){row_bias ? 3 : 2, flat}, form);
     return tpn_end_composite(&whole, tpn_cast(tpn_reshape(out, result), dtype_of(a)));
 }
 
@@ -130,12 +149,18 @@ static tpn_tensor multiply(tpn_tensor a, tpn_tensor b, product_form form) {
     tpn_context *ctx = enter_all("matmul", 2, (tpn_tensor[]){a, b}, t);
     if (ctx->status || !check_factors(t[0], t[1], rank_of(t[1]) > 2 ? rank_of(t[1]) - 2 : 0))
         return failed(ctx);
-    return rank_of(t[1]) <= 2 ? times_matrix(&matmul, 2, t, form) : times_batch(t[0], t[1], form);
+    return rank_of(t[1]) <= 2 ? times_matrix(&matmul, 2, t, form) : times_batch(t[0], t[1], NULL, form);
 }
 
 tpn_tensor tpn_matmul(tpn_tensor a, tpn_tensor b) { return multiply(a, b, (product_form){0}); }
 tpn_tensor tpn_chain_matmul(tpn_tensor a, tpn_tensor b) {
     return multiply(a, b, (product_form){.strong_zero = true});
+}
+
+tpn_tensor tpn_matmul_plus(tpn_tensor a, tpn_tensor b, tpn_tensor row_bias) {
+    tensor *t[3] = {NULL};
+    tpn_context *ctx = enter_all("matmul", is_none(row_bias) ? 2 : 3, (tpn_tensor[]){a, b, row_bias}, t);
+    return ctx->status ? failed(ctx) : times_batch(t[0], t[1], t[2], (product_form){0});
 }
 
 tpn_tensor tpn_linear(tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {

@@ -66,7 +66,13 @@ tpn_tensor tpn_std(tpn_tensor x, tpn_axes axes, int correction) {
     tensor *t = enter_variance(x, "std", axes, correction, &a);
     if (!t) return failed(x.ctx);
     composite whole = begin_composite(x.ctx, std, INPUTS(t));
-    tpn_tensor spread = tpn_div_scalar(tpn_norm(centered(t, a.axes), 2, kept_axes(a.axes)), sqrt(a.freedom));
+    /* The root of the variance rounds least. The norm takes over at the kink, and where squares leave the
+     * range. */
+    tpn_tensor c = centered(t, a.axes),
+               by_norm = tpn_div_scalar(tpn_norm(c, 2, kept_axes(a.axes)), sqrt(a.freedom));
+    tpn_tensor variance = tpn_div_scalar(tpn_squared_norm(c, kept_axes(a.axes)), a.freedom);
+    tpn_tensor in_range = tpn_eq(variance, tpn_clamp(variance, 0x1p-400, 0x1p400));
+    tpn_tensor spread = tpn_where(in_range, tpn_sqrt(variance), by_norm);
     tpn_tensor result = tpn_cast(at_limit(spread, t, a.axes), dtype_of(t));
     return tpn_end_composite(&whole, tpn_reshape(result, tpn_reduced_shape(layout_of(t), a.axes, axes.keep)));
 }
@@ -103,7 +109,8 @@ static tpn_tensor standardize_gradient(const request *r) {
     if (ctx->recording) {
         standardised s = composed(x, a);
         tpn_tensor g = tpn_cast(r->g->handle, TPN_F64), level = tpn_sub(g, tpn_mean(g, kept_axes(a->axes)));
-        return tpn_chain(s.inverse,
+        tpn_tensor vanishes = tpn_lt(s.inverse, constant_like(g, VANISHING));
+        return tpn_chain(tpn_where(vanishes, constant_like(g, 0), s.inverse),
                          tpn_sub(level, tpn_chain(s.y, tpn_mean(tpn_chain(g, s.y), kept_axes(a->axes)))));
     }
     tensor *g_sum = reduce_wide(ctx, REDUCE_sum, dtype_of(x), a->axes, INPUTS(r->g));

@@ -12,6 +12,9 @@ tpn_tensor tpn_chain(tpn_tensor a, tpn_tensor b);
 /* tpn_matmul without the terms that have a factor of 0. */
 tpn_tensor tpn_chain_matmul(tpn_tensor a, tpn_tensor b);
 
+/* a [.., m, k] x b [.., k, n] + a bias [.., m, 1] or TPN_NONE, for operands that are known to fit. */
+tpn_tensor tpn_matmul_plus(tpn_tensor a, tpn_tensor b, tpn_tensor row_bias);
+
 /* tpn_take, under the name that a bad index is to be reported by. */
 tpn_tensor tpn_take_as(const char *call, tpn_tensor x, int axis, tpn_tensor indices);
 
@@ -58,6 +61,11 @@ static inline tpn_tensor constant_like(tpn_tensor x, double value) {
 /* t in the type that it computes in, so that a formula of several ops does not round to 16 bits on the way.
  */
 static inline tpn_tensor widened(const tensor *t) { return tpn_cast(t->handle, compute_type(dtype_of(t))); }
+
+/* A tensor like g for a fused gradient to write: g itself if that is spare. */
+static inline tensor *room_for_answer(const request *r) {
+    return r->g_is_spare ? r->g : new_tensor(r->ctx, dtype_of(r->g), layout_of(r->g));
+}
 
 static inline tpn_axes kept_axes(unsigned mask) {
     tpn_axes axes = {.keep = true};

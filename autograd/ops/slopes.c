@@ -65,8 +65,8 @@ tpn_tensor tpn_slope(const elementwise *e, int input, const tpn_tensor *x) {
 tpn_tensor tpn_slope_gradient(const request *r) {
     const elementwise *e = r->args;
     if (!r->ctx->recording) {
-        tensor *spare = r->g_is_spare ? r->g : NULL;
-        return handle_of(r->ctx, times_slope(r->ctx, e, r->input, r->in, r->g, dtype_of(r->g), spare));
+        return handle_of(r->ctx,
+                         times_slope(r->ctx, e, r->input, r->in, r->g, dtype_of(r->g), room_for_answer(r)));
     }
     tpn_tensor x[3];
     for (int i = 0; i < e->arity; i++)

@@ -9,16 +9,18 @@ typedef struct {
 
 static totals add_up(tensor *x, unsigned axes) {
     tpn_context *ctx = x->handle.ctx;
-    reduced best = tpn_reduce(ctx, (reducer){REDUCE_max_ties, dtype_of(x), TPN_F64, TPN_F64, axes},
-                              INPUTS(x, NUMBER(1)));
-    tensor *rest = reduce_wide(ctx, REDUCE_softmax_rest, TPN_F64, axes, INPUTS(x, best.value));
+    tpn_dtype compute = compute_type(dtype_of(x));
+    reduced best =
+        tpn_reduce(ctx, (reducer){REDUCE_max_ties, compute, compute, compute, axes}, INPUTS(x, NUMBER(1)));
+    tensor *rest = reduce_wide(ctx, REDUCE_softmax_rest, compute, axes, INPUTS(x, best.value));
     return (totals){axes, best.value, best.tally, rest};
 }
 
 static tpn_tensor normalised(const op *o, formula f, tensor *x, unsigned axes) {
     tpn_context *ctx = x->handle.ctx;
     totals t = add_up(x, axes);
-    tensor *out = tpn_map(ctx, dtype_of(x), f, TPN_F64, INPUTS(x, t.top, t.ties, t.rest));
+    tensor *out = tpn_map(ctx, dtype_of(x), f, f == FORMULA_softmax ? dtype_of(x) : TPN_F64,
+                          INPUTS(x, t.top, t.ties, t.rest));
     return record_with(ctx, o, out, INPUTS(x), &t, sizeof t);
 }
 
@@ -30,6 +32,13 @@ static tpn_tensor unless_absent(const totals *t, tpn_tensor g) {
 /* y (g - sum(g y)) */
 static tpn_tensor softmax_gradient(const request *r) {
     const totals *t = r->args;
+    if (!r->ctx->recording) {
+        tpn_dtype dtype = dtype_of(r->g);
+        reducer dot = {.code = REDUCE_dot, .compute = dtype, .dtype = compute_type(dtype), .axes = t->axes};
+        inputs in = INPUTS(r->out, r->g, tpn_reduce(r->ctx, dot, INPUTS(r->g, r->out)).value);
+        return handle_of(r->ctx,
+                         tpn_map_into(r->ctx, room_for_answer(r), FORMULA_softmax_gradient, dtype, in));
+    }
     tpn_tensor y = widened(r->out), g = widened(r->g);
     return tpn_chain(y, tpn_sub(g, tpn_sum(tpn_chain(g, y), kept_axes(t->axes))));
 }

@@ -144,6 +144,11 @@ static tpn_tensor place_gradient(const request *r) { return sliced(r->g, *(const
 
 static tpn_tensor slice_gradient(const request *r) {
     static const op place = {"place", place_gradient, SAVES_NOTHING, .words = "its slice of g"};
+    if (r->sum) { /* so that slicing a long sequence step by step does not take its square */
+        tensor *part = view_of_range(r->sum, *(const range *)r->args);
+        tpn_map_over(r->ctx, part, FORMULA_add, dtype_of(r->g), INPUTS(part, r->g));
+        return TPN_NONE;
+    }
     tensor *whole = tpn_filled(r->ctx, &r->ctx->scoped, dtype_of(r->g), layout_of(r->in[0]), 0);
     tensor *part = whole ? view_of_range(whole, *(const range *)r->args) : NULL;
     tpn_map_into(r->ctx, part, FORMULA_copy, dtype_of(r->g), INPUTS(r->g));

@@ -145,9 +145,9 @@ static tpn_tensor convolve(window_request q, tpn_tensor x, tpn_tensor weight, tp
                .words = "g * $2, added up over the windows; g * the windows of $1, added up; g, added up"};
     composite whole = begin_composite(ctx, conv, (inputs){3, t});
     tpn_tensor columns = tpn_reshape(windows_of(t[0], &w), TPN_SHAPE(w.batch, groups, depth, outputs));
-    tpn_tensor y =
-        tpn_matmul(tpn_reshape(widened(t[1]), TPN_SHAPE(groups, filters / groups, depth)), columns);
-    if (t[2]) y = tpn_add(y, tpn_reshape(widened(t[2]), TPN_SHAPE(groups, filters / groups, 1)));
+    tpn_tensor rows = tpn_reshape(widened(t[1]), TPN_SHAPE(groups, filters / groups, depth));
+    if (t[2]) bias = tpn_reshape(widened(t[2]), TPN_SHAPE(groups, filters / groups, 1));
+    tpn_tensor y = tpn_matmul_plus(rows, columns, bias);
     w.result.dim[w.result.rank - q.dimensions - 1] = filters;
     return tpn_end_composite(&whole, tpn_cast(tpn_reshape(y, w.result), dtype_of(t[0])));
 }

@@ -59,23 +59,24 @@ static bool blas_is_ready(cpu_device *cpu) {
     return get.address && get.thread_count() == cpu->base.threads;
 }
 
-/* Sets every row of out to the bias. */
-static void spread_bias(const product *p, size_t size) {
+static void spread_bias(const product *p, int64_t size) {
     char *out = p->out;
-    size_t row = (size_t)p->n * size;
-    for (int64_t j = 0; j < p->n; j++)
-        memcpy(out + (size_t)j * size, (const char *)p->bias + j * p->bias_stride * (int64_t)size, size);
-    for (int64_t i = 1; i < p->batch * p->m; i++)
-        memcpy(out + (size_t)i * row, out, row);
+    for (int64_t i = 0; i < p->batch * p->m; i++) {
+        const char *row =
+            (const char *)p->bias.data + (i / p->m * p->bias.batch + i % p->m * p->bias.row) * size;
+        for (int64_t j = 0; j < p->n; j++, out += size)
+            memmove(out, row + j * p->bias.column * size, (size_t)size);
+    }
 }
 
 bool tpn_blas_product(cpu_device *cpu, const product *p) {
     if (p->reproducible || cpu->base.threads == 1) return false;
+    if (p->strong_zero && p->bias.data == p->out) return false; /* a NaN could not be redone */
     if (p->k == 0 || p->k > INT_MAX || p->m > INT_MAX || p->n > INT_MAX) return false;
     blas_matrix a = blas_matrix_of(&p->a, p->m, p->k), b = blas_matrix_of(&p->b, p->k, p->n);
     if (!a.pitch || !b.pitch || !blas_is_ready(cpu)) return false;
 
-    spread_bias(p, p->is_double ? sizeof(double) : sizeof(float));
+    spread_bias(p, p->is_double ? 8 : 4);
     int m = (int)p->m, k = (int)p->k, n = (int)p->n;
     blas_symbol call = {p->is_double ? cpu->blas.dgemm : cpu->blas.sgemm};
     for (int64_t h = 0; h < p->batch; h++) {

@@ -19,6 +19,7 @@ typedef struct {
     int64_t rows, depth, a_row, a_column, b_row, start_row, out_row;
     const void *next; /* where the next panel comes from, with rows next_pitch bytes apart; only a hint */
     int64_t next_pitch;
+    bool careful; /* the sums start from numbers that they overwrite, so strong zeros cannot wait */
 } product_strip;
 
 INLINE int64_t product_min(int64_t x, int64_t y) { return x < y ? x : y; }
@@ -119,7 +120,8 @@ static product_block block_of_task(const product_job *job, int64_t task) {
     const char *b = (const char *)p->b.data + (h * p->b.batch + j * p->b.column) * size;
     return (product_block){.a = (const char *)p->a.data + (h * p->a.batch + i * p->a.row) * size,
                            .b = b,
-                           .bias = (const char *)p->bias + j * p->bias_stride * size,
+                           .bias = (const char *)p->bias.data +
+                                   (h * p->bias.batch + i * p->bias.row + j * p->bias.column) * size,
                            .next_b = b,
                            .out = (char *)p->out + ((h * p->m + i) * p->n + j) * size,
                            .rows = product_min(job->rows, p->m - i),
@@ -157,37 +159,44 @@ static matrices matrices_of(const view *v) {
     return (matrices){v->data, broadcast_stride(v->layout, 3, 0), stride[1], stride[2]};
 }
 
+static matrices bias_of(const view *v) {
+    const layout *l = v->layout;
+    return (matrices){v->data, broadcast_stride(l, 3, 0), broadcast_stride(l, 3, 1),
+                      broadcast_stride(l, 3, 2)};
+}
+
+static matrices transposed(matrices x) { return (matrices){x.data, x.batch, x.column, x.row}; }
+
 static product product_of(const device *d, const command *c) {
     static const union {
         double as_double;
         float as_float;
     } zero = {0};
     const int64_t *dim = c->out->layout->dim;
-    bool biased = c->inputs == 3;
     product p = {.batch = dim[0],
                  .m = dim[1],
                  .k = c->in[0]->layout->dim[2],
                  .n = dim[2],
                  .a = matrices_of(c->in[0]),
                  .b = matrices_of(c->in[1]),
-                 .bias = biased ? c->in[2]->data : (const void *)&zero,
-                 .bias_stride = biased ? broadcast_stride(c->in[2]->layout, 1, 0) : 0,
+                 .bias = c->inputs == 3 ? bias_of(c->in[2]) : (matrices){.data = &zero},
                  .out = c->out->data,
                  .is_double = c->compute == TPN_F64,
                  .reproducible = d->reproducible,
                  .strong_zero = c->matmul.strong_zero};
     if (p.k == 0) p.a = p.b = (matrices){.data = &zero}; /* an empty view may have no address */
-    if (p.b.batch == 0 && p.a.batch == p.m * p.a.row) {  /* one b for all: stack the rows of a */
+    if (p.b.batch == 0 && p.a.batch == p.m * p.a.row &&
+        p.bias.batch == p.m * p.bias.row) { /* one b for all: stack the rows of a */
         p.m *= p.batch;
         p.batch = 1;
     }
     if (p.n == 1) { /* vectors run along n, and a column lies in memory as its transpose does */
         matrices a = p.a;
-        p.a = (matrices){p.b.data, p.b.batch, p.b.column, p.b.row};
-        p.b = (matrices){a.data, a.batch, a.column, a.row};
+        p.a = transposed(p.b);
+        p.b = transposed(a);
+        p.bias = transposed(p.bias);
         p.n = p.m;
         p.m = 1;
-        p.bias_stride = 0;
     }
     return p;
 }
@@ -210,7 +219,7 @@ void tpn_cpu_matmul(device *d, const command *c) {
     double cost = (double)p.batch * (m * k * n / 16 + m * k + k * n + m * n);
     int64_t work = cost < 0x1p62 ? (int64_t)cost : INT64_MAX;
     if (work < PRODUCT_TASK_WORK && p.batch == 1) {
-        run(&p, &(product_block){p.a.data, p.b.data, p.bias, p.b.data, p.out, p.m, p.n});
+        run(&p, &(product_block){p.a.data, p.b.data, p.bias.data, p.b.data, p.out, p.m, p.n});
         return;
     }
 

@@ -10,12 +10,11 @@ typedef struct {
     int64_t batch, row, column;
 } matrices;
 
-/* out [batch, m, n] = a [batch, m, k] x b [batch, k, n] + bias [n], where out is dense. */
+/* out [batch, m, n] = a [batch, m, k] x b [batch, k, n] + bias [batch, m, n], where out is dense. */
 typedef struct {
     int64_t batch, m, k, n;
     matrices a, b;
-    const void *bias; /* never NULL: without a bias, one zero with a stride of 0 */
-    int64_t bias_stride;
+    matrices bias; /* without one, a zero with strides of 0. It may be out itself */
     void *out;
     bool is_double, reproducible, strong_zero;
     bool computed; /* by BLAS, so that only strong_zero is left to see to */

@@ -62,6 +62,23 @@ INLINE PRODUCT_TARGET void OWN(run_tile)(OWN(sums) sum, const product_strip *s, 
     }
 }
 
+/* A tile one output at a time, each redone with strong zeros if it comes out NaN. */
+static PRODUCT_TARGET void OWN(careful_tile)(const product_strip *s, int64_t first, int rows,
+                                             int64_t columns) {
+    for (int64_t i = first; i < first + rows; i++) {
+        for (int64_t j = 0; j < columns; j++) {
+            REAL plain = ((const REAL *)s->start)[i * s->start_row + j], strong = plain;
+            for (int64_t l = 0; l < s->depth && !isnan(strong); l++) {
+                REAL x = ((const REAL *)s->a)[i * s->a_row + l * s->a_column],
+                     y = ((const REAL *)s->b)[l * s->b_row + j];
+                plain = PICK(fmaf, fma)(x, y, plain);
+                if (x != 0 && y != 0) strong = PICK(fmaf, fma)(x, y, strong);
+            }
+            ((REAL *)s->out)[i * s->out_row + j] = isnan(plain) || isnan(strong) ? strong : plain;
+        }
+    }
+}
+
 /* Computes a tile, and adds all its outputs to *probe, to which a NaN then sticks. */
 INLINE PRODUCT_TARGET void OWN(tile)(const product_strip *s, int64_t i, int rows, int vectors, int64_t last,
                                      VECTOR *probe) {
@@ -70,14 +87,20 @@ INLINE PRODUCT_TARGET void OWN(tile)(const product_strip *s, int64_t i, int rows
     OWN(sums) sum;
     OWN(start_tile)(sum, s, i, rows, vectors, last);
     OWN(run_tile)(sum, s, i, rows, vectors);
+    VECTOR all = SPLAT(0);
     EACH(r, rows, TILE_ROWS) {
         VECTOR row = sum[r][vectors - 1];
-        EACH(v, vectors - 1, TILE_VECTORS) {
-            STORE(out + r * out_row + v * WIDTH, sum[r][v]);
-            row = ADD(row, sum[r][v]);
-        }
+        EACH(v, vectors - 1, TILE_VECTORS) { row = ADD(row, sum[r][v]); }
+        all = ADD(all, row);
+    }
+    if (s->careful && HAS_NAN(all)) {
+        OWN(careful_tile)(s, i, rows, (vectors - 1) * WIDTH + last);
+        return;
+    }
+    *probe = ADD(*probe, all);
+    EACH(r, rows, TILE_ROWS) {
+        EACH(v, vectors - 1, TILE_VECTORS) { STORE(out + r * out_row + v * WIDTH, sum[r][v]); }
         STORE_PART(out + r * out_row + (vectors - 1) * WIDTH, last, sum[r][vectors - 1]);
-        *probe = ADD(*probe, row);
     }
 }
 
@@ -152,6 +175,19 @@ INLINE PRODUCT_TARGET const REAL *OWN(bias_row)(REAL *spare, const REAL *bias, i
     return spare;
 }
 
+/* A bias that differs from row to row is laid out in the block, where the sums then start. */
+INLINE PRODUCT_TARGET void OWN(spread_bias)(const product *p, const product_block *o) {
+    for (int64_t i = 0; i < o->rows; i++) {
+        const REAL *bias = (const REAL *)o->bias + i * p->bias.row;
+        REAL *out = (REAL *)o->out + i * p->n;
+        int64_t j = 0;
+        for (; p->bias.column == 0 && j + WIDTH <= o->columns; j += WIDTH)
+            STORE(out + j, SPLAT(*bias));
+        for (; j < o->columns; j++)
+            out[j] = bias[j * p->bias.column];
+    }
+}
+
 /* Adds the terms [l, l + depth) to a block, strip by strip. Returns false only if no output is NaN. */
 INLINE PRODUCT_TARGET bool OWN(add_terms)(const product *p, const product_block *o, int64_t l,
                                           int64_t depth) {
@@ -159,10 +195,11 @@ INLINE PRODUCT_TARGET bool OWN(add_terms)(const product *p, const product_block 
     int64_t row = p->b.row, column = p->b.column;
     const REAL *b = (const REAL *)o->b + l * row;
     const void *below = l + depth < p->k ? b + depth * row : o->next_b;
-    bool suspect = false;
+    bool suspect = false, accumulates = o->bias == o->out,
+         from_out = l > 0 || accumulates || p->bias.row != 0;
     for (int64_t j = 0; j < o->columns; j += PITCH) {
         int64_t columns = product_min(PITCH, o->columns - j);
-        const REAL *source = b + j * column, *bias = (const REAL *)o->bias + j * p->bias_stride;
+        const REAL *source = b + j * column, *bias = (const REAL *)o->bias + j * p->bias.column;
         REAL *out = (REAL *)o->out + j;
         /* Rows that are whole vectors already are copied only to bring them together for many tiles. */
         bool in_place = column == 1 && columns % WIDTH == 0 && (o->rows <= 32 || row == columns);
@@ -174,12 +211,13 @@ INLINE PRODUCT_TARGET bool OWN(add_terms)(const product *p, const product_block 
                            .a_column = p->a.column,
                            .b = in_place ? source : panel,
                            .b_row = in_place ? row : PITCH,
-                           .start = l > 0 ? out : OWN(bias_row)(spare, bias, p->bias_stride, columns),
-                           .start_row = l > 0 ? p->n : 0,
+                           .start = from_out ? out : OWN(bias_row)(spare, bias, p->bias.column, columns),
+                           .start_row = from_out ? p->n : 0,
                            .out = out,
                            .out_row = p->n,
                            .next = j + PITCH < o->columns ? source + PITCH * column : below,
-                           .next_pitch = (column == 1 ? row : PITCH) * (int64_t)sizeof(REAL)};
+                           .next_pitch = (column == 1 ? row : PITCH) * (int64_t)sizeof(REAL),
+                           .careful = accumulates && p->strong_zero};
         suspect |= OWN(strip)(&s, columns);
     }
     return suspect;
@@ -188,6 +226,7 @@ INLINE PRODUCT_TARGET bool OWN(add_terms)(const product *p, const product_block 
 /* Computes a block by tiles. Returns false only if no output is NaN. */
 static PRODUCT_TARGET bool OWN(by_tiles)(const product *p, const product_block *o) {
     bool suspect = false;
+    if (p->bias.row != 0 && o->bias != o->out) OWN(spread_bias)(p, o);
     for (int64_t l = 0, depth = 0; l < p->k; l += depth) {
         int64_t left = p->k - l; /* the last two panels share what is left, so that neither is thin */
         depth = left <= PANEL_DEPTH ? left : product_min(PANEL_DEPTH, left / 2);
@@ -218,7 +257,7 @@ INLINE PRODUCT_TARGET void OWN(dots)(const product *p, const product_block *o, i
     EACH(j, 4, 4) {
         int64_t column = left + product_min(j, columns - 1); /* past the edge, the last one again */
         b[j] = (const REAL *)o->b + column * p->b.column;
-        bias[j] = ((const REAL *)o->bias)[column * p->bias_stride];
+        bias[j] = ((const REAL *)o->bias)[column * p->bias.column];
     }
     for (int64_t i = 0; i < rows; i++) {
         REAL *out = (REAL *)o->out + i * p->n + left;
@@ -250,7 +289,7 @@ static PRODUCT_TARGET bool OWN(by_dots)(const product *restrict p, const product
 INLINE PRODUCT_TARGET REAL OWN(chain)(const product *p, const product_block *o, int64_t i, int64_t j,
                                       bool skips_zeros) {
     const REAL *a = o->a, *b = o->b;
-    REAL sum = ((const REAL *)o->bias)[j * p->bias_stride];
+    REAL sum = ((const REAL *)o->bias)[i * p->bias.row + j * p->bias.column];
     for (int64_t l = 0; l < p->k && !isnan(sum); l++) {
         REAL x = a[i * p->a.row + l * p->a.column], y = b[l * p->b.row + j * p->b.column];
         if (!skips_zeros || (x != 0 && y != 0)) sum = PICK(fmaf, fma)(x, y, sum);
@@ -273,13 +312,20 @@ static PRODUCT_TARGET void OWN(mend)(const product *p, const product_block *o) {
 static PRODUCT_TARGET void OWN(block)(const product *p, const product_block *o) {
     bool suspect = true;
     if (p->k == 0 || IS_COMPACT || (p->reproducible && PRODUCT_ISA == PRODUCT_PLAIN)) {
-        for (int64_t i = 0; i < o->rows; i++)
-            for (int64_t j = 0; j < o->columns; j++)
-                ((REAL *)o->out)[i * p->n + j] = OWN(chain)(p, o, i, j, false);
-    } else if (!p->computed) {
+        for (int64_t i = 0; i < o->rows; i++) {
+            for (int64_t j = 0; j < o->columns; j++) {
+                REAL sum = OWN(chain)(p, o, i, j, false);
+                ((REAL *)o->out)[i * p->n + j] =
+                    p->strong_zero && isnan(sum) ? OWN(chain)(p, o, i, j, true) : sum;
+            }
+        }
+        return;
+    }
+    if (!p->computed) {
         /* Tiles would transpose b for too few rows to repay it, or leave most of each vector empty. */
-        bool thin = p->m <= 3 || p->n <= WIDTH / 2;
-        bool dots = thin && !p->reproducible && p->a.column == 1 && p->b.row == 1 && p->k >= WIDTH;
+        bool thin = p->m <= 3 || p->n <= WIDTH / 2, one_bias = p->bias.row == 0 && o->bias != o->out;
+        bool dots =
+            thin && one_bias && !p->reproducible && p->a.column == 1 && p->b.row == 1 && p->k >= WIDTH;
         suspect = dots ? OWN(by_dots)(p, o) : OWN(by_tiles)(p, o);
     }
     if (suspect && p->strong_zero) OWN(mend)(p, o);

@@ -9,11 +9,18 @@
 FORMULAS(STAMP_MAP)
 REDUCTIONS(STAMP_FOLD)
 
+INLINE TARGET void LOOP(add_half)(real *sum, int half) {
+    for (int lane = 0; lane < half; lane++)
+        sum[lane] = F(fold_value)(FOLD_SUM, sum[lane], sum[lane + half]);
+}
+
 TARGET static void LOOP(collapse)(void *lanes) {
     real *sum = lanes;
-    for (int half = LANES / 2; half > 0; half /= 2)
-        for (int lane = 0; lane < half; lane++)
-            sum[lane] = F(fold_value)(FOLD_SUM, sum[lane], sum[lane + half]);
+    LOOP(add_half)(sum, 16);
+    LOOP(add_half)(sum, 8);
+    LOOP(add_half)(sum, 4);
+    LOOP(add_half)(sum, 2);
+    LOOP(add_half)(sum, 1);
 }
 
 TARGET static inline void LOOP(load_row)(real *to, const view *from, int64_t offset, int64_t stride,

@@ -34,6 +34,11 @@
 /* (exp(r) - 1 - r) / r^2 on [-0.350, 0.350], within 1e-09 */
 #define EXP_F32 0x1.a12a34p-13F, 0x1.6d491p-10F, 0x1.1110ep-7F, 0x1.5554e4p-5F, 0x1.555556p-3F, 0x1p-1F
 
+/* (exp(r) - 1 - r) / r^2 on [-0.350, 0.350], within 1e-09 */
+#define QUICK_EXP_F64                                                                         \
+    0x1.a12a334369fe7p-13, 0x1.6d490f18f3eb7p-10, 0x1.1110df0882e55p-7, 0x1.5554e4b7c7d2bp-5, \
+        0x1.5555555ac821p-3, 0x1.0000000c43749p-1
+
 /* (exp(r) - 1 - r) / r^2 on [-0.350, 0.350], within 2e-18 */
 #define EXP_F64                                                                                    \
     0x1.1f75a3caadff5p-29, 0x1.af5282aacdb2ep-26, 0x1.27e4da1e12fb1p-22, 0x1.71ddfff6573d6p-19,    \
@@ -65,11 +70,10 @@
     -0x1.b264ba152378ap-28, 0x1.f9cc41140bb6p-22, -0x1.a6d1ec7906c2p-16, 0x1.e1f5068355e15p-11, \
         -0x1.55d3c7e3c90f8p-6, 0x1.03c1f081b5aacp-2, -0x1.3bd3cc9be45dep+0, 0x1p+0
 
-/* erfc(z) exp(z^2), in t = (z - 3) / (z + 3) on [-1.000, 0.600], within 2e-11 */
-#define ERFC_F64                                                                                    \
-    -0x1.bc6b4436b3ff1p-18, -0x1.3df67727c08d1p-17, 0x1.0b768a48b4f58p-14, 0x1.68ed6db2a20cbp-15,   \
-        -0x1.391e4ff6c30a6p-11, 0x1.7371643287d36p-11, 0x1.17c98c956cb47p-8, -0x1.8fa60ddbfcfc7p-6, \
-        0x1.258b10dabd95ap-4, -0x1.336ffac6ee672p-3, 0x1.f6ff204ed0f96p-3, -0x1.4e102ba027893p-2,   \
-        0x1.6e9827d21bad5p-3
+/* erfc(z) exp(z^2), in t = (z - 3) / (z + 3) on [-1.000, 0.600], within 9e-10 */
+#define ERFC_F64                                                                                  \
+    0x1.d1333967d2613p-15, 0x1.dea4b9671fb57p-16, -0x1.3738560b39a1p-11, 0x1.77b088d0ee3p-11,     \
+        0x1.17bcd43f8e10ep-8, -0x1.8fae7d8c18ca2p-6, 0x1.258b2d55fa669p-4, -0x1.336fdeffaae9fp-3, \
+        0x1.f6ff1f0e98884p-3, -0x1.4e102c06884e8p-2, 0x1.6e9827d79944ap-3
 
 #endif

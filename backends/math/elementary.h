@@ -53,6 +53,13 @@ INLINE double exp_of_sum(double head, double tail) {
 
 INLINE double portable_exp(double x) { return exp_of_sum(x, 0); }
 
+/* exp(x) for x <= 0, to the 32 bits that a float32 result needs; 0 below -400. */
+INLINE double portable_decay(double x) {
+    const double series[] = {QUICK_EXP_F64};
+    double n = round_small(x * LOG2_E), r = x - n * (LN2_HEAD_F64 + LN2_TAIL_F64);
+    return choose(x < -400, 0, (1 + r + r * r * horner_f64(r, series, LENGTH(series))) * two_to_f64(n));
+}
+
 INLINE double portable_expm1(double x) {
     double near = x == 0 ? x : expm1_near_zero(x), far = portable_exp(x) - 1;
     return fabs(x) < 0.35 ? near : far;
@@ -112,7 +119,7 @@ INLINE double portable_pow(double x, double y) {
 /* Accurate enough for float32 only, in which it is 0 long before the fit ends at 12. */
 INLINE double portable_erfc(double x) {
     const double series[] = {ERFC_F64};
-    double tail = portable_exp(-(x * x)) * horner_f64(1 - 6 / (fabs(x) + 3), series, LENGTH(series));
+    double tail = portable_decay(-(x * x)) * horner_f64(1 - 6 / (fabs(x) + 3), series, LENGTH(series));
     return choose(x < 0, 2 - tail, tail);
 }
 
@@ -180,6 +187,7 @@ INLINE float tanh_f32(float x) {
 }
 
 /* float64 results come from the platform. */
+INLINE double decay(double x) { return exp(x); }
 INLINE double exp_f64(double x) { return exp(x); }
 INLINE double tanh_f64(double x) { return tanh(x); }
 

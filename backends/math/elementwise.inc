@@ -47,7 +47,7 @@ INLINE real F(cos_value)(real x) { return (real)WIDE(cos)(x); }
 INLINE real F(cos_slope)(real x) { return (real)-WIDE(sin)(x); }
 
 INLINE double F(wide_sigmoid)(double x) {
-    double small = WIDE(exp)(-fabs(x));
+    double small = WIDE(decay)(-fabs(x));
     return choose(x < 0, small, 1) / (1 + small);
 }
 INLINE real F(sigmoid_value)(real x) { return (real)F(wide_sigmoid)(x); }
@@ -64,7 +64,7 @@ INLINE real F(relu_value)(real x) { return x <= 0 ? 0 : x; }
 INLINE real F(relu_slope)(real x) { return (real)(x <= 0 ? 0 : 1); }
 
 INLINE real F(softplus_value)(real x) {
-    return (real)(F(relu_value)(x) + WIDE(log1p)(WIDE(exp)(-LIBM(fabs)(x))));
+    return (real)(F(relu_value)(x) + WIDE(log1p)(WIDE(decay)(-LIBM(fabs)(x))));
 }
 INLINE real F(softplus_slope)(real x) { return F(sigmoid_value)(x); }
 
@@ -75,12 +75,12 @@ INLINE double F(normal_below)(double x) { return 0.5 * WIDE(erfc)(-x * ROOT_HALF
 INLINE real F(gelu_value)(real x) { return (real)F(gated)(x, F(normal_below)(x)); }
 INLINE real F(gelu_slope)(real x) {
     double z = -x * ROOT_HALF;
-    return (real)(F(normal_below)(x) + F(gated)(x, NORMAL_PEAK * WIDE(exp)(-(z * z))));
+    return (real)(F(normal_below)(x) + F(gated)(x, NORMAL_PEAK * WIDE(decay)(-(z * z))));
 }
 
 /* The slope of x sigmoid(v), given x times v's slope. */
 INLINE real F(gate_slope)(double v, double x_times_slope) {
-    double small = WIDE(exp)(-fabs(v)), large = 1 / (1 + small);
+    double small = WIDE(decay)(-fabs(v)), large = 1 / (1 + small);
     return (real)(choose(v < 0, small, 1) * large + F(gated)(x_times_slope, small * large * large));
 }
 
@@ -239,5 +239,7 @@ INLINE real F(lerp_slope2)(real a, real b, real w) { return (void)w, b - a; }
     X(lt, 2, a < b ? 1 : 0)                                    \
     X(le, 2, a <= b ? 1 : 0)                                   \
     X(isinf, 1, LIBM(fabs)(a) == (real)INFINITY ? 1 : 0)       \
+    X(softmax_gradient, 3, F(chain)(a, b - c))                 \
+    X(mse_gradient, 4, F(chain)(a - b, c / d))                 \
     X(where_equal, 3, a == b ? c : 0)                          \
     X(where_winner, 3, F(wins)(a, b) != 0 ? c : 0)

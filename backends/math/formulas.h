@@ -74,6 +74,7 @@ INLINE void tick(update_clock *clock, update_settings settings) {
 #include "backends/math/elementwise.inc"
 #include "backends/math/folds.inc"
 #include "backends/math/scaling.inc"
+#include "backends/math/shares.inc"
 #include "backends/math/updates.inc"
 #undef real
 #undef F
@@ -89,6 +90,7 @@ INLINE void tick(update_clock *clock, update_settings settings) {
 #include "backends/math/elementwise.inc"
 #include "backends/math/folds.inc"
 #include "backends/math/scaling.inc"
+#include "backends/math/shares.inc"
 #include "backends/math/updates.inc"
 #undef real
 #undef F
@@ -118,7 +120,7 @@ INLINE void tick(update_clock *clock, update_settings settings) {
 
 /* ---- The tables, by compute type. Expand one with `real`, F and LIBM defined for that type. ---- */
 
-#define F32_FORMULAS(X) ELEMENTWISE_FORMULAS(X) SCALING_FORMULAS(X)
+#define F32_FORMULAS(X) ELEMENTWISE_FORMULAS(X) SCALING_FORMULAS(X) SHARE_FORMULAS(X)
 #define F64_FORMULAS(X) \
     F32_FORMULAS(X) NORM_FORMULAS(X) MOMENT_FORMULAS(X) SOFTMAX_FORMULAS(X) RANDOM_FORMULAS(X)
 #define I64_FORMULAS(X) INTEGER_ELEMENTWISE_FORMULAS(X) RANDOM_INTEGER_FORMULAS(X)
@@ -135,6 +137,7 @@ INLINE void tick(update_clock *clock, update_settings settings) {
 #define FLOAT_REDUCTIONS(X)              \
     PLAIN_FOLDS(X)                       \
     SCALING_REDUCTIONS(X)                \
+    SHARE_REDUCTIONS(X)                  \
     X(dot, 2, FOLD_SUM, chain_f64(a, b)) \
     X(squared_error, 2, FOLD_SUM, squared((double)a - (double)b))
 #define I64_REDUCTIONS(X) PLAIN_FOLDS(X)

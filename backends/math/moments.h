@@ -15,6 +15,9 @@ INLINE double rest_of_limit(double y, double largest) {
 
 /* ---- Standardising float32 and narrower ---- */
 
+/* Only a stand-in makes the inverse spread smaller than this, and the gradient then is 0. */
+#define VANISHING 0x1p-200
+
 INLINE double deviation(double x, double mean) { return finite_for(x, STAND_IN) - mean; }
 
 /* 1 / sqrt(variance + epsilon), but 0 for a constant slice without epsilon, as at the kink of a norm. */
@@ -27,7 +30,7 @@ INLINE double inverse_spread(double squares, double count, double epsilon) {
 INLINE double standardize_pull_back(double x, double mean, double inverse, double g, double g_mean,
                                     double gy_mean) {
     double y = deviation(x, mean) * inverse;
-    return chain_f64(choose(inverse < 0x1p-200, 0, inverse), g - g_mean - chain_f64(y, gy_mean));
+    return chain_f64(choose(inverse < VANISHING, 0, inverse), g - g_mean - chain_f64(y, gy_mean));
 }
 
 #define MOMENT_FORMULAS(X)                        \

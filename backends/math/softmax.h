@@ -1,4 +1,4 @@
-/* The softmax family, in double.
+/* The softmax family, in double. shares.inc has the two formulas that also run in float.
  *
  * A slice is measured by its maximum `top`, the number of entries that tie for it, and `rest`, the sum of
  * exp(x - top) over the others. Counting the ties apart makes infinite entries equal, and keeps a small rest
@@ -12,16 +12,7 @@ INLINE double below_top(double x, double top) {
     return top == -INF ? -INF : gap;
 }
 
-INLINE double rest_term(double x, double top) {
-    double term = portable_exp(x - top);
-    return x == top ? 0 : term;
-}
-
 INLINE double log_total(double ties, double rest) { return portable_log1p(ties - 1 + rest); }
-
-INLINE double softmax(double x, double top, double ties, double rest) {
-    return portable_exp(below_top(x, top)) / (ties + rest);
-}
 
 INLINE double log_softmax(double x, double top, double ties, double rest) {
     return below_top(x, top) - log_total(ties, rest);
@@ -35,7 +26,7 @@ INLINE double cross_entropy(double picked, double top, double ties, double rest,
 /* softmax - one_hot. At a label that is the top, minus the others' share, which does not cancel. */
 INLINE double cross_entropy_slope(double x, double top, double ties, double rest, double column,
                                   double label) {
-    double share = softmax(x, top, ties, rest);
+    double share = softmax_f64(x, top, ties, rest);
     double at_label = x == top ? -(ties - 1 + rest) / (ties + rest) : share - 1;
     double slope = column == label ? at_label : share;
     return label == TPN_IGNORE_LABEL ? 0 : top == -INF ? 0 : slope;
@@ -43,12 +34,10 @@ INLINE double cross_entropy_slope(double x, double top, double ties, double rest
 
 #define SOFTMAX_FORMULAS(X)                    \
     X(logsumexp, 3, a + log_total(b, c))       \
-    X(softmax, 4, softmax(a, b, c, d))         \
     X(log_softmax, 4, log_softmax(a, b, c, d)) \
     X(cross_entropy_gradient, 8, chain_f64(g / h, cross_entropy_slope(a, b, c, d, e, f)))
 
 #define SOFTMAX_REDUCTIONS(X)                                   \
-    X(softmax_rest, 2, FOLD_SUM, rest_term(a, b))               \
     X(cross_entropy, 5, FOLD_SUM, cross_entropy(a, b, c, d, e)) \
     X(counted_labels, 1, FOLD_SUM, a == TPN_IGNORE_LABEL ? 0 : 1)
 

@@ -12,6 +12,7 @@ typedef struct {
     int64_t batch, m, k, n;
     operand a, b, bias, out;
     bool biased, strong_zero;
+    bool accumulates; /* the bias is put in out, and out is given as the bias */
 } problem;
 
 typedef enum { BY_ROWS, BY_COLUMNS, PADDED_ROWS, PADDED_COLUMNS, SCATTERED, STORAGES } storage;
@@ -73,10 +74,13 @@ static void fill_problem(problem *p, storage a, storage b) {
     p->biased = random_below(2);
     fill(&p->a, p->dtype, stored(a, p->batch, p->m, p->k));
     fill(&p->b, p->dtype, stored(b, p->batch, p->k, p->n));
-    fill(&p->bias, p->dtype, (layout){.rank = 1, .dim = {p->n}, .stride = {random_below(4) - 1}});
     layout out = {.rank = 3, .dim = {p->batch, p->m, p->n}};
     tpn_pack_layout(&out);
     fill(&p->out, p->dtype, out);
+    layout row = {.rank = 1, .dim = {p->n}, .stride = {random_below(4) - 1}};
+    int kind = random_below(4);
+    p->accumulates = p->biased && kind == 0;
+    fill(&p->bias, p->dtype, kind == 0 ? out : kind == 1 ? stored(SCATTERED, p->batch, p->m, p->n) : row);
     note("%d of %dx%dx%d, dtype %d, storage %d and %d", (int)p->batch, (int)p->m, (int)p->k, (int)p->n,
          p->dtype, a, b);
 }
@@ -103,12 +107,15 @@ static cpu_device open_cpu(int threads, bool reproducible) {
 }
 
 static void multiply(cpu_device *cpu, const problem *p) {
-    memset(p->out.view.data, 0x7f, (size_t)(p->out.layout.count * element_size(p->dtype)));
-    tpn_cpu_matmul(&cpu->base, &(command){.compute = p->dtype,
-                                          .inputs = p->biased ? 3 : 2,
-                                          .out = &p->out.view,
-                                          .in = {&p->a.view, &p->b.view, &p->bias.view},
-                                          .matmul.strong_zero = p->strong_zero});
+    size_t bytes = (size_t)(p->out.layout.count * element_size(p->dtype));
+    memset(p->out.view.data, 0x7f, bytes);
+    if (p->accumulates) memcpy(p->out.view.data, p->bias.view.data, bytes);
+    tpn_cpu_matmul(&cpu->base,
+                   &(command){.compute = p->dtype,
+                              .inputs = p->biased ? 3 : 2,
+                              .out = &p->out.view,
+                              .in = {&p->a.view, &p->b.view, p->accumulates ? &p->out.view : &p->bias.view},
+                              .matmul.strong_zero = p->strong_zero});
 }
 
 typedef struct {
@@ -116,7 +123,7 @@ typedef struct {
 } reference;
 
 static reference chain(const problem *p, tpn_dtype precision, bool skips_zeros, const int64_t at[3]) {
-    double sum = p->biased ? get(&p->bias, 0, 0, at[2]) : 0, magnitude = fabs(sum);
+    double sum = p->biased ? get(&p->bias, at[0], at[1], at[2]) : 0, magnitude = fabs(sum);
     for (int64_t l = 0; l < p->k; l++) {
         double x = get(&p->a, at[0], at[1], l), y = get(&p->b, at[0], l, at[2]);
         if (skips_zeros && (x == 0 || y == 0)) continue;
@@ -187,7 +194,7 @@ CPU_TEST(empty_operands_need_no_memory) {
     cpu_device cpu = open_cpu(1, false);
     multiply(&cpu, &p);
     for (int64_t i = 0; i < p.out.layout.count; i++)
-        expect(get(&p.out, 0, 0, i) == (p.biased ? get(&p.bias, 0, 0, i % p.n) : 0));
+        expect(get(&p.out, 0, 0, i) == (p.biased ? get(&p.bias, i / p.n / p.m, i / p.n % p.m, i % p.n) : 0));
 }
 
 CPU_TEST(zero_times_infinity_is_nan_unless_zeros_are_strong) {
@@ -237,7 +244,7 @@ CPU_TEST(threads_change_no_bit) {
 /* ---- OpenBLAS ---- */
 
 static matrices strides_of(const operand *x) {
-    return (matrices){x->view.data, x->layout.stride[0], x->layout.stride[1], x->layout.stride[2]};
+    return (matrices){x->view.data, offset_in(x, 1, 0, 0), offset_in(x, 0, 1, 0), offset_in(x, 0, 0, 1)};
 }
 
 /* Offers the problem to OpenBLAS, however small it is. */
@@ -248,8 +255,7 @@ static bool offer_to_blas(cpu_device *cpu, const problem *p) {
                                             .n = p->n,
                                             .a = strides_of(&p->a),
                                             .b = strides_of(&p->b),
-                                            .bias = p->bias.view.data,
-                                            .bias_stride = p->bias.layout.stride[0],
+                                            .bias = strides_of(&p->bias),
                                             .out = p->out.view.data,
                                             .is_double = p->dtype == TPN_F64,
                                             .reproducible = cpu->base.reproducible});
@@ -310,6 +316,7 @@ CPU_TEST(the_largest_products_go_to_blas_and_keep_strong_zeros) {
         tpn_close_blas(&cpu);
         problem p = {.batch = 1, .m = 2048, .k = 2048, .n = 2048, .strong_zero = true};
         fill_problem(&p, BY_COLUMNS, PADDED_ROWS);
+        p.accumulates = false;
         put(&p.a, 0, 0, 7, 0);
         put(&p.b, 0, 7, 0, INF);
         multiply(&cpu, &p);

@@ -1,0 +1,17 @@
+/* The shares of a softmax, as softmax.h describes them. Compiled for float and double. */
+
+/* exp(x - top). A float difference loses bits that exp would magnify, so they are found and put back. */
+INLINE real F(weight_below)(real x, real top) {
+    real gap = x - top, taken = gap - x, lost = (x - (gap - taken)) - (top + taken);
+    if (sizeof(real) == sizeof(double)) return (real)portable_exp(gap);
+    real weight = (real)exp_f32((float)gap);
+    return weight + weight * F(choose)(lost == lost, lost, 0);
+}
+
+INLINE real F(softmax)(real x, real top, real ties, real rest) {
+    real weight = F(choose)(x == top, 1, F(weight_below)(x, top));
+    return F(choose)(top == -(real)INFINITY, 0, weight / (ties + rest));
+}
+
+#define SHARE_FORMULAS(X) X(softmax, 4, F(softmax)(a, b, c, d))
+#define SHARE_REDUCTIONS(X) X(softmax_rest, 2, FOLD_SUM, F(choose)(a == b, 0, F(weight_below)(a, b)))
