@@ -76,12 +76,12 @@ tpn_status tpn_write_dot(tpn_tensor root, FILE *out) {
     tpn_context *ctx = root.ctx;
     aside a = tpn_begin_aside(ctx);
     tpn_sync(ctx); /* so that clearing an error below cannot lose a fault */
-    tpn_tape tape = tpn_list(t, true).tape;
+    tpn_tape tape = tpn_list_tape(t, true).tape;
     phrase excuse = {""};
     if (ctx->status == TPN_ERROR_GRADIENT) {
         tpn_append(&excuse, "%s", strchr(ctx->message, ' ') + 1);
         tpn_clear_error(ctx);
-        tape = tpn_list(t, false).tape;
+        tape = tpn_list_tape(t, false).tape;
     }
     if (!ctx->status) put_graph(ctx, out, &tape, excuse.text);
     tpn_end_aside(&a);

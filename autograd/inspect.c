@@ -68,7 +68,7 @@ static void add_gradients(tpn_context *ctx, int count, tpn_tape_entry *entries) 
         if (tpn_is_tracked(entries[i].value)) entries[i].gradient = *tracked++;
 }
 
-listing tpn_list(tensor *root, bool gradients) {
+listing tpn_list_tape(tensor *root, bool gradients) {
     tpn_context *ctx = root->handle.ctx;
     const char *call = ctx->call;
     listing l = {.lasting_count = ctx->lasting.count};
@@ -96,7 +96,7 @@ listing tpn_list(tensor *root, bool gradients) {
 
 tpn_tape tpn_tape_of(tpn_tensor root, const tpn_tape_options *options) {
     tensor *t = enter(root, "tape_of");
-    return t ? tpn_list(t, options && options->gradients).tape : (tpn_tape){0, NULL};
+    return t ? tpn_list_tape(t, options && options->gradients).tape : (tpn_tape){0, NULL};
 }
 
 /* ---- Printing ---- */
@@ -158,7 +158,7 @@ tpn_status tpn_print_tape(tpn_tensor root, FILE *out, const tpn_tape_options *op
     if (!t) return tpn_error(root.ctx);
     aside a = tpn_begin_aside(root.ctx);
     bool gradients = options && options->gradients;
-    tpn_tape tape = tpn_list(t, gradients).tape;
+    tpn_tape tape = tpn_list_tape(t, gradients).tape;
     int widths[COLUMNS] = {0};
     for (int pass = 0; pass < 2; pass++)
         for (int row = -1; row < tape.count && !root.ctx->status; row++)

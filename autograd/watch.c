@@ -94,7 +94,8 @@ tpn_status tpn_trace_backward(tpn_tensor loss, FILE *out) {
     tensor *t = tpn_enter_printing(loss, "trace_backward", out);
     if (!t) return tpn_error(loss.ctx);
     region_mark mark = region_position(&loss.ctx->scoped);
-    tpn_watched_backward("trace_backward", loss, &(watcher){.trace = out, .listing = tpn_list(t, false)});
+    tpn_watched_backward("trace_backward", loss,
+                         &(watcher){.trace = out, .listing = tpn_list_tape(t, false)});
     tpn_rewind(loss.ctx, &loss.ctx->scoped, mark);
     loss.ctx->call = "trace_backward";
     return tpn_leave_printing(loss.ctx, out);

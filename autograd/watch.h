@@ -13,7 +13,7 @@ typedef struct {
 } listing;
 
 /* Lists root and all that it comes from, in the current scope. */
-listing tpn_list(tensor *root, bool gradients);
+listing tpn_list_tape(tensor *root, bool gradients);
 
 /* Parameters come first, and then the scopes' tensors. */
 static inline uint32_t place_of(const listing *l, const tensor *t) {
