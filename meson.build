@@ -56,6 +56,9 @@ endif
 if host_machine.system() == 'windows' and get_option('default_library') != 'static'
   feature_defines += '-DTPN_BUILDING_DLL'
 endif
+if host_machine.system() == 'windows' and cc.has_argument('-Wa,-muse-unaligned-vector-move')
+  feature_defines += ['-DTPN_UNALIGNED_MOVES', '-Wa,-muse-unaligned-vector-move'] # see backends/cpu/cpu.h
+endif
 if with_blas or nvcc.found()
   library_deps += dl_dep
 endif

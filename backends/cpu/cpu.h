@@ -8,7 +8,10 @@
  * time. Elsewhere there is only ISA_PLAIN, which is the compiler's baseline: NEON on AArch64. */
 typedef enum { ISA_PLAIN, ISA_AVX2, ISA_AVX512 } instruction_set;
 
-#if defined(__x86_64__) && defined(__GNUC__) && !defined(TPN_COMPACT)
+/* MinGW's gcc spills wide vectors to a stack that it has not aligned. That is safe only with the assembler's
+ * -muse-unaligned-vector-move, of which TPN_UNALIGNED_MOVES tells. */
+#if defined(__x86_64__) && defined(__GNUC__) && !defined(TPN_COMPACT) && \
+    (!defined(_WIN32) || defined(__clang__) || defined(TPN_UNALIGNED_MOVES))
 #define HAS_X86_VARIANTS 1
 #define TARGET_AVX2 __attribute__((target("avx2,fma")))
 #define TARGET_AVX512 __attribute__((target("avx512f,avx512vl,avx512dq,avx512bw,avx2,fma")))

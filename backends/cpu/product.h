@@ -20,6 +20,19 @@ typedef struct {
     bool computed; /* by BLAS, so that only strong_zero is left to see to */
 } product;
 
+/* x y + z, rounded once. Where the processor cannot do that, several C libraries round twice. In double the
+ * product is exact, and the sum is rounded to odd, which leaves a trace of all that it lost. */
+INLINE float fused_f32(float x, float y, float z) {
+#if defined(__FP_FAST_FMAF) || defined(__ARM_FEATURE_FMA)
+    return fmaf(x, y, z);
+#else
+    double term = (double)x * y, sum = term + z, kept = sum - term;
+    double lost = (term - (sum - kept)) + (z - kept);
+    uint64_t inexact = fabs(lost) > 0, overshot = (bits_f64(lost) ^ bits_f64(sum)) >> 63;
+    return (float)from_bits_f64((bits_f64(sum) - (inexact & overshot)) | inexact);
+#endif
+}
+
 /* Has OpenBLAS compute the product, without regard to strong_zero. Returns false, having written nothing,
  * where it is absent, is not allowed on this device, or cannot take these sizes and strides. */
 bool tpn_blas_product(cpu_device *cpu, const product *p);
