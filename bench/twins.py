@@ -1,4 +1,4 @@
-"""The models of examples/models in PyTorch. The names are the same, so each side loads what the other saved."""
+"""The models of examples/models in PyTorch, under the same names, so that each loads the other's weights."""
 
 import torch
 from torch import Tensor, nn
@@ -37,8 +37,8 @@ class Block(nn.Module):  # type: ignore[misc, unused-ignore]
         query, key, value = self.qkv(self.norm1(x)).unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
         heads = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         x = x + self.mix(heads.transpose(1, 2).flatten(2))
-        change: Tensor = self.down(functional.gelu(self.up(self.norm2(x))))
-        return x + change
+        x = x + self.down(functional.gelu(self.up(self.norm2(x))))
+        return x
 
 
 class Gpt(nn.Module):  # type: ignore[misc, unused-ignore]

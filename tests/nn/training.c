@@ -257,38 +257,63 @@ TEST(sampling_refuses_bad_arguments) {
 
 /* ---- All together ---- */
 
-static tpn_tensor train_everything(tpn_context *context) {
-    tpn_params *params = tpn_params_new(context);
-    tpn_layer table = tpn_embedding_layer(params, "table", 9, 4, NULL);
-    tpn_batch_norm_state norm = tpn_batch_norm_layer(params, "norm", 4, NULL);
-    tpn_gru_weights gru = tpn_gru_cell_layer(params, "gru", 4, 3, NULL);
-    tpn_optimizer *adam = tpn_adam(params, 0.1, NULL);
+typedef struct {
+    tpn_params *params;
+    tpn_layer table;
+    tpn_batch_norm_state norm;
+    tpn_gru_weights gru;
+    tpn_optimizer *adam;
+    tpn_tensor rows;
+} everything;
+
+static void step_everything(void *user) {
+    const everything *e = user;
+    tpn_tensor x = tpn_embedding(e->rows, e->table.weight, &(tpn_embedding_options){.max_norm = 2});
+    x = tpn_dropout(tpn_batch_norm(x, e->norm, true, NULL), 0.25, true);
+    x = tpn_gru_cell(tpn_attention(x, x, x, &(tpn_attention_options){.causal = true}), TPN_NONE, e->gru);
+    tpn_zero_grad(e->params);
+    tpn_backward(tpn_cross_entropy(x, tpn_sample(x, 1, &(tpn_sample_options){.top_k = 2})));
+    tpn_clip_grad_norm(e->params, 0.01, 2);
+    tpn_step(e->adam);
+}
+
+/* Returns what depends on all the weights and running statistics. */
+static tpn_tensor train_everything(tpn_context *context, bool replayed) {
+    everything e = {.params = tpn_params_new(context), .rows = tpn_zeros(context, TPN_I64, TPN_SHAPE(4))};
+    e.table = tpn_embedding_layer(e.params, "table", 8, 4, NULL);
+    e.norm = tpn_batch_norm_layer(e.params, "norm", 4, NULL);
+    e.gru = tpn_gru_cell_layer(e.params, "gru", 4, 3, NULL);
+    e.adam = tpn_adam(e.params, 0.1, NULL);
+    tpn_plan plan = replayed ? tpn_record(context, step_everything, &e) : (tpn_plan){0};
     for (int step = 0; step < 3; step++) {
         tpn_scope scope = tpn_begin(context);
-        tpn_tensor rows = tpn_batch_indices(context, &(tpn_batches){.rows = 9, .batch_size = 5}, step);
-        tpn_tensor x = tpn_embedding(rows, table.weight, &(tpn_embedding_options){.max_norm = 2});
-        x = tpn_dropout(tpn_batch_norm(x, norm, true, NULL), 0.25, true);
-        x = tpn_gru_cell(tpn_attention(x, x, x, &(tpn_attention_options){.causal = true}), TPN_NONE, gru);
-        tpn_zero_grad(params);
-        tpn_backward(tpn_cross_entropy(x, tpn_sample(x, 1, &(tpn_sample_options){.top_k = 2})));
-        tpn_clip_grad_norm(params, 0.01, 2);
-        tpn_step(adam);
+        tpn_copy(e.rows, tpn_batch_indices(context, &(tpn_batches){.rows = 8, .batch_size = 4}, step));
+        if (replayed)
+            tpn_replay(plan);
+        else
+            step_everything(&e);
         tpn_end(scope);
     }
-    return table.weight;
+    return tpn_gru_cell(tpn_batch_norm(e.table.weight, e.norm, false, NULL), TPN_NONE, e.gru);
+}
+
+TEST(everything_replays_with_the_same_bits) {
+    tpn_tensor want = train_everything(ctx, false);
+    tpn_seed(ctx, 0);
+    expect_same_bits(train_everything(ctx, true), want);
 }
 
 TEST(everything_has_the_same_bits_in_fixed_memory_or_fails_cleanly) {
     reopen((tpn_config){.reproducible = true});
-    tpn_tensor want = train_everything(ctx);
+    tpn_tensor want = train_everything(ctx, false);
     tpn_context *host = open_another((tpn_config){.reproducible = true});
-    train_everything(host);
+    train_everything(host, false);
     size_t peak = tpn_peak_memory(host);
     for (size_t size = peak % 96; size <= peak; size += 96) {
         void *memory = malloc(size + 1);
         tpn_context *fixed =
             tpn_open(&(tpn_config){.memory = memory, .memory_size = size, .reproducible = true});
-        tpn_tensor got = train_everything(fixed);
+        tpn_tensor got = train_everything(fixed, false);
         if (size == peak) expect_same_bits(got, want);
         expect_that(size == 0 || !tpn_error(fixed) || tpn_error(fixed) == TPN_ERROR_MEMORY, "%s",
                     tpn_error_message(fixed));

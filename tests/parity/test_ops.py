@@ -1,0 +1,295 @@
+"""Every public op's value and gradients against PyTorch's, on ordinary inputs, in float64 and float32."""
+
+import math
+import re
+import unittest
+
+import torch
+from binding import DTYPES, NONE, ROOT, array, axes, shape, struct, to_tapeline, to_torch, tpn
+from torch.nn import functional
+
+# Relative, and absolute as a share of the largest element. PyTorch computes in float64 for both.
+TOLERANCES = {torch.float64: 1e-12, torch.float32: 2e-6}
+
+cases = {}
+
+
+def case(name, ours, theirs, *inputs):
+    """An input is a tensor, or a function that draws one."""
+    assert name not in cases
+    cases[name] = (ours, theirs, inputs)
+
+
+def normal(*dims):
+    return lambda: 2 * torch.randn(dims)
+
+
+def uniform(*dims, low=0.25, high=3.0):
+    return lambda: torch.empty(dims).uniform_(low, high)
+
+
+def below(bound, *dims):
+    return lambda: torch.randint(bound, dims)
+
+
+def same(name, theirs, *inputs, arguments=()):
+    """An op that takes its tensors and then its numbers, on both sides."""
+    ours = getattr(tpn, name)
+    label = " ".join(map(str, [name, *arguments]))
+    case(label, lambda *x: ours(*x, *arguments), lambda *x: theirs(*x, *arguments), *inputs)
+
+
+matrix, row, cube = normal(5, 7), normal(7), normal(3, 5, 7)
+
+# ---- Views and copies ----
+
+case("reshape", lambda x: tpn.reshape(x, shape(-1, 3)), lambda x: x.reshape(-1, 3), cube)
+case("permute", lambda x: tpn.permute(x, axes(2, 0, 1)), lambda x: x.permute(2, 0, 1), cube)
+case("expand", lambda x: tpn.expand(x, shape(2, 5, 7)), lambda x: x.expand(2, 5, 7), normal(5, 1))
+case("slice", lambda x: tpn.slice(x, 1, 1, -1, 2), lambda x: x[:, 1:-1:2], matrix)
+case("detach", lambda x: tpn.mul(x, tpn.detach(x)), lambda x: x * x.detach(), matrix)
+same("transpose", torch.transpose, cube, arguments=(0, -1))
+same("select", torch.select, cube, arguments=(1, -2))
+same("squeeze", torch.squeeze, normal(5, 1, 7), arguments=(1,))
+same("unsqueeze", torch.unsqueeze, matrix, arguments=(-2,))
+same("clone", torch.clone, matrix)
+case("contiguous", lambda x: tpn.contiguous(tpn.transpose(x, 0, 1)), lambda x: x.T, matrix)
+case("cast", lambda x: tpn.cast(x, DTYPES.index(torch.int32)), lambda x: x.int(), matrix)
+case("concat", lambda *x: tpn.concat(2, array(*x), 1), lambda *x: torch.cat(x, 1), matrix, normal(5, 2))
+case("stack", lambda *x: tpn.stack(2, array(*x), 1), lambda *x: torch.stack(x, 1), matrix, matrix)
+case("take", lambda x, i: tpn.take(x, 1, i), lambda x, i: x[:, i], cube, below(5, 2, 4))
+case("gather", lambda x, i: tpn.gather(x, 1, i), lambda x, i: x.gather(1, i), matrix, below(7, 5, 9))
+case(
+    "scatter_add",
+    lambda x, i, v: tpn.scatter_add(x, 1, i, v),
+    lambda x, i, v: x.scatter_add(1, i, v),
+    *(matrix, below(7, 5, 9), normal(5, 9)),
+)
+
+# ---- Elementwise ----
+
+for op in ("neg", "abs", "exp", "expm1", "sin", "cos", "tanh", "sigmoid", "relu"):
+    same(op, getattr(torch, op), matrix)
+for op in ("sqrt", "log", "log1p"):
+    same(op, getattr(torch, op), uniform(5, 7))
+for op in ("gelu", "silu", "softplus"):
+    same(op, getattr(functional, op), matrix)
+same("gelu_tanh", lambda x: functional.gelu(x, approximate="tanh"), matrix)
+same("leaky_relu", functional.leaky_relu, matrix, arguments=(0.125,))
+same("clamp", torch.clamp, matrix, arguments=(-1, 1.5))
+
+for op in ("add", "sub", "mul", "div", "atan2", "maximum", "minimum"):
+    same(op, getattr(torch, op), matrix, row)
+same("pow", torch.pow, uniform(5, 7), row)
+same("lerp", torch.lerp, matrix, row, normal(5, 1))
+same("where", torch.where, lambda: torch.rand(5, 7) < 0.5, matrix, row)
+for op in ("add", "mul", "div", "pow"):
+    same(f"{op}_scalar", getattr(torch, op), uniform(5, 7), arguments=(-1.5,))
+same("lerp_scalar", torch.lerp, matrix, row, arguments=(0.75,))
+
+for op in ("eq", "ne", "lt", "le", "gt", "ge"):
+    same(op, getattr(torch, op), below(3, 5, 7), below(3, 7))
+for op in ("isnan", "isinf", "logical_not"):
+    same(op, getattr(torch, op), torch.tensor([0, 1, math.nan, -math.inf]))
+
+# ---- Reductions ----
+
+
+def reduction(name, theirs, before=(), after=()):
+    for dims, keep in (((0, 1, 2), False), ((0, -1), True), ((1,), False)):
+        case(
+            " ".join(map(str, [name, *before, *after, "over", *dims])),
+            lambda x, dims=dims, keep=keep: getattr(tpn, name)(x, *before, axes(*dims, keep=keep), *after),
+            lambda x, dims=dims, keep=keep: theirs(x, *before, *after, dim=dims, keepdim=keep),
+            cube,
+        )
+
+
+def standardize(x, epsilon, dim, **_):
+    variance, mean = torch.var_mean(x, dim, correction=0, keepdim=True)
+    return (x - mean) / (variance + epsilon).sqrt()
+
+
+for op in ("sum", "mean", "logsumexp"):
+    reduction(op, getattr(torch, op))
+reduction("max", torch.amax)
+reduction("min", torch.amin)
+reduction("squared_norm", lambda x, **over: x.square().sum(**over))
+reduction("standardize", standardize, after=(0.25,))
+for correction in (0, 1):
+    reduction("var", lambda x, c, **over: x.var(correction=c, **over), after=(correction,))
+    reduction("std", lambda x, c, **over: x.std(correction=c, **over), after=(correction,))
+for p in (1, 2, 3, 0.5, math.inf, -1.5, -math.inf):
+    reduction("norm", torch.linalg.vector_norm, before=(p,))
+    if p > 0:
+        reduction("normalize", lambda x, p, dim, **_: functional.normalize(x, p, dim, eps=0), before=(p,))
+        same("cdist", torch.cdist, normal(2, 5, 3), normal(2, 4, 3), arguments=(p,))
+case("prod", lambda x: tpn.prod(x, axes(1)), lambda x: x.prod(1), cube)
+case("max_indexed", lambda x: tpn.max_indexed(x, 1).values, lambda x: x.max(1).values, cube)
+case("min_indexed", lambda x: tpn.min_indexed(x, 1).values, lambda x: x.min(1).values, cube)
+case("argmax", lambda x: tpn.max_indexed(x, 1).indices, lambda x: x.argmax(1), cube)
+same("softmax", torch.softmax, cube, arguments=(1,))
+same("log_softmax", torch.log_softmax, cube, arguments=(-1,))
+
+
+def renorm(x, p, axis, max_norm):
+    """PyTorch divides by norm + 1e-7, which is lost beside the norm of a large multiple."""
+    return torch.renorm(x * 2.0**40, p, axis, max_norm * 2.0**40) / 2.0**40
+
+
+for p, max_norm in ((1, 11), (2, 5), (math.inf, 3)):
+    same("renorm", renorm, matrix, arguments=(p, 0, max_norm))
+
+# ---- Products and losses ----
+
+same("matmul", torch.matmul, normal(2, 1, 4, 5), cube)
+case("matmul by a vector", tpn.matmul, torch.matmul, matrix, row)
+same("linear", functional.linear, cube, normal(4, 7), normal(4))
+same("mse", functional.mse_loss, matrix, matrix)
+same("huber", lambda a, b, delta: functional.huber_loss(a, b, delta=delta), matrix, matrix, arguments=(1.5,))
+same("bce_with_logits", functional.binary_cross_entropy_with_logits, matrix, uniform(5, 7, low=0, high=1))
+labels = torch.tensor([6, 0, -100, 3, 3])
+same("cross_entropy", functional.cross_entropy, matrix, labels)
+same(
+    "cross_entropy_smoothed",
+    lambda x, y, share: functional.cross_entropy(x, y, label_smoothing=share),
+    *(matrix, labels),
+    arguments=(0.125,),
+)
+
+# ---- Convolution and pooling ----
+
+
+def windowed(name, *inputs, window=(), **options):
+    """An option is a number, or a pair for the height and the width."""
+    ours = struct("window_options")
+    for key, value in options.items():
+        if isinstance(value, tuple):
+            setattr(ours.height, key, value[0])
+            setattr(ours.width, key, value[1])
+        else:
+            setattr(ours, key, value)
+    case(
+        f"{name} {options}",
+        lambda *x: getattr(tpn, name)(*x, *window, ours),
+        lambda *x: getattr(functional, name)(*x, *([window] if window else []), **options),
+        *inputs,
+    )
+
+
+lines, planes = normal(2, 4, 11), normal(2, 4, 9, 11)
+windowed("conv1d", lines, normal(6, 4, 3), normal(6))
+windowed("conv1d", lines, normal(6, 2, 3), normal(6), stride=2, padding=3, dilation=2, groups=2)
+windowed("conv2d", planes, normal(6, 4, 3, 3), normal(6), padding=1)
+windowed(
+    "conv2d", planes, normal(8, 1, 2, 3), normal(8), stride=(2, 1), padding=(0, 2), dilation=(3, 2), groups=4
+)
+windowed("max_pool1d", lines, window=(3,), stride=2, padding=1, dilation=2)
+windowed("avg_pool1d", lines, window=(3,), stride=2, padding=1)
+for op in ("max_pool2d", "avg_pool2d"):
+    windowed(op, planes, window=(2, 3))
+    windowed(op, planes, window=(3, 2), stride=(1, 2), padding=1)
+
+# ---- Layers ----
+
+case(
+    "layer_norm",
+    lambda x, w, b: tpn.layer_norm(x, w, b, 2**-16),
+    lambda x, w, b: functional.layer_norm(x, w.shape, w, b, 2**-16),
+    *(cube, matrix, matrix),
+)
+for training in (False, True):
+    case(
+        f"batch_norm, training {training}",
+        lambda x, w, b, mean, var, training=training: tpn.batch_norm(
+            x, struct("batch_norm_state", w, b, tpn.detach(mean), tpn.detach(var)), training, None
+        ),
+        lambda x, w, b, mean, var, training=training: functional.batch_norm(
+            x, mean.detach().clone(), var.detach().clone(), w, b, training
+        ),
+        *(planes, normal(4), normal(4), normal(4), uniform(4)),
+    )
+case("embedding", lambda i, w: tpn.embedding(i, w, None), functional.embedding, below(5, 2, 6), matrix)
+case(
+    "embedding with max_norm",
+    lambda i, w: tpn.embedding(i, w, struct("embedding_options", max_norm=5)),
+    lambda i, w: functional.embedding(i, renorm(w, 2, 0, 5)),
+    *(below(5, 2, 6), matrix),
+)
+case(
+    "gru_cell",
+    lambda x, h, *w: tpn.gru_cell(x, h, struct("gru_weights", *w)),
+    torch.gru_cell,
+    *(uniform(*dims, low=-1, high=1) for dims in ((5, 7), (5, 3), (9, 7), (9, 3), (9,), (9,))),
+)
+
+
+def dropout(x):
+    tpn.seed(tpn.ctx, 1)
+    return tpn.dropout(x, 0.25, True)
+
+
+case("dropout", dropout, lambda x: x * (to_torch(dropout(to_tapeline(x))) != 0) / 0.75, matrix)
+
+
+def attention(name, *mask, causal=False, scale=None):
+    def ours(query, key, value, mask=NONE):
+        options = struct("attention_options", causal=causal, mask=mask, scale=scale or 0)
+        return tpn.attention(query, key, value, options)
+
+    def theirs(*x):
+        return functional.scaled_dot_product_attention(*x, is_causal=causal, scale=scale)
+
+    case(name, ours, theirs, normal(2, 3, 5, 4), normal(2, 3, 7, 4), normal(2, 3, 7, 6), *mask)
+
+
+attention("attention", scale=0.125)
+attention("causal attention", causal=True)
+attention("attention with a bool mask", lambda: torch.rand(2, 1, 5, 7) < 0.5)
+attention("attention with an additive mask", matrix)
+
+
+class Ops(unittest.TestCase):
+    def assert_close(self, handle, want, dtype):
+        got = to_torch(handle)
+        if not want.is_floating_point():
+            return torch.testing.assert_close(got, want)
+        self.assertEqual(got.dtype, dtype)
+        tolerance = TOLERANCES[dtype]
+        return torch.testing.assert_close(
+            got.double(), want, rtol=tolerance, atol=tolerance * want.abs().max().item()
+        )
+
+    def check(self, ours, theirs, inputs, dtype):
+        torch.manual_seed(0)
+        drawn = [x() if callable(x) else x for x in inputs]
+        floats = [i for i, x in enumerate(drawn) if x.is_floating_point()]
+        wide = [x.double().requires_grad_() if i in floats else x for i, x in enumerate(drawn)]
+        handles = [
+            tpn.variable(to_tapeline(x.to(dtype))) if i in floats else to_tapeline(x)
+            for i, x in enumerate(drawn)
+        ]
+        got, want = ours(*handles), theirs(*wide)
+        self.assert_close(got, want.detach(), dtype)
+        if not want.is_floating_point():
+            return
+
+        seed = torch.randn(want.shape)
+        gradients = torch.autograd.grad(
+            want, [wide[i] for i in floats], seed.double(), materialize_grads=True
+        )
+        tpn.backward(tpn.sum(tpn.mul(got, to_tapeline(seed.to(dtype))), axes()))
+        for i, gradient in zip(floats, gradients, strict=True):
+            self.assert_close(tpn.grad(handles[i]), gradient, dtype)
+
+    def test_every_op(self):
+        for name, (ours, theirs, inputs) in cases.items():
+            for dtype in TOLERANCES:
+                with self.subTest(name, dtype=dtype):
+                    self.check(ours, theirs, inputs, dtype)
+
+        headers = "".join(
+            (ROOT / "include/tapeline" / f"{h}.h").read_text() for h in ("ops", "convolution", "layers")
+        )
+        public = set(re.findall(r"TPN_API tpn_(?:tensor|indexed) tpn_(\w+)\(", headers))
+        self.assertEqual(public - tpn.called, set(), "these ops have no case")
