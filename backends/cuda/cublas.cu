@@ -11,7 +11,7 @@
 /* The library's function of that name, after the header's renaming, and with its type. */
 #define FIND(library, name) reinterpret_cast<decltype(&name)>(dlsym(library, TEXT_OF(name)))
 
-enum { WORKSPACE_BYTES = 32 << 20 };
+enum { WORKSPACE_BYTES = 32 << 20, SCRATCH_BYTES = 64 << 20 };
 
 /* A new handle has TF32 off. Setting its stream resets its workspace, so that comes second. */
 static bool load_cublas(cuda_device *gpu) {
@@ -23,7 +23,8 @@ static bool load_cublas(cuda_device *gpu) {
     gpu->blas.sgemm = dlsym(library, "cublasSgemmStridedBatched");
     gpu->blas.dgemm = dlsym(library, "cublasDgemmStridedBatched");
     gpu->blas.workspace = tpn_cuda_backend()->allocate(&gpu->base, WORKSPACE_BYTES);
-    return gpu->blas.workspace &&
+    gpu->blas.scratch = tpn_cuda_backend()->allocate(&gpu->base, SCRATCH_BYTES);
+    return gpu->blas.workspace && gpu->blas.scratch &&
            FIND(library, cublasSetStream)(handle, gpu->stream) == CUBLAS_STATUS_SUCCESS &&
            FIND(library, cublasSetWorkspace)(handle, gpu->blas.workspace, WORKSPACE_BYTES) ==
                CUBLAS_STATUS_SUCCESS;
@@ -33,6 +34,7 @@ void tpn_close_cublas(device *d) {
     auto &blas = gpu_of(d)->blas;
     if (blas.handle) FIND(blas.library, cublasDestroy)(static_cast<cublasHandle_t>(blas.handle));
     if (blas.workspace) cudaFree(blas.workspace);
+    if (blas.scratch) cudaFree(blas.scratch);
     if (blas.library) dlclose(blas.library);
     blas = {};
 }
@@ -57,31 +59,46 @@ static bool describe(const layout *l, blas_matrix *matrix) {
     return lies_along(l, 2, matrix) || lies_along(l, 1, matrix);
 }
 
+/* cuBLAS heeds no guard, and would overwrite an addend that is the output. Then it writes elsewhere. */
+static bool needs_scratch(const command *c) {
+    return c->guarded || (c->inputs == 3 && c->in[2]->data == c->out->data);
+}
+
+/* cuBLAS costs more to call. It wins on much work, and on a long k, which it can split among processors. */
+bool tpn_cublas_takes(device *d, const command *c) {
+    const layout *out = c->out->layout;
+    int64_t k = c->in[0]->layout->dim[2];
+    blas_matrix a, b;
+    if (d->reproducible || (k <= 2048 && (double)out->count * (double)k <= 0x1p27) || out->dim[0] > INT_MAX ||
+        !describe(c->in[0]->layout, &a) || !describe(c->in[1]->layout, &b) ||
+        (needs_scratch(c) && out->count * element_size(c->compute) > SCRATCH_BYTES))
+        return false;
+    cuda_device *gpu = enter(d);
+    if (!gpu->blas.tried && !load_cublas(gpu)) tpn_close_cublas(d);
+    gpu->blas.tried = true;
+    return gpu->blas.handle;
+}
+
 /* Row-major A B is column-major B A. */
 template <typename real, typename Gemm>
-static bool multiply(void *gemm, void *handle, const command *c, blas_matrix a, blas_matrix b) {
+static bool multiply(void *gemm, void *handle, const command *c, void *to) {
     const int64_t *dim = c->out->layout->dim;
     const real one = 1, zero = 0;
     int batch = (int)dim[0], m = (int)dim[1], n = (int)dim[2], k = (int)c->in[0]->layout->dim[2];
-    return reinterpret_cast<Gemm *>(gemm)(static_cast<cublasHandle_t>(handle), b.operation, a.operation, n, m,
+    blas_matrix a, b;
+    return describe(c->in[0]->layout, &a) && describe(c->in[1]->layout, &b) &&
+           reinterpret_cast<Gemm *>(gemm)(static_cast<cublasHandle_t>(handle), b.operation, a.operation, n, m,
                                           k, &one, static_cast<real *>(c->in[1]->data), b.leading,
                                           b.batch_stride, static_cast<real *>(c->in[0]->data), a.leading,
-                                          a.batch_stride, &zero, static_cast<real *>(c->out->data), n,
-                                          dim[1] * dim[2], batch) == CUBLAS_STATUS_SUCCESS;
+                                          a.batch_stride, &zero, static_cast<real *>(to), n, dim[1] * dim[2],
+                                          batch) == CUBLAS_STATUS_SUCCESS;
 }
 
-bool tpn_cublas_multiply(device *d, const command *c) {
-    cuda_device *gpu = gpu_of(d);
-    blas_matrix a, b;
-    if (c->out->layout->dim[0] > INT_MAX || !describe(c->in[0]->layout, &a) ||
-        !describe(c->in[1]->layout, &b))
-        return false;
-    cudaSetDevice(gpu->ordinal);
-    if (!gpu->blas.tried && !load_cublas(gpu)) tpn_close_cublas(d);
-    gpu->blas.tried = true;
-    if (!gpu->blas.handle) return false;
-    if (c->compute == TPN_F32)
-        return multiply<float, decltype(cublasSgemmStridedBatched)>(gpu->blas.sgemm, gpu->blas.handle, c, a,
-                                                                    b);
-    return multiply<double, decltype(cublasDgemmStridedBatched)>(gpu->blas.dgemm, gpu->blas.handle, c, a, b);
+void *tpn_cublas_multiply(device *d, const command *c) {
+    auto &blas = gpu_of(d)->blas;
+    void *to = needs_scratch(c) ? blas.scratch : c->out->data;
+    bool queued = c->compute == TPN_F32
+                      ? multiply<float, decltype(cublasSgemmStridedBatched)>(blas.sgemm, blas.handle, c, to)
+                      : multiply<double, decltype(cublasDgemmStridedBatched)>(blas.dgemm, blas.handle, c, to);
+    return queued ? to : nullptr;
 }

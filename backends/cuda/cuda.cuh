@@ -24,11 +24,12 @@ struct cuda_device {
     device base;
     int ordinal, processors;
     size_t memory_size;
+    bool starts_early; /* see await_turn */
     cudaStream_t stream;
     fault_line faults;
     struct {
         bool tried;
-        void *library, *handle, *workspace, *sgemm, *dgemm;
+        void *library, *handle, *workspace, *scratch, *sgemm, *dgemm;
     } blas; /* loaded on first need */
 };
 
@@ -39,12 +40,33 @@ kernel tpn_cuda_unfold, tpn_cuda_fold, tpn_cuda_radius;
 /* Queues a kernel on the device's stream. A failure becomes the device's fault. */
 void tpn_cuda_launch(device *d, const void *function, int64_t blocks, int threads, const void *job);
 
-/* Queues a matmul command's bare product, if cuBLAS is there and can take its sizes and strides. */
-bool tpn_cublas_multiply(device *d, const command *c);
+void *tpn_cuda_compile(device *d, const recorded_command *first);
+void tpn_cuda_run_compiled(device *d, void *compiled);
+void tpn_cuda_discard_compiled(device *d, void *compiled);
+
+/* Whether a matmul command is one for cuBLAS, which this loads if so. */
+bool tpn_cublas_takes(device *d, const command *c);
+
+/* Queues such a command's bare product, and returns where that will be, or NULL if cuBLAS refuses. */
+void *tpn_cublas_multiply(device *d, const command *c);
 void tpn_close_cublas(device *d);
 }
 
 static inline cuda_device *gpu_of(device *d) { return reinterpret_cast<cuda_device *>(d); }
+
+/* Whether a CUDA call went well. The first that does not becomes the fault. */
+static inline bool check(device *d, cudaError_t error) {
+    if (error == cudaSuccess) return true;
+    cudaGetLastError();
+    if (d->fault.status == TPN_OK) d->fault = {TPN_ERROR_DEVICE, cudaGetErrorString(error), 0, 0};
+    return false;
+}
+
+/* CUDA keeps the current card by host thread, and a context may move between threads. */
+static inline cuda_device *enter(device *d) {
+    check(d, cudaSetDevice(gpu_of(d)->ordinal));
+    return gpu_of(d);
+}
 
 template <typename Job>
 static void launch(device *d, void (*function)(Job), int64_t blocks, int threads, const Job &job) {
@@ -56,7 +78,18 @@ static inline const int *guard_of(device *d, const command *c) {
     return c->guarded ? gpu_of(d)->faults.raised : nullptr;
 }
 
-DEVICE bool halted(const int *guard) { return guard && *guard; }
+/* From compute capability 9 on, a kernel starts while the one before it still runs, which hides the time that
+ * a launch takes. So every kernel calls one of these two before it touches memory. */
+DEVICE void await_turn() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+DEVICE bool halted(const int *guard) {
+    await_turn();
+    return guard && *guard;
+}
 
 DEVICE int64_t thread_number() { return (int64_t)blockIdx.x * blockDim.x + threadIdx.x; }
 

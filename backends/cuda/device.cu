@@ -3,24 +3,15 @@
 
 #include <limits.h>
 
-/* Whether a CUDA call went well. The first that does not becomes the fault. */
-static bool check(device *d, cudaError_t error) {
-    if (error == cudaSuccess) return true;
-    cudaGetLastError();
-    if (d->fault.status == TPN_OK) d->fault = {TPN_ERROR_DEVICE, cudaGetErrorString(error), 0, 0};
-    return false;
-}
-
-/* CUDA keeps the current card by host thread, and a context may move between threads. */
-static cuda_device *enter(device *d) {
-    check(d, cudaSetDevice(gpu_of(d)->ordinal));
-    return gpu_of(d);
-}
-
 void tpn_cuda_launch(device *d, const void *function, int64_t blocks, int threads, const void *job) {
     void *arguments[] = {const_cast<void *>(job)};
+    cudaLaunchAttribute early = {};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
     dim3 grid((unsigned)least_i64(blocks, UINT_MAX)); /* too many are refused, and never wrap around */
-    check(d, cudaLaunchKernel(function, grid, dim3((unsigned)threads), arguments, 0, enter(d)->stream));
+    cudaLaunchConfig_t config = {grid,   dim3((unsigned)threads), 0, enter(d)->stream,
+                                 &early, gpu_of(d)->starts_early};
+    check(d, cudaLaunchKernelExC(&config, function, arguments));
 }
 
 /* ---- Faults ---- */
@@ -32,6 +23,7 @@ static void sync_device(device *d) {
 }
 
 static __global__ void clear_kernel(const fault_line faults) {
+    await_turn();
     *faults.raised = 0;
     *faults.report = {};
 }
@@ -83,17 +75,20 @@ static void close_device(device *d) {
     cudaGetLastError();
 }
 
-/* Opens the calling thread's current card. The first launch shows whether this build has code for it. */
+/* Opens the calling thread's current card. Any kernel shows whether this build has code for it, and which. */
 static bool open_device(device *d) {
     cuda_device *gpu = gpu_of(d);
     size_t unused;
+    cudaFuncAttributes code = {};
     if (!check(d, cudaGetDevice(&gpu->ordinal))) return false;
     if (check(d, cudaDeviceGetAttribute(&gpu->processors, cudaDevAttrMultiProcessorCount, gpu->ordinal)) &&
+        check(d, cudaFuncGetAttributes(&code, clear_kernel)) &&
         check(d, cudaMemGetInfo(&unused, &gpu->memory_size)) &&
         check(d, cudaStreamCreateWithFlags(&gpu->stream, cudaStreamNonBlocking)) &&
         check(d, cudaMalloc((void **)&gpu->faults.raised, sizeof(int))) &&
         check(d, cudaHostAlloc((void **)&gpu->faults.report, sizeof(device_fault), cudaHostAllocMapped)))
         clear_fault(d);
+    gpu->starts_early = code.ptxVersion >= 90;
     if (d->fault.status == TPN_OK) return true;
     close_device(d);
     return false;
@@ -111,9 +106,9 @@ const backend *tpn_cuda_backend(void) {
         .release = release,
         .upload = upload,
         .download = download,
-        .compile = nullptr,
-        .run_compiled = nullptr,
-        .discard_compiled = nullptr,
+        .compile = tpn_cuda_compile,
+        .run_compiled = tpn_cuda_run_compiled,
+        .discard_compiled = tpn_cuda_discard_compiled,
         .map = tpn_cuda_map,
         .reduce = tpn_cuda_reduce,
         .matmul = tpn_cuda_matmul,

@@ -12,8 +12,9 @@ template <typename real, typename Row>
 static __global__ void map_kernel(const map_job<real, Row::inputs> job) {
     constexpr int OUT = Row::inputs;
     int64_t first = thread_number() * QUAD, at[OUT + 1] = {};
-    if (first >= job.count || halted(job.guard)) return;
+    if (first >= job.count) return;
     int count = (int)least_i64(QUAD, job.width - locate(job.path, first, at));
+    if (halted(job.guard)) return;
 
     real x[MAX_INPUTS][QUAD] = {}, y[QUAD] = {};
 #pragma unroll

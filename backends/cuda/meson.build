@@ -31,7 +31,7 @@ if get_option('werror')
 endif
 
 cuda_objects = []
-foreach name : ['map', 'reduce', 'matmul', 'cublas', 'index', 'windows', 'update', 'radius', 'device']
+foreach name : ['map', 'reduce', 'matmul', 'cublas', 'index', 'windows', 'update', 'radius', 'graph', 'device']
   cuda_objects += custom_target(input: name + '.cu', output: name + '.cu.o', depfile: name + '.cu.d',
     command: [nvcc, nvcc_flags, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'])
 endforeach

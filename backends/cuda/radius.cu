@@ -31,6 +31,7 @@ DEVICE void merge_entry(const kd_tree *t, int64_t run, int64_t i) {
 static __global__ void step_kernel(const step_job job) {
     int64_t i = thread_number();
     if (i >= job.threads) return;
+    await_turn();
     switch (job.step) {
     case ENTER: enter_row(&job.tree, i); break;
     case CHOOSE_AXIS: choose_axis(&job.tree, job.level, first_node(job.level) + i); break;
@@ -64,6 +65,7 @@ static void order_tree(device *d, kd_tree &t) {
 
 static __global__ void search_kernel(const radius_search s) {
     int64_t searcher = thread_number();
+    await_turn();
     if (searcher >= s.searchers) return;
     for (int64_t i = searcher; i < s.queries.count; i += s.searchers)
         answer_query(&s, searcher, i);

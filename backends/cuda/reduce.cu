@@ -31,6 +31,25 @@ template <typename Fold, fold_kind KIND> struct partial {
         if (fold_has_tally(KIND)) tally = Fold::tally(KIND, value, tally, term, term_tally);
         value = Fold::value(KIND, value, term);
     }
+
+    /* The same for a run of terms, with less work: first the winner, and then the tallies that go with it. */
+    template <int RUN, typename real>
+    __device__ __forceinline__ void take(const total (&terms)[RUN], const real (&tallies)[RUN], int count) {
+        total winner = value;
+        for (int j = 0; j < RUN; j++)
+            if (j < count) winner = Fold::value(KIND, winner, terms[j]);
+        if (fold_has_tally(KIND)) {
+            tally = Fold::tally(KIND, value, tally, winner, Fold::no_tally(KIND));
+            for (int j = 0; j < RUN; j++) {
+                if (j >= count) continue;
+                if (!fold_finds_first(KIND))
+                    tally += Fold::ties(terms[j], winner) ? tallies[j] : 0;
+                else if (Fold::wins(terms[j], winner) & (tallies[j] < tally))
+                    tally = tallies[j];
+            }
+        }
+        value = winner;
+    }
 };
 
 template <typename real> struct fold_in;
@@ -46,9 +65,11 @@ DEVICE void fold_run(State &state, const reduce_job<real, Row::inputs> &job, con
 #pragma unroll
     for (int v = 0; v < Row::inputs; v++)
         load(x[v], job.in[v], {at[v], job.reduced.axis[0].stride[v] * LANES, count});
+    typename State::total terms[RUN] = {};
 #pragma unroll
     for (int j = 0; j < RUN; j++)
-        if (j < count) state.take(Row::term(ROW_ARGUMENTS(x, j)), x[Row::inputs - 1][j]);
+        if (j < count) terms[j] = Row::term(ROW_ARGUMENTS(x, j));
+    state.take(terms, x[Row::inputs - 1], count);
 }
 
 /* Folds one lane of an output's chunk. A run ends where the innermost reduced axis does. Rows with few inputs
@@ -148,6 +169,8 @@ static void launch_reduce(device *d, const command *c, void (*function)(reduce_j
         using type = real;                                                                 \
         DEVICE real identity(fold_kind kind) { return F(fold_identity)(kind); }            \
         DEVICE real no_tally(fold_kind kind) { return F(tally_identity)(kind); }           \
+        DEVICE bool ties(real term, real winner) { return F(ties_winner)(term, winner); }  \
+        DEVICE bool wins(real term, real winner) { return F(is_winner)(term, winner); }    \
         template <typename... T> DEVICE real value(T... x) { return F(fold_value)(x...); } \
         template <typename... T> DEVICE real tally(T... x) { return F(fold_tally)(x...); } \
     };                                                                                     \

@@ -24,9 +24,9 @@ template <typename real> static __global__ void unfold_kernel(const window_job<r
     if (thread_number() >= job.count) return;
     place p = place_of(thread_number(), down.outputs, across.outputs);
     int64_t outputs = down.outputs * across.outputs;
-    const real *__restrict__ plane = job.planes + p.plane * down.size * across.size;
-    real *__restrict__ tap =
-        job.windows + p.plane * down.taps * across.taps * outputs + p.row * across.outputs + p.column;
+    const real *plane = job.planes + p.plane * down.size * across.size;
+    real *tap = job.windows + p.plane * down.taps * across.taps * outputs + p.row * across.outputs + p.column;
+    await_turn();
     for (int64_t i = 0, y = p.row * down.stride - down.padding; i < down.taps; i++, y += down.dilation)
         for (int64_t j = 0, x = p.column * across.stride - across.padding; j < across.taps;
              j++, x += across.dilation, tap += outputs)
@@ -49,6 +49,7 @@ template <typename real> static __global__ void fold_kernel(const window_job<rea
     int64_t outputs = down.outputs * across.outputs;
     const real *taps = job.windows + p.plane * down.taps * across.taps * outputs;
     real sum = 0;
+    await_turn();
     for (int64_t i = 0; i < down.taps; i++) {
         int64_t y = reader_of(down, p.row, i);
         for (int64_t j = 0; y >= 0 && j < across.taps; j++) {
