@@ -5,7 +5,7 @@
 
 #include <tapeline.h>
 
-enum { MAX_ARGUMENTS = 4, MAX_RESULTS = 2 };
+enum { MAX_ARGUMENTS = 4, MAX_RESULTS = 2, VOCABULARY = 96 };
 
 typedef struct {
     tpn_context *ctx;
@@ -29,11 +29,15 @@ workload *find_workload(const char *name); /* NULL if there is none */
 /* What the processor can do: the time of one floating-point operation, and of reading one byte. */
 workload fma_floor, read_floor;
 
-/* Arguments: the batch size, and whether to train. */
+/* Arguments: the batch size, and one of these. */
+enum { INFERENCE, TRAINING, REPLAYED_TRAINING };
 workload tiny_mlp, mnist_mlp, odd_mlp, mnist_cnn, odd_cnn, small_gpt;
 
 /* Arguments: the number of points, and the radius. */
 workload radius_search;
+
+/* In bytes, for the GPT or else the CNN. */
+size_t peak_of_training(tpn_device device, bool is_gpt, int64_t batch);
 
 /* Fills the pool with float32 numbers uniform in (-1, 1), none of them 0. */
 void fill_pool(bench *b);

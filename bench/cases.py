@@ -20,12 +20,13 @@ class Case(NamedTuple):
     name: str
     workload: str
     arguments: tuple[float, ...]
-    speedup: Targets = Targets()  # over eager PyTorch, at least
+    speedup: Targets = Targets()  # over PyTorch, at least
     over_floor: Targets = Targets()  # at most
     flops: float = 0
     passes: float = 0  # over the ops' matrix
     units: int = 1  # the times shown are a step's over this
     regular: "Case | None" = None  # for odd sizes: the case whose share of the peak this one must come near
+    replayed: bool = False  # on a GPU, PyTorch's side is then a CUDA graph
 
 
 class CnnSizes(NamedTuple):
@@ -61,6 +62,12 @@ def network(workload: str, products: list[int], batch: int, train: bool, speedup
     name = f"{workload.replace('_', ' ')} {'step' if train else 'forward'}, batch {batch}"
     flops = 2 * batch * (3 * sum(products) - products[0] if train else sum(products))
     return Case(name, workload, (batch, train), speedup, flops=flops)
+
+
+def and_replayed(step: Case, cuda: float) -> list[Case]:
+    """The step as it is called, and as it is replayed, with that one's target on a GPU."""
+    name, arguments = f"{step.name}, replayed", (step.arguments[0], 2)
+    return [step, step._replace(name=name, arguments=arguments, speedup=Targets(cuda=cuda), replayed=True)]
 
 
 def odd(workload: str, products: list[int], batch: int, regular: Case) -> list[Case]:
@@ -100,12 +107,12 @@ CNN_STEP = network("cnn", cnn_products(CNN), 64, True, Targets(1.2, 1, 4))
 GROUPS: dict[str, list[Case]] = {
     "tiny": [
         network("tiny", mlp_products(TINY), 1, True, Targets(65, 65)),
-        TINY_STEP,
+        *and_replayed(TINY_STEP, 2),
         network("tiny", mlp_products(TINY), 1, False, Targets(30, 30)),
     ],
-    "mlp": [network("mlp", mlp_products(MLP), 128, True, Targets(1.4, 1, 6))],
-    "cnn": [CNN_STEP],
-    "gpt": [network("gpt", gpt_products(), 16, True, Targets(1.2, 1, 3))],
+    "mlp": and_replayed(network("mlp", mlp_products(MLP), 128, True, Targets(1.4, 1, 6)), 1.6),
+    "cnn": and_replayed(CNN_STEP, 1),
+    "gpt": and_replayed(network("gpt", gpt_products(), 16, True, Targets(1.2, 1, 3)), 1),
     "odd": odd("odd_mlp", mlp_products(ODD_MLP), 19, TINY_STEP)
     + odd("odd_cnn", cnn_products(ODD_CNN), 61, CNN_STEP),
     "chain": [Case("chain, per op", "chain", (1000,), Targets(130, 130), units=1000)],

@@ -19,16 +19,17 @@ from typing import NamedTuple
 import torch
 from cases import GROUPS, ODD_SLACK, STARTUP_BYTES, STARTUP_SECONDS, Case, Targets
 from measure import STARTS, Data, Measurement, Work, best_time, keep_heap, measure, time_in_graph
+from memory import BATCHES, peak_of_training
 from radius import MOST_GROWTH, SEARCH, TENFOLD, measure_scipy
 from workloads import WORKLOADS
 
 TOLERANCE = 1e-3  # the fingerprints may differ by this share of the results' norm
 SLOW_STEP = 0.1  # seconds; a PyTorch step that takes longer is timed in the first round only
+OTHER_ROWS = ("radius", "startup", "memory")
 COLUMNS = [
     "workload",
     "Tapeline",
     "PyTorch",
-    "in a graph",
     "SciPy",
     "speed-up",
     "floor",
@@ -48,8 +49,7 @@ class Floors(NamedTuple):
 @dataclass
 class Times:
     tapeline: float = math.inf
-    eager: float = math.inf
-    graph: float = math.inf
+    pytorch: float = math.inf
 
 
 def build(case: Case, data: Data) -> Work:
@@ -103,18 +103,18 @@ class Bench:
         """One round of a case."""
         ours = self.tapeline(case.workload, *case.arguments)
         best.tapeline = min(best.tapeline, ours.seconds)
-        first_round, seconds = best.eager == math.inf, self.milliseconds / 1e3
-        if not first_round and best.eager > SLOW_STEP:
+        first_round, seconds = best.pytorch == math.inf, self.milliseconds / 1e3
+        if not first_round and best.pytorch > SLOW_STEP:
             return
 
         data = Data(self.pool, self.side)
         theirs = measure(data, build(case, data), seconds)
-        best.eager = min(best.eager, theirs.seconds)
         if first_round and not agree(ours, theirs):
             self.check_in_float64(case, ours)
-        if self.cuda and not case.passes:  # a graph saves launches, which a large op does not notice
+        if self.cuda and case.replayed:
             in_graph = time_in_graph(lambda: build(case, Data(self.pool, self.side)), seconds)
-            best.graph = min(best.graph, in_graph)
+            theirs = theirs._replace(seconds=in_graph)
+        best.pytorch = min(best.pytorch, theirs.seconds)
 
     def check_in_float64(self, case: Case, ours: Measurement) -> None:
         """Settles a disagreement: some of PyTorch's float32 norms of millions of elements are off by 1%."""
@@ -130,16 +130,14 @@ class Bench:
 
     def row(self, case: Case, times: dict[Case, Times]) -> dict[str, str]:
         best = times[case]
-        speedup = best.eager / best.tapeline
+        speedup = best.pytorch / best.tapeline
         floor = case.flops * self.floors.flop + case.passes * 4 * self.side**2 * self.floors.byte
         cells = {
             "workload": case.name,
             "Tapeline": duration(best.tapeline / case.units),
-            "PyTorch": duration(best.eager / case.units),
+            "PyTorch": duration(best.pytorch / case.units),
             "speed-up": f"{figure(speedup)}x",
         }
-        if best.graph < math.inf:
-            cells["in a graph"] = duration(best.graph / case.units)
         if floor:
             cells |= {"floor": duration(floor), "over floor": f"{figure(best.tapeline / floor)}x"}
         if least := self.target(case.speedup):
@@ -198,6 +196,13 @@ def radius_rows(bench: Bench, rounds: int) -> list[dict[str, str]]:
     return [first, second | verdict(f"{MOST_GROWTH}x the above", large <= MOST_GROWTH * small)]
 
 
+def memory_rows(bench: Bench) -> Iterator[dict[str, str]]:
+    for name, batch in BATCHES.items():
+        ours, theirs = int(bench.ask(f"peak {name} {batch}")), peak_of_training(name, batch)
+        cells = {"Tapeline": mebibytes(ours), "PyTorch": mebibytes(theirs)}
+        yield {"workload": f"{name} step, peak memory", **cells, **verdict("PyTorch's", ours <= theirs)}
+
+
 def verdict(target: str, met: bool) -> dict[str, str]:
     return {"target": target, "met": "yes" if met else "NO"}
 
@@ -242,11 +247,12 @@ def positive(text: str) -> int:
 
 def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    groups = ", ".join([*GROUPS, *OTHER_ROWS])
     parser.add_argument(
         "workloads",
         nargs="*",
         metavar="WORKLOAD",
-        help=f"{', '.join(GROUPS)}, radius, startup, or a row's first words, such as 'norm 2' (default: all)",
+        help=f"{groups}, or a row's first words, such as 'norm 2' (default: all)",
     )
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="(default: cpu)")
     parser.add_argument("--threads", type=positive, default=1, help="for each side (default: 1)")
@@ -256,16 +262,20 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
     options.workloads = options.workloads or [
         *GROUPS,
         "radius",
-        *(["startup"] if options.device == "cpu" else []),
+        "startup" if options.device == "cpu" else "memory",
     ]
 
     everything = [case for group in GROUPS.values() for case in group]
     cases: list[Case] = []
     for word in options.workloads:
         named = GROUPS.get(word) or [case for case in everything if case.name.startswith(word)]
-        if not named and word not in ("radius", "startup"):
-            parser.error(f"there is no workload '{word}'; try {', '.join(GROUPS)}, radius or startup")
+        if not named and word not in OTHER_ROWS:
+            parser.error(f"there is no workload '{word}'; try {groups}")
         cases += named
+    if options.device == "cpu":  # a replay saves a CPU the same for each op, which only a tiny step notices
+        cases = [case for case in cases if not case.replayed or case.workload == "tiny"]
+        if "memory" in options.workloads:
+            parser.error("PyTorch counts its memory only with --device cuda")
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU")
     return options, cases
@@ -293,11 +303,15 @@ def main() -> None:
     rows = [bench.row(case, best) for case in best]
     if "radius" in options.workloads:
         rows += radius_rows(bench, options.rounds)
+    if "memory" in options.workloads:
+        rows += memory_rows(bench)
     bench.worker.communicate()
     if "startup" in options.workloads:
         rows += startup_rows(options.programs)
     print(bench.describe())
     print(f"Best of {options.rounds} rounds, in float32; the two sides' results agree.")
+    if bench.cuda and any(case.replayed for case in cases):
+        print("Beside a replayed step, PyTorch's is a CUDA graph; both stay on one batch.")
     if any(case.passes for case in cases):
         print(f"The ops take a {bench.side} x {bench.side} matrix; 'both' is forward and backward.")
     print()

@@ -7,7 +7,7 @@
 #include "examples/models/gpt.h"
 
 /* Steps take turns over this many samples: one batch would soon be learnt by heart, and have no gradient. */
-enum { SAMPLES = 2048, MAX_LAYERS = 3, CHECKED_STEP = 3, VOCABULARY = 96 };
+enum { SAMPLES = 2048, MAX_LAYERS = 3, CHECKED_STEP = 3 };
 
 typedef struct {
     const cnn *cnn; /* the model is one of these two, or else an MLP */
@@ -62,18 +62,63 @@ static void inference_step(void *state, tpn_tensor *results) {
     results[0] = predict(net, net->inputs[0]);
 }
 
-static void training_step(void *state, tpn_tensor *results) {
-    network *net = state;
+static tpn_tensor train(const network *net, tpn_tensor inputs, tpn_tensor targets) {
+    tpn_zero_grad(net->params);
+    tpn_tensor prediction = predict(net, inputs);
+    tpn_backward(net->loss(prediction, targets));
+    tpn_step(net->adam);
+    return prediction;
+}
+
+static int64_t next_batch(network *net) {
     int64_t batch = net->next;
     net->next = batch + 1 < net->batches ? batch + 1 : 0;
-    tpn_zero_grad(net->params);
-    results[0] = predict(net, net->inputs[batch]);
-    tpn_backward(net->loss(results[0], net->targets[batch]));
-    tpn_step(net->adam);
+    return batch;
+}
+
+static void training_step(void *state, tpn_tensor *results) {
+    network *net = state;
+    int64_t batch = next_batch(net);
+    results[0] = train(net, net->inputs[batch], net->targets[batch]);
+}
+
+typedef struct {
+    network *net;
+    tpn_tensor inputs, targets, prediction;
+    tpn_plan plan;
+    bool on_gpu;
+} recording;
+
+static void recorded_step(void *state) {
+    recording *r = state;
+    r->prediction = train(r->net, r->inputs, r->targets);
+}
+
+/* Once it has been checked, a GPU stays on one batch, as PyTorch's graph does. Its speed is the same on any.
+ */
+static void replayed_step(void *state, tpn_tensor *results) {
+    recording *r = state;
+    if (!r->on_gpu || r->net->next < CHECKED_STEP) {
+        int64_t batch = next_batch(r->net);
+        tpn_copy(r->inputs, r->net->inputs[batch]);
+        tpn_copy(r->targets, r->net->targets[batch]);
+    }
+    tpn_replay(r->plan);
+    results[0] = r->prediction;
+}
+
+static measurement measure_replays(bench *b, network *net) {
+    recording r = {.net = net,
+                   .inputs = tpn_clone(net->inputs[0]),
+                   .targets = tpn_clone(net->targets[0]),
+                   .on_gpu = tpn_device_of(b->ctx) == TPN_CUDA};
+    r.plan = tpn_record(b->ctx, recorded_step, &r);
+    return measure(b, replayed_step, &r, CHECKED_STEP);
 }
 
 static measurement measure_network(bench *b, network *net, const double *arguments) {
-    if (arguments[1] != 0) return measure(b, training_step, net, CHECKED_STEP);
+    if (arguments[1] == TRAINING) return measure(b, training_step, net, CHECKED_STEP);
+    if (arguments[1] == REPLAYED_TRAINING) return measure_replays(b, net);
     tpn_scope scope = tpn_begin_inference(b->ctx);
     measurement m = measure(b, inference_step, net, 1);
     tpn_end(scope);

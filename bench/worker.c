@@ -1,6 +1,7 @@
 /* Answers requests on standard input, one a line, until it ends:
  *
  *   WORKLOAD NUMBER...   a line with the seconds of one step, a checksum and a norm
+ *   peak cnn|gpt BATCH   a line with the most bytes that training holds
  *   pool                 the pool's float32 numbers, as bytes
  *
  * To profile one workload: echo mlp 128 1 | perf record build/bench/worker --milliseconds 5000 */
@@ -20,6 +21,13 @@ static void send_pool(const bench *b) {
     fail_on_error(b->ctx);
     if (fwrite(numbers, 1, bytes, stdout) != bytes) fail("cannot send the pool");
     free(numbers);
+}
+
+static void send_peak(const bench *b, const char *request) {
+    const char *batch = strpbrk(request, "123456789");
+    if (!batch) fail("peak needs a model and a batch size");
+    printf("%zu\n",
+           peak_of_training(tpn_device_of(b->ctx), strstr(request, "gpt"), strtoll(batch, NULL, 10)));
 }
 
 static void run_workload(bench *b, const char *name, char *numbers) {
@@ -62,6 +70,8 @@ int main(int argc, char **argv) {
         if (sscanf(line, "%255s%n", name, &length) != 1) continue;
         if (strcmp(name, "pool") == 0)
             send_pool(&b);
+        else if (strcmp(name, "peak") == 0)
+            send_peak(&b, line + length);
         else
             run_workload(&b, name, line + length);
         fflush(stdout);
