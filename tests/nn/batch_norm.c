@@ -16,7 +16,7 @@ TEST_EACH(training_uses_the_batch_and_moves_the_running_statistics, FLOAT_DTYPES
     for (arrangement how = 0; how < 2; how++) {
         expect_near(tpn_batch_norm(arranged(x, how), s, true, &exact), epsilon_of(dtype), -1, 1, 7, 7, 1, -1,
                     13, 13);
-        expect_values(s.num_batches_tracked, how + 1.0);
+        expect_values(s.num_batches_tracked, (int)how + 1.0);
     }
     expect_values(s.running_mean, 1.5, 4.5);
     expect_near(s.running_var, epsilon_of(dtype), 1.25, 36.25);
