@@ -68,6 +68,16 @@ static void deliver(pass *p, tensor *t, tensor *g) {
     }
 }
 
+/* That sum, if an op may add to it by itself: which saves a temporary, and a pass over it. */
+static tensor *open_sum(const pass *p, const node *n, const tensor *t) {
+    tensor *sum = n->op->adds_to_sum && !p->watcher ? sum_so_far(p, t) : NULL;
+    if (!sum || (sum != t->grad && !is_spare(p, sum))) return NULL;
+    for (int i = 0; i < n->count; i++)
+        if (n->in[i]->owner == sum) return NULL;
+    touch(p->ctx, sum);
+    return sum;
+}
+
 static void check_unchanged(tpn_context *ctx, const node *n, const tensor *t, const char *role) {
     if (t->owner->written_at <= n->recorded_at) return;
     tpn_fail(ctx, TPN_ERROR_GRADIENT,
@@ -97,6 +107,7 @@ static void step_back(pass *p, tensor *t) {
         tensor *in = n->in[r.input];
         if (!needs_gradient(p, in)) continue;
         r.g_is_spare = r.input == last && !t->asked_for && is_spare(p, r.g) && !p->watcher;
+        r.sum = open_sum(p, n, in);
         tpn_tensor reply = n->op->gradient(&r);
         tensor *answer = is_none(reply) ? NULL : operand(ctx, reply), *g = answer;
         if (g && (layout_of(g) != layout_of(in) || dtype_of(g) != dtype_of(in)))

@@ -39,6 +39,8 @@ typedef struct {
 
     saved_values saves; /* whose values `gradient` reads, so that changing them is an error */
 
+    bool adds_to_sum; /* `gradient` makes use of the request's `sum` */
+
     /* The rest is for people: for traces, pictures and traps. */
     const char *words; /* each input's gradient, parted by ';'. $1, $2, .. are the inputs and $y the result */
     kink kink;

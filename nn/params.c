@@ -36,9 +36,10 @@ static void append(tpn_params *params, const char *name, tensor *t) {
 }
 
 static tensor *find(const tpn_params *params, const char *name) {
-    for (int i = 0; i < params->count; i++)
-        if (strcmp(params->names[i], name) == 0) return params->at[i];
-    return params->buffers ? find(params->buffers, name) : NULL;
+    for (; params; params = params->buffers)
+        for (int i = 0; i < params->count; i++)
+            if (strcmp(params->names[i], name) == 0) return params->at[i];
+    return NULL;
 }
 
 static bool begin_named(const tpn_params *params, const char *call, const char *name) {

@@ -76,8 +76,12 @@ static inline void *without_const(const void *pointer) {
 
 /* ---- Errors ---- */
 
-/* Keeps the failure as "call: cause", unless one is pending. Returns NULL, for `return tpn_fail(..)`. */
-void *tpn_fail(tpn_context *ctx, tpn_status status, const char *format, ...) PRINTF_LIKE(3);
+void tpn_set_error(tpn_context *ctx, tpn_status status, const char *format, ...) PRINTF_LIKE(3);
+static inline void *no_result(void) { return NULL; }
+
+/* Keeps a failure as "call: cause", unless one is pending. Its value is NULL, or false, for `return
+ * tpn_fail(..)`. */
+#define tpn_fail(ctx, status, ...) (tpn_set_error(ctx, status, __VA_ARGS__), no_result())
 
 /* Names `call` in a pending message, in place of the call that it made. */
 void tpn_blame(tpn_context *ctx, const char *call);

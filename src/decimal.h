@@ -21,7 +21,7 @@ decimal tpn_round_decimal(double x, int count);
 /* The digit that is worth 10^place. */
 static inline char digit_at(const decimal *d, int place) {
     int index = d->exponent - place;
-    return index >= 0 && index < d->count ? d->digits[index] : (char)'0';
+    return (char)(index >= 0 && index < d->count ? d->digits[index] : '0');
 }
 
 #endif

@@ -3,15 +3,14 @@
 
 #include <stdarg.h>
 
-void *tpn_fail(tpn_context *ctx, tpn_status status, const char *format, ...) {
-    if (ctx->status) return NULL;
+void tpn_set_error(tpn_context *ctx, tpn_status status, const char *format, ...) {
+    if (ctx->status) return;
     ctx->status = status;
     size_t length = (size_t)snprintf(ctx->message, MESSAGE_SIZE, "%.64s: ", ctx->call);
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(ctx->message + length, MESSAGE_SIZE - length, format, arguments);
     va_end(arguments);
-    return NULL;
 }
 
 /* Writes a pending message again. A fault keeps its own, as it may surface in any later call. */

@@ -142,6 +142,7 @@ static void put_spaces(printer *p, int count) {
         put(p, " ");
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the rank */
 static void put_axis(printer *p, int axis, int64_t first) {
     int rank = p->shown->rank, trailing = 0;
     bool innermost = axis == rank - 1, cut = p->shown->dim[axis] < p->whole->dim[axis];

@@ -71,7 +71,7 @@ static void complete(tpn_context *ctx, step_plan *p, uint64_t since) {
 tpn_plan tpn_record(tpn_context *ctx, void (*step)(void *user), void *user) {
     tpn_plan none = {or_no_context(ctx), 0, 0};
     if (!begin_call(ctx, "record") || !check_not_drafting(ctx, "record another")) return none;
-    if (!step) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the step is NULL");
+    if (!step) return tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the step is NULL"), none;
     region_mark mark = region_position(&ctx->scoped);
     step_plan *p = keep(ctx, &(step_plan){.slot = mark.count}, sizeof *p);
     const tensor *anchor =

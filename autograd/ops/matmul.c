@@ -52,8 +52,10 @@ static tpn_tensor product(tpn_context *ctx, const op *o, inputs in, product_form
 }
 
 static tpn_tensor product_gradient(const request *r);
-static const op matmul = {"matmul", product_gradient, SAVES_INPUTS, .words = "g @ $2^T; $1^T @ g; g"};
-static const op linear = {"linear", product_gradient, SAVES_INPUTS, .words = "g @ $2; g^T @ $1; g"};
+static const op matmul = {"matmul", product_gradient, SAVES_INPUTS, .adds_to_sum = true,
+                          .words = "g @ $2^T; $1^T @ g; g"};
+static const op linear = {"linear", product_gradient, SAVES_INPUTS, .adds_to_sum = true,
+                          .words = "g @ $2; g^T @ $1; g"};
 
 static tpn_tensor gradient_product(const request *r, tensor *a, bool transpose_a, tensor *b,
                                    bool transpose_b) {

@@ -10,7 +10,7 @@ static tensor *number_operand(tpn_context *ctx, const elementwise *e, tpn_dtype 
 }
 
 tpn_tensor tpn_apply(const elementwise *e, int count, const tpn_tensor *x, const double *numbers) {
-    tensor *t[3];
+    tensor *t[3] = {NULL};
     tpn_context *ctx = enter_all(e->op.name, count, x, t);
     if (ctx->status) return failed(ctx);
     tpn_dtype dtype = dtype_of(t[0]);
@@ -54,7 +54,7 @@ static tpn_tensor curvature_gradient(const request *r) {
 tpn_tensor tpn_slope(const elementwise *e, int input, const tpn_tensor *x) {
     static const op slope = {"slope", curvature_gradient, SAVES_BOTH, .words = "g * the second derivative",
                              .by_element = true};
-    tensor *t[3];
+    tensor *t[3] = {NULL};
     tpn_context *ctx = enter_all(e->op.name, e->arity, x, t);
     if (ctx->status) return failed(ctx);
     tensor *out = times_slope(ctx, e, input, t, NUMBER(1), dtype_of(t[0]), NULL);

@@ -156,7 +156,7 @@ static tpn_tensor slice_gradient(const request *r) {
 }
 
 static tpn_tensor sliced(tensor *x, range r) {
-    static const op slice = {"slice", slice_gradient, SAVES_NOTHING,
+    static const op slice = {"slice", slice_gradient, SAVES_NOTHING, .adds_to_sum = true,
                              .words = "g in the slice, and 0 around it"};
     return record_with(x->handle.ctx, &slice, view_of_range(x, r), INPUTS(x), &r, sizeof r);
 }

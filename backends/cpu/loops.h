@@ -6,6 +6,12 @@
 
 #include "backends/cpu/cpu.h"
 
+#ifdef __GNUC__
+#define NOINLINE __attribute__((noinline))
+#else
+#define NOINLINE
+#endif
+
 /* A tile is small enough for a few to stay in the first cache, or on a microcontroller's stack. */
 #if SIZE_MAX > UINT32_MAX
 enum { TILE_BYTES = 4096 };
@@ -45,16 +51,17 @@ typedef struct {
     fold_loops fold[REDUCTION_COUNT];
 } loops;
 
-const loops *tpn_loops_plain(tpn_dtype compute), *tpn_loops_avx2(tpn_dtype compute),
-    *tpn_loops_avx512(tpn_dtype compute);
+/* By compute type. */
+typedef const loops *const loop_set[TPN_I64 + 1];
+extern loop_set tpn_loops_plain, tpn_loops_avx2, tpn_loops_avx512;
 
 static inline const loops *loops_for(const device *d, tpn_dtype compute) {
 #ifdef HAS_X86_VARIANTS
     instruction_set isa = ((const cpu_device *)d)->isa;
-    if (isa != ISA_PLAIN) return isa == ISA_AVX512 ? tpn_loops_avx512(compute) : tpn_loops_avx2(compute);
+    if (isa != ISA_PLAIN) return (isa == ISA_AVX512 ? tpn_loops_avx512 : tpn_loops_avx2)[compute];
 #endif
     (void)d;
-    return tpn_loops_plain(compute);
+    return tpn_loops_plain[compute];
 }
 
 #endif

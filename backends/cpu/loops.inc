@@ -35,9 +35,8 @@
 #include "backends/cpu/typed_loops.inc"
 #undef INTEGERS
 
-const loops *ISA(tpn_loops)(tpn_dtype compute) {
-    return compute == TPN_F32 ? &ISA(loops_f32) : compute == TPN_F64 ? &ISA(loops_f64) : &ISA(loops_i64);
-}
+loop_set ISA(tpn_loops) = {
+    [TPN_F32] = &ISA(loops_f32), [TPN_F64] = &ISA(loops_f64), [TPN_I64] = &ISA(loops_i64)};
 
 #undef TARGET
 #undef ISA

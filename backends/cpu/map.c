@@ -21,7 +21,7 @@ static void map_tiles(const void *argument, int64_t begin, int64_t end) {
     reader readers[MAX_INPUTS];
     tile_buffer result;
     for (int v = 0; v < c->inputs; v++)
-        readers[v].held.rows = 0;
+        forget(&readers[v]);
 
     for (int64_t task = begin; task < end; task++) {
         int64_t band = task / job->across, column = task % job->across * job->width;
@@ -42,7 +42,7 @@ static void map_tiles(const void *argument, int64_t begin, int64_t end) {
     }
 }
 
-static void map_strided(device *d, const command *c) {
+NOINLINE static void map_strided(device *d, const command *c) {
     map_job job;
     job.command = c;
     job.loops = loops_for(d, c->compute);

@@ -54,7 +54,7 @@ static void fetch_along(reduce_task *task, int64_t start, int64_t count, const v
                 in[v] = fetch(r, job->terms, c->in[v], c->compute, &t);
             } else {
                 job->terms->load((char *)&r->buffer + done * element_size(c->compute), c->in[v], &t);
-                r->held.rows = 0;
+                forget(r);
                 in[v] = &r->buffer;
             }
         }
@@ -128,7 +128,7 @@ static void reduce_tasks(const void *argument, int64_t begin, int64_t end) {
     reduce_task task;
     task.job = job;
     for (int v = 0; v < c->inputs; v++)
-        task.readers[v].held.rows = 0;
+        forget(&task.readers[v]);
 
     for (int64_t number = begin; number < end; number++) {
         int64_t chunk = number % job->chunks, run = number / job->chunks;

@@ -10,12 +10,12 @@
 #define SIMD_WITH(clauses) PRAGMA(omp simd clauses)
 
 #ifdef __GNUC__
-#define NOINLINE __attribute__((noinline))
 #define PREFETCH_LINE(address) __builtin_prefetch((const void *)(address), 0, 2) /* NOLINT */
 #else
-#define NOINLINE
 #define PREFETCH_LINE(address) (void)(address)
 #endif
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names and statements */
 
 /* EACH_n(ARRAY) finds the first n inputs, and EACH_n(ELEMENT) names their elements at i: a, b, c, .. */
 #define EACH_1(X) X(a, 0)
@@ -38,9 +38,9 @@
         SIMD for (int64_t i = 0; i < n; i++) { EACH_##inputs(ELEMENT) y[i] = (real)(expression); } \
     }
 
-/* ---- Folds. The next part of the first input is prefetched, by an address that may be outside any array.
- * ---- */
+/* ---- Folds ---- */
 
+/* Asks for a later part of the first input, by an address that may be outside any array. */
 #define PREFETCH_RUN(start, count, ahead)                               \
     for (uintptr_t byte = 0; byte < (count) * sizeof(real); byte += 64) \
         PREFETCH_LINE((uintptr_t)(a_array + (start)) + (uintptr_t)(ahead) + byte);
@@ -158,5 +158,7 @@ enum { FOLD_RUN = 128 }; /* elements between prefetches */
 
 #define MAP_ENTRY(name, inputs, expression) [FORMULA_##name] = LOOP(map_##name),
 #define FOLD_ENTRY(name, inputs, kind, term) [REDUCE_##name] = {LOOP(along_##name), LOOP(across_##name)},
+
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

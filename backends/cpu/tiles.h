@@ -26,11 +26,13 @@ static inline void *in_place(const view *v, tpn_dtype compute, const tile *t) {
     return (char *)v->data + t->offset * element_size(compute);
 }
 
-/* An input's buffer remembers its tile, so that what is broadcast is loaded once. Start it at zero rows. */
+/* An input's buffer remembers its tile, so that what is broadcast is loaded once. Start it with forget. */
 typedef struct {
     tile_buffer buffer;
     tile held;
 } reader;
+
+static inline void forget(reader *r) { r->held = (tile){0}; }
 
 static inline const void *fetch(reader *r, const loops *l, const view *v, tpn_dtype compute, const tile *t) {
     const void *data = in_place(v, compute, t);

@@ -2,9 +2,9 @@
 
 /* exp(x - top). A float difference loses bits that exp would magnify, so they are found and put back. */
 INLINE real F(weight_below)(real x, real top) {
-    real gap = x - top, taken = gap - x, lost = (x - (gap - taken)) - (top + taken);
+    real gap = x - top;
     if (sizeof(real) == sizeof(double)) return (real)portable_exp(gap);
-    real weight = (real)exp_f32((float)gap);
+    real taken = gap - x, lost = (x - (gap - taken)) - (top + taken), weight = (real)exp_f32((float)gap);
     return weight + weight * F(choose)(lost == lost, lost, 0);
 }
 
