@@ -58,10 +58,9 @@ void tpn_trap(tpn_context *ctx, traps on, const suspect *s) {
     }
     aside a = tpn_begin_aside(ctx);
     int64_t index = on.nan ? first_made(s, tpn_isnan) : -1;
-    if (index >= 0) report(ctx, s, index, "keep such values from the op, as with tpn_clamp");
+    if (index >= 0) report(ctx, s, index, "guard the op's input, as with tpn_clamp");
     index = on.inf ? first_made(s, tpn_isinf) : -1;
-    if (index >= 0)
-        report(ctx, s, index, "keep such values from the op, as with tpn_clamp, or use a wider dtype");
+    if (index >= 0) report(ctx, s, index, "guard the op's input, as with tpn_clamp, or use a wider dtype");
     tpn_end_aside(&a);
 }
 

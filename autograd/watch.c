@@ -29,11 +29,11 @@ static void print_input(const watcher *w, int input) {
         tpn_append(&how, ", plus ");
         append_formula(&how, w, i);
     }
-    if (n->op->by_element && count_of(t) != count_of(w->out))
-        tpn_append(&how, "%ssummed to shape %s", *how.text ? ", " : "", SHAPE_TEXT(layout_of(t)));
+    if (*how.text && n->op->by_element && count_of(t) != count_of(w->out))
+        tpn_append(&how, ", summed to shape %s", SHAPE_TEXT(layout_of(t)));
     (void)fprintf(w->trace, "    %s gets %s%s%s\n", listed_name(&w->listing, t).text,
-                  tpn_printable(how.text).text, *how.text ? " = " : "",
-                  tpn_values_phrase(w->sent[input]->handle).text);
+                  tpn_values_phrase(w->sent[input]->handle).text, *how.text ? ", which is " : "",
+                  tpn_printable(how.text).text);
 }
 
 static void print_kink(const watcher *w) {

@@ -4,6 +4,7 @@ suites = {
   'src': ['context', 'memory', 'print', 'random', 'replay', 'scopes', 'tensors'],
   'autograd': [
     'activations', 'convolution',
+    'custom', 'inspect', 'traps',
     'distances', 'gradcheck', 'higher_order', 'indexing', 'statistics',
     'casts', 'copies', 'edge_table', 'edge_values', 'elementwise', 'gradients', 'losses', 'products',
     'radius', 'reductions', 'tape', 'views',
