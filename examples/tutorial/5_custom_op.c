@@ -26,6 +26,12 @@ static void right_backward(const tpn_custom_call *call, tpn_tensor *grads) {
 
 static tpn_tensor apply(const tpn_tensor *x, void *op) { return tpn_custom(op, NULL, 1, x); }
 
+static void check(tpn_custom_op *op, tpn_tensor x, int order) {
+    tpn_gradcheck_report report = tpn_gradcheck(apply, op, 1, &x, &(tpn_gradcheck_options){.order = order});
+    if (report.passed) printf("gradcheck passed, up to order %d\n", order);
+    if (!report.passed) puts(report.message);
+}
+
 int main(void) {
     tpn_context *ctx = tpn_open(NULL);
     tpn_tensor x = tpn_name(tpn_variable(tpn_from(ctx, TPN_F64, TPN_SHAPE(3), (double[]){0, 0.5, 1})), "x");
@@ -34,11 +40,11 @@ int main(void) {
     tpn_print_tape(tpn_custom(&erf_op, NULL, 1, &x), stdout, &(tpn_tape_options){.gradients = true});
     puts("");
 
-    puts(tpn_gradcheck(apply, &erf_op, 1, &x, NULL).message);
+    check(&erf_op, x, 1);
     puts("");
 
     erf_op.backward = right_backward;
-    puts(tpn_gradcheck(apply, &erf_op, 1, &x, NULL).message);
+    check(&erf_op, x, 1);
     puts("");
     fail_on_error(ctx);
 
@@ -47,7 +53,7 @@ int main(void) {
     tpn_clear_error(ctx);
 
     erf_op.higher_order = true;
-    puts(tpn_gradcheck(apply, &erf_op, 1, &x, &(tpn_gradcheck_options){.order = 2}).message);
+    check(&erf_op, x, 2);
 
     fail_on_error(ctx);
     tpn_close(ctx);
