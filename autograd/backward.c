@@ -112,7 +112,7 @@ static void step_back(pass *p, tensor *t) {
         tensor *answer = is_none(reply) ? NULL : operand(ctx, reply), *g = answer;
         if (g && (layout_of(g) != layout_of(in) || dtype_of(g) != dtype_of(in)))
             g = operand(ctx, tpn_sum_to(g, layout_of(in), dtype_of(in)));
-        if (p->watcher) tpn_watch(p->watcher, &r, answer, g, sum_so_far(p, in));
+        if (!IS_COMPACT && p->watcher) tpn_watch(p->watcher, &r, answer, g, sum_so_far(p, in));
         if (g) deliver(p, in, g);
     }
     if (!t->asked_for) set_incoming(p, t, NULL);
@@ -139,7 +139,7 @@ static void run(pass *p, tensor *y, tensor *seed, bool recorded, const char *cal
         ctx->call = call;
         step_back(p, t);
     }
-    if (p->watcher) {
+    if (!IS_COMPACT && p->watcher) {
         tpn_end_step(p->watcher);
         swap_traps(ctx, p->watcher->traps);
         p->watcher = NULL;
@@ -160,6 +160,7 @@ tpn_status tpn_watched_backward(const char *call, tpn_tensor loss, watcher *w) {
     tensor *y = enter(loss, call);
     if (!y || !check_no_pass_runs(loss.ctx)) return tpn_error(loss.ctx);
     tpn_context *ctx = loss.ctx;
+    if (IS_COMPACT && w) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "a compact build has no traces");
     if (!is_tracked(y))
         tpn_fail(
             ctx, TPN_ERROR_GRADIENT,

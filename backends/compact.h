@@ -1,4 +1,5 @@
-/* What a build with TPN_COMPACT leaves out, to fit a microcontroller: traps, and what is named here. */
+/* What a build with TPN_COMPACT leaves out, to fit a microcontroller: traps, traces, and what is named here.
+ */
 #ifndef TAPELINE_COMPACT_H
 #define TAPELINE_COMPACT_H
 

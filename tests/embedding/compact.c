@@ -46,6 +46,8 @@ CPU_TEST(what_is_left_out_is_refused_by_name) {
     expect_refused(tpn_exp(F64(1)), TPN_ERROR_DTYPE, "exp", "compact", "float32 only");
     expect_refused(tpn_atan2(F64(1), F64(1)), TPN_ERROR_DTYPE, "atan2", "compact");
     expect_values(tpn_sqrt(tpn_add(F64(1), F64(3))), 2);
+    expect_refused(tpn_trace_backward(tpn_variable(F32(1)), stdout), TPN_ERROR_ARGUMENT, "trace_backward",
+                   "compact");
     expect(strstr(tpn_error_message(open_another((tpn_config){.trap_nan = true})), "compact") != NULL);
 }
 #endif
