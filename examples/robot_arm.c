@@ -34,8 +34,9 @@ static point true_tip(const joint *arm, double payload) {
         held += moment[i] = arm[i].length * cos(angle) * (arm[i].weight + payload);
     }
     angle = 0;
-    for (int i = 0; i < JOINTS; held -= moment[i++]) {
+    for (int i = 0; i < JOINTS; i++) {
         angle += arm[i].command - softness * held;
+        held -= moment[i];
         x += arm[i].length * cos(angle);
         y += arm[i].length * sin(angle);
     }
