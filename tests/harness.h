@@ -79,7 +79,7 @@ tpn_shape random_shape(int max_rank, int max_size); /* rank from 0, sizes from 1
 tpn_tensor random_tensor(tpn_dtype dtype, tpn_shape shape, double low, double high);
 
 /* Zeros, infinities, NaN, small whole numbers, and the extremes of each float dtype, with both signs. */
-enum { SPECIAL_VALUES = 31 };
+enum { SPECIAL_VALUES = 32 };
 double special_value(int index);
 tpn_tensor special_tensor(tpn_dtype dtype, tpn_shape shape); /* floats; about half are special values */
 

@@ -1,8 +1,8 @@
 /* The same bits everywhere. The device under test, a GPU or a CPU with several threads, is held against one
  * CPU thread, forward and backward. float64 takes part where the platform's libm does not. */
-#include "tests/harness.h"
+#include "tests/op_table.h"
 
-enum { TESTED, REFERENCE, SIDES, MOST_INPUTS = 3 };
+enum { TESTED, REFERENCE, SIDES };
 
 static tpn_context *sides[SIDES];
 
@@ -12,7 +12,119 @@ static void open_sides(bool reproducible) {
     sides[REFERENCE] = open_another((tpn_config){.threads = 1, .seed = 7, .reproducible = reproducible});
 }
 
-/* ---- Ops, as expressions of the inputs x and of whichever options they have ---- */
+/* ---- Every row of the table of ops, to the second order ---- */
+
+/* The inputs, the output's seed, and the seeds of the inputs' gradients. */
+typedef struct {
+    int count;
+    tpn_tensor at[2 * MAX_OPERANDS + 1];
+} operands;
+
+/* A copy of t in which about this share of the elements is special. */
+static tpn_tensor sprinkled(tpn_tensor t, double share) {
+    if (share == 0) return t;
+    double *values = values_of(t);
+    for (int64_t k = 0, count = tpn_numel(t); k < count; k++)
+        if (random_between(0, 1) < share) values[k] = special_value(random_below(SPECIAL_VALUES));
+    return from_doubles(tpn_dtype_of(t), tpn_shape_of(t), values);
+}
+
+static operands draw_operands(const op_case *row, tpn_dtype dtype, int64_t size, double special_share) {
+    operands all = {.count = 2 * row->inputs + 1};
+    draw_inputs(row, dtype, size, all.at);
+    all.at[row->inputs] = random_tensor(dtype, tpn_shape_of(apply_op(row, all.at)), -2, 2);
+    draw_inputs(row, dtype, size, all.at + row->inputs + 1);
+    for (int i = 0; i < all.count; i++)
+        all.at[i] = sprinkled(all.at[i], special_share);
+    return all;
+}
+
+typedef struct {
+    op_result backward;
+    tpn_tensor first[MAX_OPERANDS], second[MAX_OPERANDS + 1]; /* recorded; the last is by the seed */
+} results;
+
+static results results_in(tpn_context *context, const op_case *row, operands all, arrangement how) {
+    tpn_tensor *x = all.at, *seed = x + row->inputs;
+    for (int i = 0; i < all.count; i++)
+        x[i] = tpn_variable(arranged(tpn_to(context, x[i]), how));
+    results r = {.backward = differentiate(apply_op, row, x, *seed)};
+
+    tpn_tensor loss = tpn_sum(tpn_mul(apply_op(row, x), *seed), TPN_ALL);
+    tpn_tensor total = tpn_scalar(context, tpn_dtype_of(loss), 0);
+    for (int i = 0; i < row->inputs; i++) {
+        r.first[i] = tpn_derivative(loss, x[i]);
+        total = tpn_add(total, tpn_sum(tpn_mul(r.first[i], seed[1 + i]), TPN_ALL));
+    }
+    for (int i = 0; i <= row->inputs; i++)
+        r.second[i] = tpn_derivative(total, x[i]);
+    return r;
+}
+
+static void expect_same_results(const op_case *row, results got, results want) {
+    expect_same_bits(got.backward.value, want.backward.value);
+    for (int i = 0; i < row->inputs; i++) {
+        expect_same_bits(got.backward.grads[i], want.backward.grads[i]);
+        expect_same_bits(got.first[i], want.first[i]);
+    }
+    for (int i = 0; i <= row->inputs; i++)
+        expect_same_bits(got.second[i], want.second[i]);
+}
+
+/* The reference is contiguous, so a result that depends on strides shows too. */
+static void compare_row(const op_case *row, tpn_dtype dtype, int64_t size, double special_share,
+                        arrangement how) {
+    note("%s, %s, size %d, %g special, %s", row->name, tpn_dtype_name(dtype), (int)size, special_share,
+         arrangement_name(how));
+    tpn_scope tested = tpn_begin(ctx), reference = tpn_begin(sides[REFERENCE]);
+    operands all = draw_operands(row, dtype, size, special_share);
+    expect_same_results(row, results_in(ctx, row, all, how),
+                        results_in(sides[REFERENCE], row, all, CONTIGUOUS));
+    tpn_end(reference);
+    tpn_end(tested);
+}
+
+static const tpn_dtype narrow_floats[] = {TPN_F32, TPN_F16, TPN_BF16};
+
+/* Long rows get few special values, or every sum along them would be NaN. The longest are shared among
+ * threads. `reproducible` matters to matrix products alone. */
+TEST_EACH(every_op_agrees, op_count) {
+    const op_case *row = &op_table[_i];
+    open_sides(true);
+    for (arrangement how = CONTIGUOUS; how < ARRANGEMENTS; how++) {
+        for (int d = 0; d < COUNT(narrow_floats); d++) {
+            compare_row(row, narrow_floats[d], FREE, 0.5, how);
+            compare_row(row, narrow_floats[d], 67, 0.02, how);
+        }
+        compare_row(row, narrow_floats[(int)how % COUNT(narrow_floats)], 1100, 0.0005, how);
+    }
+    compare_row(row, TPN_F32, 33001, 0, _i % 2 ? TRANSPOSED : CONTIGUOUS);
+}
+
+static operands with_nans_negated(operands all) {
+    for (int i = 0; i < all.count; i++) {
+        double *values = values_of(all.at[i]);
+        for (int64_t k = 0; k < tpn_numel(all.at[i]); k++)
+            if (isnan(values[k])) values[k] = -values[k];
+        all.at[i] = from_doubles(tpn_dtype_of(all.at[i]), tpn_shape_of(all.at[i]), values);
+    }
+    return all;
+}
+
+/* Processors differ in the sign of the NaNs that they make, so no result may depend on it. */
+CPU_TEST_EACH(the_sign_of_a_nan_changes_nothing, op_count) {
+    const op_case *row = &op_table[_i];
+    for (int round = 0; round < 10 * FLOAT_DTYPES; round++) {
+        note("%s, round %d", row->name, round);
+        tpn_scope scope = tpn_begin(ctx);
+        operands all = draw_operands(row, (tpn_dtype)(round % FLOAT_DTYPES), round % 5 ? FREE : 19, 0.75);
+        expect_same_results(row, results_in(ctx, row, with_nans_negated(all), CONTIGUOUS),
+                            results_in(ctx, row, all, CONTIGUOUS));
+        tpn_end(scope);
+    }
+}
+
+/* ---- What the table lacks: random shapes, axes and options, and the other dtypes ---- */
 
 typedef struct {
     tpn_axes axes;
@@ -34,14 +146,6 @@ typedef struct {
     X(neg, 1, NUMBERS, tpn_neg(x[0]))                                 \
     X(abs, 1, NUMBERS, tpn_abs(x[0]))                                 \
     X(sqrt, 1, FLOATS, tpn_sqrt(x[0]))                                \
-    X(exp, 1, NARROW_FLOATS, tpn_exp(x[0]))                           \
-    X(expm1, 1, NARROW_FLOATS, tpn_expm1(x[0]))                       \
-    X(log, 1, NARROW_FLOATS, tpn_log(x[0]))                           \
-    X(log1p, 1, NARROW_FLOATS, tpn_log1p(x[0]))                       \
-    X(sin, 1, NARROW_FLOATS, tpn_sin(x[0]))                           \
-    X(cos, 1, NARROW_FLOATS, tpn_cos(x[0]))                           \
-    X(tanh, 1, NARROW_FLOATS, tpn_tanh(x[0]))                         \
-    X(sigmoid, 1, NARROW_FLOATS, tpn_sigmoid(x[0]))                   \
     X(relu, 1, FLOATS, tpn_relu(x[0]))                                \
     X(clamp, 1, NUMBERS, tpn_clamp(x[0], 1, 3))                       \
     X(cast, 1, ANY_DTYPE, tpn_cast(x[0], o.dtype))                    \
@@ -147,7 +251,7 @@ static options draw_options(int rank) {
 /* ---- Comparing ---- */
 
 /* Gives each side a copy of t, in one random arrangement. Floats become variables. */
-static void share(tpn_tensor t, tpn_tensor copies[SIDES][MOST_INPUTS], int slot) {
+static void share(tpn_tensor t, tpn_tensor copies[SIDES][MAX_OPERANDS], int slot) {
     arrangement how = random_below(2) ? CONTIGUOUS : (arrangement)random_below(ARRANGEMENTS);
     for (int side = 0; side < SIDES; side++) {
         tpn_tensor copy = arranged(side == TESTED ? t : tpn_to(sides[side], t), how);
@@ -160,7 +264,7 @@ static void share(tpn_tensor t, tpn_tensor copies[SIDES][MOST_INPUTS], int slot)
 static void compare_with(const op *f, const tpn_tensor *inputs, options o,
                          tpn_tensor (*draw_seed)(tpn_dtype, tpn_shape)) {
     tpn_scope scope = tpn_begin(sides[REFERENCE]);
-    tpn_tensor x[SIDES][MOST_INPUTS], y[SIDES], seed[SIDES][MOST_INPUTS], gradients[SIDES][MOST_INPUTS];
+    tpn_tensor x[SIDES][MAX_OPERANDS], y[SIDES], seed[SIDES][MAX_OPERANDS], gradients[SIDES][MAX_OPERANDS];
     int floats = 0;
     for (int i = 0; i < f->inputs; i++) {
         share(inputs[i], x, i);
@@ -191,7 +295,7 @@ static void compare(const op *f, const tpn_tensor *inputs, options o, bool speci
 static void compare_on(const op *f, int round, tpn_dtype dtype, const tpn_shape *shapes, options o) {
     note("%s, round %d, %s, p = %g", f->name, round, tpn_dtype_name(dtype), o.p);
     tpn_scope scope = tpn_begin(ctx);
-    tpn_tensor inputs[MOST_INPUTS];
+    tpn_tensor inputs[MAX_OPERANDS];
     for (int i = 0; i < f->inputs; i++)
         inputs[i] = draw_values(dtype, shapes[i], round % 2);
     compare(f, inputs, o, round % 2);
@@ -204,7 +308,7 @@ TEST_EACH(elementwise_ops_agree, COUNT(elementwise)) {
     enum { ROUNDS = 24 };
     open_sides(false);
     for (int round = 0; round <= ROUNDS; round++) {
-        tpn_shape shapes[MOST_INPUTS] = {round < ROUNDS ? draw_shape() : TPN_SHAPE(301, 503)};
+        tpn_shape shapes[MAX_OPERANDS] = {round < ROUNDS ? draw_shape() : TPN_SHAPE(301, 503)};
         shapes[1] = broadcasting_to(shapes[0]);
         shapes[2] = broadcasting_to(shapes[0]);
         tpn_dtype dtype = draw_dtype(elementwise[_i]->takes);

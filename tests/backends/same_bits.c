@@ -1,4 +1,5 @@
-/* A result depends on values and shapes alone: not on strides, threads or the CPU's instruction set. */
+/* A result does not depend on the CPU's instruction set. For strides, threads and devices, see agreement.c.
+ */
 #include "backends/cpu/cpu.h"
 #include "src/context.h"
 #include "tests/op_table.h"
@@ -37,17 +38,6 @@ static void expect_repeated(const trial *t, tpn_context *context, arrangement ho
 
 static const tpn_dtype narrow_floats[] = {TPN_F32, TPN_F16, TPN_BF16};
 
-TEST_EACH(whatever_the_strides, COUNT(narrow_floats)) {
-    reopen((tpn_config){.reproducible = true});
-    for (int i = 0; i < op_count; i++) {
-        trial t = new_trial(&op_table[i], narrow_floats[_i], _i ? 67 : 1100, true);
-        for (arrangement how = TRANSPOSED; how < ARRANGEMENTS; how++) {
-            note("%s, %s", t.op->name, arrangement_name(how));
-            expect_repeated(&t, ctx, how);
-        }
-    }
-}
-
 CPU_TEST_EACH(whatever_the_instruction_set, op_count) {
     reopen((tpn_config){.reproducible = true});
     tpn_context *lowered = open_another((tpn_config){.reproducible = true});
@@ -59,15 +49,6 @@ CPU_TEST_EACH(whatever_the_instruction_set, op_count) {
             expect_repeated(&t, lowered, round % 3 ? CONTIGUOUS : TRANSPOSED);
         }
     }
-}
-
-CPU_TEST_EACH(whatever_the_threads, op_count) {
-    reopen((tpn_config){.threads = 1, .reproducible = true});
-    tpn_context *threaded = open_another((tpn_config){.threads = 3, .reproducible = true});
-    note("%s", op_table[_i].name);
-    trial t = new_trial(&op_table[_i], TPN_F32, 33001, false);
-    expect_repeated(&t, threaded, CONTIGUOUS);
-    expect_repeated(&t, threaded, TRANSPOSED);
 }
 
 /* Random draws and optimizers, which the table of ops lacks. */

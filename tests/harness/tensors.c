@@ -148,9 +148,8 @@ tpn_tensor random_tensor(tpn_dtype dtype, tpn_shape shape, double low, double hi
 
 double special_value(int index) {
     static const double sizes[SPECIAL_VALUES / 2] = {
-        0,       INF,    1, 2, 3, 0.5, 0x1p-24, 65504, 1e-20, 1e20, 0x1p-149, 0x1p-126, 0x1.fffffep127,
-        DBL_MIN, DBL_MAX};
-    if (index == SPECIAL_VALUES - 1) return NaN;
+        0,       INF,     1,  2, 3, 0.5, 0x1p-24, 65504, 1e-20, 1e20, 0x1p-149, 0x1p-126, 0x1.fffffep127,
+        DBL_MIN, DBL_MAX, NaN};
     return index % 2 ? -sizes[index / 2] : sizes[index / 2];
 }
 
