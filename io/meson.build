@@ -1,4 +1,4 @@
 sources += files(
-  'archive.c', 'call.c', 'checkpoint.c', 'csv/grid.c', 'csv/header.c', 'csv/number.c', 'csv/table.c',
-  'elements.c', 'idx.c', 'npy.c', 'safetensors.c', 'sink.c', 'source.c', 'system.c',
+  'archive.c', 'call.c', 'checkpoint.c', 'csv/encoding.c', 'csv/grid.c', 'csv/header.c', 'csv/number.c',
+  'csv/table.c', 'elements.c', 'idx.c', 'npy.c', 'safetensors.c', 'sink.c', 'source.c', 'system.c',
 )

@@ -1,4 +1,4 @@
-/* From text to rows of cells: the encoding, the separator and the quotes. */
+/* From text to rows of cells: the separator and the quotes. */
 #include "io/csv/grid.h"
 
 #include <stdarg.h>
@@ -12,37 +12,6 @@ static bool ends_line(char c) { return c == '\n' || c == '\r' || c == '\0'; }
 static char *past_line_end(char *at) { return at + (at[0] == '\r' && at[1] == '\n' ? 2 : *at != '\0'); }
 
 static char *next_line(char *at) { return past_line_end(at + strcspn(at, "\r\n")); }
-
-/* ---- The encoding ---- */
-
-/* The bytes in the UTF-8 character that is here, or 0 if there is none. */
-static int character_length(const unsigned char *at) {
-    if (*at < 0x80) return *at != 0;
-    int length = 2 + (*at >= 0xE0) + (*at >= 0xF0);
-    uint32_t code = *at & (0xFFU >> length);
-    for (int i = 1; i < length; i++) {
-        if ((at[i] & 0xC0) != 0x80) return 0;
-        code = code << 6 | (at[i] & 0x3FU);
-    }
-    static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
-    bool is_surrogate = code >= 0xD800 && code < 0xE000;
-    return *at >= 0xC0 && code >= least[length] && code <= 0x10FFFF && !is_surrogate ? length : 0;
-}
-
-static bool check_encoding(tpn_context *ctx, const char *text, size_t size) {
-    const unsigned char *at = (const unsigned char *)text, *end = at + size;
-    int line = 1;
-    for (int length = 0; (length = character_length(at)) > 0; at += length)
-        line += *at == '\n' || (*at == '\r' && at[1] != '\n');
-    if (at == end) return true;
-    if (strncmp(text, "PK\3\4", 4) == 0)
-        return tpn_fail(ctx, TPN_ERROR_FORMAT,
-                        "it is a workbook or another zip; save the sheet as CSV in UTF-8");
-    if (strncmp(text, "\xFF\xFE", 2) == 0 || strncmp(text, "\xFE\xFF", 2) == 0)
-        return tpn_fail(ctx, TPN_ERROR_FORMAT, "its encoding is UTF-16 or UTF-32; save it as CSV in UTF-8");
-    return tpn_fail(ctx, TPN_ERROR_FORMAT,
-                    "line %d: byte 0x%02X is not UTF-8 text; save it as CSV in that encoding", line, *at);
-}
 
 /* ---- Cutting ---- */
 
@@ -209,8 +178,8 @@ static char find_separator(tpn_context *ctx, char *text) {
     return best;
 }
 
-grid tpn_cut_grid(tpn_context *ctx, char *text, size_t size, const tpn_csv_options *options) {
-    if (!text || !check_encoding(ctx, text, size)) return (grid){.ctx = ctx};
+grid tpn_cut_grid(tpn_context *ctx, char *text, const tpn_csv_options *options) {
+    if (!text) return (grid){.ctx = ctx};
     cutter c = {.at = text, .line = 1, .separator = options->separator};
     if (strncmp(text, "\xEF\xBB\xBF", 3) == 0) c.at += 3; /* the byte-order mark */
     for (; c.line <= options->skip_lines && *c.at; c.line++)

@@ -26,8 +26,8 @@ typedef struct {
     char **cells;
 } grid;
 
-/* `text` has a 0 after its `size` bytes. Free the grid in any case. */
-grid tpn_cut_grid(tpn_context *ctx, char *text, size_t size, const tpn_csv_options *options);
+/* `text` is UTF-8, or NULL after an error. Free the grid in any case. */
+grid tpn_cut_grid(tpn_context *ctx, char *text, const tpn_csv_options *options);
 void tpn_free_grid(grid *g);
 
 /* Empty past the row's end. */

@@ -53,30 +53,46 @@ static evidence weigh(const grid *g, int row) {
     return e;
 }
 
-/* Whether the row's numbers are like names of columns: 0, 1, 2 above fractions, or years in a run. */
-static bool counts_columns(const grid *g, int row, bool beside_labels) {
+/* What a row's numbers have in common. All is false unless they are whole, and at least two. */
+typedef struct {
+    bool run;   /* 5, 6, 7 */
+    bool names; /* more like names of columns than like data */
+} series;
+
+/* Names are years in order, or 0, 1, 2 above fractions, or any that rise above columns of mostly fractions.
+ */
+static series series_in(const grid *g, int row) {
     int count = 0;
-    double first = 0;
-    bool above_fractions = true;
+    double first = 0, last = 0;
+    bool run = true, rises = true, falls = true, years = true, above_some = true, above_many = true;
     for (int column = 0; column < sample_width(g, row); column++) {
         cell_kind kind = tpn_cell_kind(cell_at(g, row, column));
         double value = 0;
         if (!is_numeric(kind)) continue;
-        if (kind != CELL_NUMBER || !tpn_parse_number(cell_at(g, row, column), '.', &value)) return false;
-        if (count == 0) first = value;
-        if (value != first + count++) return false;
-        above_fractions &= sample_below(g, row, column).fractions > 0;
+        if (kind != CELL_NUMBER || !tpn_parse_number(cell_at(g, row, column), '.', &value))
+            return (series){0};
+        if (count++ == 0)
+            first = value;
+        else
+            run &= value == last + 1, rises &= value > last, falls &= value < last;
+        last = value;
+        years &= value >= 1900 && value < 2200;
+        column_sample below = sample_below(g, row, column);
+        above_some &= below.fractions > 0;
+        above_many &= below.fractions >= 3 && 2 * below.fractions > below.numbers;
     }
-    return count >= 2 &&
-           (beside_labels || (first == 0 && above_fractions) || (first >= 1900 && first < 2200));
+    if (count < 2) return (series){0};
+    return (series){run, (years && (rises || falls)) || (run && first == 0 && above_some) ||
+                             (rises && above_many)};
 }
 
 typedef enum { DATA, HEADER, UNCLEAR } verdict;
 
 static verdict judge(const grid *g, int row) {
     evidence e = weigh(g, row);
-    if (e.labels > 0) return e.numbers == 0 || counts_columns(g, row, true) ? HEADER : UNCLEAR;
-    if (e.numbers > 0) return counts_columns(g, row, false) ? UNCLEAR : DATA;
+    if (e.labels > 0) return e.numbers == 0 || series_in(g, row).run ? HEADER : UNCLEAR;
+    if (e.numbers > 0)
+        return series_in(g, row).names || (e.categories > 0 && e.repeats == 0) ? UNCLEAR : DATA;
     if (e.repeats > 0) return e.categories > 0 ? UNCLEAR : DATA;
     if (row + 1 == g->row_count) return HEADER;
     if (e.categories > 0 && g->rows[row].filled >= g->rows[row].width - 1) return HEADER;
@@ -152,12 +168,25 @@ static bool may_be_one_column(const grid *g, outline o) {
     return g->separator == ',' && o.width == 2;
 }
 
-/* The two layouts in which the separator that was found may be the wrong one. */
+/* Whether those rows look cut from numbers: 170,014 has a zero that no cell would, and thousands always leave
+ * three digits. */
+static bool looks_cut(const grid *g, outline o) {
+    bool all_three = true;
+    for (int row = o.first; row < g->row_count; row++) {
+        const char *digits = cell_at(g, row, 1);
+        if (digits[0] == '0' && digits[1]) return true;
+        all_three &= strlen(digits) == 3;
+    }
+    return all_three;
+}
+
+/* The layouts in which the separator that was found may be the wrong one. */
 static void check_separator(const grid *g, outline o) {
-    if (o.header < 0 && o.first > 0 && may_be_one_column(g, o))
-        tpn_fail_at(g, o.first, 0,
-                    "may be a cell below a title, or go on after a decimal comma; set the separator option "
-                    "to ',' or ';'");
+    if (o.header < 0 && may_be_one_column(g, o) && (o.first > 0 || looks_cut(g, o)))
+        tpn_fail_at(
+            g, o.first, 0,
+            "may be a cell, or the start of a number with a comma in it; set the separator option to ',' for "
+            "two columns or ';' for one");
     const char *last = cell_at(g, g->row_count - 1, 0), *space = strchr(last, ' ');
     if (o.width == 1 && space && space > last && strchr("0123456789", space[-1]) &&
         strpbrk(space, "0123456789"))
@@ -181,7 +210,8 @@ outline tpn_outline(const grid *g, const tpn_csv_options *options) {
     if (!options->separator) check_separator(g, o);
     check_widths(g, o);
     if (v == UNCLEAR)
-        tpn_fail_at(g, top, weigh(g, top).first_label,
-                    "may be in a header or in a row of data; set the header option");
+        tpn_fail_at(
+            g, top, weigh(g, top).first_label,
+            "may be in a header or in a row of data; set the header option, or skip the lines of a title");
     return o;
 }

@@ -1,4 +1,5 @@
 /* From a grid's cells to a table's columns: their names, their types and their values. */
+#include "io/csv/encoding.h"
 #include "io/csv/grid.h"
 #include "io/source.h"
 #include "src/shape.h"
@@ -135,35 +136,38 @@ static void choose_type(const reader *r, survey *s, const char *name) {
                     advice);
 }
 
-/* The decimal mark that all of this evidence allows, or 0. */
-static char sole_mark(int points, int commas) {
-    if (points && !commas) return '.';
-    return commas && !points ? ',' : 0;
+/* The mark that is surely a decimal one in a cell such as 1.234, by the whole table; or 0. Semicolons are a
+ * sign of decimal commas, so between them a point needs the other numbers' word as much as a comma does. */
+static char mark_of_table(const reader *r) {
+    bool points = false, commas = false;
+    for (const survey *s = r->surveys; s < r->surveys + r->column_count; s++)
+        if (!s->is_text) points |= s->count[CELL_POINT] > 0, commas |= s->count[CELL_COMMA] > 0;
+    if (r->grid.separator != ';') return commas ? 0 : '.';
+    if (points == commas) return 0;
+    return commas ? ',' : '.';
 }
 
-/* The options decide, else the column's own numbers, else the other columns'. Failing those, 1.234 has a
- * decimal point, unless semicolons hint that it may not. */
+/* Other columns never make a mark a thousands mark: their 12.03 may be a date, or come from another source.
+ */
+static void check_ambiguous_cells(const reader *r, const survey *s, char sure_mark) {
+    for (int row = s->first_row[CELL_AMBIGUOUS]; row < r->grid.row_count && !r->grid.ctx->status; row++) {
+        const char *text = cell_at(&r->grid, row, s->place);
+        if (!(sure_mark && strchr(text, sure_mark)) && tpn_cell_kind(text) == CELL_AMBIGUOUS)
+            tpn_fail_at(&r->grid, row, s->place,
+                        "may have a decimal mark or a thousands mark; set the decimal option to '.' or ','");
+    }
+}
+
+/* The options decide, else the column's own numbers, else the table. */
 static void choose_marks(reader *r) {
-    int points = 0, commas = 0;
-    for (const survey *s = r->surveys; s < r->surveys + r->column_count; s++)
-        if (!s->is_text) points += s->count[CELL_POINT], commas += s->count[CELL_COMMA];
+    char sure_mark = mark_of_table(r);
     for (survey *s = r->surveys; s < r->surveys + r->column_count; s++) {
         s->mark = r->options->decimal;
         if (!s->mark && s->count[CELL_POINT] + s->count[CELL_COMMA] > 0)
             s->mark = s->count[CELL_COMMA] > s->count[CELL_POINT] ? ',' : '.';
-        if (!s->mark) s->mark = sole_mark(points, commas);
         if (s->mark) continue;
-        s->mark = '.';
-        for (int row = s->first_row[CELL_AMBIGUOUS];
-             !s->is_text && s->count[CELL_AMBIGUOUS] && row < r->grid.row_count; row++) {
-            const char *text = cell_at(&r->grid, row, s->place);
-            if (strpbrk(text, commas || r->grid.separator == ';' ? ".," : ",") &&
-                tpn_cell_kind(text) == CELL_AMBIGUOUS) {
-                tpn_fail_at(&r->grid, row, s->place,
-                            "may have a decimal mark or a thousands mark; set the decimal option");
-                return;
-            }
-        }
+        s->mark = sure_mark == ',' ? ',' : '.';
+        if (!s->is_text && s->count[CELL_AMBIGUOUS]) check_ambiguous_cells(r, s, sure_mark);
     }
 }
 
@@ -255,11 +259,12 @@ static void check_options(tpn_context *ctx, const tpn_csv_options *o) {
     tpn_check_array(ctx, "text_columns", o->text_column_count, o->text_columns);
 }
 
-static char *read_text(source *s, size_t *size) {
+static char *read_text(source *s) {
+    size_t size = 0;
     tpn_source_allow_gzip(s);
     bool fits = s->left == UNKNOWN_SIZE || s->left <= LARGEST_FILE;
-    char *text = fits ? tpn_source_read_at_most(s, LARGEST_FILE + 1, size) : NULL;
-    if (fits && *size <= LARGEST_FILE) return text;
+    char *text = fits ? tpn_source_read_at_most(s, LARGEST_FILE + 1, &size) : NULL;
+    if (fits && size <= LARGEST_FILE) return tpn_to_utf8(s->ctx, text, size);
     free(text);
     return tpn_fail(s->ctx, TPN_ERROR_FORMAT, "it is larger than the limit of %d bytes", LARGEST_FILE);
 }
@@ -282,9 +287,8 @@ static tpn_table read_table(source *s, const tpn_csv_options *options) {
     const tpn_csv_options defaults = {0};
     reader r = {.options = options ? options : &defaults};
     check_options(ctx, r.options);
-    size_t size = 0;
-    char *text = read_text(s, &size);
-    r.grid = tpn_cut_grid(ctx, text, size, r.options);
+    char *text = read_text(s);
+    r.grid = tpn_cut_grid(ctx, text, r.options);
     r.outline = tpn_outline(&r.grid, r.options);
     if (!ctx->status) read_columns(&r);
     tpn_free_grid(&r.grid);

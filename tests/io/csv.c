@@ -61,6 +61,20 @@ TEST(a_table_reads_the_same_however_it_was_saved) {
         expect_string(summary(read_text(forms[i])), "x=1.5,1234.5 y=-2,- kind=<b>,<a c>");
 }
 
+/* As Excel saves "Unicode Text", and in the other byte order. */
+TEST_EACH(reads_utf16, 2) {
+    static const uint_least16_t text[] = u"\uFEFFx\tcaf\u00E9\r\n1,5\t\u20AC\U0001F600\r\n";
+    bytes file = zeroed(sizeof text - sizeof *text);
+    for (size_t i = 0; i < file.size; i++)
+        file.at[i] = (unsigned char)(text[i / 2] >> (i % 2 == (size_t)_i ? 8 : 0));
+    expect_string(summary(tpn_decode_csv(ctx, file.at, file.size, NULL)),
+                  "x=1.5 caf\u00E9=<\u20AC\U0001F600>");
+    expect_refused(tpn_decode_csv(ctx, file.at, file.size - 1, NULL), TPN_ERROR_FORMAT, "line 3",
+                   "cut short");
+    expect_refused(tpn_decode_csv(ctx, file.at + 2, file.size - 2, NULL), TPN_ERROR_FORMAT,
+                   "byte-order mark");
+}
+
 TEST(finds_the_header_or_its_absence) {
     static const char *const cases[][2] = {
         {"1,2,3\n4,5,6\n", "1=1,4 2=2,5 3=3,6"},
@@ -92,7 +106,8 @@ TEST(text_becomes_sorted_classes) {
 }
 
 TEST(other_numbers_settle_the_decimal_mark) {
-    expect_string(summary(read_text("a;b\n1.234;0,5\n")), "a=1234 b=0.5");
+    expect_string(summary(read_text("a;b\n1,234;0,5\n")), "a=1.234 b=0.5");
+    expect_string(summary(read_text("a;b\n1.234;1\n5,5;2\n")), "a=1234,5.5 b=1,2");
     expect_string(summary(read_text("a;b\n1.234;0.5\n")), "a=1.234 b=0.5");
     expect_string(summary(read_text("a;b\n1,234;1\n0,125;2\n")), "a=1.234,0.125 b=1,2");
     expect_string(summary(read_text("a,b\n\"1,234\",1\n\"1,234,567\",2\n")), "a=1234,1234567 b=1,2");
@@ -118,6 +133,18 @@ TEST(refuses_what_is_ragged_or_ambiguous_and_says_where) {
         {"a,b\n1,1e999\n", "line 2, column 2", "too large"},
         {"a;b\n1;1.234\n", "line 2, column 2", "decimal option"},
         {"a,b\n1,\"1,234\"\n", "line 2, column 2", "decimal option"},
+        {"day;b\n12.03;170,014\n", "line 2, column 2", "decimal option"},
+        {"a;b\n0,5;48.137\n", "line 2, column 2", "decimal option"},
+        {"a,b\n1.5,\"170,014\"\n", "line 2, column 2", "decimal option"},
+        {"a\tb\n1,2\t170,014\n", "line 2, column 2", "decimal option"},
+        {"a\tb\n1,2\t170.014\n", "line 2, column 2", "decimal option"},
+        {"a;b\n0,5;1,234\n0,5;1.234\n", "line 3, column 2", "decimal option"},
+        {"170,014\n12,5\n", "line 1, column 1", "separator option"},
+        {"170,214\n12,500\n", "line 1, column 1", "separator option"},
+        {"town,2010,2015\nOslo,5,6\n", "line 1, column 1", "header option"},
+        {"town,2020,2019\nOslo,5,6\n", "line 1, column 1", "header option"},
+        {"400,410\n.1,.2\n.2,.3\n.3,.4\n", "line 1, column 1", "header option"},
+        {"9,4,label\n1,2,a\n3,4,a\n", "line 1, column 1", "header option"},
         {"a;b\n1;2.5\n2;3.5\n3;4,5\n", "line 4, column 2", "decimal mark"},
         {"x\n1,5\n2,5\n", "line 2, column 1", "separator option"},
         {"100 200 300\n400 500 600\n", "line 2, column 1", "separator option"},
@@ -131,10 +158,10 @@ TEST(refuses_what_is_ragged_or_ambiguous_and_says_where) {
         {"k,a,b\nx,1,2\nSource: a survey,,\n", "line 3, column 1", "note"},
         {"a,b\n", "line 1", "no rows"},
         {" \n,,\n", "decode_csv", "no rows"},
-        {"a,b\r\n1,caf\xE9\r\n", "line 2", "UTF-8"},
-        {"\xFF\xFE"
-         "a",
-         "UTF-16", "UTF-8"},
+        {"a,b\r\n1,caf\xE9\r\n", "line 2: byte 0xE9", "Windows-1252; save it as UTF-8"},
+        {"\xFF\xFE-", "line 1", "UTF-16 is damaged"},
+        {"\xFF\xFE\x3D\xD8--", "line 1", "UTF-16 is damaged"},
+        {"\xD0\xCF\x11\xE0", "workbook", "CSV"},
         {"PK\3\4\xFF", "workbook", "CSV"},
     };
     for (int i = 0; i < COUNT(cases); i++) {
