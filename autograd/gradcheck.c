@@ -12,9 +12,12 @@ enum { MOST_ENTRIES = 1 << 26, STEPS = 3 };
 /* What the values say of one derivative. */
 typedef struct {
     tpn_point_kind kind;
-    double low, high, error; /* the one-sided slopes in order, and how far off they may be */
-    bool overflows, settled;
+    double low, high, error;        /* the one-sided slopes in order, and how far off they may be */
+    double reach;                   /* how far the values moved */
+    bool overflows, settled, rough; /* rough: at some step they moved no less than at a longer one */
 } estimate;
+
+#define UNRESOLVED ((estimate){.kind = TPN_AT_UNRESOLVED, .low = NOT_A_NUMBER, .high = NOT_A_NUMBER})
 
 typedef struct {
     double *y, *jacobian; /* [outputs], [outputs, elements] */
@@ -32,7 +35,11 @@ typedef struct {
     int64_t elements, outputs;
     double *at, *nearby; /* the point; the outputs at [side, step] from it */
     double stand_in;     /* for the infinite inputs, or 0 */
+    bool second_look;
+    const double *beside[2]; /* the Jacobians a few roundings to either side, on a second look at a kink */
+    bool bends, faint;       /* some value has a kink or a jump; some pass needed the absolute tolerance */
     double worst;
+    estimate shown;
     tpn_gradcheck_report report;
 } checker;
 
@@ -135,15 +142,19 @@ static double extrapolate(const double *q, double rounding, double negligible, d
     return q[0] - gap;
 }
 
-/* Takes in one output's values at step h, unless the last step gave the better estimate. */
+/* Takes in one output's values at step h, unless a longer step gave the better estimate. That one is void if
+ * the values move about as far now: it skipped over what they do, as a whole period of a sine would. */
 static void refine(const checker *c, estimate *e, int64_t output, double y, double x, double h, bool first) {
     double cap = x > 0 ? x : HUGE_VAL; /* near a tiny |x|, a tiny gap may still be a jump */
     estimate next = {.kind = TPN_AT_SMOOTH};
     double slope[2], rounding = 32 * (DBL_EPSILON * fabs(y) + DBL_TRUE_MIN) / h;
     for (int side = 0; side < 2; side++) {
         double q[STEPS];
-        for (int i = 0; i < STEPS; i++)
-            q[i] = (c->nearby[(side * STEPS + i) * c->outputs + output] - y) / ldexp(side ? h : -h, i);
+        for (int i = 0; i < STEPS; i++) {
+            double rise = c->nearby[(side * STEPS + i) * c->outputs + output] - y;
+            next.reach = fmax(next.reach, fabs(rise));
+            q[i] = rise / ldexp(side ? h : -h, i);
+        }
         slope[side] = extrapolate(q, rounding, fmin(tolerance(c, q[0]) / 16, cap), &next.error);
         next.overflows |= isinf(q[0]);
     }
@@ -161,7 +172,10 @@ static void refine(const checker *c, estimate *e, int64_t output, double y, doub
 
     bool drowned = isfinite(width(e)) && rounding > e->error + (e->high - e->low) / 64;
     bool noisier = width(&next) > width(e) && width(e) < fabs(e->low) / 16;
-    if (first || !(drowned || noisier)) {
+    bool steep = next.kind == TPN_AT_INFINITE_SLOPE && e->kind == next.kind;
+    bool skipped = !first && !steep && next.reach > e->reach / 2 + rounding * h + c->options.absolute;
+    next.rough = !first && (skipped || e->rough);
+    if (first || skipped || !(e->settled || drowned || noisier)) {
         *e = next;
         e->settled =
             isnan(y) || width(e) < c->options.relative * size + c->options.absolute / fmax(1, h * 256);
@@ -171,27 +185,30 @@ static void refine(const checker *c, estimate *e, int64_t output, double y, doub
 }
 
 /* Every output's slope as the listed elements move together. No one step suits all functions, so it falls
- * from well under the larger of |x| and 1 to far under the smaller, until each output has settled. */
+ * from well under the larger of |x| and 1 to far under the smaller, until each output has settled and the
+ * step is well under 1. A second look takes every step. */
 static void measure(const checker *c, const double *y, int64_t count, const int64_t *moving, estimate *e) {
     double size = 0, *moved = c->at + c->elements; /* a second copy of the point */
     for (int64_t i = 0; i < count; i++)
         if (isfinite(c->at[moving[i]])) size = fmax(size, fabs(c->at[moving[i]]));
     int scale = size > 0 ? ilogb(size) : 0, coarsest = (scale > 0 ? scale : 0) - 8;
     int finest = (int)fmax(fmax(fmin(scale, 0) - 24, scale - 44), DBL_MIN_EXP - DBL_MANT_DIG);
-    bool settled = false;
-    for (int power = coarsest; power >= finest && !settled && !c->ctx->status; power -= 4) {
+    bool done = false;
+    for (int power = coarsest; power >= finest && !done && !c->ctx->status; power -= 4) {
         double h = ldexp(1, power);
         for (int n = 0; n < 2 * STEPS; n++) {
             for (int64_t i = 0; i < count; i++)
                 moved[moving[i]] = c->at[moving[i]] + ldexp(n < STEPS ? -h : h, n % STEPS);
             evaluate(c, moved, c->nearby + n * c->outputs, NULL);
         }
-        settled = true;
+        done = power <= -4 && !c->second_look;
         for (int64_t o = 0; o < c->outputs; o++) {
-            if (power == coarsest || !e[o].settled) refine(c, &e[o], o, y[o], size, h, power == coarsest);
-            settled &= e[o].settled;
+            refine(c, &e[o], o, y[o], size, h, power == coarsest);
+            done &= e[o].settled;
         }
     }
+    for (int64_t o = 0; o < c->outputs; o++)
+        if (e[o].rough && !e[o].settled) e[o] = UNRESOLVED;
     for (int64_t i = 0; i < count; i++)
         moved[moving[i]] = c->at[moving[i]];
 }
@@ -204,29 +221,32 @@ static double limit_of(const checker *c, double far, double farther) {
 
 /* ---- Verdicts ---- */
 
-static void describe(checker *c, const estimate *e) {
+static void describe(checker *c) {
     static const char *const places[] = {
         "a smooth point",   "a kink", "an infinite input", "a NaN", "a point that its values cannot resolve",
         "an infinite slope"};
     static const char *const remedies[] = {
         "check the backward formula, and look for a detach",
         "stay between the slopes, share a tie, and compose no kinks that cancel",
-        "return the limit, with no inf / inf or 0 * inf on the way",
+        "return the limit",
         "a derivative must be NaN outside the domain, and must not hide a NaN input",
-        "look for 0 * inf or inf - inf in the backward formula",
+        "check the backward formula, and look for a detach",
         "return 0 where the value is finite, and the infinity at a pole"};
     tpn_gradcheck_report *r = &c->report;
-    const char *advice = remedies[isnan(r->analytic) && r->kind <= TPN_AT_KINK ? TPN_AT_UNRESOLVED : r->kind];
+    const char *advice = remedies[r->kind];
+    if (isnan(r->analytic)) advice = "look for 0 * inf, inf / inf or inf - inf in the backward formula";
     if (r->passed)
         advice = r->kind > TPN_AT_INFINITY ? "numbers say little here, so check nearby too" : "all agree";
+    if (r->passed && c->faint) advice = "only the absolute tolerance let a slope through, so lower it";
     char by[64] = "all the kinks together", slopes[48], stand_in[48] = "";
     if (r->input >= 0)
         (void)snprintf(by, sizeof by, "input %d, element %lld", r->input, (long long)r->element);
     if (r->kind == TPN_AT_KINK)
-        (void)snprintf(slopes, sizeof slopes, "%.9g to %.9g", e->low, e->high);
+        (void)snprintf(slopes, sizeof slopes, "%.9g to %.9g", c->shown.low, c->shown.high);
     else
         (void)snprintf(slopes, sizeof slopes, "%.9g", r->numeric);
-    if (c->stand_in > 0) (void)snprintf(stand_in, sizeof stand_in, ", with %g for inf", c->stand_in);
+    if (!r->passed && c->stand_in > 0)
+        (void)snprintf(stand_in, sizeof stand_in, ", with %g for inf", c->stand_in);
     (void)snprintf(r->message, sizeof r->message,
                    "gradcheck %s: order %d, output %lld by %s: analytic %.9g, numeric %s, at %s%s; %s",
                    r->passed ? "passed" : "failed", r->order, (long long)r->output, by, r->analytic, slopes,
@@ -249,6 +269,8 @@ static double excess(const checker *c, const estimate *e, double y, double g) {
 static void note(checker *c, int64_t output, int64_t k, double g, const estimate *e, double off) {
     bool passed = off <= 1;
     double rank = passed ? ((int)e->kind + off / 2) / 8 : off;
+    c->faint |= e->kind == TPN_AT_SMOOTH && fabs(e->low) > 16 * width(e) &&
+                fabs(g - e->low) > c->options.relative * fabs(e->low) + 16 * width(e);
     if (rank <= c->worst || (passed && c->stand_in > 0)) return;
     int input = -1;
     while (input + 1 < input_count(c) && c->start[input + 1] <= k)
@@ -264,7 +286,7 @@ static void note(checker *c, int64_t output, int64_t k, double g, const estimate
                                        isnan(middle) ? e->high : middle,
                                        e->kind,
                                        ""};
-    describe(c, e);
+    c->shown = *e;
 }
 
 /* Whether other numbers in the place of element k give the output different finite values. */
@@ -306,8 +328,7 @@ static void judge_limit(checker *c, const sample *s, int64_t output, int64_t k, 
            y_limit = limit_of(c, s[1].y[output], s[2].y[output]);
     double limit = limit_of(c, s[1].jacobian[entry], s[2].jacobian[entry]);
     bool known = !isnan(limit) && (y == y_limit || fabs(y - y_limit) <= tolerance(c, y));
-    estimate e = {.kind = known ? TPN_AT_INFINITY : TPN_AT_UNRESOLVED};
-    e.low = e.high = known ? limit : NOT_A_NUMBER;
+    estimate e = known ? (estimate){.kind = TPN_AT_INFINITY, .low = limit, .high = limit} : UNRESOLVED;
     bool absent = g == 0 && y == -HUGE_VAL && c->at[k] == -HUGE_VAL;
     bool indeterminate = isnan(g) && isinf(y) && infinities > 1;
     note(c, output, k, g, &e, absent || indeterminate ? 0 : excess(c, &e, y, g));
@@ -329,8 +350,19 @@ static void judge_together(checker *c, const sample *s, int64_t count, const int
     }
 }
 
+/* Moving along a curved kink, as along the surface of a ball, shows the slope on one side of it alone. If
+ * backward has that slope on one side, the slope that it has on the other is as good. */
+static void allow_other_side(const checker *c, estimate *e, double y, int64_t entry) {
+    double a = c->beside[0][entry], b = c->beside[1][entry];
+    bool one_slope = e->kind == TPN_AT_SMOOTH || (e->kind == TPN_AT_KINK && width(e) < fabs(e->low) / 4);
+    if (!one_slope || !isfinite(a + b) || (excess(c, e, y, a) > 1) == (excess(c, e, y, b) > 1)) return;
+    e->kind = TPN_AT_KINK;
+    e->low = fmin(e->low, fmin(a, b));
+    e->high = fmax(e->high, fmax(a, b));
+}
+
 /* s[0] is the point itself; s[1] and s[2] are far points, if it has infinities. */
-static void judge(checker *c, const sample *s, int64_t infinities) {
+static void look(checker *c, const sample *s, int64_t infinities) {
     estimate *e = room(c, c->outputs, sizeof *e);
     int64_t *kinks = room(c, c->elements, sizeof *kinks), kink_count = 0;
     if (!s->y || !s->jacobian || !e || !kinks) return;
@@ -342,6 +374,8 @@ static void judge(checker *c, const sample *s, int64_t infinities) {
             double y = s->y[o], g = s->jacobian[o * c->elements + k];
             if (isnan(y)) continue;
             bends |= e[o].kind == TPN_AT_KINK;
+            c->bends |= bends || e[o].kind == TPN_AT_INFINITE_SLOPE;
+            if (c->beside[1]) allow_other_side(c, &e[o], y, o * c->elements + k);
             if (infinities && (isinf(c->at[k]) || isinf(y) || e[o].overflows))
                 judge_limit(c, s, o, k, infinities);
             else
@@ -352,6 +386,24 @@ static void judge(checker *c, const sample *s, int64_t infinities) {
     for (int64_t o = 0; o < c->outputs; o++)
         if (isnan(s->y[o])) judge_nan(c, o, s->jacobian + o * c->elements);
     if (kink_count > 1 && c->report.passed) judge_together(c, s, kink_count, kinks, e);
+}
+
+/* A failure stands only after a second look, which costs more. */
+static void judge(checker *c, const sample *s, int64_t infinities) {
+    checker second = *c;
+    look(c, s, infinities);
+    if (c->report.passed || c->ctx->status) return;
+    for (int side = 0; side < 2 && c->bends; side++) {
+        double *moved = c->at + c->elements, step = side ? 0x1p-48 : -0x1p-48;
+        for (int64_t k = 0; k < c->elements; k++) /* by unequal steps, which part ties */
+            moved[k] = c->at[k] + step * (double)(1 + k % 61) * (isnormal(c->at[k]) ? fabs(c->at[k]) : 1);
+        second.beside[side] = sample_at(c, moved).jacobian;
+    }
+    second.second_look = true;
+    look(&second, s, infinities);
+    *c = second;
+    c->second_look = c->bends = false;
+    c->beside[0] = c->beside[1] = NULL;
 }
 
 /* ---- One order, by one backward path ---- */
@@ -460,10 +512,13 @@ tpn_gradcheck_report tpn_gradcheck(tpn_function *f, void *user, int count, const
     if (begin_call(c.ctx, "gradcheck") && check_arguments(&c, x)) {
         tpn_scope scope = tpn_begin(c.ctx);
         if (!c.ctx->status)
-            c.ctx->recording = true; /* until the scope ends, even inside an inference scope */
+            c.ctx->recording = true;                /* until the scope ends, even inside an inference scope */
+        traps before = swap_traps(c.ctx, NO_TRAPS); /* it goes looking for edges */
         check_orders(&c, x);
+        swap_traps(c.ctx, before);
         tpn_end(scope);
     }
+    if (c.worst >= 0) describe(&c);
     if (!c.ctx->status) return c.report;
     c.report = (tpn_gradcheck_report){.input = -1};
     (void)snprintf(c.report.message, sizeof c.report.message, "%.319s", tpn_error_message(c.ctx));

@@ -24,7 +24,7 @@ typedef enum {
     TPN_AT_KINK,     /* between the one-sided slopes, also when all elements at kinks move together */
     TPN_AT_INFINITY, /* its limit as the infinite inputs grow, all at one rate */
     TPN_AT_NAN, /* NaN outside the domain, and not all zeros behind a NaN input. Nowhere else may it be NaN */
-    TPN_AT_UNRESOLVED,    /* anything but NaN: the values are too large to show a slope, or are no limit */
+    TPN_AT_UNRESOLVED,    /* not NaN, nor ruled out by values too large or too rough to show a slope */
     TPN_AT_INFINITE_SLOPE /* the infinity at a pole; where the value is finite, as at a jump, any number */
 } tpn_point_kind;
 
@@ -45,12 +45,14 @@ typedef struct {
  * sum(f(x) weights) in the same way, by x and by the weights.
  *
  * A wrong derivative is a failed report and no error. Bad arguments or an error inside f are both. Tensors,
- * gradients, the random stream and the memory in use are left as they were. It costs a backward pass for each
- * output and 6 to 30 calls for each element, more at extreme sizes; outputs times elements may be up to 2^26.
+ * gradients, the random stream and the memory in use are left as they were, and the traps are off meanwhile.
+ * It costs a backward pass for each output and 6 to 30 calls for each element, more at extreme sizes and to
+ * confirm a failure; outputs times elements may be up to 2^26.
  *
- * Numbers cannot judge a convention, so these pass: any choice between a kink's slopes; any finite derivative
- * at an infinite slope; most derivatives of an output that is NaN; 0 where input and output are both -inf,
- * as for an absent logit; and NaN where several infinite inputs give an infinite output, as inf - inf may.
+ * Numbers cannot judge a convention, so these pass: any choice between a kink's slopes, also for a point that
+ * is on the kink only to rounding; any finite derivative at an infinite slope; most derivatives of an output
+ * that is NaN; 0 where input and output are both -inf, as for an absent logit; and NaN where several infinite
+ * inputs give an infinite output, as inf - inf may.
  * A composition that misleads, as sqrt(x)^2 does at 0, fails although each of its ops is right. */
 TPN_API TPN_MUST_USE tpn_gradcheck_report tpn_gradcheck(tpn_function *f, void *user, int count,
                                                         const tpn_tensor *x,

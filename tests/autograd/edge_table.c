@@ -11,21 +11,9 @@
  *   slack      the absolute error that a gradient may have where its terms cancel
  *
  * Finite figures must also be met to a relative 1e-5 in f32 and 1e-13 in f64, and the others exactly. */
-#include "tests/harness.h"
+#include "tests/autograd/edge_table.h"
 
-enum { CASES = 1024, MAX_LENGTH = 4, MAX_INPUTS = 3, PER_TEST = 64 };
-
-typedef struct {
-    int length;
-    double at[MAX_LENGTH];
-} numbers;
-
-typedef struct {
-    char op[16];
-    tpn_dtype dtype;
-    int line, inputs;
-    numbers arguments, input[MAX_INPUTS], seed, value, gradient[MAX_INPUTS], slack;
-} edge_case;
+enum { PER_TEST = 64 };
 
 /* ---- Reading ---- */
 
@@ -36,7 +24,7 @@ static int parse_field(char **cursor, numbers *vectors) {
         return 0;
     }
     for (int count = 0;;) {
-        expect(count < MAX_INPUTS && vectors[count].length < MAX_LENGTH);
+        expect(count < EDGE_INPUTS && vectors[count].length < EDGE_LENGTH);
         vectors[count].at[vectors[count].length++] = strtod(*cursor, cursor);
         char separator = *(*cursor)++;
         if (separator == ';') count++;
@@ -44,12 +32,12 @@ static int parse_field(char **cursor, numbers *vectors) {
     }
 }
 
-static const edge_case *read_cases(void) {
+const edge_case *read_edge_cases(void) {
     FILE *file = fopen("tests/autograd/edge_table.tsv", "r");
     expect_that(file != NULL, "run this from the project's root");
-    edge_case *cases = scratch(CASES, sizeof *cases);
+    edge_case *cases = scratch(EDGE_CASES, sizeof *cases);
     char text[1024];
-    for (edge_case *c = cases; c < cases + CASES; c++) {
+    for (edge_case *c = cases; c < cases + EDGE_CASES; c++) {
         expect(fgets(text, sizeof text, file) != NULL);
         c->line = (int)(c - cases) + 1;
         size_t name_length = strcspn(text, "\t");
@@ -69,8 +57,7 @@ static const edge_case *read_cases(void) {
 
 /* ---- Running ---- */
 
-/* The op on the vectors that lie along an axis. The result keeps that axis. */
-static tpn_tensor apply(const edge_case *c, const tpn_tensor *x, int axis) {
+tpn_tensor apply_edge_case(const edge_case *c, const tpn_tensor *x, int axis) {
     const double *argument = c->arguments.at;
     const struct {
         const char *name;
@@ -156,10 +143,10 @@ static void expect_placed(const edge_case *c, const placement *p, tpn_tensor t, 
 static void run_case(const edge_case *c, const placement *p) {
     note("line %d, %s %s", c->line, c->op, p->name);
     tpn_scope scope = tpn_begin(ctx);
-    tpn_tensor x[MAX_INPUTS] = {{0}}, grads[MAX_INPUTS];
+    tpn_tensor x[EDGE_INPUTS] = {{0}}, grads[EDGE_INPUTS];
     for (int i = 0; i < c->inputs; i++)
         x[i] = tpn_variable(placed(c, p, &c->input[i]));
-    tpn_tensor y = apply(c, x, p->axis);
+    tpn_tensor y = apply_edge_case(c, x, p->axis);
     tpn_vjp(y, placed(c, p, &c->seed), c->inputs, x, grads);
     expect_placed(c, p, y, &c->value, 0, "value");
     for (int i = 0; i < c->inputs; i++)
@@ -167,8 +154,8 @@ static void run_case(const edge_case *c, const placement *p) {
     tpn_end(scope);
 }
 
-TEST_EACH(every_line_of_the_table, CASES / PER_TEST) {
-    const edge_case *cases = read_cases();
+TEST_EACH(every_line_of_the_table, EDGE_CASES / PER_TEST) {
+    const edge_case *cases = read_edge_cases();
     for (int i = _i * PER_TEST; i < (_i + 1) * PER_TEST; i++)
         for (int p = 0; p < COUNT(placements); p++)
             run_case(&cases[i], &placements[p]);

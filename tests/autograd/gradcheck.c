@@ -1,6 +1,6 @@
 /* gradcheck accepts what is right, and catches what is wrong. */
 #include "autograd/tape.h"
-#include "tests/harness.h"
+#include "tests/autograd/edge_table.h"
 
 static const tpn_gradcheck_options both_orders = {.order = 2};
 
@@ -65,10 +65,39 @@ TEST(functions_that_are_hard_on_finite_differences_pass) {
     }
 }
 
-/* A line of edge_table.tsv, whose format edge_table.c gives. `factor` scales the gradient alone. */
+/* Long steps jump whole periods, and some make a slow wave of it. From about 1e13 even the shortest does. */
+TEST(a_sine_passes_at_every_size) {
+    for (int i = 0; i < 200; i++) {
+        double at = pow(10, i < 160 ? i / 8.0 : 7 * (i - 157));
+        tpn_gradcheck_report report = check(tpn_sin, F64(at), i % 4 ? NULL : &both_orders);
+        expect_that(report.passed, "at %.17g: %s", at, report.message);
+    }
+    const double resolved[] = {281838.29, 1e9}, unresolved[] = {1e13, 1e15, 1e18};
+    for (int i = 0; i < COUNT(resolved); i++)
+        expect_report(check(tpn_sin, F64(resolved[i]), NULL), true, TPN_AT_SMOOTH);
+    for (int i = 0; i < COUNT(unresolved); i++)
+        expect_report(check(tpn_sin, F64(unresolved[i]), NULL), true, TPN_AT_UNRESOLVED);
+}
+
+static tpn_tensor into_ball(tpn_tensor x) { return tpn_renorm(tpn_unsqueeze(x, 0), 2, 0, 1); }
+static tpn_tensor over_parabola(tpn_tensor x) {
+    return tpn_relu(tpn_add(square(tpn_select(x, 0, 0)), tpn_select(x, 0, 1)));
+}
+
+TEST(a_point_on_a_curved_kink_passes) {
+    expect_report(check(into_ball, F64(1e-8, 1), NULL), true, TPN_AT_KINK);
+    expect(check(into_ball, F64(0, 1), &both_orders).passed);
+    expect(check(over_parabola, F64(0, 0), &both_orders).passed);
+    for (int i = 0; i < 48; i++) {
+        tpn_gradcheck_report report = check(into_ball, F64(pow(10, -i / 4.0), 1), &both_orders);
+        expect_that(report.passed, "at 10^%g: %s", -i / 4.0, report.message);
+    }
+}
+
+/* A line of edge_table.tsv. `factor` scales the gradient alone. */
 typedef struct {
-    char op[16];
-    double argument[2], factor;
+    const edge_case *line;
+    double factor;
 } table_op;
 
 static tensor *live(tpn_tensor handle) {
@@ -81,75 +110,32 @@ static tpn_tensor scaled_gradient(const request *r) {
     return tpn_mul_scalar(r->g->handle, *(const double *)r->args);
 }
 
-static tpn_tensor run_table_op(const table_op *t, const tpn_tensor *x) {
-    const struct {
-        const char *name;
-        unary *f;
-    } unaries[] = {{"abs", tpn_abs},   {"exp", tpn_exp},         {"log", tpn_log}, {"relu", tpn_relu},
-                   {"sqrt", tpn_sqrt}, {"sigmoid", tpn_sigmoid}, {"max", largest}, {"softmax", shares}};
-    for (int i = 0; i < COUNT(unaries); i++)
-        if (strcmp(t->op, unaries[i].name) == 0) return unaries[i].f(x[0]);
-    if (strcmp(t->op, "min") == 0) return tpn_min(x[0], TPN_ALL);
-    if (strcmp(t->op, "max_indexed") == 0) return tpn_max_indexed(x[0], 0).values;
-    if (strcmp(t->op, "min_indexed") == 0) return tpn_min_indexed(x[0], 0).values;
-    if (strcmp(t->op, "maximum") == 0) return tpn_maximum(x[0], x[1]);
-    if (strcmp(t->op, "minimum") == 0) return tpn_minimum(x[0], x[1]);
-    if (strcmp(t->op, "logsumexp") == 0) return tpn_logsumexp(x[0], TPN_ALL);
-    if (strcmp(t->op, "clamp") == 0) return tpn_clamp(x[0], t->argument[0], t->argument[1]);
-    if (strcmp(t->op, "lerp") == 0) return tpn_lerp(x[0], x[1], x[2]);
-    if (strcmp(t->op, "norm") == 0) return tpn_norm(x[0], t->argument[0], TPN_ALL);
-    expect(strcmp(t->op, "renorm") == 0);
-    return tpn_renorm(tpn_unsqueeze(x[0], 0), t->argument[0], 0, t->argument[1]);
-}
-
 static tpn_tensor call_table_op(const tpn_tensor *x, void *user) {
     static const op scale = {.name = "scale", .gradient = scaled_gradient, .saves = SAVES_NOTHING};
     const table_op *t = user;
-    tpn_tensor y = run_table_op(t, x);
+    tpn_tensor y = apply_edge_case(t->line, x, 1);
     return record_with(ctx, &scale, live(tpn_clone(tpn_detach(y))), INPUTS(live(y)), &t->factor, 0);
-}
-
-/* Returns how many inputs the line has, or 0 if it is not float64. */
-static int parse_line(const char *line, table_op *t, tpn_tensor *x) {
-    char dtype[4], arguments[64], vectors[256], *cursor = NULL;
-    expect(sscanf(line, "%15s %3s %63s %255s", t->op, dtype, arguments, vectors) == 4);
-    if (strcmp(dtype, "f64") != 0) return 0;
-    t->argument[0] = strtod(arguments, &cursor);
-    t->argument[1] = *cursor == ',' ? strtod(cursor + 1, NULL) : 0;
-    double values[4];
-    int count = 0, size = 0;
-    cursor = vectors;
-    do {
-        expect(size < COUNT(values) && count < 3);
-        values[size++] = strtod(cursor, &cursor);
-        if (*cursor == ',') continue;
-        x[count++] = from_doubles(TPN_F64, TPN_SHAPE(size), values);
-        size = 0;
-    } while (*cursor++);
-    return count;
 }
 
 /* A gradient that is 1% too large must fail wherever the right one is smooth and not 0. */
 TEST(every_float64_line_of_the_edge_table_passes_and_fails_when_spoilt) {
-    FILE *file = fopen("tests/autograd/edge_table.tsv", "r");
-    expect_that(file != NULL, "run this from the project's root");
+    const edge_case *cases = read_edge_cases();
     int checked = 0;
-    for (char line[1024]; fgets(line, sizeof line, file);) {
+    for (const edge_case *c = cases; c < cases + EDGE_CASES; c++) {
+        if (c->dtype != TPN_F64) continue;
+        note("line %d, %s", c->line, c->op);
         tpn_scope scope = tpn_begin(ctx);
-        table_op t = {.factor = 1};
-        tpn_tensor x[3];
-        int count = parse_line(line, &t, x);
-        if (count > 0) {
-            tpn_gradcheck_report right = tpn_gradcheck(call_table_op, &t, count, x, NULL);
-            expect_that(right.passed, "%s%s", line, right.message);
-            t.factor = 1.01;
-            if (right.kind == TPN_AT_SMOOTH && fabs(right.analytic) > 1e-3)
-                expect_that(!tpn_gradcheck(call_table_op, &t, count, x, NULL).passed, "%s", line);
-            checked++;
-        }
+        tpn_tensor x[EDGE_INPUTS];
+        for (int i = 0; i < c->inputs; i++)
+            x[i] = from_doubles(TPN_F64, TPN_SHAPE(1, c->input[i].length), c->input[i].at);
+        tpn_gradcheck_report right = tpn_gradcheck(call_table_op, &(table_op){c, 1}, c->inputs, x, NULL);
+        expect_that(right.passed, "%s", right.message);
+        if (right.kind == TPN_AT_SMOOTH && fabs(right.analytic) > 1e-3)
+            expect(!tpn_gradcheck(call_table_op, &(table_op){c, 1.01}, c->inputs, x, NULL).passed);
+        checked++;
         tpn_end(scope);
     }
-    expect(fclose(file) == 0 && checked == 512);
+    expect(checked == EDGE_CASES / 2);
 }
 
 /* ---- Wrong formulas ---- */
@@ -203,13 +189,23 @@ TEST(it_catches_wrong_formulas_at_smooth_points) {
     expect_report(check_pull(tpn_clone, reversed, F64(1, 2), 1), false, TPN_AT_SMOOTH); /* right in sum */
     expect_report(check_pull(tpn_clone, one, F64(1), 1), false, TPN_AT_SMOOTH);
     expect_report(check_pull(tpn_neg, minus_square, F64(1), 1), false, TPN_AT_SMOOTH); /* right for seed 1 */
+    expect_report(check_slope(tpn_sin, zero, F64(1e9)), false, TPN_AT_SMOOTH);
+    expect_report(check_slope(cancelling, nearly_cos, F64(0.3)), false, TPN_AT_SMOOTH);
     expect_report(check(tpn_detach, F64(1), NULL), false, TPN_AT_SMOOTH);
     expect_report(check_slope(tpn_relu, zero, F64(1e-200)), false, TPN_AT_SMOOTH);
     expect_report(check_slope(tpn_exp, zero, F64(1e-200)), false, TPN_AT_SMOOTH);
     expect_report(check_slope(length, one, F64(3e200, 4e200)), false, TPN_AT_SMOOTH);
 }
 
+static tpn_tensor steep_step(tpn_tensor x) { return tpn_mul_scalar(step(tpn_add_scalar(x, 1e-300)), 100); }
+static tpn_tensor cancelling_kinks(tpn_tensor x) {
+    return tpn_add(tpn_sub(tpn_relu(x), tpn_relu(tpn_neg(x))), tpn_abs(reversed(x)));
+}
+
 TEST(it_catches_wrong_formulas_at_kinks) {
+    expect_report(check_slope(tpn_relu, steep_step, F64(0, 0)), false, TPN_AT_KINK);
+    expect_report(check_slope(tpn_clone, step, F64(0)), false, TPN_AT_SMOOTH);
+    expect_report(check(cancelling_kinks, F64(0, 0), NULL), false, TPN_AT_SMOOTH);
     expect_report(check_slope(tpn_relu, one, F64(0)), true, TPN_AT_KINK);
     expect_report(check_slope(tpn_relu, nearly_cos, F64(0)), false, TPN_AT_KINK);
     expect_report(check_slope(tpn_abs, sign_by_division, F64(0)), false, TPN_AT_KINK);
@@ -286,6 +282,33 @@ TEST(the_tolerances_can_be_set) {
     expect(tpn_gradcheck(call_claimed, &close, 1, &x, &(tpn_gradcheck_options){.relative = 1e-4}).passed);
     expect(tpn_gradcheck(call_claimed, &lost, 1, &x, NULL).passed);
     expect(!tpn_gradcheck(call_claimed, &lost, 1, &x, &(tpn_gradcheck_options){.absolute = 1e-20}).passed);
+}
+
+static tpn_tensor lifted(tpn_tensor x) { return tpn_add_scalar(x, 1e11); }
+
+#define expect_advice(call, passes, words)                                                       \
+    do {                                                                                         \
+        tpn_gradcheck_report got_ = (call);                                                      \
+        expect_that(got_.passed == (passes) && strstr(got_.message, words), "%s", got_.message); \
+    } while (0)
+
+TEST(the_advice_fits_the_case) {
+    expect_advice(check_slope(tpn_log, zero, F64(1e12)), true, "only the absolute tolerance");
+    expect_advice(check_slope(tpn_log, zero, F64(1e12, 0.5e12, INF)), true, "only the absolute tolerance");
+    expect_advice(check(tpn_log, F64(1e12), &both_orders), true, "all agree");
+    expect_advice(check(constant, F64(0.3, 0.7), &both_orders), true, "all agree");
+    expect_advice(check_slope(lifted, zero, F64(1)), false, "look for a detach");
+    expect_advice(check_slope(tpn_abs, sign_by_division, F64(0)), false, "0 * inf");
+    expect_advice(check_slope(tpn_abs, sign_by_division, F64(INF)), false, "inf / inf");
+}
+
+TEST(it_suspends_the_traps) {
+    reopen((tpn_config){.trap_nan = true, .trap_inf = true});
+    expect_report(check(tpn_log, F64(1e-9, 0, -1), &both_orders), true, TPN_AT_INFINITE_SLOPE);
+    expect_report(check_slope(tpn_abs, sign_by_division, F64(0)), false, TPN_AT_KINK);
+    expect_refused(tpn_log(F64(0)), TPN_ERROR_TRAP, "inf");
+    expect_refused(check(tpn_exp, F64(1), &(tpn_gradcheck_options){.order = 3}), TPN_ERROR_ARGUMENT, "order");
+    expect_refused(tpn_log(F64(-1)), TPN_ERROR_TRAP, "NaN");
 }
 
 static tpn_tensor noisy(const tpn_tensor *x, void *weight) {
