@@ -111,13 +111,17 @@ static operands with_nans_negated(operands all) {
     return all;
 }
 
-/* Processors differ in the sign of the NaNs that they make, so no result may depend on it. */
+/* Processors differ in the sign of the NaNs that they make, so no result may depend on it. Seeds of -1, 0
+ * and 1 let terms cancel exactly, and a zero is what can stop a NaN. */
 CPU_TEST_EACH(the_sign_of_a_nan_changes_nothing, op_count) {
     const op_case *row = &op_table[_i];
-    for (int round = 0; round < 10 * FLOAT_DTYPES; round++) {
+    for (int round = 0; round < 30 * FLOAT_DTYPES; round++) {
         note("%s, round %d", row->name, round);
         tpn_scope scope = tpn_begin(ctx);
         operands all = draw_operands(row, (tpn_dtype)(round % FLOAT_DTYPES), round % 5 ? FREE : 19, 0.75);
+        for (int i = row->inputs; i < all.count && round % 3; i++)
+            all.at[i] =
+                tpn_cast(random_tensor(TPN_I32, tpn_shape_of(all.at[i]), -1, 2), tpn_dtype_of(all.at[i]));
         expect_same_results(row, results_in(ctx, row, with_nans_negated(all), CONTIGUOUS),
                             results_in(ctx, row, all, CONTIGUOUS));
         tpn_end(scope);
