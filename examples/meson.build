@@ -16,12 +16,12 @@ support_dep = declare_dependency(link_with: support, compile_args: support_flags
   include_directories: support_includes, dependencies: [tapeline_dep, m_dep])
 
 subdir('tutorial')
-executable('point_cloud', 'point_cloud.c', dependencies: support_dep)
+point_cloud = executable('point_cloud', 'point_cloud.c', dependencies: support_dep)
 
 if with_io
   executable('char_gpt', 'char_gpt.c', 'support/resume.c', 'support/text.c', dependencies: support_dep)
   executable('fashion_mnist', 'fashion_mnist.c', 'support/mnist.c', 'support/resume.c', dependencies: support_dep)
-  tabular = executable('tabular', 'tabular.c', 'support/schema.c', dependencies: support_dep)
+  tabular = executable('tabular', 'tabular.c', 'support/resume.c', 'support/schema.c', dependencies: support_dep)
 endif
 
 mpi_dep = dependency('ompi-c', required: get_option('mpi'), include_type: 'system')

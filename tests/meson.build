@@ -53,6 +53,10 @@ if 'backends' in test_programs
     env: {'TPN_EVERY_FLOAT': '1', 'CK_RUN_CASE': 'accuracy', 'CK_FORK': 'no'})
 endif
 
+if with_examples
+  test('PointCloud', find_program('python3'), args: [files('examples/point_cloud.py'), point_cloud],
+    suite: 'examples', timeout: 600)
+endif
 if with_examples and with_io
   executable('parity_train', 'parity/train.c', dependencies: support_dep) # for scripts/parity
   test('Tabular', find_program('examples/tabular.sh'), args: tabular, suite: 'examples', timeout: 600)
