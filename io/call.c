@@ -9,12 +9,19 @@ file_call tpn_begin_file_call(tpn_context *ctx, const char *name) {
     return begin_call(ctx, name) ? (file_call){name, NULL, region_position(&ctx->scoped)} : (file_call){0};
 }
 
+/* A message quotes the file, whose line ends and escapes must not act on a log or a terminal. */
+static void hide_controls(char *message) {
+    for (; *message; message++)
+        if ((unsigned char)*message < ' ' || *message == '\x7F') *message = '?';
+}
+
 bool tpn_end_file_call(tpn_context *ctx, const file_call *call, bool has_result) {
     if (!call->name) return false;
     tpn_blame(ctx, call->name);
     size_t length = call->file ? strlen(call->file) : 0;
     size_t hidden = length > LONGEST_NAME ? length - LONGEST_NAME : 0;
     if (ctx->status && length) tpn_explain(ctx, "%s%s", hidden ? "..." : "", call->file + hidden);
+    if (ctx->status) hide_controls(ctx->message);
     if (ctx->status || !has_result) tpn_rewind(ctx, &ctx->scoped, call->before);
     return !ctx->status;
 }

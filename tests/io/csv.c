@@ -130,6 +130,7 @@ TEST(refuses_what_is_ragged_or_ambiguous_and_says_where) {
         {"a,b\n1,2\na,b\n3,4\n", "line 3, column 1", "not a number"},
         {"a,b\n1,$2\n3,$4\n", "line 2, column 2", "amount"},
         {"a,b\n1,2\n3,(4)\n5,6-\n", "line 3, column 2", "amount"},
+        {"a,b\n1,2\n3,\"\x1B[2J\nx\"\n", "line 3, column 2", "\"?[2J?x\""},
         {"a,b\n1,1e999\n", "line 2, column 2", "too large"},
         {"a;b\n1;1.234\n", "line 2, column 2", "decimal option"},
         {"a,b\n1,\"1,234\"\n", "line 2, column 2", "decimal option"},
