@@ -97,7 +97,7 @@ int main(int argc, char **argv) {
     parse_flags(argc, argv, "Trains a small GPT on a text file, and prints samples.", flags);
 
     tpn_context *ctx = tpn_open(&config);
-    fail_on_error(ctx);
+    check_save_path(ctx, save);
     trainer t = {.text = load_text(ctx, path), .params = tpn_params_new(ctx)};
     tpn_batches batches = {.rows = tpn_numel(t.text) - GPT_CONTEXT, .batch_size = BATCH, .drop_last = true};
     if (batches.rows < BATCH)
@@ -111,6 +111,8 @@ int main(int argc, char **argv) {
 
     do {
         if (run.position < steps) train_round(&t, plan, &batches, &run.position, steps);
+        /* A sample depends on the seed and the step alone, whatever was drawn before a run stopped. */
+        tpn_seed(ctx, (config.seed ? config.seed : batches.seed) + (uint64_t)run.position);
         if (save) tpn_save_checkpoint(&run, save);
         fail_on_error(ctx);
         write_sample(ctx, &t.net, prompt ? prompt : "\n", length, temperature);

@@ -102,6 +102,7 @@ int main(int argc, char **argv) {
     network net = {.params = tpn_params_new(ctx), .batch = make_batch(ctx, batch)};
     MPI_Comm_rank(MPI_COMM_WORLD, &net.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &net.ranks);
+    if (net.rank == 0) check_save_path(ctx, save);
     net.hidden = tpn_linear_layer(net.params, "hidden", PIXELS, HIDDEN, NULL);
     net.output = tpn_linear_layer(net.params, "output", HIDDEN, CLASSES, NULL);
     net.adam = tpn_adam(net.params, 1e-3, NULL);
@@ -110,13 +111,13 @@ int main(int argc, char **argv) {
     batches.seed = start_or_resume(ctx, &run, config.seed, resume);
     tpn_plan plan = tpn_record(ctx, find_gradients, &net);
 
-    while (run.position < epochs) {
-        progress bar = progress_begin("epoch", (int)run.position, epochs, training.count, "images");
-        train_epoch(&net, plan, training, &batches, bar);
-        run.position++;
+    do {
+        if (run.position < epochs)
+            train_epoch(&net, plan, training, &batches,
+                        progress_begin("epoch", (int)run.position++, epochs, training.count, "images"));
         if (save && net.rank == 0) tpn_save_checkpoint(&run, save);
         fail_on_error(ctx);
-    }
+    } while (run.position < epochs);
 
     if (net.rank == 0) printf("test accuracy: %.2f%%\n", 100 * accuracy(test, predict, &net));
     tpn_close(ctx);

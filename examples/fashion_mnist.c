@@ -110,7 +110,7 @@ int main(int argc, char **argv) {
     parse_flags(argc, argv, "Trains a small network on Fashion-MNIST.", flags);
 
     tpn_context *ctx = tpn_open(&config);
-    fail_on_error(ctx);
+    check_save_path(ctx, save);
     dataset training = load_mnist(ctx, folder, "train");
     dataset test = load_mnist(ctx, folder, "t10k");
     network net = make_network(ctx, strcmp(model, "cnn") == 0);
@@ -122,13 +122,13 @@ int main(int argc, char **argv) {
     fail_on_error(ctx);
 
     int64_t first = run.position;
-    while (run.position < epochs) {
+    do {
         progress bar = progress_begin("epoch", (int)run.position, epochs, training.count, "images");
-        train_epoch(&net, plan, training, &batches, tpn_select(losses, 0, run.position), bar);
-        run.position++;
+        if (run.position < epochs)
+            train_epoch(&net, plan, training, &batches, tpn_select(losses, 0, run.position++), bar);
         if (save) tpn_save_checkpoint(&run, save);
         fail_on_error(ctx);
-    }
+    } while (run.position < epochs);
 
     printf("test accuracy: %.2f%%\n", 100 * accuracy(test, predict, &net));
     if (first < epochs) draw_losses(losses, first, svg);

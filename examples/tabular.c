@@ -2,7 +2,7 @@
  *
  *     tabular houses.csv --describe
  *     tabular houses.csv --target price --save houses.safetensors
- *     tabular for_sale.csv --predict houses.safetensors
+ *     tabular --resume houses.safetensors --predict for_sale.csv
  */
 #include <math.h>
 #include <stdlib.h>
@@ -12,6 +12,7 @@
 #include "examples/support/fail.h"
 #include "examples/support/flags.h"
 #include "examples/support/progress.h"
+#include "examples/support/resume.h"
 #include "examples/support/schema.h"
 
 enum { HIDDEN = 64, BATCH = 64, FEWEST_STEPS = 50, FEWEST_ROWS = 5, MOST_LABELS = 10 };
@@ -145,10 +146,26 @@ static void print_score(const model *m, examples held_out) {
         printf("held-out RMSE: %.4g, R^2: %.4f, over %.0f rows\n", sqrt(error), 1 - error / variance, rows);
 }
 
+/* The held-out rows go by their places. In another table, those places may hold rows that the model has seen.
+ */
+static void check_same_rows(tpn_tensor kept, tpn_tensor targets, bool resumed) {
+    const double *values = read_all(targets);
+    double digest = 0;
+    for (int64_t row = tpn_numel(targets); row-- > 0;)
+        digest += (double)(row + 1) * (values[row] + 1);
+    if (!resumed) tpn_write(kept, &digest, sizeof digest);
+    if (tpn_item(kept) != digest)
+        fputs("note: the model began on other rows, or another order of them, so it may have seen some that "
+              "are "
+              "held out now\n",
+              stderr);
+}
+
 /* On four fifths of the rows, from where the run stands. */
 static void train(const model *m, tpn_checkpoint *run, const tpn_table *table, int epochs, const char *save) {
     tpn_context *ctx = table->values.ctx;
     examples all = shuffled_examples(m, table);
+    check_same_rows(tpn_params_get(run->extra, "digest"), all.targets, run->position > 0);
     int64_t count = tpn_numel(all.targets);
     tpn_tensor rows = tpn_arange(ctx, TPN_I64, count);
     examples training = rows_of(all, tpn_slice(rows, 0, count / 5, count, 1));
@@ -157,11 +174,12 @@ static void train(const model *m, tpn_checkpoint *run, const tpn_table *table, i
 
     printf("predicting \"%s\", a %s, from %d columns of %lld rows\n", m->columns.target.name,
            m->classes ? "class" : "number", m->columns.feature_count, (long long)count);
-    while (run->position < epochs) {
-        train_epoch(m, run->optimizers[0], training, (int)run->position++, epochs);
+    do {
+        if (run->position < epochs)
+            train_epoch(m, run->optimizers[0], training, (int)run->position++, epochs);
         if (save) tpn_save_checkpoint(run, save);
         fail_on_error(ctx);
-    }
+    } while (run->position < epochs);
     print_score(m, rows_of(all, tpn_slice(rows, 0, 0, count / 5, 1)));
 }
 
@@ -184,12 +202,13 @@ static void print_predictions(const model *m, const tpn_table *table) {
             print_cell(m->columns.target.classes[(int64_t)guesses[row]]);
         else
             printf("%.7g\n", guesses[row]);
+    if (fflush(stdout) != 0 || ferror(stdout)) fail("could not write all the predictions");
 }
 
 /* Whether a column holds a few whole numbers, such as 0 and 1, which more likely name classes than measure.
  */
-static bool holds_labels(const tpn_table *table, const char *name) {
-    const double *values = read_all(tpn_select(table->values, 1, tpn_column_index(table, name)));
+static bool holds_labels(const tpn_table *table, int column) {
+    const double *values = read_all(tpn_select(table->values, 1, column));
     double low = INFINITY, high = -INFINITY;
     for (int64_t row = 0; row < table->row_count; row++) {
         if (values[row] > floor(values[row])) return false;
@@ -210,31 +229,39 @@ typedef struct {
 static schema study(tpn_context *ctx, const settings *s, tpn_table *table) {
     if (!s->target) fail("name the column to predict with --target; --describe lists them");
     *table = load_table(ctx, s->file, s->format, NULL, NULL);
-    if (!s->regress && holds_labels(table, s->target))
-        *table = load_table(ctx, s->file, s->format, NULL, s->target);
+    int target = tpn_column_index(table, s->target);
+    fail_on_error(ctx);
+    if (s->regress && table->columns[target].class_count)
+        fail("--regress takes numbers, and \"%s\" is text", s->target);
+    if (!s->regress && holds_labels(table, target)) numbers_to_classes(table, s->target);
     return choose_schema(table, s->target, s->ignored);
 }
 
 /* Reads it as a saved model saw its own. Only training needs the target. */
 static schema recall(tpn_context *ctx, const settings *s, tpn_table *table) {
-    schema saved = load_schema(ctx, s->predict ? s->predict : s->resume);
+    schema saved = load_schema(ctx, s->resume);
     if (s->target && strcmp(s->target, saved.target.name) != 0)
         fail("the saved model predicts \"%s\", not \"%s\"", saved.target.name, s->target);
     bool needs_classes = !s->predict && saved.target.class_count;
-    *table = load_table(ctx, s->file, s->format, &saved, needs_classes ? saved.target.name : NULL);
+    bool is_text = needs_classes && !has_numbered_classes(&saved.target);
+    *table = load_table(ctx, s->predict ? s->predict : s->file, s->format, &saved,
+                        is_text ? saved.target.name : NULL);
+    if (needs_classes) numbers_to_classes(table, saved.target.name);
     return saved;
 }
 
 static void train_or_predict(tpn_context *ctx, const settings *s) {
     tpn_table table;
-    model m = make_model(ctx, s->predict || s->resume ? recall(ctx, s, &table) : study(ctx, s, &table));
+    model m = make_model(ctx, s->resume ? recall(ctx, s, &table) : study(ctx, s, &table));
     if (s->predict) {
-        tpn_load_params(m.params, s->predict);
+        tpn_load_params(m.params, s->resume);
         print_predictions(&m, &table);
         return;
     }
     tpn_optimizer *adam = tpn_adamw(m.params, 1e-3, NULL);
     tpn_checkpoint run = {.params = m.params, .optimizer_count = 1, .optimizers = &adam};
+    run.extra = tpn_params_new(ctx);
+    tpn_buffer(run.extra, "digest", tpn_scalar(ctx, TPN_F64, 0));
     store_schema(&m.columns, &run);
     if (s->resume) tpn_load_checkpoint(&run, s->resume);
     train(&m, &run, &table, s->epochs, s->save);
@@ -244,15 +271,15 @@ int main(int argc, char **argv) {
     tpn_config config = {0};
     settings s = {.epochs = 20};
     const flag flags[] = {
-        {"FILE", "the table, as CSV", .path = &s.file},
+        {"[FILE]", "the table to learn from, as CSV", .path = &s.file},
         {"--describe", "only print its columns, as they were read", .on = &s.describe},
         {"--target", "the column to learn", .text = &s.target},
         {"--regress", "take a target of a few whole numbers as a quantity", .on = &s.regress},
         {"--ignore", "columns to leave out, as in id,notes", .text = &s.ignored},
         {"--epochs", "passes over the rows, with those before --resume", .count = &s.epochs},
         {"--save", "where to save the model after each epoch", .path = &s.save},
-        {"--resume", "a saved model to train further", .path = &s.resume},
-        {"--predict", "a saved model: print its prediction for each row", .path = &s.predict},
+        {"--resume", "a saved model, to train further or to predict with", .path = &s.resume},
+        {"--predict", "a table: print what that model predicts for each row", .path = &s.predict},
         {"--device", "where to run", .device = &config.device},
         {"--seed", "for the first weights", .seed = &config.seed},
         {"--text", "columns to read as text even if they hold numbers", .text = &s.format.text},
@@ -263,10 +290,13 @@ int main(int argc, char **argv) {
         {0},
     };
     parse_flags(argc, argv, "Learns to predict one column of a table from the others.", flags);
-    if (s.predict && (s.resume || s.save))
-        fail("--predict does not train, so it takes no --resume or --save");
+    if (!s.file && (!s.predict || !s.resume || s.describe))
+        fail("FILE is missing, and only --resume MODEL --predict TABLE needs none; try --help");
+    if (s.predict && s.save) fail("--predict does not train, so it takes no --save");
+    if (s.predict && !s.resume) s.resume = s.predict, s.predict = s.file; /* TABLE --predict MODEL */
 
     tpn_context *ctx = tpn_open(&config);
+    check_save_path(ctx, s.save);
     if (s.describe)
         describe_table(load_table(ctx, s.file, s.format, NULL, NULL));
     else

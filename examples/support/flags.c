@@ -116,5 +116,5 @@ void parse_flags(int argc, char **argv, const char *purpose, const flag *flags) 
             assign(f, value_follows ? argv[++i] : "");
     }
     for (const flag *f = flags; f->name; f++)
-        if (is_missing(f)) fail("%s is missing; try --help", f->name);
+        if (is_missing(f) && f->name[0] != '[') fail("%s is missing; try --help", f->name);
 }

@@ -1,5 +1,5 @@
 /* Command-line flags, written as --name VALUE or --name=VALUE. One whose name has no dashes, such as FILE, is
- * a bare word that must be given; its pointer starts as NULL. */
+ * a bare word that must be given, unless the name is in brackets; its pointer starts as NULL. */
 #ifndef SUPPORT_FLAGS_H
 #define SUPPORT_FLAGS_H
 

@@ -89,6 +89,8 @@ schema choose_schema(const tpn_table *table, const char *target, const char *ign
             s.features[s.feature_count++] = c;
     }
     point_out_look_alikes(&s.target);
+    if (s.target.missing == table->row_count || s.target.class_count == 1)
+        fail("\"%s\" has fewer than two different values, so there is nothing to learn", target);
     if (never_repeats(table, s.target))
         fail("no value of \"%s\" comes twice, so it has no classes to learn", target);
     if (s.feature_count == 0) fail("there is no column to predict \"%s\" from", target);
@@ -117,6 +119,9 @@ void store_schema(const schema *s, tpn_checkpoint *checkpoint) {
 
 schema load_schema(tpn_context *ctx, const char *path) {
     tpn_archive file = tpn_load_safetensors(ctx, path);
+    if (tpn_error(ctx) == TPN_ERROR_FORMAT)
+        fail("%s\nTo predict, give --resume MODEL --predict TABLE, or TABLE --predict MODEL.",
+             tpn_error_message(ctx));
     fail_on_error(ctx);
     tpn_column *columns = allocate(file.metadata_count, sizeof *columns);
     const char **texts = allocate(file.metadata_count, sizeof *texts);
@@ -138,7 +143,7 @@ schema load_schema(tpn_context *ctx, const char *path) {
 
 static char character(const char *flag, const char *text) {
     if (!text) return 0;
-    if (strcmp(text, "tab") == 0) return '\t';
+    if (strcmp(text, "tab") == 0 || strcmp(text, "\\t") == 0) return '\t';
     if (text[1]) fail("%s takes one character or 'tab', not '%s'", flag, text);
     return *text;
 }
@@ -195,6 +200,49 @@ void describe_table(tpn_table table) {
 
 static int by_text(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+typedef struct {
+    char text[32];
+} label;
+
+static label label_of(double number) {
+    label l;
+    snprintf(l.text, sizeof l.text, "%.17g", number == 0 ? 0 : number); /* -0 is 0 */
+    return l;
+}
+
+bool has_numbered_classes(const tpn_column *c) {
+    for (int64_t k = 0; k < c->class_count; k++)
+        if (strcmp(c->classes[k], label_of(strtod(c->classes[k], NULL)).text) != 0) return false;
+    return c->class_count > 0;
+}
+
+void numbers_to_classes(tpn_table *table, const char *name) {
+    int index = index_of(table, name);
+    if (table->columns[index].class_count) return;
+    tpn_tensor column = tpn_select(table->values, 1, index);
+    double *values = read_all(column);
+    label *labels = allocate(table->row_count, sizeof *labels);
+    const char **classes = allocate(table->row_count, sizeof *classes);
+    size_t known = 0, count = 0;
+    for (int64_t row = 0; row < table->row_count; row++) {
+        labels[row] = label_of(values[row]);
+        if (!isnan(values[row])) classes[known++] = labels[row].text;
+    }
+    qsort(classes, known, sizeof *classes, by_text);
+    for (size_t i = 0; i < known; i++)
+        if (count == 0 || strcmp(classes[i], classes[count - 1]) != 0) classes[count++] = classes[i];
+    for (int64_t row = 0; row < table->row_count; row++) {
+        const char *text = labels[row].text, **found = bsearch(&text, classes, count, sizeof *found, by_text);
+        if (found) values[row] = (double)(found - classes);
+    }
+    tpn_copy(column, tpn_from(column.ctx, TPN_F64, TPN_SHAPE(table->row_count), values));
+
+    tpn_column *columns = allocate(table->column_count, sizeof *columns);
+    table->columns = memcpy(columns, table->columns, (size_t)table->column_count * sizeof *columns);
+    columns[index].class_count = (int64_t)count;
+    columns[index].classes = classes;
 }
 
 tpn_tensor column_values(const tpn_table *table, const tpn_column *column) {

@@ -31,6 +31,12 @@ typedef struct {
 tpn_table load_table(tpn_context *ctx, const char *path, table_flags flags, const schema *s,
                      const char *also_text);
 
+/* Makes each number of a column a class, so that 1, 1.0 and 1,0 are one. Text stays as it is. */
+void numbers_to_classes(tpn_table *table, const char *name);
+
+/* Whether a column's classes could have come from that. */
+bool has_numbered_classes(const tpn_column *c);
+
 /* Prints a line for each column. */
 void describe_table(tpn_table table);
 

@@ -34,3 +34,29 @@ expect "prices near 650 and 320" grep -qxE 'price 6[3-6][0-9]\.[0-9]* 3[0-3][0-9
 expect "an accuracy over 90%" grep -qE 'accuracy: (9.|100)\.' out
 "$tabular" unseen.csv --predict classifier >out
 expect "the classes' names" test "$(xargs <out)" = "dear 1 0"
+"$tabular" --resume classifier --predict unseen.csv >again
+expect "the same from either form" cmp out again
+
+# refuses WORDS ARGUMENT...
+refuses() { ! "$tabular" "${@:2}" >/dev/null 2>out && grep -qF -- "$1" out; }
+cp houses.csv before.csv
+expect "no save over the data" refuses "not a checkpoint" houses.csv --target price --save houses.csv
+expect "the data to be whole" cmp houses.csv before.csv
+expect "the forms of --predict" refuses "--resume MODEL" houses.csv --target price --predict unseen.csv
+expect "no regression of text" refuses "is text" houses.csv --target town --regress
+expect "no constant target" refuses "fewer than two" unseen.csv --target town
+if [ -e /dev/full ] && "$tabular" unseen.csv --predict whole >/dev/full 2>out; then
+    expect "an error for a full disk" false
+fi
+
+# A label is its number, however it is written, and a pipe is read once.
+"$tabular" <(sed '2~2s/;\([01]\);/;\1,0;/' houses.csv) --target dear --ignore price --epochs 1 --save piped >out
+"$tabular" houses.csv --resume piped --save piped >out 2>notes
+expect "the same classifier" cmp classifier piped
+expect "no note on the rows" test ! -s notes
+
+"$tabular" houses.csv --resume whole --epochs 6 --save copy >out
+expect "a save though no epoch is left" cmp whole copy
+sed 5d houses.csv >fewer.csv
+"$tabular" fewer.csv --resume whole --epochs 7 >out 2>notes
+expect "a note on the held-out rows" grep -q 'other rows' notes

@@ -57,9 +57,11 @@ class Example(unittest.TestCase):
             (duration, "3", "--seed=5", "--save=whole"),
             (duration, "1", "--seed=5", "--save=parts"),
             (duration, "3", "--resume=parts", "--save=parts"),
+            (duration, "3", "--resume=parts", "--save=copy"),
         ):
             self.run_program(name, *arguments, *flags, launcher=launcher)
-        self.assertTrue((self.folder / "whole").read_bytes() == (self.folder / "parts").read_bytes())
+        for saved in ("parts", "copy"):
+            self.assertTrue((self.folder / "whole").read_bytes() == (self.folder / saved).read_bytes())
 
 
 class FashionMnist(Example):
@@ -79,7 +81,8 @@ class FashionMnist(Example):
             (["--model=rnn"], "mlp|cnn"),
             (["--model=cnn", "--resume=mlp"], "conv1"),
             (["--resume=absent"], "absent"),
-            (["--save=absent/file"], "absent/file"),
+            (["--save=absent/file"], "cannot save to absent/file"),
+            (["--save=t10k-labels-idx1-ubyte"], "not a checkpoint"),
         ):
             self.assertIn(words, self.run_program("fashion_mnist", "--data=.", *flags, status=1))
 
@@ -90,16 +93,24 @@ class CharGpt(Example):
     def test_it_resumes_with_the_same_bits(self):
         (self.folder / "text").write_text(self.TEXT)
         self.assert_resumes("char_gpt", "text", "--length=1", duration="--steps")
+        unseeded, same, other = (
+            self.run_program("char_gpt", "text", "--resume=whole", "--steps=3", "--length=20", *seed)
+            for seed in ([], ["--seed=5"], ["--seed=6"])
+        )
+        self.assertEqual(unseeded, same)
+        self.assertNotEqual(unseeded, other)
 
     def test_a_mark_and_crlf_change_nothing(self):
         (self.folder / "plain").write_text(self.TEXT)
         (self.folder / "windows").write_text(self.TEXT, encoding="utf-8-sig", newline="\r\n")
         for name in ("plain", "windows"):
             output = self.run_program(
-                "char_gpt", name, "--steps=1", "--length=3", "--prompt", self.TEXT, "--save", name
+                "char_gpt", name, "--steps=1", "--length=3", "--prompt", self.TEXT, f"--save={name}.out"
             )
             self.assertIn(self.TEXT, output)
-        self.assertTrue((self.folder / "plain").read_bytes() == (self.folder / "windows").read_bytes())
+        self.assertTrue(
+            (self.folder / "plain.out").read_bytes() == (self.folder / "windows.out").read_bytes()
+        )
 
     def test_bad_input_is_named(self):
         (self.folder / "short").write_text("x" * 79)
@@ -111,6 +122,7 @@ class CharGpt(Example):
             (["short"], "too short"),
             (["wide"], "UTF-16"),
             (["short", "wide"], "wide"),
+            (["short", "--save=short"], "not a checkpoint"),
             (["short", "--temperature=-1"], "--temperature"),
         ):
             self.assertIn(words, self.run_program("char_gpt", *flags, status=1))
