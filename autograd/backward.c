@@ -50,8 +50,9 @@ static bool needs_gradient(const pass *p, const tensor *t) {
 }
 
 /* A tensor that is used several times gets the sum of their gradients. */
+static bool keeps_gradient(const pass *p, const tensor *t) { return p->to_leaves && t->grad; }
 static tensor *sum_so_far(const pass *p, const tensor *t) {
-    return p->to_leaves && t->grad ? t->grad : t->incoming;
+    return keeps_gradient(p, t) ? t->grad : t->incoming;
 }
 
 static void deliver(pass *p, tensor *t, tensor *g) {
@@ -59,7 +60,7 @@ static void deliver(pass *p, tensor *t, tensor *g) {
     if (!sum) {
         set_incoming(p, t, g);
         p->waiting += t->node != NULL;
-    } else if (sum == t->grad) {
+    } else if (keeps_gradient(p, t)) {
         tpn_map_over(p->ctx, sum, FORMULA_add, dtype_of(t), INPUTS(sum, g));
     } else if (is_spare(p, sum)) {
         tpn_map_into(p->ctx, sum, FORMULA_add, dtype_of(t), INPUTS(sum, g));
@@ -71,7 +72,7 @@ static void deliver(pass *p, tensor *t, tensor *g) {
 /* That sum, if an op may add to it by itself: which saves a temporary, and a pass over it. */
 static tensor *open_sum(const pass *p, const node *n, const tensor *t) {
     tensor *sum = n->op->adds_to_sum && !p->watcher ? sum_so_far(p, t) : NULL;
-    if (!sum || (sum != t->grad && !is_spare(p, sum))) return NULL;
+    if (!sum || (!keeps_gradient(p, t) && !is_spare(p, sum))) return NULL;
     for (int i = 0; i < n->count; i++)
         if (n->in[i]->owner == sum) return NULL;
     touch(p->ctx, sum);
@@ -88,8 +89,9 @@ static void check_unchanged(tpn_context *ctx, const node *n, const tensor *t, co
 static void check_saved(tpn_context *ctx, const tensor *t) {
     const node *n = t->node;
     if (n->op->saves & SAVES_OUTPUT) check_unchanged(ctx, n, t, "output");
-    for (int i = 0; n->op->saves & SAVES_INPUTS && i < n->count; i++)
-        check_unchanged(ctx, n, n->in[i], i < n->count - n->op->hidden ? "input" : "tensor");
+    for (int i = 0; i < n->count; i++)
+        if (n->op->saves & SAVES_INPUTS || (n->op->saves & SAVES_INDICES && !is_float(dtype_of(n->in[i]))))
+            check_unchanged(ctx, n, n->in[i], i < n->count - n->op->hidden ? "input" : "tensor");
 }
 
 static void step_back(pass *p, tensor *t) {

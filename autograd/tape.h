@@ -21,7 +21,13 @@ typedef struct {
     tensor *sum; /* if not NULL, the op may add its answer to this dense tensor itself, and answer TPN_NONE */
 } request;
 
-typedef enum { SAVES_NOTHING, SAVES_INPUTS, SAVES_OUTPUT, SAVES_BOTH } saved_values;
+typedef enum {
+    SAVES_NOTHING,
+    SAVES_INPUTS,
+    SAVES_OUTPUT,
+    SAVES_BOTH,
+    SAVES_INDICES /* the inputs that are no floats */
+} saved_values;
 
 /* Where an op has no one slope, so that an edge rule decides. */
 typedef struct {

@@ -21,18 +21,8 @@ static optimizer_state new_state(tpn_context *ctx, update_rule rule, const tenso
 
 static void *data_of(const tensor *t) { return t ? t->view.data : NULL; }
 
-static tpn_optimizer *new_optimizer(const char *call, const tpn_params *params, update_rule rule, double rate,
-                                    update_settings s) {
-    tpn_context *ctx = context_of(params);
-    bool adam = rule == UPDATE_ADAM;
-    if (!begin_call(ctx, call) || !check_range(ctx, "the rate", rate, INF) ||
-        !check_range(ctx, adam ? "beta1" : "momentum", s.beta1, adam ? 1 : INF) ||
-        !check_range(ctx, "beta2", s.beta2, 1) || !check_range(ctx, "epsilon", s.epsilon, INF) ||
-        !check_range(ctx, "weight_decay", s.weight_decay, INF))
-        return NULL;
-    if (params->count == 0)
-        return tpn_fail(ctx, TPN_ERROR_ARGUMENT, "there are no parameters yet; add them first");
-
+static tpn_optimizer *with_state(tpn_context *ctx, const tpn_params *params, update_rule rule, double rate,
+                                 update_settings s) {
     tpn_optimizer *o = take(ctx, &ctx->lasting.host, sizeof *o);
     parameter_block *blocks = take(ctx, &ctx->lasting.host, (uint64_t)params->count * sizeof *blocks);
     optimizer_state *state = take(ctx, &ctx->lasting.host, (uint64_t)params->count * sizeof *state);
@@ -48,6 +38,24 @@ static tpn_optimizer *new_optimizer(const char *call, const tpn_params *params, 
         blocks[i].clock = data_of(state[i].clock);
     }
     return ctx->status ? NULL : o;
+}
+
+static tpn_optimizer *new_optimizer(const char *call, const tpn_params *params, update_rule rule, double rate,
+                                    update_settings s) {
+    tpn_context *ctx = context_of(params);
+    bool adam = rule == UPDATE_ADAM;
+    if (!begin_call(ctx, call) || !check_range(ctx, "the rate", rate, INF) ||
+        !check_range(ctx, adam ? "beta1" : "momentum", s.beta1, adam ? 1 : INF) ||
+        !check_range(ctx, "beta2", s.beta2, 1) || !check_range(ctx, "epsilon", s.epsilon, INF) ||
+        !check_range(ctx, "weight_decay", s.weight_decay, INF))
+        return NULL;
+    if (params->count == 0)
+        return tpn_fail(ctx, TPN_ERROR_ARGUMENT, "there are no parameters yet; add them first");
+
+    region before = ctx->lasting;
+    tpn_optimizer *o = with_state(ctx, params, rule, rate, s);
+    if (!o) tpn_undo_lasting(ctx, &before);
+    return o;
 }
 
 tpn_optimizer *tpn_sgd(tpn_params *params, double rate, const tpn_sgd_options *options) {

@@ -1,6 +1,6 @@
 #include "src/arena.h"
 
-/* A new chunk is as large as all that is in use, within these bounds, unless one request needs more. */
+/* A new chunk is a quarter of what is in use, within these bounds, unless a request would fill most of it. */
 enum { SMALLEST_CHUNK = 64 << 10, LARGEST_CHUNK = 32 << 20 };
 
 /* A chunk's header is always on the host. Host memory follows it in the same allocation. */
@@ -43,10 +43,8 @@ static chunk *next_chunk(arena *a, size_t bytes) {
         return c;
     }
     free_spares(a);
-    size_t usual = a->used < SMALLEST_CHUNK  ? SMALLEST_CHUNK
-                   : a->used > LARGEST_CHUNK ? LARGEST_CHUNK
-                                             : a->used;
-    chunk *c = bytes < usual ? new_chunk(a, usual) : NULL;
+    size_t usual = (size_t)least_i64(greatest_i64((int64_t)(a->used / 4), SMALLEST_CHUNK), LARGEST_CHUNK);
+    chunk *c = bytes < usual / 2 ? new_chunk(a, usual) : NULL;
     return c ? c : new_chunk(a, bytes);
 }
 

@@ -11,7 +11,8 @@
     } while (0)
 
 tpn_context *tpn_no_context(void) {
-    RETURN_FAILED(TPN_ERROR_HANDLE, "a call was given NULL or TPN_NONE, and so has no context");
+    RETURN_FAILED(TPN_ERROR_HANDLE,
+                  "a call was given NULL, TPN_NONE or no tensors at all, and so has no context");
 }
 
 static const backend *backend_for(tpn_device kind) {
@@ -150,6 +151,12 @@ void tpn_rewind(tpn_context *ctx, region *r, region_mark mark) {
     if (ctx->plans && r == &ctx->scoped) tpn_discard_plans(ctx, mark.count);
     tpn_arena_rewind(&r->host, mark.host);
     tpn_arena_rewind(&r->device, mark.device);
+}
+
+void tpn_undo_lasting(tpn_context *ctx, const region *before) {
+    tpn_rewind(ctx, &ctx->lasting, region_position(before));
+    ctx->lasting.pages = before->pages;
+    ctx->lasting.capacity = before->capacity;
 }
 
 const char *tpn_copy_text(tpn_context *ctx, region *r, const char *text) {

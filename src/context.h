@@ -123,6 +123,10 @@ static inline region_mark region_position(const region *r) {
 /* Frees every tensor and byte that the region has given out since the mark. */
 void tpn_rewind(tpn_context *ctx, region *r, region_mark mark);
 
+/* Takes back what a failed call has made in the lasting region since that was copied, its pages included. The
+ * call must have made no scoped tensor, whose page would be there too. */
+void tpn_undo_lasting(tpn_context *ctx, const region *before);
+
 /* ---- Recorded steps ---- */
 
 void tpn_add_to_draft(tpn_context *ctx, kernel *run, const command *c);

@@ -167,24 +167,29 @@ static void put_axis(printer *p, int axis, int64_t first) {
 
 /* t without the middle of each long axis. */
 static tensor *corners(tpn_context *ctx, tensor *t) {
-    for (int axis = 0; !ctx->status && axis < rank_of(t); axis++) {
-        int64_t size = dim_of(t, axis);
-        if (size <= 2 * (int64_t)EDGE_ITEMS) continue;
-        tpn_shape shape = shape_of(layout_of(t));
+    tpn_shape shape = shape_of(layout_of(t));
+    unsigned cut = 0;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        if (shape.dim[axis] <= 2 * (int64_t)EDGE_ITEMS) continue;
         shape.dim[axis] = 2 * (int64_t)EDGE_ITEMS;
-        tensor *ends = new_tensor(ctx, dtype_of(t), tpn_dense_layout(ctx, shape));
-        for (int64_t end = 0; end < 2 && !ctx->status; end++) {
-            layout from = *layout_of(t), to = *layout_of(ends);
-            from.dim[axis] = to.dim[axis] = EDGE_ITEMS;
-            tensor *source =
-                tpn_new_view(t, tpn_keep_layout(ctx, &from), end * (size - EDGE_ITEMS) * from.stride[axis]);
-            tensor *target =
-                tpn_new_view(ends, tpn_keep_layout(ctx, &to), end * EDGE_ITEMS * to.stride[axis]);
-            tpn_map_into(ctx, target, FORMULA_copy, dtype_of(t), INPUTS(source));
-        }
-        t = ends;
+        cut |= 1U << axis;
     }
-    return t;
+    tensor *ends = new_tensor(ctx, dtype_of(t), tpn_dense_layout(ctx, shape));
+    for (unsigned far = 0; far <= cut && !ctx->status;
+         far++) { /* a corner, by the axes that it is far along */
+        if (far & ~cut) continue;
+        layout from = *layout_of(t), to = *layout_of(ends);
+        int64_t from_offset = 0, to_offset = 0;
+        for (int axis = 0; axis < shape.rank; axis++) {
+            if (far >> axis & 1U) from_offset += (from.dim[axis] - EDGE_ITEMS) * from.stride[axis];
+            if (far >> axis & 1U) to_offset += EDGE_ITEMS * to.stride[axis];
+            if (cut >> axis & 1U) from.dim[axis] = to.dim[axis] = EDGE_ITEMS;
+        }
+        tensor *source = tpn_new_view(t, tpn_keep_layout(ctx, &from), from_offset);
+        tensor *target = tpn_new_view(ends, tpn_keep_layout(ctx, &to), to_offset);
+        tpn_map_into(ctx, target, FORMULA_copy, dtype_of(t), INPUTS(source));
+    }
+    return ends;
 }
 
 static void print(tensor *t, printer *p, const char *call) {

@@ -122,7 +122,7 @@ static void rehearse(tpn_context *ctx, int count, const tpn_tensor *keep) {
     }
 }
 
-/* If the values cannot be carried, nothing is freed: they are still where they were. */
+/* If the values cannot be carried, the scope stays open, and they stay where they were. */
 static void carry(tpn_scope scope, int count, tpn_tensor *keep, bool stay_inside, const char *call) {
     frame *s = find(scope, call);
     if (!s) return;
@@ -135,8 +135,8 @@ static void carry(tpn_scope scope, int count, tpn_tensor *keep, bool stay_inside
     rehearse(ctx, count, keep);
     region_mark shelf = region_position(&ctx->lasting);
     parcel *parcels = ctx->status ? NULL : pack(ctx, count, keep);
-    if (!ctx->status || !stay_inside) return_to(ctx, s, stay_inside);
     if (!ctx->status) {
+        return_to(ctx, s, stay_inside);
         tpn_rewind(ctx, &ctx->scoped, stay_inside ? s->inside : s->before);
         unpack(ctx, count, parcels, keep);
     }

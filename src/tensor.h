@@ -71,13 +71,19 @@ static inline tensor *enter(tpn_tensor h, const char *call) {
     return begin_call(h.ctx, call) ? operand(h.ctx, h) : NULL;
 }
 
-/* Starts a public call on several, in the context of the first that has one, which it returns. Check that
- * context's status before using t[]. */
+/* The context that hears of a failure: the first that is open, or else the first there is. */
+static inline tpn_context *context_among(int count, const tpn_tensor *h) {
+    tpn_context *any = NULL;
+    for (int i = 0; i < count; i++) {
+        if (h[i].ctx && h[i].ctx->backend) return h[i].ctx;
+        if (!any) any = h[i].ctx;
+    }
+    return or_no_context(any);
+}
+
+/* Starts a public call on several tensors, and returns their context. Check its status before using t[]. */
 static inline tpn_context *enter_all(const char *call, int count, const tpn_tensor *h, tensor **t) {
-    tpn_context *ctx = NULL;
-    for (int i = 0; i < count && !ctx; i++)
-        ctx = h[i].ctx;
-    ctx = or_no_context(ctx);
+    tpn_context *ctx = context_among(count, h);
     begin_call(ctx, call);
     for (int i = 0; i < count; i++)
         t[i] = operand(ctx, h[i]);

@@ -55,7 +55,7 @@ static tpn_tensor where_gradient(const request *r) {
 }
 
 tpn_tensor tpn_where(tpn_tensor condition, tpn_tensor a, tpn_tensor b) {
-    static const op where = {"where", where_gradient, SAVES_INPUTS,
+    static const op where = {"where", where_gradient, SAVES_INDICES,
                              .words = "0; g where $1 holds; g where $1 does not hold", .by_element = true};
     tensor *t[3];
     tpn_context *ctx = enter_all("where", 3, (tpn_tensor[]){condition, a, b}, t);

@@ -48,9 +48,7 @@ static bool check_part(const tensor *first, const tensor *part, const join_args 
 }
 
 static tpn_tensor join(const op *o, int count, const tpn_tensor *parts, join_args args) {
-    tpn_context *ctx = NULL;
-    for (int i = 0; parts && i < count && !ctx; i++)
-        ctx = parts[i].ctx;
+    tpn_context *ctx = context_among(parts ? count : 0, parts);
     if (!begin_call(ctx, o->name)) return failed(ctx);
     tensor **t = take(ctx, &ctx->scoped.host, (uint64_t)count * sizeof(tensor *));
     int64_t *starts = take(ctx, &ctx->scoped.host, ((uint64_t)count + 1) * sizeof *starts);

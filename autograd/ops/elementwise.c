@@ -65,22 +65,28 @@ tpn_tensor tpn_maximum(tpn_tensor a, tpn_tensor b) { return binary(&maximum_op, 
 tpn_tensor tpn_minimum(tpn_tensor a, tpn_tensor b) { return binary(&minimum_op, a, b); }
 
 tpn_tensor tpn_leaky_relu(tpn_tensor x, double slope) {
-    if (enter(x, "leaky_relu") && !isfinite(slope))
+    const tensor *t = enter(x, "leaky_relu");
+    if (t && !(fabs(slope) <= (dtype_of(t) == TPN_F64 ? DBL_MAX : FLT_MAX)))
         tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "the slope must be finite, not %g", slope);
     return with_number(&leaky_relu_op, x, slope);
 }
 
 tpn_tensor tpn_clamp(tpn_tensor x, double low, double high) {
-    if (enter(x, "clamp") && !(low <= high))
+    const tensor *t = enter(x, "clamp");
+    if (t && !(low <= high))
         tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "needs low <= high, not %g and %g", low, high);
+    double most = !t ? INF : dtype_of(t) == TPN_U8 ? UINT8_MAX : dtype_of(t) == TPN_I32 ? INT32_MAX : INF;
+    if (t && (low > most || high < (dtype_of(t) == TPN_U8 ? 0 : -most - 1)))
+        tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "%s has no value from %g to %g", tpn_dtype_name(dtype_of(t)), low,
+                 high);
     return tpn_apply(&clamp_op, 1, &x, (double[]){low, high});
 }
 
 /* ---- Curves of one input. Each comment gives the curvature, with s for the slope. ---- */
 
-/* -s / (2 x), in which the slope's 0 at 0 is strong */
+/* -2 s^3, which is 0 where s is */
 static tpn_tensor sqrt_curvature(const curve *c) {
-    return tpn_chain(c->slope, tpn_div(constant_like(c->slope, -0.5), c->in[0]));
+    return tpn_mul(tpn_mul_scalar(tpn_mul(c->slope, c->slope), -2), c->slope);
 }
 static const elementwise sqrt_op = ELEMENTWISE(sqrt, 1, FLOATS, sqrt_curvature, "g / (2 * $y)",
                                                .kink = {tpn_at_zero, "the infinite slope at 0 counts as 0"});
@@ -229,6 +235,7 @@ static tpn_tensor pow_curvature(const curve *c) {
     tpn_tensor lower[] = {x, tpn_add_scalar(y, -1)};
     tpn_tensor curvature = tpn_chain(y, tpn_slope(&pow_op, is_mixed(c), lower));
     if (is_mixed(c)) curvature = tpn_add(curvature, tpn_pow(lower[0], lower[1]));
+    curvature = tpn_where(tpn_isnan(c->slope), c->slope, curvature); /* y - 1 may round into the domain */
     tpn_tensor fraction = tpn_eq(tpn_clamp(y, 0, 1), y);
     return tpn_where(fraction, tpn_zero_where(x, 0, curvature), curvature);
 }

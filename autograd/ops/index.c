@@ -23,10 +23,10 @@ static void run_indexed(tpn_context *ctx, kernel *run, tensor *out, tensor *x, i
 static tpn_tensor gather_gradient(const request *r);
 static tpn_tensor scatter_gradient(const request *r);
 
-static const op take_op = {"take", gather_gradient, SAVES_INPUTS, .words = "g, added up at the indices $2"};
-static const op gather_op = {"gather", gather_gradient, SAVES_INPUTS,
+static const op take_op = {"take", gather_gradient, SAVES_INDICES, .words = "g, added up at the indices $2"};
+static const op gather_op = {"gather", gather_gradient, SAVES_INDICES,
                              .words = "g, added up at the indices $2"};
-static const op scatter_op = {"scatter_add", scatter_gradient, SAVES_INPUTS,
+static const op scatter_op = {"scatter_add", scatter_gradient, SAVES_INDICES,
                               .words = "g; 0; g, read at the indices $2"};
 
 /* The indices have x's rank, and broadcast to `shape`, the result's. */

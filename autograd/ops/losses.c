@@ -46,8 +46,9 @@ tpn_tensor tpn_huber(tpn_tensor prediction, tpn_tensor target, double delta) {
     if (!(delta > 0)) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "delta must be above 0, not %g", delta);
     if (ctx->status) return failed(ctx);
     composite whole = begin_composite(ctx, huber, (inputs){2, t});
-    tpn_tensor wide = widened(t[0]);
-    return mean_loss(&whole, tpn_huber_terms(tpn_sub(wide, widened(t[1])), delta));
+    if (dtype_of(t[0]) != TPN_F64) delta = (float)delta;
+    tpn_tensor wide = tpn_cast(prediction, TPN_F64); /* a term may be far larger than the mean */
+    return mean_loss(&whole, tpn_huber_terms(tpn_sub(wide, tpn_cast(target, TPN_F64)), delta));
 }
 
 /* t softplus(-x) + (1 - t) softplus(x) */
@@ -71,7 +72,7 @@ tpn_tensor tpn_cross_entropy_smoothed(tpn_tensor logits, tpn_tensor labels, doub
         tpn_fail(ctx, TPN_ERROR_ARGUMENT, "smoothing must be from 0 to 1, not %g", smoothing);
     if (ctx->status || !tpn_check_float(ctx, dtype_of(t[0]))) return failed(ctx);
     composite whole = begin_composite(ctx, smoothed, (inputs){2, t});
-    tpn_tensor x = widened(t[0]), loss = tpn_cross_entropy(x, labels);
+    tpn_tensor x = smoothing > 0 ? tpn_cast(logits, TPN_F64) : logits, loss = tpn_cross_entropy(x, labels);
     if (smoothing > 0) {
         tpn_tensor wide = tpn_cast(labels, TPN_I64);
         tpn_tensor counts = tpn_cast(tpn_ne(wide, constant_like(wide, TPN_IGNORE_LABEL)), tpn_dtype_of(x));

@@ -102,37 +102,74 @@ static tpn_tensor times_matrix(const op *o, int count, tensor **t, product_form 
     return tpn_end_composite(&whole, tpn_cast(tpn_reshape(out, result), dtype));
 }
 
-/* x broadcast to [batch.., rows, columns], with the batch axes then made one. */
-static tensor *as_one_batch(const tensor *x, const layout *batch, int64_t rows, int64_t columns) {
-    tpn_shape full =
-        tpn_insert_axis(tpn_insert_axis(shape_of(batch), batch->rank, rows), batch->rank + 1, columns);
-    tpn_tensor wide = tpn_expand(widened(x), full);
-    return operand(wide.ctx,
-                   batch->rank == 1 ? wide : tpn_reshape(wide, TPN_SHAPE(batch->count, rows, columns)));
+/* t's axes in the given order, as [batch, rows, columns]. t first gets leading axes of size 1, up to the
+ * order's rank. */
+static tensor *regrouped(const tensor *t, tpn_axes order, tpn_shape shape) {
+    tpn_shape padded = shape_of(layout_of(t));
+    while (padded.rank < order.count)
+        padded = tpn_insert_axis(padded, 0, 1);
+    return operand(t->handle.ctx, tpn_reshape(tpn_permute(tpn_reshape(widened(t), padded), order), shape));
 }
 
-static tpn_tensor times_batch(tensor *a, tensor *b, const tensor *row_bias, product_form form) {
+static void append_axes(tpn_axes *order, unsigned mask) {
+    tpn_axes more = kept_axes(mask);
+    for (int i = 0; i < more.count; i++)
+        order->axis[order->count++] = more.axis[i];
+}
+
+static tpn_axes in_order(unsigned first, unsigned second, unsigned third, unsigned fourth) {
+    tpn_axes order = kept_axes(first);
+    append_axes(&order, second);
+    append_axes(&order, third);
+    append_axes(&order, fourth);
+    return order;
+}
+
+/* A batch axis that only a has becomes more rows, and one that only b has more columns. So neither operand is
+ * repeated, and nor is its gradient. */
+static tpn_tensor times_broadcast(tensor *a, tensor *b, const layout *batch, product_form form) {
+    tpn_context *ctx = a->handle.ctx;
+    int rank = batch->rank + 2;
+    unsigned shared = 0, only_a = 0, only_b = 0, m = 1U << (rank - 2), n = 1U << (rank - 1);
+    for (int axis = 0; axis < batch->rank; axis++) {
+        int in_a = axis - rank + rank_of(a), in_b = axis - rank + rank_of(b);
+        bool a_has = in_a >= 0 && dim_of(a, in_a) != 1, b_has = in_b >= 0 && dim_of(b, in_b) != 1;
+        *(a_has == b_has ? &shared : a_has ? &only_a : &only_b) |= 1U << axis;
+    }
+    int64_t k = dim_of(b, rank_of(b) - 2), rows = rank_of(a) > 1 ? dim_of(a, rank_of(a) - 2) : 1;
+    tpn_shape whole = tpn_insert_axis(shape_of(batch), batch->rank, rows);
+    const layout *full = tpn_dense_layout(ctx, tpn_insert_axis(whole, whole.rank, dim_of(b, rank_of(b) - 1)));
+    if (!full) return failed(ctx);
+    int64_t count = tpn_count_along(full, shared);
+    tensor *left = regrouped(a, in_order(shared, only_a | only_b, m, n),
+                             TPN_SHAPE(count, tpn_count_along(full, only_a | m), k));
+    tensor *right = regrouped(b, in_order(shared | only_a, m, only_b, n),
+                              TPN_SHAPE(count, k, tpn_count_along(full, only_b | n)));
+
+    tpn_axes order = in_order(shared, only_a, m, only_b | n), back = order;
+    tpn_shape grouped = {rank, {0}};
+    for (int axis = 0; axis < rank; axis++) {
+        grouped.dim[axis] = full->dim[order.axis[axis]];
+        back.axis[order.axis[axis]] = axis;
+    }
+    tpn_tensor out =
+        tpn_permute(tpn_reshape(product(ctx, &matmul, INPUTS(left, right), form), grouped), back);
+    return tpn_contiguous(rank_of(a) > 1 ? out : tpn_squeeze(out, -2));
+}
+
+static tpn_tensor times_batch(tensor *a, tensor *b, product_form form) {
     tpn_context *ctx = a->handle.ctx;
     layout lead_a = *layout_of(a), lead_b = *layout_of(b);
-    bool vector = lead_a.rank == 1;
-    lead_a.rank = vector ? 0 : lead_a.rank - 2;
+    lead_a.rank = lead_a.rank == 1 ? 0 : lead_a.rank - 2;
     lead_b.rank -= 2;
-    int64_t m = vector ? 1 : dim_of(a, lead_a.rank), k = dim_of(b, lead_b.rank),
-            n = dim_of(b, lead_b.rank + 1);
     const layout *batch = tpn_broadcast(ctx, &lead_a, &lead_b);
-    if (!batch) tpn_explain(ctx, "%s x %s", SHAPE_TEXT(layout_of(a)), SHAPE_TEXT(layout_of(b)));
-    batch = batch ? tpn_dense_copy(ctx, &ctx->scoped, batch) : NULL;
-    if (!batch) return failed(ctx);
-
-    tpn_shape result = tpn_insert_axis(shape_of(batch), batch->rank, n);
-    if (!vector) result = tpn_insert_axis(result, batch->rank, m);
-    composite whole = begin_composite(ctx, matmul, INPUTS(a, b));
-    tensor *flat[3] = {NULL};
-    flat[0] = as_one_batch(a, batch, m, k);
-    flat[1] = as_one_batch(b, batch, k, n);
-    if (row_bias) flat[2] = as_one_batch(row_bias, batch, m, 1);
-    tpn_tensor out = product(ctx, &matmul, (inputs){row_bias ? 3 : 2, flat}, form);
-    return tpn_end_composite(&whole, tpn_cast(tpn_reshape(out, result), dtype_of(a)));
+    if (!batch) {
+        tpn_explain(ctx, "%s x %s", SHAPE_TEXT(layout_of(a)), SHAPE_TEXT(layout_of(b)));
+        return failed(ctx);
+    }
+    tensor *both[] = {a, b};
+    composite whole = begin_composite(ctx, matmul, (inputs){2, both});
+    return tpn_end_composite(&whole, tpn_cast(times_broadcast(a, b, batch, form), dtype_of(a)));
 }
 
 static bool check_factors(const tensor *a, const tensor *b, int inner_of_b) {
@@ -151,7 +188,7 @@ static tpn_tensor multiply(tpn_tensor a, tpn_tensor b, product_form form) {
     tpn_context *ctx = enter_all("matmul", 2, (tpn_tensor[]){a, b}, t);
     if (ctx->status || !check_factors(t[0], t[1], rank_of(t[1]) > 2 ? rank_of(t[1]) - 2 : 0))
         return failed(ctx);
-    return rank_of(t[1]) <= 2 ? times_matrix(&matmul, 2, t, form) : times_batch(t[0], t[1], NULL, form);
+    return rank_of(t[1]) <= 2 ? times_matrix(&matmul, 2, t, form) : times_batch(t[0], t[1], form);
 }
 
 tpn_tensor tpn_matmul(tpn_tensor a, tpn_tensor b) { return multiply(a, b, (product_form){0}); }
@@ -159,10 +196,11 @@ tpn_tensor tpn_chain_matmul(tpn_tensor a, tpn_tensor b) {
     return multiply(a, b, (product_form){.strong_zero = true});
 }
 
-tpn_tensor tpn_matmul_plus(tpn_tensor a, tpn_tensor b, tpn_tensor row_bias) {
+tpn_tensor tpn_batch_product(tpn_tensor a, tpn_tensor b, tpn_tensor bias) {
     tensor *t[3] = {NULL};
-    tpn_context *ctx = enter_all("matmul", is_none(row_bias) ? 2 : 3, (tpn_tensor[]){a, b, row_bias}, t);
-    return ctx->status ? failed(ctx) : times_batch(t[0], t[1], t[2], (product_form){0});
+    inputs in = {is_none(bias) ? 2 : 3, t};
+    return product(enter_all("matmul", in.count, (tpn_tensor[]){a, b, bias}, t), &matmul, in,
+                   (product_form){0});
 }
 
 tpn_tensor tpn_linear(tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
@@ -171,6 +209,10 @@ tpn_tensor tpn_linear(tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
     tpn_context *ctx = enter_all("linear", count, (tpn_tensor[]){x, weight, bias}, t);
     if (!ctx->status && rank_of(t[1]) != 2)
         tpn_fail(ctx, TPN_ERROR_SHAPE, "the weight is %s, not [out,in]", SHAPE_TEXT(layout_of(t[1])));
+    if (!ctx->status && rank_of(t[0]) > 0 && dim_of(t[0], rank_of(t[0]) - 1) != dim_of(t[1], 1))
+        tpn_fail(ctx, TPN_ERROR_SHAPE, "x is %s, but the weight %s is [out,in]: %lld != %lld",
+                 SHAPE_TEXT(layout_of(t[0])), SHAPE_TEXT(layout_of(t[1])),
+                 (long long)dim_of(t[0], rank_of(t[0]) - 1), (long long)dim_of(t[1], 1));
     if (ctx->status || !check_factors(t[0], t[1], 1)) return failed(ctx);
     if (count == 3 && tpn_check_same_dtype(t[0], t[2]) &&
         (rank_of(t[2]) != 1 || dim_of(t[2], 0) != dim_of(t[1], 0)))

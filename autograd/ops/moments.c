@@ -1,14 +1,20 @@
 /* Variance, standard deviation and standardising. backends/math/moments.h says how infinity is met. */
 #include "autograd/ops/norm.h"
 
+/* Each slice's largest size, which only float64 needs to know. */
+static tensor *largest_of(tensor *x, unsigned axes) {
+    return dtype_of(x) == TPN_F64 ? tpn_measure(x, NULL, INF, axes).scale
+                                  : tpn_constant(x->handle.ctx, TPN_F64, 0);
+}
+
 /* x - mean(x) in float64. Measuring from the first entry makes that exactly 0 for a constant slice. */
 static tpn_tensor centered(tensor *x, unsigned axes) {
     static const op finite = {"finite", tpn_pass_gradient, SAVES_NOTHING, .words = "g"};
     tpn_context *ctx = x->handle.ctx;
     double stand = dtype_of(x) == TPN_F64 ? WIDE_STAND_IN : STAND_IN;
-    tpn_tensor wide =
-        record(ctx, &finite, tpn_map(ctx, TPN_F64, FORMULA_finite_for, TPN_F64, INPUTS(x, NUMBER(stand))),
-               INPUTS(x));
+    tensor *stood_in =
+        tpn_map(ctx, TPN_F64, FORMULA_finite_for, TPN_F64, INPUTS(x, NUMBER(stand), largest_of(x, axes)));
+    tpn_tensor wide = record(ctx, &finite, stood_in, INPUTS(x));
     tpn_tensor first = tpn_detach(wide);
     for (int axis = 0; axis < rank_of(x); axis++)
         if (axes >> axis & 1U) first = tpn_slice(first, axis, 0, 1, 1);
@@ -19,7 +25,7 @@ static tpn_tensor centered(tensor *x, unsigned axes) {
 /* y, which was computed from centered(x), with the stand-ins of a float64 x turned back into infinity. */
 static tpn_tensor at_limit(tpn_tensor y, tensor *x, unsigned axes) {
     if (dtype_of(x) != TPN_F64) return y;
-    tensor *largest = tpn_measure(x, NULL, INF, axes).scale;
+    tensor *largest = largest_of(x, axes);
     tensor *rest =
         tpn_map(y.ctx, TPN_F64, FORMULA_rest_of_limit, TPN_F64, INPUTS(operand(y.ctx, y), largest));
     return tpn_add(y, handle_of(y.ctx, rest));
@@ -132,7 +138,8 @@ tpn_tensor tpn_standardize(tpn_tensor x, tpn_axes axes, double epsilon) {
     a.count = (double)tpn_count_along(layout_of(t), a.axes);
     if (dtype_of(t) == TPN_F64) {
         composite whole = begin_composite(ctx, standardize, INPUTS(t));
-        return tpn_end_composite(&whole, composed(t, &a).y);
+        tpn_tensor y = composed(t, &a).y, infinite = tpn_isinf(handle_of(ctx, largest_of(t, a.axes)));
+        return tpn_end_composite(&whole, tpn_where(infinite, tpn_detach(y), y)); /* a limit has no slope */
     }
 
     a.mean = reduce_wide(ctx, REDUCE_finite_sum, TPN_F64, a.axes, INPUTS(t));

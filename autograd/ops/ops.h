@@ -12,8 +12,8 @@ tpn_tensor tpn_chain(tpn_tensor a, tpn_tensor b);
 /* tpn_matmul without the terms that have a factor of 0. */
 tpn_tensor tpn_chain_matmul(tpn_tensor a, tpn_tensor b);
 
-/* a [.., m, k] x b [.., k, n] + a bias [.., m, 1] or TPN_NONE, for operands that are known to fit. */
-tpn_tensor tpn_matmul_plus(tpn_tensor a, tpn_tensor b, tpn_tensor row_bias);
+/* a [batch, m, k] x b [batch, k, n] + a bias that broadcasts or TPN_NONE, for float32 or float64 that fit. */
+tpn_tensor tpn_batch_product(tpn_tensor a, tpn_tensor b, tpn_tensor bias);
 
 /* tpn_take, under the name that a bad index is to be reported by. */
 tpn_tensor tpn_take_as(const char *call, tpn_tensor x, int axis, tpn_tensor indices);

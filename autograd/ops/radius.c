@@ -66,6 +66,7 @@ static kd_tree new_tree(tpn_context *ctx, tensor *rows, tensor *batch, int max_d
 
 static void search(tpn_context *ctx, tensor *const *t, double radius, tensor *indices, tensor *counts) {
     region_mark mark = region_position(&ctx->scoped);
+    if (dtype_of(t[POINTS]) != TPN_F64) radius = (float)radius;
     radius_search s = {
         .radius = radius, .cap = dim_of(indices, 1), .indices = data_of(indices), .counts = data_of(counts)};
     s.points = new_tree(ctx, t[POINTS], t[POINT_BATCH], INT_MAX);

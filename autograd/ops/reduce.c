@@ -171,29 +171,3 @@ tpn_indexed tpn_min_indexed(tpn_tensor x, int axis) {
                            .hidden = 2};
     return indexed(&min, REDUCE_min_first, x, axis);
 }
-
-/* ---- Products: halving the entries by ordinary multiplication, which has every derivative right ---- */
-
-tpn_tensor tpn_prod(tpn_tensor x, tpn_axes axes) {
-    static const op prod = {"prod", .words = "g * the product of the other elements"};
-    tensor *t = enter(x, "prod");
-    unsigned mask;
-    if (!t || !tpn_check_axes(x.ctx, layout_of(t), axes, &mask)) return failed(x.ctx);
-    tpn_axes order = kept_axes(mask), others = kept_axes(all_axes(rank_of(t)) & ~mask);
-    for (int i = 0; i < others.count; i++)
-        order.axis[order.count++] = others.axis[i];
-    bool floats = is_float(dtype_of(t));
-    int64_t n = tpn_count_along(layout_of(t), mask), results = tpn_count_along(layout_of(t), ~mask);
-    composite whole = begin_composite(x.ctx, prod, INPUTS(t));
-    tpn_tensor rows =
-        tpn_reshape(tpn_cast(tpn_permute(x, order), floats ? TPN_F64 : TPN_I64), TPN_SHAPE(n, results));
-
-    tpn_tensor product = tpn_add_scalar(tpn_sum(tpn_slice(rows, 0, 0, 0, 1), TPN_KEEP(0)), 1);
-    for (; n > 0; n /= 2) {
-        if (n % 2) product = tpn_mul(product, tpn_slice(rows, 0, n - 1, n, 1));
-        tpn_tensor evens = tpn_slice(rows, 0, 0, n - 1, 2);
-        rows = tpn_mul(evens, tpn_slice(rows, 0, 1, n, 2));
-    }
-    product = tpn_reshape(product, tpn_reduced_shape(layout_of(t), mask, axes.keep));
-    return tpn_end_composite(&whole, tpn_cast(product, floats ? dtype_of(t) : TPN_I64));
-}

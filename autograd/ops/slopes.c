@@ -5,7 +5,7 @@ static tensor *number_operand(tpn_context *ctx, const elementwise *e, tpn_dtype 
     bool whole = rint(number) == number && (fabs(number) < 0x1p63 || e->value == FORMULA_clamp);
     if (is_float(dtype) || whole) return tpn_constant(ctx, dtype, number);
     return tpn_fail(ctx, TPN_ERROR_ARGUMENT,
-                    "%g is not a whole number that an %s tensor can take; cast it to a float", number,
+                    "%g is not a whole number that a tensor of %s can take; cast it to a float", number,
                     tpn_dtype_name(dtype));
 }
 

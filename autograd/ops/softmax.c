@@ -7,18 +7,19 @@ typedef struct {
     tensor *top, *ties, *rest;
 } totals;
 
-static totals add_up(tensor *x, unsigned axes) {
+/* The exponentials are in the type that `precision` computes in. */
+static totals add_up(tensor *x, unsigned axes, tpn_dtype precision) {
     tpn_context *ctx = x->handle.ctx;
     tpn_dtype compute = compute_type(dtype_of(x));
     reduced best =
         tpn_reduce(ctx, (reducer){REDUCE_max_ties, compute, compute, compute, axes}, INPUTS(x, NUMBER(1)));
-    tensor *rest = reduce_wide(ctx, REDUCE_softmax_rest, compute, axes, INPUTS(x, best.value));
+    tensor *rest = reduce_wide(ctx, REDUCE_softmax_rest, precision, axes, INPUTS(x, best.value));
     return (totals){axes, best.value, best.tally, rest};
 }
 
 static tpn_tensor normalised(const op *o, formula f, tensor *x, unsigned axes) {
     tpn_context *ctx = x->handle.ctx;
-    totals t = add_up(x, axes);
+    totals t = add_up(x, axes, dtype_of(x));
     tensor *out = tpn_map(ctx, dtype_of(x), f, f == FORMULA_softmax ? dtype_of(x) : TPN_F64,
                           INPUTS(x, t.top, t.ties, t.rest));
     return record_with(ctx, o, out, INPUTS(x), &t, sizeof t);
@@ -29,23 +30,30 @@ static tpn_tensor unless_absent(const totals *t, tpn_tensor g) {
     return tpn_zero_where(t->top->handle, -INF, g);
 }
 
-/* y (g - sum(g y)) */
-static tpn_tensor softmax_gradient(const request *r) {
+static tensor *pivot_of(const request *r, tpn_dtype compute) {
     const totals *t = r->args;
-    if (!r->ctx->recording) {
-        tpn_dtype dtype = dtype_of(r->g);
-        reducer dot = {.code = REDUCE_dot, .compute = dtype, .dtype = compute_type(dtype), .axes = t->axes};
-        inputs in = INPUTS(r->out, r->g, tpn_reduce(r->ctx, dot, INPUTS(r->g, r->out)).value);
-        return handle_of(r->ctx,
-                         tpn_map_into(r->ctx, room_for_answer(r), FORMULA_softmax_gradient, dtype, in));
-    }
-    tpn_tensor y = widened(r->out), g = widened(r->g);
-    return tpn_chain(y, tpn_sub(g, tpn_sum(tpn_chain(g, y), kept_axes(t->axes))));
+    tensor *sum = reduce_wide(r->ctx, REDUCE_sum_at_top, compute, t->axes, INPUTS(r->in[0], t->top, r->g));
+    return tpn_map(r->ctx, compute_type(compute), FORMULA_pivot, TPN_F64, INPUTS(sum, t->ties));
+}
+
+/* y (g - sum(g y)), about the pivot, for the shares y of the op's input. */
+static tpn_tensor through_shares(const request *r, tpn_tensor shares) {
+    tpn_tensor y = tpn_cast(shares, TPN_F64), pivot = handle_of(r->ctx, pivot_of(r, TPN_F64));
+    tpn_tensor g = tpn_sub(tpn_cast(r->g->handle, TPN_F64), pivot);
+    return tpn_chain(y, tpn_sub(g, tpn_sum(tpn_chain(g, y), kept_axes(((const totals *)r->args)->axes))));
+}
+
+static tpn_tensor softmax_gradient(const request *r) {
+    if (r->ctx->recording) return through_shares(r, r->out->handle);
+    tpn_dtype compute = compute_type(dtype_of(r->g));
+    reducer dot = {REDUCE_pivoted_dot, compute, compute, .axes = ((const totals *)r->args)->axes};
+    tensor *pivot = pivot_of(r, compute), *mean = tpn_reduce(r->ctx, dot, INPUTS(r->out, r->g, pivot)).value;
+    inputs in = INPUTS(r->out, r->g, pivot, mean);
+    return handle_of(r->ctx, tpn_map_into(r->ctx, room_for_answer(r), FORMULA_softmax_gradient, compute, in));
 }
 
 tpn_tensor tpn_softmax_over(tpn_tensor x, unsigned axes) {
-    static const op softmax_op = {"softmax", softmax_gradient, SAVES_OUTPUT,
-                                  .words = "$y * (g - sum(g * $y))"};
+    static const op softmax_op = {"softmax", softmax_gradient, SAVES_BOTH, .words = "$y * (g - sum(g * $y))"};
     tensor *t = operand(x.ctx, x);
     return t ? normalised(&softmax_op, FORMULA_softmax, t, axes) : failed(x.ctx);
 }
@@ -56,11 +64,28 @@ tpn_tensor tpn_softmax(tpn_tensor x, int axis) {
                                                                       : failed(x.ctx);
 }
 
+static tpn_tensor excess_gradient(const request *r) {
+    return through_shares(r, tpn_softmax_over(r->in[0]->handle, ((const totals *)r->args)->axes));
+}
+
+/* softmax(x) w - v in float64. A share that is nearly 1 is taken as 1 plus its excess, so that it can meet a
+ * v that is nearly w without cancelling. */
+static tpn_tensor shares_less(tensor *x, const totals *t, tpn_tensor w, tpn_tensor v) {
+    static const op excess = {"softmax", excess_gradient, SAVES_INPUTS, .words = "as for the shares"};
+    tensor *wide = operand(w.ctx, tpn_cast(x->handle, TPN_F64));
+    if (!wide) return failed(w.ctx);
+    tpn_tensor over = normalised(&excess, FORMULA_softmax_excess, wide, t->axes);
+    tensor *part = tpn_map(w.ctx, TPN_F64, FORMULA_div, TPN_F64, INPUTS(NUMBER(1), t->ties));
+    tensor *level = tpn_map(w.ctx, TPN_F64, FORMULA_where_equal, TPN_F64, INPUTS(x, t->top, part));
+    tpn_tensor coarse = tpn_sub(tpn_chain(handle_of(w.ctx, level), w), v);
+    return unless_absent(t, tpn_add(coarse, tpn_chain(over, w)));
+}
+
 /* g - softmax(x) sum(g) */
 static tpn_tensor log_softmax_gradient(const request *r) {
     const totals *t = r->args;
-    tpn_tensor shares = tpn_softmax_over(widened(r->in[0]), t->axes), g = widened(r->g);
-    return unless_absent(t, tpn_sub(g, tpn_chain(shares, tpn_sum(g, kept_axes(t->axes)))));
+    tpn_tensor minus_g = tpn_neg(tpn_cast(r->g->handle, TPN_F64));
+    return shares_less(r->in[0], t, tpn_sum(minus_g, kept_axes(t->axes)), minus_g);
 }
 
 tpn_tensor tpn_log_softmax(tpn_tensor x, int axis) {
@@ -83,7 +108,7 @@ tpn_tensor tpn_logsumexp(tpn_tensor x, tpn_axes axes) {
     unsigned mask;
     tensor *in = enter_float_reduction(x, "logsumexp", axes, &mask);
     if (!in) return failed(x.ctx);
-    totals t = add_up(in, mask);
+    totals t = add_up(in, mask, TPN_F64); /* as the logarithm may all but cancel the top */
     tensor *out = tpn_map(x.ctx, dtype_of(in), FORMULA_logsumexp, TPN_F64, INPUTS(t.top, t.ties, t.rest));
     return record_with(x.ctx, &logsumexp, tpn_drop_axes(x.ctx, out, mask, axes.keep), INPUTS(in), &mask,
                        sizeof mask);
@@ -105,11 +130,10 @@ static tpn_tensor cross_entropy_gradient(const request *r) {
         inputs in = INPUTS(x, a->t.top, a->t.ties, a->t.rest, columns, labels, r->g, a->counted);
         return handle_of(ctx, tpn_map(ctx, dtype_of(x), FORMULA_cross_entropy_gradient, TPN_F64, in));
     }
-    tpn_tensor shares = tpn_softmax_over(tpn_cast(x->handle, TPN_F64), a->t.axes);
     tpn_tensor one_hot = handle_of(ctx, tpn_map(ctx, TPN_F64, FORMULA_eq, TPN_I64, INPUTS(columns, labels)));
-    tpn_tensor weight = unless_absent(&a->t, tpn_div(tpn_cast(r->g->handle, TPN_F64), a->counted->handle));
+    tpn_tensor weight = tpn_div(tpn_cast(r->g->handle, TPN_F64), a->counted->handle);
     weight = tpn_zero_where(tpn_cast(labels->handle, TPN_I64), TPN_IGNORE_LABEL, weight);
-    return tpn_chain(weight, tpn_sub(shares, one_hot));
+    return tpn_chain(weight, shares_less(x, &a->t, constant_like(one_hot, 1), one_hot));
 }
 
 static bool check_labels(const tensor *logits, const tensor *labels) {
@@ -134,7 +158,7 @@ tpn_tensor tpn_cross_entropy(tpn_tensor logits, tpn_tensor labels) {
     int classes = rank_of(x) - 1;
     unsigned all = all_axes(rank_of(x));
     tensor *picked = tpn_pick(x, column);
-    cross_entropy_args a = {add_up(x, 1U << classes), NULL};
+    cross_entropy_args a = {add_up(x, 1U << classes, dtype_of(x)), NULL};
     a.counted = reduce_wide(ctx, REDUCE_counted_labels, TPN_F64, all, INPUTS(column));
     tensor *sum = reduce_wide(ctx, REDUCE_cross_entropy, TPN_F64, all,
                               INPUTS(picked, a.t.top, a.t.ties, a.t.rest, column));

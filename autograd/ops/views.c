@@ -49,6 +49,7 @@ tpn_tensor tpn_reshape(tpn_tensor x, tpn_shape shape) {
         if (shape.dim[axis] == -1) open = axis;
     if (open >= 0) filled.dim[open] = 1;
     const layout *l = tpn_dense_layout(x.ctx, filled);
+    if (!l && open >= 0) tpn_explain(x.ctx, "%s, with 1 for its first -1", tpn_shape_text(shape).text);
     if (l && open >= 0 && l->count > 0) {
         filled.dim[open] = count_of(t) / l->count;
         l = tpn_dense_layout(x.ctx, filled);

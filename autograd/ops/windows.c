@@ -125,6 +125,14 @@ static bool check_filters(const tensor *x, const tensor *weight, const tensor *b
                     SHAPE_TEXT(layout_of(bias)), SHAPE_TEXT(layout_of(weight)), (long long)dim_of(weight, 0));
 }
 
+/* A weight or bias as [batch groups, filters of a group, width]. */
+static tpn_tensor for_each_sample(const tensor *t, int64_t batch, int64_t groups, int64_t width) {
+    int64_t filters = dim_of(t, 0) / groups;
+    tpn_tensor grouped = tpn_reshape(widened(t), TPN_SHAPE(groups, filters, width));
+    return tpn_reshape(tpn_expand(grouped, TPN_SHAPE(batch, groups, filters, width)),
+                       TPN_SHAPE(batch * groups, filters, width));
+}
+
 static tpn_tensor convolve(window_request q, tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
     tensor *t[3] = {NULL, NULL, NULL};
     tpn_context *ctx = enter_all(q.call, is_none(bias) ? 2 : 3, (tpn_tensor[]){x, weight, bias}, t);
@@ -144,10 +152,10 @@ static tpn_tensor convolve(window_request q, tpn_tensor x, tpn_tensor weight, tp
     op conv = {q.call,
                .words = "g * $2, added up over the windows; g * the windows of $1, added up; g, added up"};
     composite whole = begin_composite(ctx, conv, (inputs){3, t});
-    tpn_tensor columns = tpn_reshape(windows_of(t[0], &w), TPN_SHAPE(w.batch, groups, depth, outputs));
-    tpn_tensor rows = tpn_reshape(widened(t[1]), TPN_SHAPE(groups, filters / groups, depth));
-    if (t[2]) bias = tpn_reshape(widened(t[2]), TPN_SHAPE(groups, filters / groups, 1));
-    tpn_tensor y = tpn_matmul_plus(rows, columns, bias);
+    tpn_tensor columns = tpn_reshape(windows_of(t[0], &w), TPN_SHAPE(w.batch * groups, depth, outputs));
+    tpn_tensor rows = for_each_sample(t[1], w.batch, groups, depth);
+    tpn_tensor y =
+        tpn_batch_product(rows, columns, t[2] ? for_each_sample(t[2], w.batch, groups, 1) : TPN_NONE);
     w.result.dim[w.result.rank - q.dimensions - 1] = filters;
     return tpn_end_composite(&whole, tpn_cast(tpn_reshape(y, w.result), dtype_of(t[0])));
 }

@@ -118,10 +118,14 @@ INLINE real F(div_slope0)(real a, real b) { return (void)a, 1 / b; }
 INLINE real F(div_slope1)(real a, real b) { return -(a / b) / b; }
 
 INLINE real F(pow_value)(real x, real y) { return (real)WIDE(pow)(x, y); }
+/* y - 1 may round, so the sign and the domain are y's to decide. */
 INLINE real F(pow_slope0)(real x, real y) {
-    double power = WIDE(pow)(x, (double)y - 1), slope = power == 0 ? 0 : (double)y * power;
-    slope = (x == 0 ? y : 0) > 0 ? (y < 1 ? 0 : slope) : slope;
-    return y == 0 ? 0 : (real)slope;
+    double size = WIDE(pow)(LIBM(fabs)(x), (double)y - 1), half = 0.5 * (double)y;
+    double whole = choose(rint(half) == half, copysign(size, x), size);
+    double fractional = choose(choose(x > -(real)INFINITY, x, 0) < 0, NOT_A_NUMBER, size);
+    double slope = choose(size == 0, 0, y) * choose(rint(y) == y, whole, fractional);
+    slope = choose(choose(x == 0, y, 0) > 0, choose(y < 1, 0, slope), slope);
+    return (real)choose(y == 0, 0, slope);
 }
 INLINE real F(pow_slope1)(real x, real y) {
     double power = WIDE(pow)(x, y), slope = power * WIDE(log)(x);
@@ -154,10 +158,12 @@ INLINE real F(minimum_slope1)(real a, real b) { return F(minimum_slope0)(b, a); 
 /* ---- Three inputs ---- */
 
 INLINE real F(clamp_value)(real x, real low, real high) { return F(least)(F(greatest)(x, low), high); }
-/* The mean of the slopes just left and just right of x. */
+/* The mean of the slopes just left and just right of x. Infinity has only one side. */
 INLINE real F(clamp_slope)(real x, real low, real high) {
-    real left = x > low ? (x <= high ? 1 : 0) : 0, right = x < high ? (x >= low ? 1 : 0) : 0;
-    return x != x ? 1 : (left + right) / 2;
+    real left = F(choose)(x > low, F(choose)(x <= high, 1, 0), 0),
+         right = F(choose)(x < high, F(choose)(x >= low, 1, 0), 0);
+    real slope = (left + right) * F(choose)(LIBM(fabs)(x) == (real)INFINITY, 1, (real)0.5);
+    return F(choose)(x != x, 1, slope);
 }
 
 /* For floats, the weighted sum in double is far more exact than a step in the weight, and so monotone. A
@@ -239,7 +245,6 @@ INLINE real F(lerp_slope2)(real a, real b, real w) { return (void)w, b - a; }
     X(lt, 2, a < b ? 1 : 0)                                    \
     X(le, 2, a <= b ? 1 : 0)                                   \
     X(isinf, 1, LIBM(fabs)(a) == (real)INFINITY ? 1 : 0)       \
-    X(softmax_gradient, 3, F(chain)(a, b - c))                 \
     X(mse_gradient, 4, F(chain)(a - b, c / d))                 \
     X(where_equal, 3, a == b ? c : 0)                          \
     X(where_winner, 3, F(wins)(a, b) != 0 ? c : 0)

@@ -107,7 +107,8 @@ INLINE scaling_parts split_scaling(double scale, double root, double length, dou
            third = within(total - first - second, range);
     scaling_parts s = {two_to_f64(first), mantissa_of(scale) * mantissa_of(root) * two_to_f64(-2 - second),
                        mantissa_of(length) * two_to_f64(third)};
-    bool vanishes = choose(length == 0, 0, choose(scale == INF, 0, norm)) == 0, alone = norm <= threshold;
+    bool vanishes = choose(length == 0, 0, choose(scale == INF, 0, choose(root == INF, 0, norm))) == 0,
+         alone = norm <= threshold;
     s.shift = choose(alone, 1, choose(norm != norm, 1, choose(vanishes, 0, s.shift)));
     s.divisor = choose(
         alone, 1, choose(norm != norm, norm, choose(vanishes, choose(scale == INF, root, 1), s.divisor)));

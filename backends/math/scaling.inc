@@ -3,7 +3,8 @@
 /* x times a power of two. That is 0 for an infinite norm, beside which an infinite entry counts as 1. */
 INLINE real F(shifted)(real x, real shift) {
     real y = x * shift;
-    return F(choose)(y != y, LIBM(copysign)((real)1, x), y);
+    return F(choose)(LIBM(fabs)(x) == (real)INFINITY, F(choose)(shift == 0, LIBM(copysign)((real)1, x), y),
+                     y);
 }
 
 /* chain(g, sign(x) (|x| / norm)^(p - 1)) for a simple p. The key is 1 / scale, or the scale for an infinite

@@ -1,4 +1,4 @@
-/* The softmax family, in double. shares.inc has the two formulas that also run in float.
+/* The softmax family, in double. shares.inc has the formulas that also run in float.
  *
  * A slice is measured by its maximum `top`, the number of entries that tie for it, and `rest`, the sum of
  * exp(x - top) over the others. Counting the ties apart makes infinite entries equal, and keeps a small rest
@@ -18,6 +18,11 @@ INLINE double log_softmax(double x, double top, double ties, double rest) {
     return below_top(x, top) - log_total(ties, rest);
 }
 
+/* softmax, less an equal part of 1 for each entry at the top: there, minus the others' share. */
+INLINE double softmax_excess(double x, double top, double ties, double rest) {
+    return choose(x == top, -rest / ties / (ties + rest), softmax_f64(x, top, ties, rest));
+}
+
 INLINE double cross_entropy(double picked, double top, double ties, double rest, double label) {
     double loss = 0 - log_softmax(picked, top, ties, rest);
     return label == TPN_IGNORE_LABEL ? 0 : loss;
@@ -32,9 +37,10 @@ INLINE double cross_entropy_slope(double x, double top, double ties, double rest
     return label == TPN_IGNORE_LABEL ? 0 : top == -INF ? 0 : slope;
 }
 
-#define SOFTMAX_FORMULAS(X)                    \
-    X(logsumexp, 3, a + log_total(b, c))       \
-    X(log_softmax, 4, log_softmax(a, b, c, d)) \
+#define SOFTMAX_FORMULAS(X)                          \
+    X(logsumexp, 3, a + log_total(b, c))             \
+    X(softmax_excess, 4, softmax_excess(a, b, c, d)) \
+    X(log_softmax, 4, log_softmax(a, b, c, d))       \
     X(cross_entropy_gradient, 8, chain_f64(g / h, cross_entropy_slope(a, b, c, d, e, f)))
 
 #define SOFTMAX_REDUCTIONS(X)                                   \

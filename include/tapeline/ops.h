@@ -44,13 +44,15 @@ TPN_API tpn_tensor tpn_detach(tpn_tensor x);
 TPN_API tpn_tensor tpn_clone(tpn_tensor x);
 TPN_API tpn_tensor tpn_contiguous(tpn_tensor x);
 /* x in another dtype, or x itself in its own. Floats round once, to nearest. A float becomes an integer by
- * truncating and saturating, and NaN becomes 0. Any non-zero is true. Gradients pass between floats. */
+ * truncating and saturating, and NaN becomes 0; an integer wraps around. Any non-zero is true. Gradients pass
+ * between floats. */
 TPN_API tpn_tensor tpn_cast(tpn_tensor x, tpn_dtype dtype);
 /* Join one or more tensors along an axis that they have, or along a new one. */
 TPN_API tpn_tensor tpn_concat(int count, const tpn_tensor *parts, int axis);
 TPN_API tpn_tensor tpn_stack(int count, const tpn_tensor *parts, int axis);
-/* NumPy's take: x [a, n, b] and indices [i, j] give [a, i, j, b] for axis 1. Indices are TPN_I64, TPN_I32
- * or TPN_U8, from 0 to n - 1. The gradients of a repeated index add up. */
+/* Whole slices by index: x [a, n, b] and indices [i, j] give [a, i, j, b] for axis 1. Indices are TPN_I64,
+ * TPN_I32 or TPN_U8, from 0 to n - 1: a negative one is an error. The gradients of a repeated index add up.
+ */
 TPN_API tpn_tensor tpn_take(tpn_tensor x, int axis, tpn_tensor indices);
 /* One element for each index: out[i, j, k] = x[i, indices[i, j, k], k] for axis 1. The indices have x's rank,
  * and broadcast against its other axes. */

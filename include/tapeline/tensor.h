@@ -35,6 +35,7 @@ typedef struct {
  * TPN_KEEP(0, -1), TPN_KEEP_ALL       axes to reduce and keep
  * TPN_NONE                            an optional tensor left out; a failed handle is never this */
 #ifdef __cplusplus
+extern "C++" {
 template <typename... Sizes> constexpr tpn_shape tpn_shape_(Sizes... sizes) {
     static_assert(sizeof...(sizes) <= TPN_MAX_RANK, "too many dimensions");
     return tpn_shape{static_cast<int>(sizeof...(sizes)), {static_cast<int64_t>(sizes)...}};
@@ -42,6 +43,7 @@ template <typename... Sizes> constexpr tpn_shape tpn_shape_(Sizes... sizes) {
 template <typename... Axes> constexpr tpn_axes tpn_axes_(bool keep, Axes... axes) {
     static_assert(sizeof...(axes) <= TPN_MAX_RANK, "too many axes");
     return tpn_axes{static_cast<int>(sizeof...(axes)), {static_cast<int>(axes)...}, keep};
+}
 }
 #define TPN_SHAPE(...) (tpn_shape_(__VA_ARGS__))
 #define TPN_AXES(...) (tpn_axes_(false, __VA_ARGS__))
@@ -71,7 +73,8 @@ extern "C" {
 TPN_API tpn_tensor tpn_from(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape, const void *data);
 
 /* These borrow row-major memory of the context's device, aligned for the dtype. The tape cannot see a write
- * through the raw pointer. Writing to a tensor from tpn_wrap_const, or to a view of one, is an error. */
+ * through the raw pointer, or through a second wrap of it. Writing to a tensor from tpn_wrap_const, or to a
+ * view of one, is an error. */
 TPN_API tpn_tensor tpn_wrap(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape, void *data);
 TPN_API tpn_tensor tpn_wrap_const(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape, const void *data);
 
@@ -152,7 +155,9 @@ TPN_API tpn_tensor tpn_name(tpn_tensor t, const char *name);
 /* ---- Carrying values out of a scope ----
  * Both free all that the scope holds but the values of keep[], take those off the tape, and update keep[]
  * in place. tpn_end_detach moves them to the outer scope. tpn_restart leaves the scope open, so that a loop
- * carries its state in flat memory. An entry may be TPN_NONE. */
+ * carries its state in flat memory. An entry may be TPN_NONE. One from outside the scope is
+ * replaced by an untracked copy like any other, so leave parameters out. If a handle is bad or memory runs
+ * out, nothing changes and the scope stays open. */
 TPN_API void tpn_end_detach(tpn_scope scope, int count, tpn_tensor *keep);
 TPN_API void tpn_restart(tpn_scope scope, int count, tpn_tensor *keep);
 

@@ -259,3 +259,97 @@ TEST_EACH(lerp_is_monotone, FLOAT_DTYPES) {
     const double *across = values_of(tpn_lerp(F32(67.416756), F32(-40.068516), F32(0.49999997, 0.5)));
     expect(across[1] <= across[0]);
 }
+
+/* ---- Nothing cancels or overflows on the way ---- */
+
+/* Holds the fused gradient and the recorded one. */
+static void expect_gradient(tpn_tensor y, tpn_tensor seed, tpn_tensor x, double relative,
+                            const double *want) {
+    tpn_tensor grad = TPN_NONE;
+    tpn_vjp(y, seed, 1, &x, &grad);
+    expect_array(grad, want, relative, 0);
+    expect_array(tpn_derivative(tpn_mul(y, seed), x), want, relative, 0);
+}
+
+TEST_EACH(the_winner_of_a_softmax_keeps_its_small_gradient, FLOAT_DTYPES) {
+    tpn_dtype dtype = (tpn_dtype)_i;
+    double gap = dtype == TPN_F16 ? 9 : 40, small = exp(-gap) / (1 + exp(-gap)), both = small * (1 - small);
+    double tolerance = 8 * epsilon_of(dtype);
+    tpn_tensor x = LEAF(dtype, gap, 0), first = VECTOR(dtype, 1, 0);
+    expect_gradient(tpn_softmax(x, 0), first, x, tolerance, (double[]){both, -both});
+    expect_gradient(tpn_log_softmax(x, 0), first, x, tolerance, (double[]){small, -small});
+    expect_gradient(tpn_cross_entropy(x, tpn_scalar(ctx, TPN_I64, 0)), tpn_scalar(ctx, dtype, 1), x,
+                    tolerance, (double[]){-small, small});
+    expect_near(tpn_hessian(tpn_logsumexp(x, TPN_ALL), x), tolerance, both, -both, -both, both);
+}
+
+TEST(softmax_gradients_take_large_seeds) {
+    tpn_tensor x = LEAF(TPN_F32, 0, 0);
+    expect_gradient(tpn_softmax(x, 0), F32(0x1p23 + 1, 0x1p23), x, 0, (double[]){0.25, -0.25});
+    expect_gradient(tpn_softmax(x, 0), F32(0x1p127, -0x1p127), x, 0, (double[]){0x1p126, -0x1p126});
+    expect_gradient(tpn_log_softmax(x, 0), F32(0x1p127, 0x1p127), x, 0, (double[]){0, 0});
+}
+
+TEST(logsumexp_of_log_probabilities_is_right_near_zero) {
+    double a = (float)log(0.3), b = (float)log(0.7);
+    expect_near(tpn_logsumexp(F32(a, b), TPN_ALL), 1e-5, log(exp(a) + exp(b)));
+}
+
+TEST(a_product_does_not_overflow_on_the_way) {
+    expect_values(tpn_prod(counting(TPN_F32, TPN_SHAPE(400)), TPN_ALL), 0);
+    tpn_tensor halves[] = {tpn_full(ctx, TPN_F32, TPN_SHAPE(64), 0x1p100),
+                           tpn_full(ctx, TPN_F32, TPN_SHAPE(64), 0x1p-100)};
+    tpn_tensor x = tpn_variable(tpn_concat(2, halves, 0)), y = tpn_prod(x, TPN_ALL);
+    expect_values(y, 1);
+    expect_equal(slope(y, x), tpn_pow_scalar(x, -1));
+    x = LEAF(TPN_F64, 0x1p700, -0x1p700, 0x1p-700);
+    expect_values(y = tpn_prod(x, TPN_ALL), -0x1p700);
+    expect_values(slope(y, x), -1, 1, -INF);
+    expect_values(tpn_prod(F64(1e200, 1e200, 0), TPN_ALL), 0);
+    x = LEAF(TPN_F64, 0x1p-700, 0x1p-700);
+    expect_values(slope(tpn_prod(x, TPN_ALL), x), 0x1p-700, 0x1p-700);
+}
+
+TEST(a_loss_fits_where_one_of_its_terms_does_not) {
+    expect_near(tpn_huber(F32(3e19, 0, 0, 0), F32(0, 0, 0, 0), 1e30), 1e-6, 9e38 / 8);
+    expect_near(tpn_cross_entropy_smoothed(F32(3e38, -3e38), tpn_scalar(ctx, TPN_I64, 0), 0.1), 1e-6, 3e37);
+}
+
+TEST_EACH(an_infinite_bound_is_no_bound, FLOAT_DTYPES) {
+    tpn_tensor x = LEAF((tpn_dtype)_i, -INF, 0, INF);
+    expect_values(slope(tpn_clamp(x, 0, INF), x), 0, 0.5, 1);
+    expect_values(slope(tpn_clamp(x, -INF, INF), x), 1, 1, 1);
+    expect_values(slope(tpn_clamp(x, INF, INF), x), 0, 0, 0);
+}
+
+TEST_EACH(slopes_outside_the_domain_are_nan_however_the_exponent_rounds, 2) {
+    tpn_tensor x = LEAF((tpn_dtype)_i, -2), y = tpn_pow_scalar(x, 1e-20);
+    expect_values(slope(y, x), NaN);
+    expect_values(tpn_hessian(y, x), NaN);
+    x = LEAF((tpn_dtype)_i, -1);
+    expect_values(slope(tpn_pow_scalar(x, 0x1p70), x), -0x1p70);
+    x = LEAF((tpn_dtype)_i, -INF);
+    expect_values(tpn_hessian(tpn_sqrt(x), x), NaN);
+}
+
+TEST_EACH(a_nan_of_either_sign_fills_a_normalized_gradient, 2) {
+    tpn_tensor x = LEAF(TPN_F32, _i ? NaN : -NaN, 1, 1);
+    expect_gradient(tpn_normalize(x, 2, TPN_ALL), F32(1, -1, 0), x, 0, (double[]){NaN, NaN, NaN});
+}
+
+TEST(infinity_outweighs_any_float64_in_a_layer_norm) {
+    tpn_tensor x = LEAF(TPN_F64, INF, 1e300, 0), y = tpn_layer_norm(x, TPN_NONE, TPN_NONE, 1e-5);
+    expect_near(y, 1e-14, sqrt(2), -sqrt(0.5), -sqrt(0.5));
+    expect_gradient(y, F64(1, 2, 4), x, 0, (double[]){0, 0, 0});
+    expect_values(slope(tpn_var(x, TPN_ALL, 1), x), INF, -INF, -INF);
+}
+
+TEST(numbers_round_to_float32_before_they_are_used) {
+    tpn_tensor point = TENSOR(TPN_F32, TPN_SHAPE(1, 1), 0.1), origin = TENSOR(TPN_F32, TPN_SHAPE(1, 1), 0);
+    expect_values(tpn_radius(point, origin, 0.1, 1, NULL).counts, 1);
+    expect_refused(tpn_leaky_relu(point, 1e39), TPN_ERROR_ARGUMENT, "leaky_relu", "finite");
+}
+
+TEST(a_norm_too_large_for_any_double_scales_to_zero) {
+    expect_values(tpn_renorm(TENSOR(TPN_F64, TPN_SHAPE(1, 2), 3, 4), 1e-4, 0, 1e30), 0, 0);
+}

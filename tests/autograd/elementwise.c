@@ -245,3 +245,10 @@ TEST(elementwise_ops_refuse_bad_arguments) {
     expect_refused(tpn_mul_scalar(I64(1), INF), TPN_ERROR_ARGUMENT, "mul_scalar");
     expect_refused(tpn_div_scalar(I64(4), 2), TPN_ERROR_DTYPE, "div_scalar", "int64");
 }
+
+TEST(an_integer_clamp_needs_a_value_between_its_bounds) {
+    expect_refused(tpn_clamp(VECTOR(TPN_U8, 1), 300, 400), TPN_ERROR_ARGUMENT, "clamp", "uint8");
+    expect_refused(tpn_clamp(VECTOR(TPN_U8, 1), -5, -1), TPN_ERROR_ARGUMENT, "clamp", "uint8");
+    expect_refused(tpn_clamp(VECTOR(TPN_I32, 1), 3e9, INF), TPN_ERROR_ARGUMENT, "clamp", "int32");
+    expect_values(tpn_clamp(VECTOR(TPN_U8, 1, 255), -5, 400), 1, 255);
+}

@@ -88,3 +88,14 @@ TEST(products_refuse_bad_arguments) {
     expect_refused(tpn_linear(scalar, m, TPN_NONE), TPN_ERROR_SHAPE, "linear");
     expect_refused(tpn_linear(m, TPN_NONE, TPN_NONE), TPN_ERROR_HANDLE, "linear");
 }
+
+TEST_EACH(a_broadcast_operand_is_not_repeated, 3) {
+    const tpn_shape left[] = {TPN_SHAPE(128, 128), TPN_SHAPE(128, 1, 128), TPN_SHAPE(64, 2, 1, 128)};
+    const tpn_shape right[] = {TPN_SHAPE(128, 128, 1), TPN_SHAPE(1, 128, 128), TPN_SHAPE(2, 128, 128)};
+    tpn_tensor a = tpn_variable(tpn_ones(ctx, TPN_F32, left[_i])),
+               b = tpn_variable(tpn_ones(ctx, TPN_F32, right[_i]));
+    size_t before = tpn_peak_memory(ctx);
+    tpn_backward(tpn_sum(tpn_matmul(a, b), TPN_ALL));
+    expect(tpn_peak_memory(ctx) - before < 1 << 20);
+    expect_values(tpn_min(tpn_grad(a), TPN_ALL), 128);
+}

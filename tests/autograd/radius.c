@@ -168,7 +168,7 @@ TEST(radius_neither_overflows_nor_underflows) {
 TEST(radius_never_matches_at_a_nan_distance) {
     tpn_tensor line = LINE(TPN_F32, NaN, INF, 1, -INF);
     expect_values(tpn_radius(line, line, INF, 3, NULL).indices, -1, -1, -1, 2, 3, -1, 2, 1, 3, 1, 2, -1);
-    expect_values(tpn_radius(line, line, DBL_MAX, 3, NULL).counts, 0, 0, 1, 0);
+    expect_values(tpn_radius(line, line, FLT_MAX, 3, NULL).counts, 0, 0, 1, 0);
 }
 
 TEST(radius_takes_any_int64_as_a_cloud) {

@@ -231,3 +231,35 @@ TEST(a_failed_vjp_gives_handles_that_are_safe_to_pass_on) {
     expect_refused(tpn_vjp(x, F32(1), 1, &x, &grad), TPN_ERROR_SHAPE, "vjp");
     expect(!tpn_valid(grad));
 }
+
+TEST(vjp_may_be_seeded_with_a_leafs_own_gradient) {
+    tpn_tensor x = tpn_variable(F32(5, 6)), grad;
+    tpn_backward(tpn_sum(x, TPN_ALL));
+    tpn_vjp(tpn_add(tpn_add(x, x), x), tpn_grad(x), 1, &x, &grad);
+    expect_values(grad, 3, 3);
+    expect_values(tpn_grad(x), 1, 1);
+}
+
+TEST(a_table_may_change_after_a_take) {
+    tpn_tensor x = tpn_variable(F32(5, 6)), y = tpn_take(x, 0, I64(1));
+    tpn_copy(x, F32(0));
+    tpn_backward(y);
+    expect_values(tpn_grad(x), 0, 1);
+}
+
+TEST(slicing_step_by_step_takes_no_more_memory_than_the_sequence) {
+    tpn_tensor x = tpn_variable(tpn_ones(ctx, TPN_F32, TPN_SHAPE(8, 1 << 14))),
+               sum = tpn_scalar(ctx, TPN_F32, 0);
+    for (int i = 0; i < 8; i++)
+        sum = tpn_add(sum, tpn_sum(tpn_select(x, 0, i), TPN_ALL));
+    size_t before = tpn_peak_memory(ctx);
+    tpn_backward(sum);
+    expect(tpn_peak_memory(ctx) - before < sizeof(float) << 16);
+    expect_equal(tpn_grad(x), x);
+}
+
+TEST(a_failure_without_a_context_reaches_the_next_operands) {
+    tpn_tensor x = F32(1);
+    expect_refused(tpn_mse(tpn_concat(0, &x, 0), x), TPN_ERROR_HANDLE, "mse", "failed");
+    expect_refused(tpn_add(tpn_relu(TPN_NONE), x), TPN_ERROR_HANDLE, "add", "failed");
+}

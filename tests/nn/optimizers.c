@@ -196,3 +196,11 @@ TEST(optimizers_refuse_bad_arguments) {
     tpn_step(sgd);
     expect_values(w, 0.75);
 }
+
+CPU_TEST(an_optimizer_that_does_not_fit_gives_its_memory_back) {
+    reopen((tpn_config){.memory = scratch(1 << 20, 1), .memory_size = 1 << 20});
+    tpn_params *params = tpn_params_new(ctx);
+    tpn_param(params, "w", tpn_expand(F32(1), TPN_SHAPE(70000)));
+    expect_refused(tpn_adam(params, 0.1, NULL), TPN_ERROR_MEMORY, "adam");
+    expect(tpn_step(tpn_sgd(params, 0.1, &(tpn_sgd_options){.momentum = 0.9})) == TPN_OK);
+}

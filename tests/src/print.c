@@ -198,3 +198,10 @@ TEST(format_refuses_a_short_buffer) {
     expect(tpn_format(I64(1, 2), text, 6) == TPN_OK);
     expect_string(text, "[1 2]");
 }
+
+TEST(printing_a_vast_view_reads_only_its_corners) {
+    char text[512];
+    tpn_format(tpn_expand(F32(7), TPN_SHAPE(1 << 29, 1 << 29)), text, sizeof text);
+    expect(strncmp(text, "[[7. 7. 7. ... 7. 7. 7.]", 24) == 0);
+    expect(tpn_peak_memory(ctx) < 1 << 20);
+}

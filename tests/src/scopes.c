@@ -185,3 +185,14 @@ TEST(carrying_refuses_bad_arguments) {
     expect_refused(tpn_end_detach(tpn_begin(ctx), 1, &stale), TPN_ERROR_HANDLE, "end_detach");
     expect_refused(tpn_end_detach(tpn_begin(ctx), 1, &foreign), TPN_ERROR_HANDLE, "end_detach");
 }
+
+TEST(a_scope_stays_open_if_its_values_cannot_be_carried) {
+    tpn_scope ended = tpn_begin(ctx);
+    tpn_tensor stale = F32(1);
+    tpn_end(ended);
+    tpn_scope scope = tpn_begin(ctx);
+    tpn_tensor keep[] = {F32(2), stale};
+    expect_refused(tpn_end_detach(scope, 2, keep), TPN_ERROR_HANDLE, "end_detach", "stale");
+    tpn_end_detach(scope, 1, keep);
+    expect_values(keep[0], 2);
+}
