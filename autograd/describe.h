@@ -59,6 +59,7 @@ typedef struct {
     bool by_element;
     const tensor *gradient_of; /* what the result is the gradient of, or NULL */
     int input;                 /* which input that is */
+    const char *advice;        /* or NULL for the usual */
 } suspect;
 
 /* Fails if the result holds what is trapped, and the inputs do not. */

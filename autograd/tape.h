@@ -136,6 +136,11 @@ static inline composite begin_composite(tpn_context *ctx, op o, inputs in) {
 
 tpn_tensor tpn_end_composite(const composite *c, tpn_tensor result);
 
+/* NULL for TPN_NONE. */
+static inline tensor *optional_operand(tpn_context *ctx, tpn_tensor h) {
+    return is_none(h) ? NULL : operand(ctx, h);
+}
+
 /* ---- What ops share ---- */
 
 /* The gradient of an op that passes it on as it is. */

@@ -45,7 +45,7 @@ static void report(tpn_context *ctx, const suspect *s, int64_t index, const char
     if (s->gradient_of) tpn_append(&what, " in the gradient of %s,", name_of(s->gradient_of, s->input).text);
     for (int i = 0; i < s->in.count && !ctx->status; i++)
         if (s->in.at[i]) append_input(&from, s, i, index);
-    tpn_fail(ctx, TPN_ERROR_TRAP, "%s from %s; %s", what.text, from.text, advice);
+    tpn_fail(ctx, TPN_ERROR_TRAP, "%s from %s; %s", what.text, from.text, s->advice ? s->advice : advice);
 }
 
 void tpn_trap(tpn_context *ctx, traps on, const suspect *s) {

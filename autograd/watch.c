@@ -121,14 +121,15 @@ static void trap_gradient(const watcher *w, const request *r, int input, tensor 
     }
     const tensor *t = own.at[input];
     bool by_element = w->step->op->by_element && same_shape(layout_of(answer), layout_of(w->out));
-    tpn_trap(ctx, w->traps, &(suspect){answer, {own.count + 1, in}, by_element, t, input});
+    tpn_trap(ctx, w->traps, &(suspect){answer, {own.count + 1, in}, by_element, t, input, NULL});
     if (gradient != answer)
-        tpn_trap(ctx, w->traps, &(suspect){gradient, INPUTS(called("its term", answer)), false, t, input});
+        tpn_trap(ctx, w->traps,
+                 &(suspect){gradient, INPUTS(called("its term", answer)), false, t, input, NULL});
     if (sum) {
         inputs terms = INPUTS(called("its sum so far", sum), called("one more term", gradient));
-        tpn_trap(
-            ctx, w->traps,
-            &(suspect){tpn_map(ctx, dtype_of(t), FORMULA_add, dtype_of(t), terms), terms, true, t, input});
+        tpn_trap(ctx, w->traps,
+                 &(suspect){tpn_map(ctx, dtype_of(t), FORMULA_add, dtype_of(t), terms), terms, true, t, input,
+                            NULL});
     }
     tpn_end_aside(&a);
     tpn_explain(ctx, "%s", w->step->op->name);

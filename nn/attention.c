@@ -50,10 +50,13 @@ tpn_tensor tpn_attention(tpn_tensor query, tpn_tensor key, tpn_tensor value,
     if (!isfinite(o.scale)) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the scale must be finite, not %g", o.scale);
     if (o.scale == 0) o.scale = 1 / sqrt((double)from_end(t[0], 1));
 
+    static const op attention = {"attention",
+                                 .words = "its share of g through softmax(scale * $1 @ $2^T) @ $3"};
+    composite whole = begin_composite(ctx, attention, (inputs){4, t});
     tpn_tensor scaled = tpn_mul_scalar(widened(t[0]), o.scale);
     tpn_tensor scores = tpn_matmul(scaled, tpn_transpose(widened(t[1]), -1, -2));
     if (mask) scores = masked(scores, mask);
     if (o.causal) scores = only_where(causal_mask(ctx, from_end(t[0], 2), from_end(t[1], 2)), scores);
     tpn_tensor weights = tpn_dropout(tpn_softmax(scores, -1), o.dropout, true);
-    return finish(tpn_cast(tpn_chain_matmul(weights, widened(t[2])), dtype_of(t[0])), "attention");
+    return tpn_end_composite(&whole, tpn_cast(tpn_chain_matmul(weights, widened(t[2])), dtype_of(t[0])));
 }

@@ -75,7 +75,9 @@ static tpn_tensor by_running(const tensor *x, const tpn_batch_norm_state *s, dou
 
 tpn_tensor tpn_batch_norm(tpn_tensor x, tpn_batch_norm_state state, bool training,
                           const tpn_batch_norm_options *options) {
-    const tensor *t = enter(x, "batch_norm");
+    static const op batch_norm = {"batch_norm",
+                                  .words = "its share of g through (x - mean) / spread * weight + bias"};
+    tensor *t = enter(x, "batch_norm");
     if (!t || !check_operands(t, &state, training)) return failed(x.ctx);
     tpn_batch_norm_options o = options ? *options : (tpn_batch_norm_options){0};
     if (o.momentum == 0) o.momentum = 0.1;
@@ -84,6 +86,8 @@ tpn_tensor tpn_batch_norm(tpn_tensor x, tpn_batch_norm_state state, bool trainin
         tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "the momentum must be from 0 to 1, not %g", o.momentum);
     if (!(o.epsilon > 0 && o.epsilon < INF))
         tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "epsilon must be finite and 0 or more, not %g", o.epsilon);
-    tpn_tensor y = training ? by_batch(t, &state, o) : by_running(t, &state, o.epsilon);
-    return finish(x.ctx->status ? failed(x.ctx) : y, "batch_norm");
+    tensor *in[] = {t, optional_operand(x.ctx, state.weight), optional_operand(x.ctx, state.bias),
+                    look_up(state.running_mean), look_up(state.running_var)};
+    composite whole = begin_composite(x.ctx, batch_norm, (inputs){training ? 3 : 5, in});
+    return tpn_end_composite(&whole, training ? by_batch(t, &state, o) : by_running(t, &state, o.epsilon));
 }

@@ -1,4 +1,5 @@
 /* SGD, Adam and AdamW. backends/math/updates.inc has the formulas. */
+#include "autograd/describe.h"
 #include "nn/params.h"
 
 static bool check_range(tpn_context *ctx, const char *name, double value, double limit) {
@@ -102,9 +103,39 @@ static void update(const tpn_optimizer *o, const tensor *permit) {
     }
 }
 
+/* Only the result can tell, so a step that is trapped has been taken. */
+static void trapped_update(const tpn_optimizer *o) {
+    const tpn_params *params = &o->params;
+    tpn_context *ctx = params->ctx;
+    aside a = tpn_begin_aside(ctx);
+    tensor **before = take(ctx, &ctx->scoped.host, (uint64_t)params->count * sizeof(tensor *));
+    for (int i = 0; before && i < params->count; i++) {
+        before[i] = tpn_convert(ctx, params->at[i], dtype_of(params->at[i]));
+        if (before[i]) before[i]->name = params->names[i];
+    }
+    if (!before || ctx->status) {
+        tpn_end_aside(&a);
+        return;
+    }
+    update(o, NULL);
+    for (int i = 0; i < params->count && !ctx->status; i++) {
+        tensor *weight = params->at[i], *g = tpn_new_view(weight->grad, layout_of(weight), 0);
+        if (g) g->name = "its gradient";
+        tpn_trap(ctx, a.traps,
+                 &(suspect){weight, INPUTS(before[i], g), true,
+                            .advice = "the step has been taken; go back to a checkpoint, and clip the "
+                                      "gradients or lower the rate"});
+    }
+    tpn_end_aside(&a);
+}
+
 tpn_status tpn_step(tpn_optimizer *optimizer) {
     tpn_context *ctx = optimizer ? optimizer->params.ctx : NULL;
-    if (begin_call(ctx, "step")) update(optimizer, NULL);
+    if (!optimizer || !begin_call(ctx, "step")) return tpn_error(ctx);
+    if (is_trapping(ctx))
+        trapped_update(optimizer);
+    else
+        update(optimizer, NULL);
     return tpn_error(ctx);
 }
 

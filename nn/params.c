@@ -59,14 +59,18 @@ static tpn_tensor add(const char *call, tpn_params *params, const char *name, tp
     tpn_context *ctx = params->ctx;
     tensor *values = operand(ctx, initial);
     if (find(params, name)) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "there is a parameter \"%s\" already", name);
+    if (params->is_group)
+        tpn_fail(ctx, TPN_ERROR_ARGUMENT, "a selected group cannot grow; add to the set that it is from");
     if (ctx->status || (learns && !tpn_check_float(ctx, dtype_of(values)))) return failed(ctx);
 
     tpn_params *set = learns ? params : buffers_of(params);
+    region before = ctx->lasting;
     tensor *t = tpn_new_in(ctx, &ctx->lasting, dtype_of(values), layout_of(values));
     tpn_map_into(ctx, t, FORMULA_copy, dtype_of(values), INPUTS(values));
     if (learns) tpn_make_leaf(ctx, &ctx->lasting, t);
     if (!ctx->status) t->name = tpn_copy_text(ctx, &ctx->lasting, name);
     if (!ctx->status) append(set, t->name, t);
+    if (ctx->status) tpn_undo_lasting(ctx, &before);
     return handle_of(ctx, t);
 }
 
@@ -87,6 +91,7 @@ static void append_matching(tpn_params *group, const tpn_params *params, const c
 tpn_params *tpn_params_select(tpn_params *params, const char *prefix) {
     if (!begin_named(params, "params_select", prefix)) return NULL;
     tpn_params *group = new_params(params->ctx);
+    if (group) group->is_group = true;
     append_matching(group, params, prefix);
     if (group && params->buffers) append_matching(buffers_of(group), params->buffers, prefix);
     if (group && group->count + tpn_params_count(group->buffers) == 0)

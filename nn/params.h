@@ -9,6 +9,7 @@
 struct tpn_params {
     tpn_context *ctx;
     int count, capacity;
+    bool is_group; /* from tpn_params_select */
     tensor **at;
     const char **names;
     parameter_block *blocks; /* without optimizer state */

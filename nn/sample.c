@@ -41,7 +41,7 @@ static tpn_tensor race(tpn_tensor logits, double temperature, int64_t top_k) {
 tpn_tensor tpn_sample(tpn_tensor logits, double temperature, const tpn_sample_options *options) {
     tpn_context *ctx = logits.ctx;
     unsigned classes;
-    const tensor *t = enter_float_reduction(logits, "sample", TPN_AXES(-1), &classes);
+    tensor *t = enter_float_reduction(logits, "sample", TPN_AXES(-1), &classes);
     if (!t) return failed(ctx);
     int64_t top_k = options ? options->top_k : 0;
     if (!(temperature >= 0 && temperature < INF))
@@ -52,8 +52,9 @@ tpn_tensor tpn_sample(tpn_tensor logits, double temperature, const tpn_sample_op
     tensor *drawn =
         new_tensor(ctx, TPN_I64, tpn_dense_layout(ctx, tpn_reduced_shape(layout_of(t), classes, false)));
     if (!drawn) return failed(ctx);
+    composite whole = begin_composite(ctx, (op){.name = "sample"}, INPUTS(t));
     tpn_scope scope = tpn_begin_inference(ctx);
     tpn_copy(drawn->handle, race(widened(t), temperature, top_k));
     tpn_end(scope);
-    return finish(handle_of(ctx, drawn), "sample");
+    return tpn_end_composite(&whole, handle_of(ctx, drawn));
 }

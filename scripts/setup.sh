@@ -90,6 +90,6 @@ find_python() {
     local has_all='import importlib.util as u, sys; exit(not all(map(u.find_spec, sys.argv[1:])))'
     ! "$python" -c "$has_all" "$@" 2>/dev/null || return 0
     [ -z "${PYTHON:-}" ] || die "PYTHON is $PYTHON, which does not run or lacks one of: $*"
-    python_env "$build/torch-env" torch numpy scipy safetensors
+    python_env "$build/torch-env" torch==2.16.0 numpy==2.4.6 scipy==1.17.1 safetensors==0.8.0
     python=$build/torch-env/bin/python
 }

@@ -56,7 +56,6 @@ struct tpn_context {
     struct plan *plans; /* those that are alive, newest first */
 
     bool trap_nan, trap_inf;
-    struct observer *observer; /* of backward passes, or NULL */
 
     tensor *random_state; /* one int64 on the device */
     union {

@@ -47,7 +47,7 @@ static const layout *with_strides(tpn_context *ctx, layout l, tpn_strides stride
                         strides.rank);
     uint64_t room = PTRDIFF_MAX / 2;
     for (int axis = 0; axis < l.rank && l.count > 0; axis++) {
-        int64_t bytes = strides.dim[axis];
+        int64_t bytes = strides.bytes[axis];
         if (l.dim[axis] == 1) continue;
         if (bytes % element_size(dtype))
             return tpn_fail(ctx, TPN_ERROR_ARGUMENT,

@@ -70,7 +70,11 @@ static tpn_tensor rescale_gradient(const request *r) {
     tpn_tensor pull = tpn_sum(tpn_chain(g, rescaled(&normalize, x, a->m.p, a->m.axes, 1, ALWAYS)), axes);
     tpn_tensor factor = tpn_zero_where(norm, 0, tpn_div(constant_like(x, a->length), norm));
     tpn_tensor scaled = tpn_chain(factor, tpn_sub(g, tpn_chain(slope, pull)));
-    return tpn_where(tpn_le(norm, constant_like(x, a->threshold)), g, scaled);
+    tensor *composed = operand(r->ctx, tpn_where(tpn_le(norm, constant_like(x, a->threshold)), g, scaled));
+
+    /* Those ops are there to be differentiated. The value is the kernel's, which has the wider range. */
+    static const op same = {"copy", tpn_pass_gradient, SAVES_NOTHING, .words = "g"};
+    return record(r->ctx, &same, operand(r->ctx, fused_gradient(r)), INPUTS(composed));
 }
 
 static bool check_positive_p(tpn_context *ctx, double p) {

@@ -160,8 +160,9 @@ tpn_tensor tpn_cross_entropy(tpn_tensor logits, tpn_tensor labels) {
     tensor *picked = tpn_pick(x, column);
     cross_entropy_args a = {add_up(x, 1U << classes, dtype_of(x)), NULL};
     a.counted = reduce_wide(ctx, REDUCE_counted_labels, TPN_F64, all, INPUTS(column));
-    tensor *sum = reduce_wide(ctx, REDUCE_cross_entropy, TPN_F64, all,
-                              INPUTS(picked, a.t.top, a.t.ties, a.t.rest, column));
+    tensor *losses = tpn_map(ctx, TPN_F64, FORMULA_cross_entropy, TPN_F64,
+                             INPUTS(picked, a.t.top, a.t.ties, a.t.rest, column));
+    tensor *sum = reduce_wide(ctx, REDUCE_sum, TPN_F64, all, INPUTS(losses));
     tensor *out = tpn_drop_axes(ctx, tpn_map(ctx, dtype_of(x), FORMULA_div, TPN_F64, INPUTS(sum, a.counted)),
                                 all, false);
     return tpn_end_composite(&whole,

@@ -81,15 +81,26 @@ static bool plan_axis(tpn_context *ctx, const window_request *q, window_axis *a,
                     (long long)span, (long long)padded);
 }
 
+static bool is_given(tpn_window_axis a) { return a.stride || a.padding || a.dilation; }
+
+/* An option that does not apply would otherwise be ignored. */
+static bool check_options(tpn_context *ctx, const window_request *q) {
+    const tpn_window_options *o = q->options;
+    if (o && q->dimensions == 1 && (is_given(o->height) || is_given(o->width)))
+        return tpn_fail(ctx, TPN_ERROR_ARGUMENT,
+                        "one dimension has no height or width; set stride, padding and dilation");
+    return !(o && q->pools && o->groups) || tpn_fail(ctx, TPN_ERROR_ARGUMENT, "pooling has no groups");
+}
+
 static bool plan_windows(const tensor *x, const window_request *q, windowing *w) {
     tpn_context *ctx = x->handle.ctx;
     int rank = rank_of(x), lead = rank - q->dimensions;
-    if (!tpn_check_float(ctx, dtype_of(x))) return false;
+    if (!tpn_check_float(ctx, dtype_of(x)) || !check_options(ctx, q)) return false;
     if (lead != 1 && lead != 2)
         return tpn_fail(ctx, TPN_ERROR_SHAPE, "x is %s, not [batch,channels,%s]", SHAPE_TEXT(layout_of(x)),
                         q->dimensions == 2 ? "height,width" : "length");
     window_plan plan = {{1, 1, 1, 1, 0, 1}, {.size = dim_of(x, rank - 1), .taps = q->width}, 0};
-    tpn_window_options o = q->options && q->dimensions == 2 ? *q->options : (tpn_window_options){0};
+    tpn_window_options o = q->options ? *q->options : (tpn_window_options){0};
     if (q->dimensions == 2) plan.down = (window_axis){.size = dim_of(x, lead), .taps = q->height};
     if ((q->dimensions == 2 && !plan_axis(ctx, q, &plan.down, o.height)) ||
         !plan_axis(ctx, q, &plan.across, o.width))

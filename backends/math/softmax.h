@@ -37,14 +37,13 @@ INLINE double cross_entropy_slope(double x, double top, double ties, double rest
     return label == TPN_IGNORE_LABEL ? 0 : top == -INF ? 0 : slope;
 }
 
-#define SOFTMAX_FORMULAS(X)                          \
-    X(logsumexp, 3, a + log_total(b, c))             \
-    X(softmax_excess, 4, softmax_excess(a, b, c, d)) \
-    X(log_softmax, 4, log_softmax(a, b, c, d))       \
+#define SOFTMAX_FORMULAS(X)                           \
+    X(logsumexp, 3, a + log_total(b, c))              \
+    X(softmax_excess, 4, softmax_excess(a, b, c, d))  \
+    X(cross_entropy, 5, cross_entropy(a, b, c, d, e)) \
+    X(log_softmax, 4, log_softmax(a, b, c, d))        \
     X(cross_entropy_gradient, 8, chain_f64(g / h, cross_entropy_slope(a, b, c, d, e, f)))
 
-#define SOFTMAX_REDUCTIONS(X)                                   \
-    X(cross_entropy, 5, FOLD_SUM, cross_entropy(a, b, c, d, e)) \
-    X(counted_labels, 1, FOLD_SUM, a == TPN_IGNORE_LABEL ? 0 : 1)
+#define SOFTMAX_REDUCTIONS(X) X(counted_labels, 1, FOLD_SUM, a == TPN_IGNORE_LABEL ? 0 : 1)
 
 #endif

@@ -36,16 +36,16 @@ typedef struct {
  * TPN_NONE                            an optional tensor left out; a failed handle is never this */
 #ifdef __cplusplus
 extern "C++" {
-template <typename... Sizes> constexpr tpn_shape tpn_shape_(Sizes... sizes) {
+template <typename List, typename... Sizes> constexpr List tpn_listed_(Sizes... sizes) {
     static_assert(sizeof...(sizes) <= TPN_MAX_RANK, "too many dimensions");
-    return tpn_shape{static_cast<int>(sizeof...(sizes)), {static_cast<int64_t>(sizes)...}};
+    return List{static_cast<int>(sizeof...(sizes)), {static_cast<int64_t>(sizes)...}};
 }
 template <typename... Axes> constexpr tpn_axes tpn_axes_(bool keep, Axes... axes) {
     static_assert(sizeof...(axes) <= TPN_MAX_RANK, "too many axes");
     return tpn_axes{static_cast<int>(sizeof...(axes)), {static_cast<int>(axes)...}, keep};
 }
 }
-#define TPN_SHAPE(...) (tpn_shape_(__VA_ARGS__))
+#define TPN_SHAPE(...) (tpn_listed_<tpn_shape>(__VA_ARGS__))
 #define TPN_AXES(...) (tpn_axes_(false, __VA_ARGS__))
 #define TPN_KEEP(...) (tpn_axes_(true, __VA_ARGS__))
 #define TPN_SCALAR (tpn_shape{0, {0}})
@@ -79,8 +79,15 @@ TPN_API tpn_tensor tpn_wrap(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape, 
 TPN_API tpn_tensor tpn_wrap_const(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape, const void *data);
 
 /* The bytes from an element to the next along each axis: multiples of the element's size, of any sign. */
-typedef tpn_shape tpn_strides;
-#define TPN_STRIDES(...) TPN_SHAPE(__VA_ARGS__)
+typedef struct {
+    int rank;
+    int64_t bytes[TPN_MAX_RANK];
+} tpn_strides;
+#ifdef __cplusplus
+#define TPN_STRIDES(...) (tpn_listed_<tpn_strides>(__VA_ARGS__))
+#else
+#define TPN_STRIDES(...) ((tpn_strides){TPN_COUNT_(__VA_ARGS__), {__VA_ARGS__}})
+#endif
 
 /* The same for elements that lie apart, such as a field in an array of structs. `data` is the first one:
  *

@@ -226,3 +226,11 @@ TEST(windows_refuse_bad_options) {
     expect_refused(tpn_avg_pool1d(x, 3, &(tpn_window_options){.padding = 2}), TPN_ERROR_ARGUMENT,
                    "avg_pool1d", "padding");
 }
+
+TEST(options_that_do_not_apply_are_refused) {
+    tpn_tensor x = tpn_ones(ctx, TPN_F32, TPN_SHAPE(1, 1, 4));
+    expect_refused(tpn_conv1d(x, x, TPN_NONE, &(tpn_window_options){.width.stride = 2}), TPN_ERROR_ARGUMENT,
+                   "conv1d", "width");
+    expect_refused(tpn_avg_pool1d(x, 2, &(tpn_window_options){.groups = 2}), TPN_ERROR_ARGUMENT, "avg_pool1d",
+                   "groups");
+}

@@ -353,3 +353,8 @@ TEST(numbers_round_to_float32_before_they_are_used) {
 TEST(a_norm_too_large_for_any_double_scales_to_zero) {
     expect_values(tpn_renorm(TENSOR(TPN_F64, TPN_SHAPE(1, 2), 3, 4), 1e-4, 0, 1e30), 0, 0);
 }
+
+TEST(a_recorded_rescaling_gradient_has_the_range_of_the_fused_one) {
+    tpn_tensor x = LEAF(TPN_F64, 3e-310, 4e-310);
+    expect_gradient(tpn_normalize(x, 2, TPN_ALL), F64(1e-10, 0), x, 1e-12, (double[]){1.28e299, -0.96e299});
+}

@@ -89,6 +89,24 @@ TEST(a_strong_zero_sets_off_nothing) {
     expect_equal(tpn_hvp(norm, x, tpn_add_scalar(x, 1)), x);
 }
 
+TEST(a_layer_is_judged_whole) {
+    trap_both();
+    tpn_tensor x = leaf("x", TENSOR(TPN_F32, TPN_SHAPE(1, 2), 0, 1e30)), dropped = tpn_dropout(x, 1, true);
+    expect_values(dropped, 0, 0);
+    expect_holds(printed(table, dropped), "t0    dropout(x)");
+    tpn_backward(tpn_sum(dropped, TPN_ALL));
+    expect_values(tpn_attention(x, x, x, &(tpn_attention_options){.mask = BOOLS(0)}), 0, 0);
+    expect_values(tpn_sample(F32(0, 3e38), 1e-300, NULL), 1);
+}
+
+TEST(a_step_is_trapped) {
+    reopen((tpn_config){.trap_nan = true});
+    tpn_params *params = tpn_params_new(ctx);
+    tpn_copy(tpn_grad(tpn_param(params, "w", F32(1, 2))), F32(1, INF));
+    expect_refused(tpn_step(tpn_adam(params, 0.1, NULL)), TPN_ERROR_TRAP,
+                   "step: NaN at [1] from w = 2, its gradient = inf; the step has been taken");
+}
+
 static void one_op(void *x) { tpn_exp(*(tpn_tensor *)x); }
 static void only_backward(void *loss) { tpn_backward(*(tpn_tensor *)loss); }
 

@@ -139,3 +139,17 @@ TEST(what_a_failed_call_returns_is_safe_to_pass_on) {
     expect(tpn_step(optimizer) != TPN_OK && tpn_step(NULL) != TPN_OK);
     tpn_clear_error(ctx);
 }
+
+TEST(a_group_takes_no_new_parameters) {
+    tpn_params *params = tpn_params_new(ctx);
+    tpn_param(params, "a.w", F32(1));
+    expect_refused(tpn_param(tpn_params_select(params, "a."), "a.b", F32(1)), TPN_ERROR_ARGUMENT, "param",
+                   "group");
+}
+
+CPU_TEST(a_parameter_that_does_not_fit_gives_its_memory_back) {
+    reopen((tpn_config){.memory = scratch(1 << 20, 1), .memory_size = 1 << 20});
+    tpn_params *params = tpn_params_new(ctx);
+    expect_refused(tpn_param(params, "w", tpn_expand(F32(1), TPN_SHAPE(200000))), TPN_ERROR_MEMORY, "param");
+    expect(tpn_valid(tpn_param(params, "w", tpn_expand(F32(1), TPN_SHAPE(100000)))));
+}
