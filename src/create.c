@@ -40,6 +40,12 @@ static bool may_overlap(const layout *l) {
     return false;
 }
 
+static shape_text strides_text(tpn_strides strides) {
+    tpn_shape shape = {strides.rank, {0}};
+    memcpy(shape.dim, strides.bytes, sizeof shape.dim);
+    return tpn_shape_text(shape);
+}
+
 static const layout *with_strides(tpn_context *ctx, layout l, tpn_strides strides, tpn_dtype dtype,
                                   bool read_only) {
     if (strides.rank != l.rank)
@@ -55,14 +61,14 @@ static const layout *with_strides(tpn_context *ctx, layout l, tpn_strides stride
                             tpn_dtype_name(dtype));
         if (distance(bytes) > room / (uint64_t)(l.dim[axis] - 1))
             return tpn_fail(ctx, TPN_ERROR_MEMORY, "strides %s reach past all memory",
-                            tpn_shape_text(strides).text);
+                            strides_text(strides).text);
         room -= distance(bytes) * (uint64_t)(l.dim[axis] - 1);
         l.stride[axis] = bytes / element_size(dtype);
     }
     if (!read_only && l.count > 0 && may_overlap(&l))
         return tpn_fail(ctx, TPN_ERROR_ARGUMENT,
                         "elements of %s may overlap at strides of %s bytes; use tpn_wrap_strided_const",
-                        SHAPE_TEXT(&l), tpn_shape_text(strides).text);
+                        SHAPE_TEXT(&l), strides_text(strides).text);
     return tpn_keep_layout(ctx, &l);
 }
 

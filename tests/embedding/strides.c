@@ -48,7 +48,7 @@ TEST(strides_may_run_backwards_or_by_columns) {
     expect_values(tpn_wrap_strided(ctx, TPN_F64, TPN_SHAPE(2, 3), TPN_STRIDES(8, 16), numbers), 0, 2, 4, 1, 3,
                   5);
     expect_values(tpn_wrap_strided(ctx, TPN_F64, TPN_SHAPE(1, 2), TPN_STRIDES(0, 8), numbers), 0, 1);
-    expect_values(tpn_wrap_strided(ctx, TPN_F64, TPN_SCALAR, TPN_SCALAR, numbers + 8), 1);
+    expect_values(tpn_wrap_strided(ctx, TPN_F64, TPN_SCALAR, (tpn_strides){0}, numbers + 8), 1);
     expect_shape(tpn_wrap_strided(ctx, TPN_F64, TPN_SHAPE(0, 2), TPN_STRIDES(0, 0), NULL), TPN_SHAPE(0, 2));
 }
 
