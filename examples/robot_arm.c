@@ -122,7 +122,8 @@ static bool control(const controller *c, point seen, point target) {
 
 /* ---- The report ---- */
 
-enum { SAMPLES = 2000, TICKS_A_SAMPLE = 10, BINS = 100000, BINS_A_SECOND = 10000000 };
+enum { SAMPLES = 2000, TICKS_A_SAMPLE = 10, BINS = 6000 };
+static const double bin_ratio = 1.005; /* ticks are counted by their time: bin n ends at 1.005^n ns */
 
 typedef struct {
     point target, tip;
@@ -135,7 +136,7 @@ typedef struct {
 } journal;
 
 static void note_time(journal *j, double seconds) {
-    j->ticks_by_time[(int)fmin(seconds * BINS_A_SECOND, BINS - 1)]++;
+    j->ticks_by_time[(int)fmin(ceil(log(fmax(1e9 * seconds, 1)) / log(bin_ratio)), BINS - 1)]++;
     j->worst_time = fmax(j->worst_time, seconds);
     j->ticks++;
 }
@@ -145,7 +146,7 @@ static double time_of_share(const journal *j, double share) {
     int bins = 0;
     for (int done = 0; done < share * j->ticks; bins++)
         done += j->ticks_by_time[bins];
-    return 1e6 * (bins == BINS ? j->worst_time : (double)bins / BINS_A_SECOND);
+    return fmin(1e-3 * pow(bin_ratio, bins - 1), 1e6 * j->worst_time);
 }
 
 static tpn_tensor column(tpn_context *ctx, const journal *j, const float *first) {
