@@ -13,6 +13,7 @@ extern "C" {
  * starts at zero. t itself is unchanged. */
 TPN_API TPN_MUST_USE tpn_tensor tpn_variable(tpn_tensor t);
 
+/* Whether backward can reach t: false for a constant, a frozen parameter or a bad handle. Never fails. */
 TPN_API bool tpn_is_tracked(tpn_tensor t);
 
 /* Adds the gradient of a tracked one-element loss into each leaf's. It may be called again. It fails, naming

@@ -65,7 +65,7 @@ typedef struct {
     void *memory;  /* when given, the context lives here and never allocates; CPU and 1 thread only */
     size_t memory_size;
     bool reproducible; /* matrix products too give the same bits on every device */
-    bool trap_nan;     /* the op that first makes a NaN, forward or backward, is an error */
+    bool trap_nan;     /* the op that first makes a NaN, forward or backward, is an error; see inspect.h */
     bool trap_inf;     /* likewise for an infinity */
     tpn_allocator allocator;
 } tpn_config;
@@ -77,6 +77,7 @@ TPN_API tpn_context *tpn_open(const tpn_config *config);
 /* Frees the context and all that it holds. Its handles must not be used again. */
 TPN_API void tpn_close(tpn_context *ctx);
 
+/* The device that the context was opened on. */
 TPN_API tpn_device tpn_device_of(const tpn_context *ctx);
 
 /* Restarts the random stream, as if the context had been opened with this seed. */
@@ -113,6 +114,7 @@ typedef struct {
     uint32_t depth, generation;
 } tpn_scope;
 
+/* Opens a scope inside the current one. Pass the result to tpn_end. */
 TPN_API TPN_MUST_USE tpn_scope tpn_begin(tpn_context *ctx);
 
 /* A scope in which nothing is recorded on the tape, nor in the scopes inside it. */

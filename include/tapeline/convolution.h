@@ -25,7 +25,9 @@ typedef struct {
 
 /* out[o] = bias[o] + the sum over channels and taps of weight[o] x, with the weight not flipped. The weight
  * is [out, channels / groups, k] or [out, channels / groups, kh, kw], and the bias [out] or TPN_NONE. Padding
- * is real zeros, so an infinite weight over it gives NaN. These are matrix products. */
+ * is real zeros, so an infinite weight over it gives NaN. These are matrix products. With g for the result's
+ * gradient, x gets the transposed convolution of g with the weight, each tap the sum of g times the x under
+ * it, and the bias the sum of g. */
 TPN_API tpn_tensor tpn_conv1d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias,
                               const tpn_window_options *options);
 TPN_API tpn_tensor tpn_conv2d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias,
@@ -37,7 +39,8 @@ TPN_API tpn_tensor tpn_max_pool1d(tpn_tensor x, int64_t length, const tpn_window
 TPN_API tpn_tensor tpn_max_pool2d(tpn_tensor x, int64_t height, int64_t width,
                                   const tpn_window_options *options);
 
-/* Each window's mean, in which padding counts as zeros. */
+/* Each window's mean, in which padding counts as zeros. Slope 1 / the window's size, for each window that an
+ * element is in. */
 TPN_API tpn_tensor tpn_avg_pool1d(tpn_tensor x, int64_t length, const tpn_window_options *options);
 TPN_API tpn_tensor tpn_avg_pool2d(tpn_tensor x, int64_t height, int64_t width,
                                   const tpn_window_options *options);

@@ -1,5 +1,6 @@
 /* Ops of your own: a forward and a backward function, over tensor ops or over raw data. They show on the
- * tape, in traces and in traps as any other op does. docs/tutorial.md writes one. */
+ * tape, in traces and in traps as any other op does. docs/tutorial.md writes one. On a GPU, tpn_data is an
+ * address on the device: host code goes through tpn_read and tpn_from. */
 #ifndef TAPELINE_CUSTOM_H
 #define TAPELINE_CUSTOM_H
 
@@ -49,7 +50,7 @@ typedef struct {
 
 /* Applies the op to x[0] to x[count - 1], for a count of 1 or more, and records it if one of them is tracked.
  * The op is copied; `user` must last as long as the result. An error inside either function bears the op's
- * name. */
+ * name. In a recorded step both run once, and only the ops that they call are replayed. */
 TPN_API tpn_tensor tpn_custom(const tpn_custom_op *op, void *user, int count, const tpn_tensor *x);
 
 #ifdef __cplusplus

@@ -68,6 +68,7 @@ TPN_API const char *tpn_decode_metadata(tpn_context *ctx, const void *data, size
 
 /* ---- Parameters and buffers, as the safetensors of PyTorch's state_dict ---- */
 
+/* Writes each parameter and buffer under its name, in its own dtype. */
 TPN_API tpn_status tpn_save_params(const tpn_params *params, const char *path);
 TPN_API tpn_bytes tpn_encode_params(const tpn_params *params);
 

@@ -1,6 +1,6 @@
 /* Layers. A function that ends in _layer adds parameters with PyTorch's names, layouts and initial values:
  * all of them or, on failure, none. Keep its result in a struct of your own, and pass it to the op. Options
- * may be NULL, and in them zero means default. */
+ * may be NULL, and in them zero means default. In a gradient, g is the one that arrives at the result. */
 #ifndef TAPELINE_LAYERS_H
 #define TAPELINE_LAYERS_H
 
@@ -46,7 +46,8 @@ typedef struct {
     double p;        /* of that norm; default 2 */
 } tpn_embedding_options;
 
-/* The rows of weight [count, width] that integer indices [..] name: [.., width]. */
+/* The rows of weight [count, width] that integer indices [..] name: [.., width]. Each row gets the sum of g
+ * over its uses, through tpn_renorm if max_norm is set. */
 TPN_API tpn_tensor tpn_embedding(tpn_tensor indices, tpn_tensor weight, const tpn_embedding_options *options);
 
 /* ---- Batch norm ---- */
@@ -66,16 +67,19 @@ typedef struct {
     double epsilon;  /* default 1e-5 */
 } tpn_batch_norm_options;
 
-/* (x - mean) / sqrt(variance + epsilon) weight + bias, for each channel of x [batch, channels, ..].
- * In training the statistics are the batch's, which needs two values a channel, and the running ones move
- * towards its mean and unbiased variance by the momentum. Otherwise they are the running ones. */
+/* (x - mean) / sqrt(variance + epsilon) weight + bias, for each channel of x [batch, channels, ..]. In
+ * training the statistics are the batch's, which needs two values a channel, and the running ones move
+ * towards its mean and unbiased variance by the momentum. Otherwise they are the running ones. Gradients as
+ * in tpn_layer_norm; but the running statistics are constants, so with them the slope is
+ * weight / sqrt(variance + epsilon). */
 TPN_API tpn_tensor tpn_batch_norm(tpn_tensor x, tpn_batch_norm_state state, bool training,
                                   const tpn_batch_norm_options *options);
 
 /* ---- Dropout ---- */
 
-/* In training, each element is 0 with the probability, even a NaN, and else x / (1 - probability).
- * Otherwise, and at probability 0, the result is x itself and nothing is drawn. */
+/* In training, each element is 0 with the probability, even a NaN, and else x / (1 - probability); the slope
+ * is 0 or 1 / (1 - probability) to match. Otherwise, and at probability 0, the result is x itself and nothing
+ * is drawn. */
 TPN_API tpn_tensor tpn_dropout(tpn_tensor x, double probability, bool training);
 
 /* ---- Attention ---- */
@@ -90,7 +94,8 @@ typedef struct {
 
 /* softmax(scale query key^T) value: [.., queries, width], [.., keys, width] and [.., keys, out] give
  * [.., queries, out]. Leading axes, such as batch and head, broadcast. A hidden key is absent, even if it or
- * its value is NaN, and a query that sees none gives zeros. */
+ * its value is NaN, and a query that sees none gives zeros. With W for the weights and S for softmax's
+ * gradient for g value^T, the gradients are scale S key, scale S^T query and W^T g; a float mask gets S. */
 TPN_API tpn_tensor tpn_attention(tpn_tensor query, tpn_tensor key, tpn_tensor value,
                                  const tpn_attention_options *options);
 
@@ -108,7 +113,8 @@ TPN_API tpn_gru_weights tpn_gru_cell_layer(tpn_params *params, const char *name,
 
 /* The state that follows `hidden` [.., size], or zeros for TPN_NONE, on the input x [.., in]. With i and h
  * for the linear maps of x and hidden:
- *     r = sigmoid(i_r + h_r);  z = sigmoid(i_z + h_z);  n = tanh(i_n + r h_n);  lerp(n, hidden, z) */
+ *     r = sigmoid(i_r + h_r);  z = sigmoid(i_z + h_z);  n = tanh(i_n + r h_n);  lerp(n, hidden, z)
+ * n gets g (1 - z), z gets g (hidden - n), and hidden g z; the rest is tanh's, sigmoid's and linear's. */
 TPN_API tpn_tensor tpn_gru_cell(tpn_tensor x, tpn_tensor hidden, tpn_gru_weights weights);
 
 #ifdef __cplusplus

@@ -13,6 +13,7 @@ extern "C" {
 
 typedef struct tpn_params tpn_params;
 
+/* An empty set. */
 TPN_API tpn_params *tpn_params_new(tpn_context *ctx);
 
 /* Adds a parameter, copying its name, which must be new, and its initial float values. */
@@ -22,15 +23,20 @@ TPN_API tpn_tensor tpn_param(tpn_params *params, const char *name, tpn_tensor in
  * loaded with the parameters, but has no gradient, and tpn_params_count and tpn_params_at leave it out. */
 TPN_API tpn_tensor tpn_buffer(tpn_params *params, const char *name, tpn_tensor initial);
 
-/* A group of the parameters that are there now and whose names start with the prefix, for an optimizer of
- * its own. It is an error if there are none. */
+/* A group of the parameters that are there now and whose names start with the prefix, for an optimizer of its
+ * own. Write "layer1." with its dot, or "layer10.weight" matches too. It is an error if there are none. A
+ * group takes no new parameters, and lasts until tpn_close, so select once. */
 TPN_API tpn_params *tpn_params_select(tpn_params *params, const char *prefix);
 
+/* How many parameters there are; 0 for NULL. */
 TPN_API int tpn_params_count(const tpn_params *params);
+/* A parameter, and its name, by an index from 0 to count - 1. */
 TPN_API tpn_tensor tpn_params_at(const tpn_params *params, int index);
 TPN_API const char *tpn_params_name(const tpn_params *params, int index); /* "" on failure */
+/* The parameter or buffer of that name. It is an error if there is none. */
 TPN_API tpn_tensor tpn_params_get(const tpn_params *params, const char *name);
 
+/* Sets each parameter's gradient to zero. Call it every step, as tpn_backward adds to them. */
 TPN_API void tpn_zero_grad(tpn_params *params);
 
 /* Freezes or thaws the parameters. A frozen one is not tracked, its gradient is zero, and optimizers pass

@@ -5,7 +5,8 @@
  * so; integers wrap around. A `double` operand first rounds to float32, unless the tensor is float64.
  * An operand from another context is an error on the first operand's.
  *
- * "Slope" is the derivative. docs/edge-values.md has the rules at zero, NaN and infinity. */
+ * "Slope" is the derivative. In a gradient, y is the result and g the gradient that arrives at it; an input
+ * that was broadcast gets the sum. docs/edge-values.md has the rules at zero, NaN and infinity. */
 #ifndef TAPELINE_OPS_H
 #define TAPELINE_OPS_H
 
@@ -15,7 +16,8 @@
 extern "C" {
 #endif
 
-/* ---- Views: any dtype. They share x's memory, so a write through one shows in the other. ---- */
+/* ---- Views: any dtype. They share x's memory, so a write through one shows in the other. ----
+ * Each element of x gets the sum of g over the places where the view shows it, and 0 if there are none. */
 
 #define TPN_END                                                                                 \
     INT64_MAX /* a slice's stop: through the last element, or the first if the step is negative \
@@ -25,6 +27,7 @@ extern "C" {
 TPN_API tpn_tensor tpn_reshape(tpn_tensor x, tpn_shape shape);
 /* Axis i of the result is axis order.axis[i] of x, as in tpn_permute(x, TPN_AXES(2, 0, 1)). */
 TPN_API tpn_tensor tpn_permute(tpn_tensor x, tpn_axes order);
+/* x with two axes swapped. */
 TPN_API tpn_tensor tpn_transpose(tpn_tensor x, int axis_a, int axis_b);
 /* Python's x[start:stop:step] along an axis: negative bounds count from the end, and both are clipped. */
 TPN_API tpn_tensor tpn_slice(tpn_tensor x, int axis, int64_t start, int64_t stop, int64_t step);
@@ -47,7 +50,7 @@ TPN_API tpn_tensor tpn_contiguous(tpn_tensor x);
  * truncating and saturating, and NaN becomes 0; an integer wraps around. Any non-zero is true. Gradients pass
  * between floats. */
 TPN_API tpn_tensor tpn_cast(tpn_tensor x, tpn_dtype dtype);
-/* Join one or more tensors along an axis that they have, or along a new one. */
+/* Join one or more tensors along an axis that they have, or along a new one. Each gets its slice of g. */
 TPN_API tpn_tensor tpn_concat(int count, const tpn_tensor *parts, int axis);
 TPN_API tpn_tensor tpn_stack(int count, const tpn_tensor *parts, int axis);
 /* Whole slices by index: x [a, n, b] and indices [i, j] give [a, i, j, b] for axis 1. Indices are TPN_I64,
@@ -63,7 +66,7 @@ TPN_API tpn_tensor tpn_scatter_add(tpn_tensor x, int axis, tpn_tensor indices, t
 
 /* ---- Elementwise, of one tensor ---- */
 
-TPN_API tpn_tensor tpn_neg(tpn_tensor x);     /* integers too */
+TPN_API tpn_tensor tpn_neg(tpn_tensor x);     /* slope -1; integers too */
 TPN_API tpn_tensor tpn_abs(tpn_tensor x);     /* slope sign(x), 0 at 0; integers too */
 TPN_API tpn_tensor tpn_sqrt(tpn_tensor x);    /* slope 1 / (2 sqrt(x)), but 0 at 0 */
 TPN_API tpn_tensor tpn_exp(tpn_tensor x);     /* slope exp(x) */
@@ -92,7 +95,7 @@ TPN_API tpn_tensor tpn_clamp(tpn_tensor x, double low, double high);
 
 /* ---- Elementwise, of several tensors, which broadcast ---- */
 
-/* The first three take integers too. */
+/* Slopes 1 and 1; 1 and -1; b and a; 1 / b and -a / b^2. The first three take integers too. */
 TPN_API tpn_tensor tpn_add(tpn_tensor a, tpn_tensor b);
 TPN_API tpn_tensor tpn_sub(tpn_tensor a, tpn_tensor b);
 TPN_API tpn_tensor tpn_mul(tpn_tensor a, tpn_tensor b);
@@ -132,7 +135,8 @@ TPN_API tpn_tensor tpn_logical_not(tpn_tensor x); /* x == 0 */
 
 /* ---- Reductions. Sums accumulate in double, in one order on every device, and round once. ---- */
 
-/* Integers and TPN_BOOL too, whose sum is TPN_I64. An empty sum is 0, and an empty mean NaN. */
+/* Integers and TPN_BOOL too, whose sum is TPN_I64. An empty sum is 0, and an empty mean NaN.
+ * Slopes 1 and 1 / n. */
 TPN_API tpn_tensor tpn_sum(tpn_tensor x, tpn_axes axes);
 TPN_API tpn_tensor tpn_mean(tpn_tensor x, tpn_axes axes);
 
@@ -165,26 +169,32 @@ TPN_API tpn_tensor tpn_norm(tpn_tensor x, double p, tpn_axes axes);
 /* sum(x^2), with slope 2 x. Unlike the square of tpn_norm, it has the right second derivative at 0. */
 TPN_API tpn_tensor tpn_squared_norm(tpn_tensor x, tpn_axes axes);
 
-/* x / norm(x, p, axes), for p > 0, with no epsilon. A slice of zeros stays so, and has gradient 0. */
+/* x / norm(x, p, axes), for p > 0, with no epsilon. A slice of zeros stays so, and has gradient 0. Elsewhere
+ * the gradient is (g - s sum(g y)) / norm, for the norm's slope s. */
 TPN_API tpn_tensor tpn_normalize(tpn_tensor x, double p, tpn_axes axes);
 
 /* The p-norm of a[i] - b[j], for any p but NaN: [.., n, d] and [.., m, d] give [.., n, m]. Neither it nor its
- * gradient stores the n m d differences, but a gradient that is itself recorded does. */
+ * gradient stores the n m d differences, but a gradient that is itself recorded does. The slope by a[i] is
+ * tpn_norm's at a[i] - b[j], and by b[j] the opposite. */
 TPN_API tpn_tensor tpn_cdist(tpn_tensor a, tpn_tensor b, double p);
 
-/* (x - mean) / sqrt(var + epsilon) over the axes, with the variance uncorrected and epsilon >= 0. */
+/* (x - mean) / sqrt(var + epsilon) over the axes, with the variance uncorrected and epsilon >= 0.
+ * Gradient (g - mean(g) - y mean(g y)) / sqrt(var + epsilon). */
 TPN_API tpn_tensor tpn_standardize(tpn_tensor x, tpn_axes axes, double epsilon);
 
 /* standardize(x) weight + bias over x's last axes, as many as the weight and bias have. Either may be
- * TPN_NONE; without both, over the last axis. PyTorch's epsilon is 1e-5. */
+ * TPN_NONE; without both, over the last axis. PyTorch's epsilon is 1e-5.
+ * x gets tpn_standardize's gradient for g weight, the weight g standardize(x), and the bias g. */
 TPN_API tpn_tensor tpn_layer_norm(tpn_tensor x, tpn_tensor weight, tpn_tensor bias, double epsilon);
 
-/* Scales each slice x[.., i, ..] along the axis by max_norm / norm, if its p-norm exceeds max_norm.
- * p > 0, INFINITY included, and max_norm >= 0. */
+/* Scales each slice x[.., i, ..] along the axis by max_norm / norm, if its p-norm exceeds max_norm. p > 0,
+ * INFINITY included, and max_norm >= 0. Above max_norm, a slice's gradient is max_norm times tpn_normalize's;
+ * below, g. */
 TPN_API tpn_tensor tpn_renorm(tpn_tensor x, double p, int axis, double max_norm);
 
 /* log(sum exp(x)), whose slope is softmax(x); exp(x) / sum exp(x); and x - logsumexp(x). Entries of -inf are
- * absent, and entries of +inf share the whole weight. */
+ * absent, and entries of +inf share the whole weight.
+ * The last two have gradients y (g - sum(g y)) and g - softmax(x) sum(g). */
 TPN_API tpn_tensor tpn_logsumexp(tpn_tensor x, tpn_axes axes);
 TPN_API tpn_tensor tpn_softmax(tpn_tensor x, int axis);
 TPN_API tpn_tensor tpn_log_softmax(tpn_tensor x, int axis);
@@ -195,16 +205,19 @@ TPN_API tpn_tensor tpn_log_softmax(tpn_tensor x, int axis);
  * on the left and a column on the right. Gradients g b^T and a^T g. */
 TPN_API tpn_tensor tpn_matmul(tpn_tensor a, tpn_tensor b);
 
-/* x weight^T + bias: x [.., in], weight [out, in] and bias [out] or TPN_NONE give [.., out]. */
+/* x weight^T + bias: x [.., in], weight [out, in] and bias [out] or TPN_NONE give [.., out].
+ * Gradients g weight, g^T x and g, the last two summed over the leading axes. */
 TPN_API tpn_tensor tpn_linear(tpn_tensor x, tpn_tensor weight, tpn_tensor bias);
 
 /* ---- Losses: each gives a scalar ---- */
 
-/* mean((prediction - target)^2). The shapes must be equal. */
+/* mean((prediction - target)^2). The shapes must be equal.
+ * Gradient 2 (prediction - target) / n, and for the target the opposite. */
 TPN_API tpn_tensor tpn_mse(tpn_tensor prediction, tpn_tensor target);
 
 /* The mean of d^2 / 2 where |d| <= delta, and of delta (|d| - delta / 2) elsewhere, for d = prediction -
- * target and delta > 0. The shapes must be equal. */
+ * target and delta > 0. The shapes must be equal. Gradient clamp(d, -delta, delta) / n, and for the target
+ * the opposite. */
 TPN_API tpn_tensor tpn_huber(tpn_tensor prediction, tpn_tensor target, double delta);
 
 /* The mean of -t log(sigmoid(x)) - (1 - t) log(sigmoid(-x)), for logits x and float targets t of one shape.
@@ -216,7 +229,8 @@ TPN_API tpn_tensor tpn_bce_with_logits(tpn_tensor logits, tpn_tensor targets);
 #define TPN_IGNORE_LABEL (-100)
 TPN_API tpn_tensor tpn_cross_entropy(tpn_tensor logits, tpn_tensor labels);
 
-/* The same against a target that spreads a share `smoothing`, from 0 to 1, evenly over all classes. */
+/* The same against a target that spreads a share `smoothing`, from 0 to 1, evenly over all classes.
+ * Gradient (softmax - that target) / rows that count. */
 TPN_API tpn_tensor tpn_cross_entropy_smoothed(tpn_tensor logits, tpn_tensor labels, double smoothing);
 
 #ifdef __cplusplus

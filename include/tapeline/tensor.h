@@ -156,7 +156,7 @@ TPN_API void *tpn_data(tpn_tensor t);
 TPN_API tpn_status tpn_print(tpn_tensor t, FILE *out);
 TPN_API tpn_status tpn_format(tpn_tensor t, char *out, size_t size);
 
-/* Names a tensor in messages. Copies the name, and returns t. */
+/* Names a tensor in messages and on the tape; tpn_variable inherits the name. Copies it, and returns t. */
 TPN_API tpn_tensor tpn_name(tpn_tensor t, const char *name);
 
 /* ---- Carrying values out of a scope ----
