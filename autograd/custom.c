@@ -83,14 +83,25 @@ static tpn_custom_call call_for(const request *r, const custom *c) {
         bool is_input = false;
         for (int k = 0; k < call.count; k++)
             is_input = is_input || t == r->in[k];
+        if (!t || is_input) continue; /* an input stays itself, even if forward returned it */
         if (t == look_up(c->result))
             call.saved[i] = call.y;
-        else if (t && !is_input)
+        else
             call.saved[i] = opaque(c, call.saved[i], (inputs){call.count, r->in},
                                    "its backward uses a tensor that forward saved; compute that again from x "
-                                   "or y, or tpn_detach it if it is a constant");
+                                   "or y, or tpn_detach it in backward if it is a constant");
     }
     return call;
+}
+
+/* Why a gradient from backward cannot be differentiated, or NULL. */
+static const char *why_opaque(const request *r, const custom *c, tpn_tensor gradient) {
+    if (!c->user_op.higher_order)
+        return "its backward is not known to be made of ops; write it with ops on x, y and g, and set "
+               "higher_order";
+    if (is_tracked(r->g) && !tpn_is_tracked(gradient))
+        return "its backward gave a gradient that no op made from g; use ops, or TPN_NONE for zero";
+    return NULL;
 }
 
 static tpn_tensor *all_gradients(const request *r, const custom *c) {
@@ -115,10 +126,8 @@ static tpn_tensor *all_gradients(const request *r, const custom *c) {
         if (is_none(grads[i]) || !check_gradient(ctx, grads[i], i, r->in[i])) continue;
         /* One tensor may serve several inputs, so the pass must not overwrite it. */
         look_up(grads[i])->owner->holders++;
-        if (ctx->recording && (!c->user_op.higher_order || (is_tracked(r->g) && !tpn_is_tracked(grads[i]))))
-            grads[i] = opaque(c, grads[i], (inputs){count + 1, given},
-                              "its backward is not known to be made of ops; write it with ops on x, y and g, "
-                              "and set higher_order");
+        const char *reason = ctx->recording ? why_opaque(r, c, grads[i]) : NULL;
+        if (reason) grads[i] = opaque(c, grads[i], (inputs){count + 1, given}, reason);
     }
     ctx->call = pass;
     tpn_explain(ctx, "%s", c->op.name);
@@ -159,10 +168,13 @@ static tensor *run_forward(tpn_context *ctx, custom *c, int count, tensor **t) {
 
     if (is_none(c->result))
         tpn_fail(ctx, TPN_ERROR_HANDLE, "its forward returned TPN_NONE; return the result");
+    if (ctx->status) return NULL;
     tensor *result = operand(ctx, c->result);
-    for (int i = 0; i < TPN_MAX_SAVED; i++) {
+    tpn_explain(ctx, "the result of its forward");
+    for (int i = 0; i < TPN_MAX_SAVED && !ctx->status; i++) {
         c->call.saved[i] = call.saved[i];
         if (!is_none(call.saved[i])) t[count + c->op.hidden++] = operand(ctx, call.saved[i]);
+        tpn_explain(ctx, "saved[%d]", i);
     }
     for (int i = 0; i < count && c->op.by_element && !ctx->status; i++)
         if (!tpn_check_broadcasts_to(ctx, layout_of(t[i]), layout_of(result)))

@@ -75,11 +75,11 @@ tpn_status tpn_write_dot(tpn_tensor root, FILE *out) {
     if (!t) return tpn_error(root.ctx);
     tpn_context *ctx = root.ctx;
     aside a = tpn_begin_aside(ctx);
-    tpn_sync(ctx); /* so that clearing an error below cannot lose a fault */
+    bool sound = tpn_sync(ctx) == TPN_OK; /* so that clearing an error below cannot lose a fault */
     tpn_tape tape = tpn_list_tape(t, true).tape;
     phrase excuse = {""};
-    if (ctx->status == TPN_ERROR_GRADIENT) {
-        tpn_append(&excuse, "%s", strchr(ctx->message, ' ') + 1);
+    if (sound && ctx->status && ctx->status != TPN_ERROR_DEVICE) {
+        tpn_append(&excuse, "%s", strstr(ctx->message, ": ") + 2);
         tpn_clear_error(ctx);
         tape = tpn_list_tape(t, false).tape;
     }

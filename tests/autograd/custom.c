@@ -163,6 +163,54 @@ TEST_EACH(a_mistake_in_backward_bears_the_name, MISTAKES) {
 
 static tpn_tensor no_forward(tpn_custom_call *c) { return c->y; }
 
+/* The identity, with a made-up slope of x^2. */
+static tpn_tensor saving_same_forward(tpn_custom_call *c) { return c->saved[0] = c->x[0]; }
+
+static void square_backward(const tpn_custom_call *c, tpn_tensor *grads) {
+    grads[0] = tpn_mul(c->g, tpn_mul(c->saved[0], c->saved[0]));
+}
+
+TEST(a_saved_input_stays_the_input_when_it_is_returned) {
+    tpn_custom_op op = {"same", saving_same_forward, square_backward, .higher_order = true};
+    tpn_tensor x = leaf("x", F32(1, 2, 3));
+    expect_values(tpn_derivative(tpn_derivative(apply_one(&x, &op), x), x), 2, 4, 6);
+}
+
+static void zeros_backward(const tpn_custom_call *c, tpn_tensor *grads) {
+    grads[0] = tpn_zeros(c->ctx, tpn_dtype_of(c->g), tpn_shape_of(c->g));
+}
+
+TEST(a_gradient_that_ignores_g_has_advice_of_its_own) {
+    tpn_custom_op op = {"flat", same_forward, zeros_backward, .higher_order = true};
+    tpn_tensor x = leaf("x", F32(1));
+    expect_refused(tpn_hessian(tpn_exp(apply_one(&x, &op)), x), TPN_ERROR_GRADIENT, "or TPN_NONE for zero");
+}
+
+TEST(an_op_with_a_broken_backward_can_be_drawn) {
+    mistaken m = {.kind = WRONG_SHAPE};
+    tpn_tensor x = leaf("x", F32(1, 2));
+    tpn_custom_op op = {"mine", same_forward, .backward = mistaken_backward};
+    char *text = printed(tpn_write_dot, tpn_custom(&op, &m, 1, &x));
+    expect_holds(text, "No gradients: mine: grads[0] is float32 []");
+    expect_holds(text, "mine(x)");
+}
+
+/* Saves a stale tensor if there is user data, and else returns one. */
+static tpn_tensor stale_forward(tpn_custom_call *c) {
+    tpn_scope own = tpn_begin(c->ctx);
+    c->saved[2] = tpn_neg(c->x[0]);
+    tpn_end(own);
+    return c->user ? c->x[0] : c->saved[2];
+}
+
+TEST(a_stale_tensor_from_forward_is_named) {
+    tpn_custom_op op = {"mine", stale_forward, .backward = zeros_backward};
+    tpn_tensor x = F32(1);
+    expect_refused(apply_one(&x, &op), TPN_ERROR_HANDLE,
+                   "mine: the result of its forward: a tensor is stale");
+    expect_refused(tpn_custom(&op, &x, 1, &x), TPN_ERROR_HANDLE, "mine: saved[2]: a tensor is stale");
+}
+
 TEST(a_mistake_in_forward_bears_the_name) {
     tpn_custom_op op = cubic;
     tpn_tensor x[] = {F32(1, 2), F32(1, 2, 3)};
