@@ -4,7 +4,7 @@
 
 #include <stdarg.h>
 
-enum { DIGITS = 6, SHOWN_ELEMENTS = 8 };
+enum { DIGITS = 6, SHOWN_ELEMENTS = 8, NAME_BYTES = 64 };
 
 aside tpn_begin_aside(tpn_context *ctx) {
     aside a = {ctx,           swap_traps(ctx, NO_TRAPS),    ctx->recording, ctx->call,
@@ -30,17 +30,21 @@ int64_t tpn_first_true(tpn_tensor mask) {
     return mask.ctx->status ? -1 : (int64_t)index;
 }
 
+/* Ends the text with "...", between two characters, so that it has at most `bytes`. */
+static void cut_short(phrase *p, size_t bytes) {
+    char *cut = p->text + bytes - strlen("...");
+    while (cut > p->text && (*cut & 0xC0) == 0x80)
+        cut--;
+    memcpy(cut, "...", sizeof "...");
+}
+
 void tpn_append(phrase *p, const char *format, ...) {
     size_t length = strlen(p->text), room = sizeof p->text - length;
     va_list arguments;
     va_start(arguments, format);
     int wanted = vsnprintf(p->text + length, room, format, arguments);
     va_end(arguments);
-    if ((size_t)wanted < room) return;
-    char *cut = p->text + sizeof p->text - sizeof "...";
-    while (cut > p->text && (*cut & 0xC0) == 0x80)
-        cut--;
-    memcpy(cut, "...", sizeof "...");
+    if ((size_t)wanted >= room) cut_short(p, sizeof p->text - 1);
 }
 
 /* The bytes of the UTF-8 character at c; 0 if it is malformed or a control character. */
@@ -61,6 +65,12 @@ phrase tpn_printable(const char *text) {
     tpn_append(&p, "%s", text);
     for (unsigned char *c = (unsigned char *)p.text; *c; c += character_size(c))
         if (character_size(c) == 0) *c = '?';
+    return p;
+}
+
+phrase tpn_name_phrase(const char *name) {
+    phrase p = tpn_printable(name);
+    if (strlen(p.text) > NAME_BYTES) cut_short(&p, NAME_BYTES);
     return p;
 }
 

@@ -42,6 +42,9 @@ void tpn_append(phrase *p, const char *format, ...) PRINTF_LIKE(2);
 /* The text as one line of valid UTF-8: any other byte becomes '?'. */
 phrase tpn_printable(const char *text);
 
+/* The same for a name, which is cut short enough to leave room for what is said about it. */
+phrase tpn_name_phrase(const char *name);
+
 /* "[1,2]" for a row-major index; nothing in a scalar. */
 phrase tpn_index_phrase(const layout *l, int64_t index);
 

@@ -112,9 +112,9 @@ tpn_status tpn_leave_printing(tpn_context *ctx, FILE *out) {
 }
 
 phrase tpn_call_phrase(const tpn_tape *tape, const tpn_tape_entry *e) {
-    phrase p = tpn_printable(e->op);
+    phrase p = tpn_name_phrase(e->op);
     for (int i = 0; i < e->input_count; i++)
-        tpn_append(&p, "%s%s%s", i ? " " : "(", tpn_printable(tape->entries[e->inputs[i]].name).text,
+        tpn_append(&p, "%s%s%s", i ? " " : "(", tpn_name_phrase(tape->entries[e->inputs[i]].name).text,
                    i + 1 < e->input_count ? "," : ")");
     return p;
 }

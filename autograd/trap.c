@@ -17,9 +17,9 @@ static int64_t first_made(const suspect *s, test *is_bad) {
 }
 
 static phrase name_of(const tensor *t, int input) {
-    if (t->name) return tpn_printable(t->name);
+    if (t->name) return tpn_name_phrase(t->name);
     phrase p = {""};
-    if (t->node) tpn_append(&p, "%s(..)", tpn_printable(shown_node(t)->op->name).text);
+    if (t->node) tpn_append(&p, "%s(..)", tpn_name_phrase(shown_node(t)->op->name).text);
     if (!t->node) tpn_append(&p, "input %d", input + 1);
     return p;
 }
@@ -43,8 +43,11 @@ static void report(tpn_context *ctx, const suspect *s, int64_t index, const char
     phrase what = tpn_element_phrase(s->result, l, index), from = {""};
     if (l->rank) tpn_append(&what, " at %s", tpn_index_phrase(l, index).text);
     if (s->gradient_of) tpn_append(&what, " in the gradient of %s,", name_of(s->gradient_of, s->input).text);
-    for (int i = 0; i < s->in.count && !ctx->status; i++)
-        if (s->in.at[i]) append_input(&from, s, i, index);
+    for (int i = 0; i < s->in.count && !ctx->status; i++) {
+        if (!s->in.at[i]) continue;
+        append_input(&from, s, i, index);
+        if (count_of(s->in.at[i]) == 0) advice = "an input is empty, so check its shape";
+    }
     tpn_fail(ctx, TPN_ERROR_TRAP, "%s from %s; %s", what.text, from.text, s->advice ? s->advice : advice);
 }
 

@@ -21,7 +21,7 @@ static inline uint32_t place_of(const listing *l, const tensor *t) {
 }
 
 static inline phrase listed_name(const listing *l, const tensor *t) {
-    return tpn_printable(l->tape.entries[l->entry_at[place_of(l, t)]].name);
+    return tpn_name_phrase(l->tape.entries[l->entry_at[place_of(l, t)]].name);
 }
 
 /* "mul(a, b)" */

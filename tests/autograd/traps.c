@@ -16,7 +16,17 @@ TEST(a_trap_names_the_op_the_input_and_the_element) {
     expect_refused(tpn_sum(tpn_name(F32(1, -INF, INF), "x"), TPN_ALL), TPN_ERROR_TRAP,
                    "sum: NaN from x[1] = -inf;");
     expect_refused(tpn_mean(tpn_zeros(ctx, TPN_F32, TPN_SHAPE(0)), TPN_ALL), TPN_ERROR_TRAP,
-                   "mean: NaN from input 1;");
+                   "mean: NaN from input 1; an input is empty");
+}
+
+TEST(long_names_leave_room_for_the_values) {
+    trap_both();
+    char name[400] = "";
+    memset(name, 'n', sizeof name - 1);
+    tpn_tensor x = leaf(name, F32(0));
+    expect_refused(tpn_div(x, x), TPN_ERROR_TRAP, "n... = 0, n", "n... = 0; guard");
+    char *trace = printed(tpn_trace_backward, tpn_mul(x, leaf("b", F32(2))));
+    expect_holds(trace, "n..., b), with g");
 }
 
 TEST(each_trap_is_an_option) {
