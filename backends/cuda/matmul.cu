@@ -27,9 +27,9 @@ template <typename real> DEVICE const real *line_of(const factor<real> &f, int64
     return f.data + batch * f.batch_stride + line * f.line_stride;
 }
 
-/* Stores an output. Under strong_zero, a NaN is first redone without the terms that have a factor of 0. */
+/* An output from its sum. Under strong_zero, a NaN is redone without the terms that have a factor of 0. */
 template <typename real>
-DEVICE void finish(const matmul_job<real> &job, int64_t batch, int64_t row, int64_t column, real sum) {
+DEVICE real repaired(const matmul_job<real> &job, int64_t batch, int64_t row, int64_t column, real sum) {
     if (job.strong_zero && sum != sum) {
         const real *a = line_of(job.left, batch, row), *b = line_of(job.right, batch, column);
         sum = addend_of(job, batch, row, column);
@@ -37,7 +37,7 @@ DEVICE void finish(const matmul_job<real> &job, int64_t batch, int64_t row, int6
         for (int64_t i = 0; i < job.k; i++, a += job.left.k_stride, b += job.right.k_stride)
             if (*a != 0 && *b != 0) sum = fma(*a, *b, sum);
     }
-    job.out[(batch * job.left.lines + row) * job.right.lines + column] = sum;
+    return sum;
 }
 
 /* ---- The tiled kernel ----
@@ -119,11 +119,15 @@ static __global__ void __launch_bounds__(BLOCK, sizeof(real) == 4 ? 2 : 1)
     from_left.fetch(job.k, -(real)0);
     from_right.fetch(job.k, 0);
     real sum[REACH][REACH];
-    for (int r = 0; r < REACH; r++)
-        for (int c = 0; c < REACH; c++)
-            sum[r][c] = crew == 0 && y + r * SIDE < rows && x + c * SIDE < columns
-                            ? addend_of(job, batch, top + y + r * SIDE, edge + x + c * SIDE)
-                            : -(real)0;
+    for (int i = 0; i < REACH * REACH; i++)
+        sum[i / REACH][i % REACH] = crew == 0 ? 0 : -(real)0;
+    if (job.addend && crew == 0) {
+        const int64_t *stride = job.addend_stride;
+        const real *addend = job.addend + batch * stride[0] + (top + y) * stride[1] + (edge + x) * stride[2];
+        for (int r = 0; r < REACH; r++, addend += SIDE * stride[1])
+            for (int c = 0; c < REACH; c++)
+                if (y + r * SIDE < rows && x + c * SIDE < columns) sum[r][c] = addend[c * SIDE * stride[2]];
+    }
 
     for (int64_t k_left = job.k; k_left > 0;) {
         from_left.put(shared.panels[0]);
@@ -154,12 +158,15 @@ static __global__ void __launch_bounds__(BLOCK, sizeof(real) == 4 ? 2 : 1)
         for (int c = 0; c < REACH; c++)
             shared.sums[crew][(y + r * SIDE) * LINES + x + c * SIDE] = sum[r][c];
     __syncthreads();
-#pragma unroll 1
-    for (int i = thread; i < rows * LINES && thread % LINES < columns; i += BLOCK) {
-        real total = shared.sums[0][i];
+    int row = thread / LINES, column = thread % LINES;
+    real *out = job.out + (batch * job.left.lines + top + row) * job.right.lines + edge + column;
+    if (column >= columns) return;
+#pragma unroll(CREWS == 1 && REACH == 4 ? 4 : 1)
+    for (; row < rows; row += BLOCK / LINES, out += BLOCK / LINES * job.right.lines) {
+        real total = shared.sums[0][row * LINES + column];
         for (int other = 1; other < CREWS; other++)
-            total += shared.sums[other][i];
-        finish(job, batch, top + i / LINES, edge + thread % LINES, total);
+            total += shared.sums[other][row * LINES + column];
+        *out = repaired(job, batch, top + row, edge + column, total);
     }
 }
 
@@ -168,7 +175,7 @@ template <typename real, int LINES> static void launch_tiled(device *d, const ma
     int64_t m = job.left.lines, n = job.right.lines;
     int64_t tiles = job.batch * divide_up(m, LINES) * divide_up(n, LINES);
     if constexpr (LINES > 16)
-        if (4 * tiles < 3 * gpu_of(d)->processors || 2 * least_i64(m, n) <= LINES)
+        if (3 * tiles < 2 * gpu_of(d)->processors || 2 * least_i64(m, n) <= LINES)
             return launch_tiled<real, LINES / 2>(d, job);
     bool one_crew = d->reproducible || job.k <= 64;
     launch(d, one_crew ? tiled_kernel<real, LINES, LINES / 16> : tiled_kernel<real, LINES, 4>, tiles, BLOCK,
@@ -184,7 +191,7 @@ template <typename real> static __global__ void finish_kernel(const matmul_job<r
     int64_t row = line - batch * job.left.lines, column = i - line * job.right.lines;
     real sum = job.bare[i];
     if (job.addend || job.bare != job.out || sum != sum)
-        finish(job, batch, row, column, sum + addend_of(job, batch, row, column));
+        job.out[i] = repaired(job, batch, row, column, sum + addend_of(job, batch, row, column));
 }
 
 template <typename real> static void matmul(device *d, const command *c) {

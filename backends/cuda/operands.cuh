@@ -109,7 +109,10 @@ struct span {
 
 /* Neighbours that move in 16-byte transfers. */
 enum { QUAD = 4 };
-template <typename T> struct alignas(16) quad { T item[QUAD]; };
+template <typename T> struct alignas(16) quad {
+    T item[QUAD];
+    __device__ T operator[](int i) const { return item[i]; }
+};
 
 template <typename T> DEVICE bool is_quad(const T *first, span s) {
     return s.stride == 1 && s.count == QUAD && reinterpret_cast<uintptr_t>(first) % alignof(quad<T>) == 0;
@@ -118,16 +121,16 @@ template <typename T> DEVICE bool is_quad(const T *first, span s) {
 template <typename stored, typename real, int N> DEVICE void load_as(real (&x)[N], const void *data, span s) {
     const stored *p = static_cast<const stored *>(data) + s.at;
     if (s.stride == 0) {
-        real only = *p;
+        real only = (real)*p;
         for (int i = 0; i < N; i++)
             x[i] = only;
     } else if (N == QUAD && is_quad(p, s)) {
         quad<stored> q = *reinterpret_cast<const quad<stored> *>(p);
         for (int i = 0; i < N; i++)
-            x[i] = q.item[i % QUAD];
+            x[i] = (real)q.item[i % QUAD];
     } else {
         for (int i = 0; i < N; i++, p += s.stride)
-            x[i] = i < s.count ? *p : 0;
+            x[i] = (real)(i < s.count ? *p : 0);
     }
 }
 
@@ -143,6 +146,12 @@ template <typename real, int N> DEVICE void load(real (&x)[N], const operand<rea
         load_as<real>(x, o.data, s);
     } else if (dtype_for<real> == TPN_F64 && o.dtype == TPN_F32) {
         load_as<float>(x, o.data, s);
+    } else if (N > QUAD && dtype_for<real> == TPN_F64 && o.dtype == TPN_I64) {
+        load_as<int64_t>(x, o.data, s);
+    } else if (s.stride == 0 || s.count == 1) {
+        real only = load_element<real>(o.data, o.dtype, s.at);
+        for (int i = 0; i < N; i++)
+            x[i] = only;
     } else {
 #pragma unroll 1
         for (int i = 0; i < N; i++) { /* shifting in, since registers have no run-time index */
@@ -169,8 +178,13 @@ template <typename stored, typename real> DEVICE bool store_quad(void *data, spa
 template <typename real> DEVICE void store(const operand<real> &o, span s, const real (&x)[QUAD]) {
     if (o.dtype == dtype_for<real> && store_quad<real>(o.data, s, x)) return;
     if (dtype_for<real> == TPN_F64 && o.dtype == TPN_F32 && store_quad<float>(o.data, s, x)) return;
-    for (int i = 0; i < QUAD; i++)
-        if (i < s.count) store_element(o.data, o.dtype, s.at + i * s.stride, x[i]);
+    for (int i = 0; i < QUAD; i++) {
+        if (i >= s.count) return;
+        if (o.dtype == dtype_for<real>)
+            static_cast<real *>(o.data)[s.at + i * s.stride] = x[i];
+        else
+            store_element(o.data, o.dtype, s.at + i * s.stride, x[i]);
+    }
 }
 
 /* ---- Table rows ---- */

@@ -1,9 +1,10 @@
 /* Reductions in the one order of backend.h, a kernel for each reduction and compute type.
  *
  * An output is one chunk of one kept element. A team of threads computes it, one thread to a lane. A chunk
- * shorter than a warp gets a smaller team, as the lanes left out would hold only the identity. Neighbouring
- * threads should read neighbouring memory, so they are either the lanes of one output or, for columns, the
- * same lane of several. */
+ * shorter than a warp gets a smaller team, as the lanes left out would hold only the identity; and a fold
+ * that adds nothing has no order to keep, so there a thread takes several lanes. Neighbouring threads should
+ * read neighbouring memory, so they are either the lanes of one output or, for columns, the same lane of
+ * several. */
 #include "backends/cuda/operands.cuh"
 
 static_assert(int{LANES} == int{WARP}, "lanes are folded by warp shuffles");
@@ -32,21 +33,33 @@ template <typename Fold, fold_kind KIND> struct partial {
         value = Fold::value(KIND, value, term);
     }
 
-    /* The same for a run of terms, with less work: first the winner, and then the tallies that go with it. */
-    template <int RUN, typename real>
-    __device__ __forceinline__ void take(const total (&terms)[RUN], const real (&tallies)[RUN], int count) {
-        total winner = value;
-        for (int j = 0; j < RUN; j++)
-            if (j < count) winner = Fold::value(KIND, winner, terms[j]);
+    /* The same for a run of terms, with less work: it finds the winner first, and then asks for only the
+     * tallies that go with it. */
+    template <int RUN, typename Tallies>
+    __device__ __forceinline__ void take(const total (&terms)[RUN], int count, Tallies tally_at) {
+        total best = Fold::identity(KIND);
+        bool has_nan = false;
+        for (int j = 0; j < RUN; j++) {
+            if (j >= count) continue;
+            best = fold_seeks_max(KIND) ? max(best, terms[j])
+                                        : min(best, terms[j]); /* -0 < +0; NaN is dropped */
+            has_nan |= terms[j] != terms[j];
+        }
+        if constexpr (std::is_floating_point_v<total>)
+            if (has_nan) best = NAN;
+        total winner = Fold::value(KIND, value, best);
         if (fold_has_tally(KIND)) {
-            tally = Fold::tally(KIND, value, tally, winner, Fold::no_tally(KIND));
-            for (int j = 0; j < RUN; j++) {
-                if (j >= count) continue;
-                if (!fold_finds_first(KIND))
-                    tally += Fold::ties(terms[j], winner) ? tallies[j] : 0;
-                else if (Fold::wins(terms[j], winner) & (tallies[j] < tally))
-                    tally = tallies[j];
+            unsigned counted = 0;
+            if (winner < 0 || winner > 0) {
+                for (int j = 0; j < RUN; j++)
+                    if (j < count && terms[j] == winner) counted |= 1U << j;
+            } else {
+                for (int j = 0; j < RUN; j++)
+                    if (j < count && Fold::counts(KIND, terms[j], winner)) counted |= 1U << j;
             }
+            tally = Fold::tally(KIND, value, tally, winner, Fold::no_tally(KIND));
+            for (; counted; counted &= counted - 1)
+                tally = Fold::tally(KIND, winner, tally, winner, tally_at(__ffs((int)counted) - 1));
         }
         value = winner;
     }
@@ -58,18 +71,28 @@ template <typename real, fold_kind KIND>
 using partial_for =
     partial<fold_in<std::conditional_t<KIND == FOLD_SUM && dtype_for<real> == TPN_F32, double, real>>, KIND>;
 
+/* The inputs that a row's term names: all but a tally's. */
+template <typename Row> constexpr int term_inputs = Row::inputs - (Row::fold >= FOLD_MAX_TIES);
+
 /* Folds the next `count` elements of a lane, at most RUN, which begin at the offsets `at`. */
 template <typename Row, int RUN, typename real, typename State>
 DEVICE void fold_run(State &state, const reduce_job<real, Row::inputs> &job, const int64_t *at, int count) {
+    constexpr int LAST = Row::inputs - 1;
+    const int64_t *stride = job.reduced.axis[0].stride;
     real x[MAX_INPUTS][RUN] = {};
 #pragma unroll
-    for (int v = 0; v < Row::inputs; v++)
-        load(x[v], job.in[v], {at[v], job.reduced.axis[0].stride[v] * LANES, count});
+    for (int v = 0; v < term_inputs<Row>; v++)
+        load(x[v], job.in[v], {at[v], stride[v] * (1 << job.lane_bits), count});
     typename State::total terms[RUN] = {};
 #pragma unroll
-    for (int j = 0; j < RUN; j++)
+    for (int j = 0; j < RUN; j++) {
         if (j < count) terms[j] = Row::term(ROW_ARGUMENTS(x, j));
-    state.take(terms, x[Row::inputs - 1], count);
+        if (j < count && Row::fold == FOLD_SUM) state.take(terms[j], 0);
+    }
+    if constexpr (Row::fold != FOLD_SUM)
+        state.take(terms, count, [&](int j) {
+            return load_one(job.in[LAST], at[LAST] + stride[LAST] * (j << job.lane_bits));
+        });
 }
 
 /* Folds one lane of an output's chunk. A run ends where the innermost reduced axis does. Rows with few inputs
@@ -77,7 +100,8 @@ DEVICE void fold_run(State &state, const reduce_job<real, Row::inputs> &job, con
 template <typename real, typename Row>
 DEVICE partial_for<real, Row::fold> fold_lane(const reduce_job<real, Row::inputs> &job, int64_t output,
                                               int lane) {
-    constexpr int INPUTS = Row::inputs, LONG_RUN = LONG_RUN_BYTES / (INPUTS * sizeof(real));
+    constexpr int INPUTS = Row::inputs,
+                  LONG_RUN = LONG_RUN_BYTES / sizeof(real) / (term_inputs<Row> == 3 ? 4 : term_inputs<Row>);
     auto result = partial_for<real, Row::fold>::identity();
     int64_t chunk = output / job.kept_count, start[INPUTS] = {};
     locate(job.kept, output - chunk * job.kept_count, start);
@@ -89,15 +113,15 @@ DEVICE partial_for<real, Row::fold> fold_lane(const reduce_job<real, Row::inputs
         for (int v = 0; v < INPUTS; v++)
             at[v] = start[v];
         int64_t row_left = job.reduced.axis[0].dim - locate(job.reduced, chunk * CHUNK + i, at);
-        int count = ((int)least_i64(row_left, end - i) + LANES - 1) / LANES;
-        if constexpr (INPUTS <= 2)
+        int count = (((int)least_i64(row_left, end - i) - 1) >> job.lane_bits) + 1;
+        if constexpr (LONG_RUN >= 2 * QUAD)
             if (count >= LONG_RUN) {
                 fold_run<Row, LONG_RUN>(result, job, at, LONG_RUN);
-                i += LONG_RUN * LANES;
+                i += LONG_RUN << job.lane_bits;
                 continue;
             }
         fold_run<Row, QUAD>(result, job, at, min(count, QUAD));
-        i += min(count, QUAD) * LANES;
+        i += min(count, QUAD) << job.lane_bits;
     }
     return result;
 }
@@ -139,13 +163,15 @@ static void launch_reduce(device *d, const command *c, void (*function)(reduce_j
     reduce_job<real, INPUTS> job;
     job.guard = guard_of(d, c);
     job.out = operand_of<real>(c->out);
-    if (fold_has_tally(fold_of((reduction)c->code))) job.tally = operand_of<real>(c->reduce.tally);
+    fold_kind fold = fold_of((reduction)c->code);
+    if (fold_has_tally(fold)) job.tally = operand_of<real>(c->reduce.tally);
     for (int v = 0; v < INPUTS; v++)
         job.in[v] = operand_of<real>(c->in[v]);
     job.kept_count = plan_route(job.kept, c->reduce.space, ~c->reduce.axes, c->in);
     job.length = plan_route(job.reduced, c->reduce.space, c->reduce.axes, c->in);
     job.outputs = job.kept_count * greatest_i64(1, divide_up(job.length, CHUNK));
-    job.lane_bits = team_bits(job.length);
+    bool adds = fold == FOLD_SUM || (fold_has_tally(fold) && !fold_finds_first(fold));
+    job.lane_bits = team_bits(adds ? job.length : divide_up(job.length, QUAD));
     job.columns =
         job.kept_count > 1 && llabs(job.kept.axis[0].stride[0]) < llabs(job.reduced.axis[0].stride[0]);
 
@@ -164,19 +190,20 @@ static void launch_reduce(device *d, const command *c, void (*function)(reduce_j
 #define CASE(name, ...) \
     case REDUCE_##name: \
         return launch_reduce(d, c, reduce_kernel<real, F(name##_row)>);
-#define STAMP(formulas, reductions)                                                        \
-    template <> struct fold_in<real> {                                                     \
-        using type = real;                                                                 \
-        DEVICE real identity(fold_kind kind) { return F(fold_identity)(kind); }            \
-        DEVICE real no_tally(fold_kind kind) { return F(tally_identity)(kind); }           \
-        DEVICE bool ties(real term, real winner) { return F(ties_winner)(term, winner); }  \
-        DEVICE bool wins(real term, real winner) { return F(is_winner)(term, winner); }    \
-        template <typename... T> DEVICE real value(T... x) { return F(fold_value)(x...); } \
-        template <typename... T> DEVICE real tally(T... x) { return F(fold_tally)(x...); } \
-    };                                                                                     \
-    reductions(ROW);                                                                       \
-    static void F(reduce)(device * d, const command *c) {                                  \
-        switch (c->code) { reductions(CASE) }                                              \
+#define STAMP(formulas, reductions)                                                              \
+    template <> struct fold_in<real> {                                                           \
+        using type = real;                                                                       \
+        DEVICE real identity(fold_kind kind) { return F(fold_identity)(kind); }                  \
+        DEVICE real no_tally(fold_kind kind) { return F(tally_identity)(kind); }                 \
+        DEVICE bool counts(fold_kind kind, real x, real winner) {                                \
+            return fold_finds_first(kind) ? F(is_winner)(x, winner) : F(ties_winner)(x, winner); \
+        }                                                                                        \
+        template <typename... T> DEVICE real value(T... x) { return F(fold_value)(x...); }       \
+        template <typename... T> DEVICE real tally(T... x) { return F(fold_tally)(x...); }       \
+    };                                                                                           \
+    reductions(ROW);                                                                             \
+    static void F(reduce)(device * d, const command *c) {                                        \
+        switch (c->code) { reductions(CASE) }                                                    \
     }
 #include "backends/cuda/stamp.inc"
 
