@@ -1,16 +1,15 @@
 /* Elementwise kernels, one for each formula and compute type.
  *
- * A thread takes a quad of the innermost axis, or one element where that leaves the card idle. On large work
- * it takes several turns, along or down the rows, and loads only once the inputs that are broadcast that way.
- */
+ * A thread takes a quad of the innermost axis, or one element where quads would leave the card idle. On large
+ * work it takes several turns, along or down the rows, and keeps the inputs that are broadcast that way. */
 #include "backends/cuda/operands.cuh"
 
 enum { MOST_TURNS = 16, THREADS_A_PROCESSOR = 2048 };
 
 template <typename real, int INPUTS> struct map_job {
     const int *guard;
-    int64_t count, width,
-        height;               /* of the path's elements; and the two innermost axes before they were cut */
+    int64_t count;            /* of the path's elements */
+    int64_t width, height;    /* the two innermost axes, before they were cut */
     int run, turns;           /* the elements of a turn, and the turns of a thread */
     bool down;                /* a turn leads to the next row, or else one row of the path further along */
     unsigned plain, moving;   /* a bit for each view: it lies in aligned quads; a turn changes its place */
@@ -23,8 +22,7 @@ template <typename real> DEVICE quad<real> *quad_at(const operand<real> &o, int6
     return reinterpret_cast<quad<real> *>(static_cast<real *>(o.data) + at);
 }
 
-/* Claims to change a load's offset, so that the compiler drops it with the load of an input that is unused.
- */
+/* Claims to change a load's offset, so that the compiler drops both where an input is unused. */
 DEVICE void prefetch(const void *later, int64_t &offset) {
     asm("prefetch.global.L2 [%1];" : "+l"(offset) : "l"(later));
 }

@@ -141,8 +141,8 @@ static __global__ void __launch_bounds__(LARGEST_BLOCK, 2)
     if (first + reading_team < job.outputs)
         mine = fold_lane<real, Row>(job, first + reading_team, reading_lane);
 
-    if (job.columns) { /* transpose, to bring each team into one warp; the odd pitch spreads it over the banks
-                        */
+    /* A transpose brings each team into one warp. The odd pitch spreads it over the banks. */
+    if (job.columns) {
         __shared__ state board[LARGEST_BLOCK + LANES];
         board[reading_lane * (teams + 1) + reading_team] = mine;
         __syncthreads();
