@@ -37,8 +37,7 @@ class Block(nn.Module):  # type: ignore[misc, unused-ignore]
         query, key, value = self.qkv(self.norm1(x)).unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
         heads = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         x = x + self.mix(heads.transpose(1, 2).flatten(2))
-        x = x + self.down(functional.gelu(self.up(self.norm2(x))))
-        return x
+        return x + self.down(functional.gelu(self.up(self.norm2(x))))
 
 
 class Gpt(nn.Module):  # type: ignore[misc, unused-ignore]
