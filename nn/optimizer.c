@@ -53,9 +53,9 @@ static tpn_optimizer *new_optimizer(const char *call, const tpn_params *params, 
     if (params->count == 0)
         return tpn_fail(ctx, TPN_ERROR_ARGUMENT, "there are no parameters yet; add them first");
 
-    region before = ctx->lasting;
+    region_mark before = region_position(&ctx->lasting);
     tpn_optimizer *o = with_state(ctx, params, rule, rate, s);
-    if (!o) tpn_undo_lasting(ctx, &before);
+    if (!o) tpn_rewind(ctx, &ctx->lasting, before);
     return o;
 }
 
@@ -104,7 +104,7 @@ static void update(const tpn_optimizer *o, const tensor *permit) {
 }
 
 /* Only the result can tell, so a step that is trapped has been taken. */
-static void trapped_update(const tpn_optimizer *o) {
+static void trapped_update(const tpn_optimizer *o, const tensor *permit) {
     const tpn_params *params = &o->params;
     tpn_context *ctx = params->ctx;
     aside a = tpn_begin_aside(ctx);
@@ -117,7 +117,7 @@ static void trapped_update(const tpn_optimizer *o) {
         tpn_end_aside(&a);
         return;
     }
-    update(o, NULL);
+    update(o, permit);
     for (int i = 0; i < params->count && !ctx->status; i++) {
         tensor *weight = params->at[i], *g = tpn_new_view(weight->grad, layout_of(weight), 0);
         if (g) g->name = "its gradient";
@@ -129,30 +129,33 @@ static void trapped_update(const tpn_optimizer *o) {
     tpn_end_aside(&a);
 }
 
+static void step(const tpn_optimizer *o, const tensor *permit) {
+    if (is_trapping(o->params.ctx))
+        trapped_update(o, permit);
+    else
+        update(o, permit);
+}
+
 tpn_status tpn_step(tpn_optimizer *optimizer) {
     tpn_context *ctx = optimizer ? optimizer->params.ctx : NULL;
-    if (!optimizer || !begin_call(ctx, "step")) return tpn_error(ctx);
-    if (is_trapping(ctx))
-        trapped_update(optimizer);
-    else
-        update(optimizer, NULL);
+    if (optimizer && begin_call(ctx, "step")) step(optimizer, NULL);
     return tpn_error(ctx);
 }
 
-/* The sum of (g - g)^2 is 0 if every g is finite, however large, and NaN otherwise. */
+/* Each sum of squares is rounded to the type that Adam keeps its squares in: one that overflowed there would
+ * stay infinite, and stop its weight for good. */
 static void test_gradients(const tpn_params *params, tensor *finite) {
     tpn_context *ctx = params->ctx;
     region_mark mark = region_position(&ctx->scoped);
-    tensor *total = NUMBER(0);
+    tensor *largest = NUMBER(0);
     for (int i = 0; i < params->count; i++) {
         if (params->at[i]->frozen) continue;
         tensor *g = params->at[i]->grad;
-        unsigned axes = all_axes(rank_of(g));
-        tensor *sum = reduce_wide(ctx, REDUCE_squared_error, dtype_of(g), axes, INPUTS(g, g));
-        sum = tpn_drop_axes(ctx, sum, axes, false);
-        total = tpn_map_into(ctx, sum, FORMULA_add, TPN_F64, INPUTS(sum, total));
+        reducer r = {REDUCE_dot, dtype_of(g), compute_type(dtype_of(g)), .axes = all_axes(rank_of(g))};
+        tensor *squares = tpn_drop_axes(ctx, tpn_reduce(ctx, r, INPUTS(g, g)).value, r.axes, false);
+        largest = tpn_map(ctx, TPN_F64, FORMULA_maximum, TPN_F64, INPUTS(squares, largest));
     }
-    tpn_map_into(ctx, finite, FORMULA_eq, TPN_F64, INPUTS(total, NUMBER(0)));
+    tpn_map_into(ctx, finite, FORMULA_lt, TPN_F64, INPUTS(largest, NUMBER(INF)));
     tpn_rewind(ctx, &ctx->scoped, mark);
 }
 
@@ -161,6 +164,6 @@ tpn_tensor tpn_step_if_finite(tpn_optimizer *optimizer) {
     if (!optimizer || !begin_call(ctx, "step_if_finite")) return failed(ctx);
     tensor *finite = new_tensor(ctx, TPN_BOOL, tpn_scalar_layout());
     test_gradients(&optimizer->params, finite);
-    if (!ctx->status) update(optimizer, finite);
+    if (!ctx->status) step(optimizer, finite);
     return handle_of(ctx, finite);
 }

@@ -64,13 +64,13 @@ static tpn_tensor add(const char *call, tpn_params *params, const char *name, tp
     if (ctx->status || (learns && !tpn_check_float(ctx, dtype_of(values)))) return failed(ctx);
 
     tpn_params *set = learns ? params : buffers_of(params);
-    region before = ctx->lasting;
+    region_mark before = region_position(&ctx->lasting);
     tensor *t = tpn_new_in(ctx, &ctx->lasting, dtype_of(values), layout_of(values));
     tpn_map_into(ctx, t, FORMULA_copy, dtype_of(values), INPUTS(values));
     if (learns) tpn_make_leaf(ctx, &ctx->lasting, t);
     if (!ctx->status) t->name = tpn_copy_text(ctx, &ctx->lasting, name);
     if (!ctx->status) append(set, t->name, t);
-    if (ctx->status) tpn_undo_lasting(ctx, &before);
+    if (ctx->status) tpn_rewind(ctx, &ctx->lasting, before);
     return handle_of(ctx, t);
 }
 

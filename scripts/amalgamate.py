@@ -16,6 +16,8 @@ NEED_FILES = {PUBLIC / "tapeline/io.h", PUBLIC / "tapeline/csv.h"}
 # What meson.build says with flags. It precedes all code, as gcc inlines only between like functions.
 PREAMBLE = """
 #if defined(__clang__)
+#pragma clang diagnostic ignored "-Wignored-pragmas"
+#pragma float_control(precise, on)
 #pragma STDC FP_CONTRACT OFF
 #pragma clang diagnostic ignored "-Wpass-failed"
 #pragma clang diagnostic ignored "-Wunused-function"

@@ -14,7 +14,7 @@ have() {
     case $1 in
     gcc) local compiler=${CC:-cc} && runs "${compiler%% *}" ;;
     libc6-dev) ${CC:-cc} -E -x c - <<<'#include <stdio.h>' ;;
-    meson | pkg-config) runs "$1" ;;
+    git | meson | pkg-config) runs "$1" ;;
     ninja-build) runs ninja ;;
     zlib1g-dev) pkg-config --exists zlib ;;
     libjansson-dev) pkg-config --exists jansson ;;

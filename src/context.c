@@ -149,14 +149,10 @@ void tpn_rewind(tpn_context *ctx, region *r, region_mark mark) {
     r->count = mark.count;
     if (ctx->draft) return; /* a replay will write there again */
     if (ctx->plans && r == &ctx->scoped) tpn_discard_plans(ctx, mark.count);
+    r->pages = mark.pages;
+    r->capacity = mark.capacity;
     tpn_arena_rewind(&r->host, mark.host);
     tpn_arena_rewind(&r->device, mark.device);
-}
-
-void tpn_undo_lasting(tpn_context *ctx, const region *before) {
-    tpn_rewind(ctx, &ctx->lasting, region_position(before));
-    ctx->lasting.pages = before->pages;
-    ctx->lasting.capacity = before->capacity;
 }
 
 const char *tpn_copy_text(tpn_context *ctx, region *r, const char *text) {

@@ -24,7 +24,8 @@ typedef struct {
 } region;
 
 typedef struct {
-    uint32_t count;
+    tensor **pages;
+    uint32_t count, capacity;
     arena_mark host, device;
 } region_mark;
 
@@ -116,15 +117,12 @@ static inline void *take(tpn_context *ctx, arena *a, uint64_t bytes) {
 const char *tpn_copy_text(tpn_context *ctx, region *r, const char *text);
 
 static inline region_mark region_position(const region *r) {
-    return (region_mark){r->count, arena_position(&r->host), arena_position(&r->device)};
+    return (region_mark){r->pages, r->count, r->capacity, arena_position(&r->host),
+                         arena_position(&r->device)};
 }
 
 /* Frees every tensor and byte that the region has given out since the mark. */
 void tpn_rewind(tpn_context *ctx, region *r, region_mark mark);
-
-/* Takes back what a failed call has made in the lasting region since that was copied, its pages included. The
- * call must have made no scoped tensor, whose page would be there too. */
-void tpn_undo_lasting(tpn_context *ctx, const region *before);
 
 /* ---- Recorded steps ---- */
 

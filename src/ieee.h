@@ -15,4 +15,8 @@
 #error "Tapeline needs each float rounded as a float: on 32-bit x86, compile it with -msse2 -mfpmath=sse"
 #endif
 
+_Static_assert(
+    sizeof(1.0) == 8 && DBL_MANT_DIG == 53,
+    "Tapeline needs 64-bit doubles: compile it without -fsingle-precision-constant or short doubles");
+
 #endif

@@ -17,17 +17,17 @@ tensor *tpn_bad_handle(tpn_context *ctx, tpn_tensor h) {
     return tpn_fail(ctx, TPN_ERROR_HANDLE, "%s", cause);
 }
 
-/* Pages never move and are never freed. Their directory doubles whenever their number is a power of two. */
+/* Pages never move, and go with their scope. Their directory doubles whenever their number is a power of two.
+ */
 static bool add_page(tpn_context *ctx, region *r) {
     uint32_t pages = r->capacity / PAGE_TENSORS;
     if (r->capacity == LASTING_SLOT) return tpn_fail(ctx, TPN_ERROR_MEMORY, "more than 2^31 live tensors");
     if ((pages & (pages - 1)) == 0) {
-        tensor **directory =
-            take(ctx, &ctx->lasting.host, (pages ? 2 * pages : 1) * (uint64_t)sizeof(tensor *));
+        tensor **directory = take(ctx, &r->host, (pages ? 2 * pages : 1) * (uint64_t)sizeof(tensor *));
         if (!directory) return false;
         r->pages = pages ? memcpy(directory, r->pages, pages * sizeof(tensor *)) : directory;
     }
-    r->pages[pages] = take(ctx, &ctx->lasting.host, PAGE_TENSORS * sizeof(tensor));
+    r->pages[pages] = take(ctx, &r->host, PAGE_TENSORS * sizeof(tensor));
     if (!r->pages[pages]) return false;
     r->capacity += PAGE_TENSORS;
     return true;

@@ -293,7 +293,7 @@ INLINE PRODUCT_TARGET REAL OWN(chain)(const product *p, const product_block *o, 
     for (int64_t l = 0; l < p->k && !isnan(sum); l++) {
         REAL x = a[i * p->a.row + l * p->a.column], y = b[l * p->b.row + j * p->b.column];
         if (skips_zeros && (x == 0 || y == 0)) continue;
-        sum = PRODUCT_ISA == PRODUCT_PLAIN ? PICK(fused_f32, fma)(x, y, sum) : PICK(fmaf, fma)(x, y, sum);
+        sum = PICK(PRODUCT_ISA == PRODUCT_PLAIN ? fused_f32(x, y, sum) : fmaf(x, y, sum), fma(x, y, sum));
     }
     return sum;
 }

@@ -123,7 +123,7 @@ INLINE real F(pow_slope0)(real x, real y) {
     double size = WIDE(pow)(LIBM(fabs)(x), (double)y - 1), half = 0.5 * (double)y;
     double whole = choose(rint(half) == half, copysign(size, x), size);
     double fractional = choose(choose(x > -(real)INFINITY, x, 0) < 0, NOT_A_NUMBER, size);
-    double slope = choose(size == 0, 0, y) * choose(rint(y) == y, whole, fractional);
+    double slope = choose(size == 0, 0, y) * choose(LIBM(rint)(y) == y, whole, fractional);
     slope = choose(choose(x == 0, y, 0) > 0, choose(y < 1, 0, slope), slope);
     return (real)choose(y == 0, 0, slope);
 }

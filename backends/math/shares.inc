@@ -16,7 +16,7 @@ INLINE real F(softmax)(real x, real top, real ties, real rest) {
 /* The gradient y (g - sum(g y)) is the same for g less any constant. Less its value at the top, the pivot,
  * nothing cancels when one share is nearly all. */
 INLINE double F(pivot)(real top_sum, real ties) {
-    return choose(fabs(top_sum) < INF, (double)top_sum / ties, 0);
+    return choose(fabs((double)top_sum) < INF, (double)top_sum / ties, 0);
 }
 
 #define SHARE_FORMULAS(X)                 \

@@ -36,13 +36,14 @@ typedef struct {
  * TPN_NONE                            an optional tensor left out; a failed handle is never this */
 #ifdef __cplusplus
 extern "C++" {
+/* `| 0` refuses a float, which a cast would quietly cut short. */
 template <typename List, typename... Sizes> constexpr List tpn_listed_(Sizes... sizes) {
     static_assert(sizeof...(sizes) <= TPN_MAX_RANK, "too many dimensions");
-    return List{static_cast<int>(sizeof...(sizes)), {static_cast<int64_t>(sizes)...}};
+    return List{static_cast<int>(sizeof...(sizes)), {static_cast<int64_t>(sizes | 0)...}};
 }
 template <typename... Axes> constexpr tpn_axes tpn_axes_(bool keep, Axes... axes) {
     static_assert(sizeof...(axes) <= TPN_MAX_RANK, "too many axes");
-    return tpn_axes{static_cast<int>(sizeof...(axes)), {static_cast<int>(axes)...}, keep};
+    return tpn_axes{static_cast<int>(sizeof...(axes)), {static_cast<int>(axes | 0)...}, keep};
 }
 }
 #define TPN_SHAPE(...) (tpn_listed_<tpn_shape>(__VA_ARGS__))

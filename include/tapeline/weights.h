@@ -21,15 +21,19 @@ typedef struct {
 
 typedef struct {
     int count;
-    const tpn_weight *at;
+    const tpn_weight *entries;
 } tpn_weights;
 
 /* One of them, read-only. On the CPU it is the table's own memory, which may be flash; on a GPU, a copy. */
 TPN_API tpn_tensor tpn_weights_get(tpn_context *ctx, const tpn_weights *weights, const char *name);
 
-/* Overwrites each parameter and buffer with the weight of its name, which must have its shape. Float dtypes
- * convert, and the table may hold more. A failure changes nothing. */
+/* Overwrites each parameter and buffer with the weight of its name. The names and shapes must be the same on
+ * both sides. Float dtypes convert. A failure changes nothing. */
 TPN_API tpn_status tpn_load_weights(tpn_params *params, const tpn_weights *weights);
+
+/* The same from a table that may hold more: for a group from tpn_params_select, or a model without its head.
+ */
+TPN_API tpn_status tpn_load_weights_subset(tpn_params *params, const tpn_weights *weights);
 
 #ifdef __cplusplus
 }

@@ -69,11 +69,24 @@ TEST_EACH(a_skipped_step_is_as_if_it_had_not_been, FLOAT_DTYPES * 3 * 2) {
     expect(tpn_item(l.small) < 1);
 }
 
-TEST(the_largest_gradients_are_still_finite) {
-    learner l = new_learner(TPN_F64, 2);
-    tpn_copy(tpn_grad(l.wide), F64(DBL_MAX));
-    expect_values(tpn_step_if_finite(l.optimizer), 1);
-    expect(tpn_item(tpn_max(l.wide, TPN_ALL)) < -1e300);
+/* Adam's mean square would be infinite from then on, and the weight would never move again. */
+TEST_EACH(a_gradient_whose_square_overflows_is_skipped, 2) {
+    learner l = new_learner(_i ? TPN_F64 : TPN_F32, 0);
+    double root_of_largest = sqrt(_i ? DBL_MAX : FLT_MAX);
+    sense(&l, 1e3 * root_of_largest);
+    careful_step(&l);
+    expect_values(l.stepped, 0);
+    sense(&l, 0.99 * root_of_largest);
+    careful_step(&l);
+    expect_values(l.stepped, 1);
+    expect_near(tpn_select(l.wide, 0, -1), 1e-5, 0.5 * (1 - 0.05 * 0.01) - 0.05);
+}
+
+TEST(a_careful_step_is_trapped_like_any_other) {
+    reopen((tpn_config){.trap_inf = true});
+    tpn_params *params = tpn_params_new(ctx);
+    tpn_copy(tpn_grad(tpn_param(params, "w", F32(1))), F32(1e10));
+    expect_refused(tpn_step_if_finite(tpn_sgd(params, 1e30, NULL)), TPN_ERROR_TRAP, "step_if_finite", "w");
 }
 
 TEST(only_the_gradients_that_the_step_would_use_count) {

@@ -27,6 +27,8 @@ TEST(a_bad_weight_is_named) {
                    "NULL");
     expect_refused(tpn_weights_get(ctx, &table, NULL), TPN_ERROR_ARGUMENT, "name");
     expect_refused(tpn_weights_get(ctx, NULL, "steps"), TPN_ERROR_ARGUMENT, "table");
+    expect_refused(tpn_weights_get(ctx, &(tpn_weights){1, &(tpn_weight){0}}, "x"), TPN_ERROR_ARGUMENT,
+                   "no name");
     expect(tpn_load_weights(NULL, &table) != TPN_OK);
 }
 
@@ -34,7 +36,12 @@ TEST(parameters_and_buffers_load_by_name) {
     tpn_params *params = tpn_params_new(ctx);
     tpn_layer layer = tpn_linear_layer(params, "layer", 3, 2, NULL);
     tpn_tensor counter = tpn_buffer(params, "steps", tpn_scalar(ctx, TPN_I64, 0));
-    expect(tpn_load_weights(params, &table) == TPN_OK);
+    tpn_tensor before = tpn_clone(tpn_detach(layer.weight));
+    expect_refused(tpn_load_weights(params, &table), TPN_ERROR_ARGUMENT, "load_weights", "empty", "subset");
+    expect_equal(layer.weight, before);
+    expect(tpn_load_weights(params, &(tpn_weights){3, entries}) == TPN_OK);
+    tpn_copy(layer.bias, F32(0));
+    expect(tpn_load_weights_subset(params, &table) == TPN_OK);
     expect_values(layer.weight, 1, 2, 3, 4, 5, 6);
     expect_values(layer.bias, 0.5, -0.25);
     int64_t loaded = 0;

@@ -150,15 +150,20 @@ CPU_TEST(too_little_fixed_memory_is_an_error_wherever_it_runs_out) {
     ck_assert_uint_gt(largest_refused, peak / 2);
 }
 
-CPU_TEST(a_full_context_works_again_after_its_scope_ends) {
+CPU_TEST(a_full_context_has_all_its_room_again_after_its_scope_ends) {
     enum { SIZE = 1 << 16 };
     tpn_context *fixed = open_another((tpn_config){.memory = scratch(SIZE, 1), .memory_size = SIZE});
     tpn_tensor x = tpn_arange(fixed, TPN_F32, 3);
+    tpn_shape nearly_all = TPN_SHAPE(SIZE - (int64_t)tpn_peak_memory(fixed) - 512);
     tpn_scope scope = tpn_begin(fixed);
     for (int i = 0; i < SIZE; i++)
         tpn_neg(x);
     tpn_end(scope);
     expect_error_in(fixed, TPN_ERROR_MEMORY, "neg");
+
+    scope = tpn_begin(fixed);
+    expect_shape(tpn_zeros(fixed, TPN_U8, nearly_all), nearly_all);
+    tpn_end(scope);
     expect_values(tpn_add(x, x), 0, 2, 4);
 }
 
