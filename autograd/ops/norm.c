@@ -47,7 +47,13 @@ tensor *tpn_norm_of(tpn_context *ctx, measure m, tpn_dtype dtype) {
 }
 
 slope_terms tpn_slope_terms(tpn_context *ctx, measure m, tpn_dtype dtype) {
-    slope_terms t = {m.scale, NULL, needs_pow(m.p) ? TPN_F64 : compute_type(dtype)};
+    formula f = needs_pow(m.p)     ? FORMULA_general_norm_gradient
+                : fabs(m.p) == INF ? FORMULA_norm_inf_gradient
+                : m.p == 3         ? FORMULA_norm3_gradient
+                : m.p == 2         ? FORMULA_norm2_gradient
+                                   : FORMULA_norm1_gradient;
+    slope_terms t = {m.scale,          NULL,          needs_pow(m.p) ? TPN_F64 : compute_type(dtype), f,
+                     (formula)(f + 1), needs_pow(m.p)};
     if (is_small_whole(m.p))
         t.key = tpn_map(ctx, t.compute, FORMULA_div, TPN_F64, INPUTS(NUMBER(1), m.scale));
     t.divisor = tpn_map(ctx, t.compute, FORMULA_norm_divisor, TPN_F64, INPUTS(m.scale, m.sum, NUMBER(m.p)));
@@ -57,8 +63,8 @@ slope_terms tpn_slope_terms(tpn_context *ctx, measure m, tpn_dtype dtype) {
 /* chain(g, slope), in one pass. */
 static tensor *times_slope(tpn_context *ctx, tensor *x, measure m, tensor *g) {
     slope_terms t = tpn_slope_terms(ctx, tpn_with_scale(ctx, m), dtype_of(x));
-    formula f = needs_pow(m.p) ? FORMULA_general_norm_gradient : FORMULA_simple_norm_gradient;
-    return tpn_map(ctx, dtype_of(x), f, t.compute, INPUTS(x, t.key, t.divisor, NUMBER(m.p), g));
+    tensor *in[] = {x, t.key, t.divisor, g, NUMBER(m.p)};
+    return tpn_map(ctx, dtype_of(x), t.of_norm, t.compute, (inputs){4 + t.takes_p, in});
 }
 
 /* With u the slope and N the norm, the Hessian times g is (p - 1) (g u / x - u sum(g u) / N). u / x is 1 / N

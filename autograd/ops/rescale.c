@@ -45,9 +45,8 @@ static tpn_tensor fused_gradient(const request *r) {
     tensor *pull = tpn_map(ctx, t.compute, FORMULA_pull, TPN_F64,
                            INPUTS(dot, scale, a->s.root, inverse, NUMBER(a->threshold)));
     tensor *quotient = tpn_map(ctx, t.compute, FORMULA_div, t.compute, INPUTS(a->s.factor, a->s.divisor));
-    formula f = needs_pow(a->m.p) ? FORMULA_general_rescale_gradient : FORMULA_simple_rescale_gradient;
-    inputs in = INPUTS(x, t.key, t.divisor, NUMBER(a->m.p), r->g, pull, a->s.shift, quotient);
-    return handle_of(ctx, tpn_map(ctx, dtype_of(x), f, t.compute, in));
+    tensor *in[] = {x, t.key, t.divisor, r->g, pull, a->s.shift, quotient, NUMBER(a->m.p)};
+    return handle_of(ctx, tpn_map(ctx, dtype_of(x), t.of_rescale, t.compute, (inputs){7 + t.takes_p, in}));
 }
 
 static tpn_tensor at_threshold(const request *r) {

@@ -1,5 +1,5 @@
-/* Reductions, in the one order of backend.h. A task is one chunk: of one result, read along the reduced
- * axes, or of a row of results, read across them, whichever way the memory runs. */
+/* Reductions, in the one order of backend.h. A task is one chunk of a row of results. Those are read one by
+ * one along the reduced axes, or all together across them, whichever way the memory runs. */
 #include "backends/cpu/tiles.h"
 
 /* A loop shorter than this does not pay for its call. */
@@ -12,7 +12,8 @@ typedef struct {
     bool streams;                /* the first input is too large for the cache, and is read where it lies */
     const loops *terms, *totals; /* for the inputs' type and the accumulators' */
     walk kept, reduced;
-    int64_t chunks, width, across; /* a row of results is cut into `across` runs of `width` */
+    bool reads_across;
+    int64_t chunks, width, runs; /* a row of results is cut into `runs` of `width` */
 } reduce_job;
 
 typedef struct {
@@ -23,14 +24,19 @@ typedef struct {
     reader readers[MAX_INPUTS];
 } reduce_task;
 
-/* Room for a row of sums, or of winners and their tallies. Long rows are what lets memory stream. */
-enum { ROW_TILES = TILE_BYTES > 512 ? 4 : 2 };
+/* Room for a row of sums, winners or tallies. Long rows are what lets memory stream. */
 typedef struct {
-    tile_buffer values[ROW_TILES / 2], tallies[ROW_TILES / 2];
+    tile_buffer tiles[3];
 } accumulators;
 
-/* The lanes, folded pairwise, leave a set of accumulators waiting at each level. */
-enum { LEVELS = 6 };
+/* A task has several: its results, and then their tallies. The lanes of a sum, folded pairwise, leave one
+ * waiting at each level. */
+enum { VALUES, TALLIES, ONE_VALUE, ONE_TALLY, LEVELS = 6 };
+
+static inline void copy_element(void *to, const void *from, int64_t size) {
+    if (size == 4) memcpy(to, from, 4);
+    if (size == 8) memcpy(to, from, 8);
+}
 
 static void locate_element(const reduce_task *task, int64_t index, int64_t *offset) {
     memcpy(offset, task->offset, sizeof task->offset);
@@ -69,10 +75,32 @@ static void fold_along(reduce_task *task, accumulators *sum) {
         const void *in[MAX_INPUTS];
         int64_t count = smaller(capacity, task->end - start);
         fetch_along(task, start, count, in);
-        task->job->terms->fold[c->code].along(count, sum, sum->tallies, in, start == task->begin);
+        task->job->terms->fold[c->code].along(count, sum, sum + TALLIES, in, start == task->begin);
         start += count;
     } while (start < task->end);
     if (task->job->kind == FOLD_SUM) task->job->totals->collapse(sum);
+}
+
+/* Several results whose terms share a tile. */
+static void fold_along_each(reduce_task *task, accumulators *sum) {
+    const reduce_job *job = task->job;
+    const command *c = job->command;
+    int64_t count = job->reduced.count, size = element_size(job->total),
+            pitch = count * element_size(c->compute);
+    const void *in[MAX_INPUTS];
+    for (int v = 0; v < c->inputs; v++) {
+        tile t = {task->offset[v], task->results, count, job->kept.stride[v][0], job->reduced.stride[v][0]};
+        in[v] = fetch(&task->readers[v], job->terms, c->in[v], c->compute, &t);
+    }
+    for (int64_t i = 0; i < task->results; i++) {
+        job->terms->fold[c->code].along(count, sum + ONE_VALUE, sum + ONE_TALLY, in, true);
+        if (job->kind == FOLD_SUM) job->totals->collapse(sum + ONE_VALUE);
+        copy_element((char *)(sum + VALUES) + i * size, sum + ONE_VALUE, size);
+        if (fold_has_tally(job->kind))
+            copy_element((char *)(sum + TALLIES) + i * size, sum + ONE_TALLY, size);
+        for (int v = 0; v < c->inputs; v++)
+            in[v] = (const char *)in[v] + pitch;
+    }
 }
 
 /* Folds elements `index`, `index + step`, .. of a row of results. */
@@ -81,7 +109,7 @@ static void fold_rows(reduce_task *task, int64_t index, int64_t step, accumulato
     const command *c = job->command;
     int64_t capacity = TILE_BYTES / element_size(c->compute), size = element_size(job->total);
     int64_t ahead = job->streams ? step * job->reduced.stride[0][0] * element_size(c->compute) : 0;
-    job->totals->reset(job->kind, task->results, sum, sum->tallies);
+    job->totals->reset(job->kind, task->results, sum, sum + TALLIES);
     for (; index < task->end; index += step) {
         int64_t offset[MAX_INPUTS];
         locate_element(task, index, offset);
@@ -94,7 +122,7 @@ static void fold_rows(reduce_task *task, int64_t index, int64_t step, accumulato
                 in[v] = fetch(&task->readers[v], job->terms, c->in[v], c->compute, &t);
             }
             char *values = (char *)sum + done * size;
-            job->terms->fold[c->code].across(t.columns, values, values + sizeof sum->values, in, ahead);
+            job->terms->fold[c->code].across(t.columns, values, values + sizeof *sum, in, ahead);
         }
     }
 }
@@ -132,21 +160,22 @@ static void reduce_tasks(const void *argument, int64_t begin, int64_t end) {
 
     for (int64_t number = begin; number < end; number++) {
         int64_t chunk = number % job->chunks, run = number / job->chunks;
-        int64_t column = run % job->across * job->width,
-                first = run / job->across * job->kept.dim[0] + column;
+        int64_t column = run % job->runs * job->width, first = run / job->runs * job->kept.dim[0] + column;
         task.results = smaller(job->width, job->kept.dim[0] - column);
         task.begin = chunk * CHUNK;
         task.end = smaller(task.begin + CHUNK, job->reduced.count);
         memset(task.offset, 0, sizeof task.offset);
         locate(&job->kept, 0, first, c->inputs, task.offset);
-        if (job->width == 1)
-            fold_along(&task, sum);
-        else
+        if (job->reads_across)
             fold_across(&task, sum);
+        else if (job->width > 1)
+            fold_along_each(&task, sum);
+        else
+            fold_along(&task, sum);
 
         tile t = {chunk * job->kept.count + first, 1, task.results, 0, 1};
         job->totals->store(c->out, &t, sum);
-        if (fold_has_tally(job->kind)) job->totals->store(c->reduce.tally, &t, sum->tallies);
+        if (fold_has_tally(job->kind)) job->totals->store(c->reduce.tally, &t, sum + TALLIES);
     }
 }
 
@@ -155,6 +184,13 @@ static bool reads_better_across(const reduce_job *job) {
             between_terms = magnitude(job->reduced.stride[0][0]);
     if (job->reduced.dim[0] < SHORT_RUN) return job->kept.dim[0] > job->reduced.dim[0];
     return job->kept.dim[0] >= SHORT_RUN && between_results < between_terms;
+}
+
+static int64_t results_of_task(const reduce_job *job, int threads) {
+    int64_t row = (int64_t)sizeof(accumulators) / element_size(job->total);
+    if (job->reads_across) return threads > job->chunks ? TILE_BYTES / 8 : row; /* more tasks to share */
+    int64_t capacity = TILE_BYTES / element_size(job->command->compute), count = job->reduced.count;
+    return job->reduced.rank == 1 && count > 0 && count < capacity ? smaller(row, capacity / count) : 1;
 }
 
 void tpn_cpu_reduce(device *d, const command *c) {
@@ -168,13 +204,11 @@ void tpn_cpu_reduce(device *d, const command *c) {
     tpn_plan_walk(&job.reduced, c->reduce.space, c->reduce.axes, c->inputs, c->in);
 
     job.chunks = job.reduced.count ? parts(job.reduced.count, CHUNK) : 1;
-    int64_t row =
-        (int64_t)sizeof(accumulators) / element_size(job.total) / (fold_has_tally(job.kind) ? 2 : 1);
-    if (d->threads > job.chunks) row = smaller(row, TILE_BYTES / 8); /* more tasks to share */
-    job.width = reads_better_across(&job) ? smaller(job.kept.dim[0], row) : 1;
+    job.reads_across = reads_better_across(&job);
+    job.width = smaller(job.kept.dim[0], results_of_task(&job, d->threads));
     job.streams = job.kept.count * job.reduced.count >= 1 << 18 && c->in[0]->dtype == c->compute &&
                   job.kept.stride[0][0] == 1;
-    job.across = parts(job.kept.dim[0], job.width);
-    int64_t tasks = job.kept.count / job.kept.dim[0] * job.across * job.chunks;
+    job.runs = parts(job.kept.dim[0], job.width);
+    int64_t tasks = job.kept.count / job.kept.dim[0] * job.runs * job.chunks;
     tpn_parallel_for(d, tasks, job.kept.count * job.reduced.count, reduce_tasks, &job);
 }

@@ -10,9 +10,11 @@
 #define SIMD_WITH(clauses) PRAGMA(omp simd clauses)
 
 #ifdef __GNUC__
-#define PREFETCH_LINE(address) __builtin_prefetch((const void *)(address), 0, 2) /* NOLINT */
+#define PREFETCH_LINE(address, cache)                                     \
+    __builtin_prefetch((const void *)(address), 0, 4 - (cache)) /* NOLINT \
+                                                                 */
 #else
-#define PREFETCH_LINE(address) (void)(address)
+#define PREFETCH_LINE(address, cache) (void)(address)
 #endif
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names and statements */
@@ -40,10 +42,11 @@
 
 /* ---- Folds ---- */
 
-/* Asks for a later part of the first input, by an address that may be outside any array. */
-#define PREFETCH_RUN(start, count, ahead)                               \
+/* Asks the first or second cache for a later part of the first input, by an address that may be outside any
+ * array. */
+#define PREFETCH_RUN(start, count, ahead, cache)                        \
     for (uintptr_t byte = 0; byte < (count) * sizeof(real); byte += 64) \
-        PREFETCH_LINE((uintptr_t)(a_array + (start)) + (uintptr_t)(ahead) + byte);
+        PREFETCH_LINE((uintptr_t)(a_array + (start)) + (uintptr_t)(ahead) + byte, cache);
 
 enum { FOLD_RUN = 128 }; /* elements between prefetches */
 
@@ -51,7 +54,7 @@ enum { FOLD_RUN = 128 }; /* elements between prefetches */
 #define FOR_EACH_TERM(inputs, ahead, statement)                                          \
     for (int64_t start = 0; start < n; start += FOLD_RUN) {                              \
         int64_t end = least_i64(start + FOLD_RUN, n);                                    \
-        if (ahead) PREFETCH_RUN(start, FOLD_RUN, ahead)                                  \
+        if (ahead) PREFETCH_RUN(start, FOLD_RUN, ahead, 2)                               \
         SIMD for (int64_t i = start; i < end; i++) { EACH_##inputs(ELEMENT) statement; } \
     }
 
@@ -82,7 +85,7 @@ enum { FOLD_RUN = 128 }; /* elements between prefetches */
         if (!first) memcpy(lanes, values, sizeof lanes);                                                     \
         int64_t start = 0;                                                                                   \
         for (; start + LANES <= n; start += LANES) {                                                         \
-            PREFETCH_RUN(start, LANES, TILE_BYTES)                                                           \
+            PREFETCH_RUN(start, LANES, TILE_BYTES, 1)                                                        \
             SIMD for (int lane = 0; lane < LANES; lane++) {                                                  \
                 int64_t i = start + lane;                                                                    \
                 EACH_##inputs(ELEMENT) lanes[lane] = SUM_F(fold_value)(kind, lanes[lane], (SUM_TYPE)(term)); \
@@ -107,12 +110,12 @@ enum { FOLD_RUN = 128 }; /* elements between prefetches */
         EACH_##inputs(ARRAY) real *value = values, *tally = tallies, count = 0;                              \
         const real *keys = in[(inputs)-1];                                                                   \
         RANK flip = fold_seeks_max(kind) ? 0 : -1, best = F(rank)(F(fold_identity)(kind)) ^ flip;            \
-        PREFETCH_RUN(0, (size_t)n / 2, TILE_BYTES)                                                           \
+        PREFETCH_RUN(0, (size_t)n / 2, TILE_BYTES, 1)                                                        \
         SIMD_WITH(reduction(max : best)) for (int64_t i = 0; i < n; i++) {                                   \
             EACH_##inputs(ELEMENT) RANK rank = F(rank_of_term)(kind, term) ^ flip;                           \
             best = rank > best ? rank : best;                                                                \
         }                                                                                                    \
-        PREFETCH_RUN(n / 2, (size_t)n / 2, TILE_BYTES)                                                       \
+        PREFETCH_RUN(n / 2, (size_t)n / 2, TILE_BYTES, 1)                                                    \
         real winner = F(of_rank)(best ^ flip);                                                               \
         RANK least = F(rank)(F(tally_identity)(FOLD_MAX_FIRST));                                             \
         SIMD_WITH(reduction(+ : count) reduction(min : least))                                               \

@@ -116,10 +116,11 @@ INLINE double portable_pow(double x, double y) {
     return rint(y) == y ? whole : fractional;
 }
 
-/* Accurate enough for float32 only, in which it is 0 long before the fit ends at 12. */
-INLINE double portable_erfc(double x) {
+/* erfc(x), given bell = exp(-x^2). Accurate enough for float32 only, in which it is 0 long before the fit
+ * ends at 12. */
+INLINE double portable_erfc_from(double x, double bell) {
     const double series[] = {ERFC_F64};
-    double tail = portable_decay(-(x * x)) * horner_f64(1 - 6 / (fabs(x) + 3), series, LENGTH(series));
+    double tail = bell * horner_f64(1 - 6 / (fabs(x) + 3), series, LENGTH(series));
     return choose(x < 0, 2 - tail, tail);
 }
 
@@ -188,6 +189,7 @@ INLINE float tanh_f32(float x) {
 
 /* float64 results come from the platform. */
 INLINE double decay(double x) { return exp(x); }
+INLINE double erfc_from(double x, double bell) { return (void)bell, erfc(x); }
 INLINE double exp_f64(double x) { return exp(x); }
 INLINE double tanh_f64(double x) { return tanh(x); }
 

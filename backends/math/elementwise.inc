@@ -71,11 +71,13 @@ INLINE real F(softplus_slope)(real x) { return F(sigmoid_value)(x); }
 /* x times a weight that falls to 0 faster than x grows. */
 INLINE double F(gated)(double x, double weight) { return choose(weight == 0, copysign(0.0, x), x * weight); }
 
-INLINE double F(normal_below)(double x) { return 0.5 * WIDE(erfc)(-x * ROOT_HALF); }
-INLINE real F(gelu_value)(real x) { return (real)F(gated)(x, F(normal_below)(x)); }
+/* The normal distribution at x, and its density over NORMAL_PEAK. */
+INLINE double F(bell)(double x) { return WIDE(decay)(-((x * ROOT_HALF) * (x * ROOT_HALF))); }
+INLINE double F(normal_below)(double x, double bell) { return 0.5 * WIDE(erfc_from)(-x * ROOT_HALF, bell); }
+INLINE real F(gelu_value)(real x) { return (real)F(gated)(x, F(normal_below)(x, F(bell)(x))); }
 INLINE real F(gelu_slope)(real x) {
-    double z = -x * ROOT_HALF;
-    return (real)(F(normal_below)(x) + F(gated)(x, NORMAL_PEAK * WIDE(decay)(-(z * z))));
+    double bell = F(bell)(x);
+    return (real)(F(normal_below)(x, bell) + F(gated)(x, NORMAL_PEAK * bell));
 }
 
 /* The slope of x sigmoid(v), given x times v's slope. */

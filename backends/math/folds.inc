@@ -25,7 +25,7 @@ INLINE real F(fold_value)(fold_kind kind, real value, real term) {
 }
 
 /* Whether a term of a fold is its winner, and whether it ties with it, as -0 and +0 do. A NaN always is. */
-INLINE bool F(is_winner)(real term, real winner) { return (F(rank)(term) == F(rank)(winner)) | IS_NAN(term); }
+INLINE bool F(is_winner)(real term, real winner) { return (F(bits)(term) == F(bits)(winner)) | IS_NAN(term); }
 INLINE bool F(ties_winner)(real term, real winner) { return (term == winner) | IS_NAN(term); }
 
 /* The tally that goes with fold_value(kind, value, term). -0 and +0 tie, but only one of them is first. */

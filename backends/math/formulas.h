@@ -35,6 +35,7 @@ INLINE int32_t flipped_f32(int32_t bits) { return bits ^ (int32_t)((0 - ((uint32
 INLINE int64_t flipped_f64(int64_t bits) { return bits ^ (int64_t)((0 - ((uint64_t)bits >> 63)) >> 1); }
 INLINE int32_t rank_f32(float x) { return flipped_f32((int32_t)bits_f32(x)); }
 INLINE int64_t rank_f64(double x) { return flipped_f64((int64_t)bits_f64(x)); }
+INLINE uint64_t bits_i64(int64_t x) { return (uint64_t)x; }
 INLINE int64_t rank_i64(int64_t x) { return x; }
 INLINE float of_rank_f32(int32_t rank) { return from_bits_f32((uint32_t)flipped_f32(rank)); }
 INLINE double of_rank_f64(int64_t rank) { return from_bits_f64((uint64_t)flipped_f64(rank)); }

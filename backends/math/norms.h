@@ -13,7 +13,8 @@
  * those of this stand-in for infinity, beside which they vanish. */
 #define STAND_IN 0x1p300
 
-INLINE double stand_in(double x) { return fabs(x) > STAND_IN ? STAND_IN : fabs(x); }
+INLINE double at_most(double x, double bound) { return bound < x ? bound : x; } /* NaN passes */
+INLINE double stand_in(double x) { return at_most(fabs(x), STAND_IN); }
 INLINE double squared(double x) { return x * x; }
 INLINE double cubed(double x) { return x * x * x; }
 
@@ -134,14 +135,14 @@ INLINE double pull_of(double sum, double scale, double root, double inverse, dou
     X(scaling_divisor, 5, split_scaling(a, b, c, d, e).divisor)     \
     X(scaling_factor, 5, split_scaling(a, b, c, d, e).factor)       \
     X(pull, 5, pull_of(a, b, c, d, e))                              \
-    X(general_norm_gradient, 5, times_general_slope(a, b, c, d, e)) \
-    X(general_rescale_gradient, 8, scaled_back_f64(e - times_general_slope(a, b, c, d, f), g, h))
+    X(general_norm_gradient, 5, times_general_slope(a, b, c, e, d)) \
+    X(general_rescale_gradient, 8, scaled_back_f64(d - times_general_slope(a, b, c, h, e), f, g))
 
 /* These read float32 as it is stored. */
-#define UNSCALED_NORM_REDUCTIONS(X)                     \
-    X(unscaled_sum1, 1, FOLD_SUM, stand_in(a))          \
-    X(unscaled_sum2, 1, FOLD_SUM, squared(stand_in(a))) \
-    X(unscaled_sum3, 1, FOLD_SUM, cubed(stand_in(a)))   \
+#define UNSCALED_NORM_REDUCTIONS(X)                                               \
+    X(unscaled_sum1, 1, FOLD_SUM, at_most(LIBM(fabs)(a), STAND_IN))               \
+    X(unscaled_sum2, 1, FOLD_SUM, at_most(squared(a), squared(STAND_IN)))         \
+    X(unscaled_sum3, 1, FOLD_SUM, at_most(cubed(LIBM(fabs)(a)), cubed(STAND_IN))) \
     X(largest_size, 2, FOLD_MAX_TIES, LIBM(fabs)(a))
 
 #define NORM_REDUCTIONS(X)                                                         \

@@ -21,9 +21,16 @@ INLINE real F(scaled_back)(real g, real shift, real quotient) {
     return F(chain)(F(chain)(g, shift), quotient);
 }
 
-#define SCALING_FORMULAS(X)                                          \
-    X(simple_norm_gradient, 5, F(times_simple_slope)(a, b, c, d, e)) \
-    X(rescale, 4, F(shifted)(a, b) / c * d)                          \
-    X(simple_rescale_gradient, 8, F(scaled_back)(e - F(times_simple_slope)(a, b, c, d, f), g, h))
+/* Each simple p has its own rows, in which the compiler drops what only the others need. */
+#define SIMPLE_SLOPES(X, name, p)                                     \
+    X(norm##name##_gradient, 4, F(times_simple_slope)(a, b, c, p, d)) \
+    X(rescale##name##_gradient, 7, F(scaled_back)(d - F(times_simple_slope)(a, b, c, p, e), f, g))
+
+#define SCALING_FORMULAS(X)                 \
+    X(rescale, 4, F(shifted)(a, b) / c * d) \
+    SIMPLE_SLOPES(X, 1, 1)                  \
+    SIMPLE_SLOPES(X, 2, 2)                  \
+    SIMPLE_SLOPES(X, 3, 3)                  \
+    SIMPLE_SLOPES(X, _inf, (real)INFINITY)
 
 #define SCALING_REDUCTIONS(X) X(shifted_dot, 3, FOLD_SUM, chain_f64(c, F(shifted)(a, b)))
