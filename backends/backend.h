@@ -78,6 +78,8 @@ typedef struct device {
     device_fault fault; /* as far as the host knows */
     int threads;
     bool reproducible;
+    int64_t
+        cache; /* the bytes of temporaries that stay near a thread; 0 where smaller commands gain nothing */
 } device;
 
 typedef void kernel(device *d, const command *c);
@@ -137,6 +139,11 @@ typedef struct {
      * fold:   the reverse. Each element is the sum, from +0 and in the order of the taps, of its copies.
      * Both are dense, of the compute type, float or double. */
     kernel *unfold, *fold;
+
+    /* Optional: the fold of windows in which only one entry is not 0. For each output of each plane, in[0]
+     * [planes, 1, outputs] has that entry and in[1] its place in the plane, or infinity for none. All three
+     * views are dense, of the compute type. */
+    kernel *unpool;
 
     /* Applies the rule to each block, after ticking its clock. Always guarded. Has no views. */
     kernel *update;

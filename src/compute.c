@@ -75,7 +75,7 @@ tensor *tpn_filled(tpn_context *ctx, region *r, tpn_dtype dtype, const layout *s
     return tpn_map_into(ctx, tpn_new_in(ctx, r, dtype, shape), FORMULA_copy, compute, INPUTS(NUMBER(value)));
 }
 
-static reduced new_results(tpn_context *ctx, reducer r, const layout *shape) {
+reduced tpn_new_results(tpn_context *ctx, reducer r, const layout *shape) {
     tensor *value = new_tensor(ctx, r.dtype, shape);
     return (reduced){value, fold_has_tally(fold_of(r.code)) ? new_tensor(ctx, r.tally_dtype, shape) : NULL};
 }
@@ -91,15 +91,12 @@ static void reduce_chunks(tpn_context *ctx, reducer r, const layout *space, inpu
 }
 
 /* A backend reduces chunk by chunk. The chunks' results are then reduced the same way, until one is left. */
-reduced tpn_reduce(tpn_context *ctx, reducer r, inputs in) {
-    const layout *space = common_shape(ctx, in);
-    if (!space) return (reduced){0};
-    reduced result = new_results(ctx, r, tpn_dense_layout(ctx, tpn_reduced_shape(space, r.axes, true)));
-    if (ctx->status || count_of(result.value) == 0) return result;
+static void reduce(tpn_context *ctx, reduced result, reducer r, const layout *space, inputs in) {
+    if (ctx->status || count_of(result.value) == 0) return;
     int64_t length = tpn_count_along(space, r.axes);
     if (length <= CHUNK) {
         reduce_chunks(ctx, r, space, in, result);
-        return result;
+        return;
     }
 
     region_mark mark = region_position(&ctx->scoped);
@@ -109,7 +106,7 @@ reduced tpn_reduce(tpn_context *ctx, reducer r, inputs in) {
     while (length > CHUNK && !ctx->status) {
         length = (length + CHUNK - 1) / CHUNK;
         const layout *shape = tpn_dense_layout(ctx, TPN_SHAPE(length, count_of(result.value)));
-        reduced level = new_results(ctx, merge, shape);
+        reduced level = tpn_new_results(ctx, merge, shape);
         reduce_chunks(ctx, r, space, in, level);
         partials[0] = level.value;
         partials[1] = level.tally;
@@ -119,6 +116,17 @@ reduced tpn_reduce(tpn_context *ctx, reducer r, inputs in) {
     }
     reduce_chunks(ctx, r, space, in, result);
     tpn_rewind(ctx, &ctx->scoped, mark);
+}
+
+void tpn_reduce_into(tpn_context *ctx, reduced result, reducer r, inputs in) {
+    reduce(ctx, result, r, common_shape(ctx, in), in);
+}
+
+reduced tpn_reduce(tpn_context *ctx, reducer r, inputs in) {
+    const layout *space = common_shape(ctx, in);
+    if (!space) return (reduced){0};
+    reduced result = tpn_new_results(ctx, r, tpn_dense_layout(ctx, tpn_reduced_shape(space, r.axes, true)));
+    reduce(ctx, result, r, space, in);
     return result;
 }
 

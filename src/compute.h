@@ -59,6 +59,10 @@ typedef struct {
 
 reduced tpn_reduce(tpn_context *ctx, reducer r, inputs in);
 
+/* The same in two steps, for results that must outlive their inputs. */
+reduced tpn_new_results(tpn_context *ctx, reducer r, const layout *shape);
+void tpn_reduce_into(tpn_context *ctx, reduced result, reducer r, inputs in);
+
 /* For a fold with no tally, into float64. */
 static inline tensor *reduce_wide(tpn_context *ctx, reduction code, tpn_dtype compute, unsigned axes,
                                   inputs in) {

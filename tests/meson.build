@@ -21,7 +21,7 @@ if compact # the others need every dtype
 endif
 subdir('embedding')
 
-test_deps = [tapeline_internal_dep, check_dep]
+test_deps = [tapeline_internal_dep, check_dep, dependency('threads')]
 if get_option('b_sanitize') != 'none'
   test_deps += declare_dependency(compile_args: '-DTPN_SANITIZED')
 endif

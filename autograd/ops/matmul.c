@@ -2,10 +2,6 @@
  * gradients are the same primitive. matmul and linear bring their operands into that form. */
 #include "autograd/ops/ops.h"
 
-typedef struct {
-    bool transpose_a, transpose_b, strong_zero;
-} product_form;
-
 /* [rows, columns] or [batch, rows, columns], as the backend takes it. */
 static view as_batch(const tensor *t, bool transposed, layout *l) {
     const layout *own = layout_of(t);
@@ -21,8 +17,7 @@ static view as_batch(const tensor *t, bool transposed, layout *l) {
     return (view){t->view.data, l, dtype_of(t), IN_MEMORY};
 }
 
-/* The inputs are a, b and perhaps a bias, of float32 or float64. A bias that is `out` is added to. */
-static void multiply_into(tpn_context *ctx, tensor *out, inputs in, product_form form) {
+void tpn_multiply_into(tpn_context *ctx, tensor *out, inputs in, product_form form) {
     if (ctx->status || count_of(out) == 0) return;
     layout l[3];
     view a = as_batch(in.at[0], form.transpose_a, &l[0]), b = as_batch(in.at[1], form.transpose_b, &l[1]);
@@ -47,7 +42,7 @@ static tpn_tensor product(tpn_context *ctx, const op *o, inputs in, product_form
     int64_t m = dim_of(a, rank - 2 + form.transpose_a), n = dim_of(b, rank - 1 - form.transpose_b);
     tpn_shape shape = rank == 3 ? TPN_SHAPE(dim_of(a, 0), m, n) : TPN_SHAPE(m, n);
     tensor *out = new_tensor(ctx, dtype_of(a), tpn_dense_layout(ctx, shape));
-    multiply_into(ctx, out, in, form);
+    tpn_multiply_into(ctx, out, in, form);
     return record_with(ctx, o, out, in, &form, sizeof form);
 }
 
@@ -61,7 +56,7 @@ static tpn_tensor gradient_product(const request *r, tensor *a, bool transpose_a
                                    bool transpose_b) {
     product_form form = {transpose_a, transpose_b, true};
     if (!r->sum) return product(r->ctx, &matmul, INPUTS(a, b), form);
-    multiply_into(r->ctx, r->sum, INPUTS(a, b, r->sum), form);
+    tpn_multiply_into(r->ctx, r->sum, INPUTS(a, b, r->sum), form);
     return TPN_NONE;
 }
 
@@ -194,13 +189,6 @@ static tpn_tensor multiply(tpn_tensor a, tpn_tensor b, product_form form) {
 tpn_tensor tpn_matmul(tpn_tensor a, tpn_tensor b) { return multiply(a, b, (product_form){0}); }
 tpn_tensor tpn_chain_matmul(tpn_tensor a, tpn_tensor b) {
     return multiply(a, b, (product_form){.strong_zero = true});
-}
-
-tpn_tensor tpn_batch_product(tpn_tensor a, tpn_tensor b, tpn_tensor bias) {
-    tensor *t[3] = {NULL};
-    inputs in = {is_none(bias) ? 2 : 3, t};
-    return product(enter_all("matmul", in.count, (tpn_tensor[]){a, b, bias}, t), &matmul, in,
-                   (product_form){0});
 }
 
 tpn_tensor tpn_linear(tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {

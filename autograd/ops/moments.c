@@ -174,7 +174,9 @@ tpn_tensor tpn_layer_norm(tpn_tensor x, tpn_tensor weight, tpn_tensor bias, doub
     check_affine(t, weight, "weight", &rank);
     check_affine(t, bias, "bias", &rank);
     if (x.ctx->status || !tpn_check_float(x.ctx, dtype_of(t))) return failed(x.ctx);
-    tpn_axes axes = rank ? kept_axes(all_axes(rank_of(t)) & ~all_axes(rank_of(t) - rank)) : TPN_AXES(-1);
+    tpn_axes axes = {.count = rank ? rank : 1};
+    for (int i = 0; i < axes.count; i++)
+        axes.axis[i] = -1 - i;
     tensor *scale = is_none(weight) ? NULL : look_up(weight), *shift = is_none(bias) ? NULL : look_up(bias);
     composite whole = begin_composite(x.ctx, layer_norm, INPUTS(t, scale, shift));
     tpn_tensor y = tpn_standardize(widened(t), axes, epsilon);

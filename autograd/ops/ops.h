@@ -12,8 +12,13 @@ tpn_tensor tpn_chain(tpn_tensor a, tpn_tensor b);
 /* tpn_matmul without the terms that have a factor of 0. */
 tpn_tensor tpn_chain_matmul(tpn_tensor a, tpn_tensor b);
 
-/* a [batch, m, k] x b [batch, k, n] + a bias that broadcasts or TPN_NONE, for float32 or float64 that fit. */
-tpn_tensor tpn_batch_product(tpn_tensor a, tpn_tensor b, tpn_tensor bias);
+typedef struct {
+    bool transpose_a, transpose_b, strong_zero;
+} product_form;
+
+/* out = a b, off the tape, for matrices or batches of them that fit, of float32 or float64. A third input is
+ * a bias that broadcasts, or else `out` itself, which is then added to. */
+void tpn_multiply_into(tpn_context *ctx, tensor *out, inputs in, product_form form);
 
 /* tpn_take, under the name that a bad index is to be reported by. */
 tpn_tensor tpn_take_as(const char *call, tpn_tensor x, int axis, tpn_tensor indices);
@@ -41,10 +46,7 @@ tpn_tensor tpn_tied(tpn_tensor x, tpn_tensor best, unsigned axes);
  */
 tensor *tpn_pick(tensor *x, tensor *labels);
 
-/* The extremes of x by a fold that finds the first: of those that tie, the one with the least key. The op's
- * gradient is tpn_first_winner_gradient, and the fold computes in a type that holds x and `count` keys. */
-tpn_indexed tpn_first_winner(tpn_context *ctx, const op *o, reducer r, tensor *x, tensor *keys);
-tpn_tensor tpn_first_winner_gradient(const request *r);
+/* A type that holds x, and the keys 0 to count - 1 by which a fold finds the first of a tie. */
 tpn_dtype tpn_counting_type(const tensor *x, int64_t count);
 
 bool tpn_check_indices(const tensor *indices);

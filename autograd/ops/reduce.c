@@ -123,17 +123,9 @@ tpn_dtype tpn_counting_type(const tensor *x, int64_t count) {
 }
 
 /* The inputs are x, each entry's key, and the winner's. */
-tpn_tensor tpn_first_winner_gradient(const request *r) {
+static tpn_tensor first_winner_gradient(const request *r) {
     const reducer *how = r->args;
     return tpn_masked(FORMULA_where_equal, how->compute, r->in[1], r->in[2], tpn_restore_axes(r, how->axes));
-}
-
-tpn_indexed tpn_first_winner(tpn_context *ctx, const op *o, reducer r, tensor *x, tensor *keys) {
-    reduced best = tpn_reduce(ctx, r, INPUTS(x, keys));
-    tensor *indices = as_asked(ctx, best.tally, r.axes, false),
-           *values = as_asked(ctx, best.value, r.axes, false);
-    tpn_tensor recorded = record_with(ctx, o, values, INPUTS(x, keys, best.tally), &r, sizeof r);
-    return (tpn_indexed){recorded, handle_of(ctx, indices)};
 }
 
 static tpn_tensor at_first_of_ties(const request *r) {
@@ -149,12 +141,17 @@ static tpn_indexed indexed(const op *o, reduction code, tpn_tensor x, int axis) 
                  SHAPE_TEXT(layout_of(t)));
     if (!t || x.ctx->status) return (tpn_indexed){failed(x.ctx), failed(x.ctx)};
     reducer r = {code, tpn_counting_type(t, dim_of(t, axis)), dtype_of(t), TPN_I64, 1U << axis};
-    return tpn_first_winner(x.ctx, o, r, t, tpn_positions(t, axis));
+    tensor *keys = tpn_positions(t, axis);
+    reduced best = tpn_reduce(x.ctx, r, INPUTS(t, keys));
+    tensor *indices = as_asked(x.ctx, best.tally, r.axes, false),
+           *values = as_asked(x.ctx, best.value, r.axes, false);
+    tpn_tensor recorded = record_with(x.ctx, o, values, INPUTS(t, keys, best.tally), &r, sizeof r);
+    return (tpn_indexed){recorded, handle_of(x.ctx, indices)};
 }
 
 tpn_indexed tpn_max_indexed(tpn_tensor x, int axis) {
     static const op max = {"max_indexed",
-                           tpn_first_winner_gradient,
+                           first_winner_gradient,
                            SAVES_INPUTS,
                            .words = "g, in the largest element",
                            .kink = {at_first_of_ties, "the first of a tie takes the gradient"},
@@ -164,7 +161,7 @@ tpn_indexed tpn_max_indexed(tpn_tensor x, int axis) {
 
 tpn_indexed tpn_min_indexed(tpn_tensor x, int axis) {
     static const op min = {"min_indexed",
-                           tpn_first_winner_gradient,
+                           first_winner_gradient,
                            SAVES_INPUTS,
                            .words = "g, in the smallest element",
                            .kink = {at_first_of_ties, "the first of a tie takes the gradient"},

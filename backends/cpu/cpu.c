@@ -9,6 +9,9 @@
 /* A thread is worth waking for about this many elements of a cheap elementwise op. */
 enum { WORK_PER_THREAD = 1 << 15 };
 
+/* Half of a small second-level cache. A 32-bit machine is short of memory before it is short of cache. */
+enum { CACHE_BYTES = SIZE_MAX > UINT32_MAX ? 256 << 10 : 16 << 10 };
+
 void tpn_parallel_for(const device *d, int64_t tasks, int64_t work, task_range *run, const void *job) {
     int64_t threads = work / WORK_PER_THREAD;
     if (threads > d->threads) threads = d->threads;
@@ -41,6 +44,7 @@ static instruction_set best_instruction_set(void) {
 
 static bool cpu_open(device *d) {
     ((cpu_device *)d)->isa = best_instruction_set();
+    d->cache = CACHE_BYTES;
 #ifdef _OPENMP
     if (d->threads == 0) d->threads = omp_get_max_threads();
 #else
@@ -70,6 +74,7 @@ const backend *tpn_cpu_backend(void) {
         .scatter = tpn_cpu_scatter,
         .unfold = tpn_cpu_unfold,
         .fold = tpn_cpu_fold,
+        .unpool = tpn_cpu_unpool,
         .radius = tpn_cpu_radius,
 #endif
     };

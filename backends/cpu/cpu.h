@@ -32,8 +32,7 @@ typedef void task_range(const void *job, int64_t begin, int64_t end);
 void tpn_parallel_for(const device *d, int64_t tasks, int64_t work, task_range *run, const void *job);
 
 kernel tpn_cpu_map, tpn_cpu_reduce, tpn_cpu_matmul, tpn_cpu_gather, tpn_cpu_scatter, tpn_cpu_update,
-    tpn_cpu_unfold, tpn_cpu_fold;
-kernel tpn_cpu_radius;
+    tpn_cpu_unfold, tpn_cpu_fold, tpn_cpu_unpool, tpn_cpu_radius;
 
 /* Lets go of the BLAS library, if it was loaded. */
 void tpn_close_blas(cpu_device *cpu);

@@ -19,7 +19,8 @@ typedef struct {
     int64_t rows, depth, a_row, a_column, b_row, start_row, out_row;
     const void *next; /* where the next panel comes from, with rows next_pitch bytes apart; only a hint */
     int64_t next_pitch;
-    bool careful; /* the sums start from numbers that they overwrite, so strong zeros cannot wait */
+    bool start_repeats; /* it has one number for each row */
+    bool careful;       /* the sums start from numbers that they overwrite, so strong zeros cannot wait */
 } product_strip;
 
 INLINE int64_t product_min(int64_t x, int64_t y) { return x < y ? x : y; }
@@ -154,51 +155,56 @@ static void plan_product(product_job *job, int64_t threads, int64_t work) {
     job->down = product_parts(p->m, job->rows);
 }
 
-static matrices matrices_of(const view *v) {
-    const int64_t *stride = v->layout->stride;
-    return (matrices){v->data, broadcast_stride(v->layout, 3, 0), stride[1], stride[2]};
+/* Field by field: gcc copies a struct in wide pieces, which wait for the narrow stores that built it. */
+INLINE void set_matrices(matrices *x, const view *v) {
+    x->data = v->data;
+    x->batch = broadcast_stride(v->layout, 3, 0);
+    x->row = v->layout->stride[1];
+    x->column = v->layout->stride[2];
 }
 
-static matrices bias_of(const view *v) {
-    const layout *l = v->layout;
-    return (matrices){v->data, broadcast_stride(l, 3, 0), broadcast_stride(l, 3, 1),
-                      broadcast_stride(l, 3, 2)};
+INLINE void set_bias(matrices *x, const view *v) {
+    x->data = v->data;
+    x->batch = broadcast_stride(v->layout, 3, 0);
+    x->row = broadcast_stride(v->layout, 3, 1);
+    x->column = broadcast_stride(v->layout, 3, 2);
 }
 
 static matrices transposed(matrices x) { return (matrices){x.data, x.batch, x.column, x.row}; }
 
-static product product_of(const device *d, const command *c) {
+INLINE void set_product(product *p, const device *d, const command *c) {
     static const union {
         double as_double;
         float as_float;
     } zero = {0};
     const int64_t *dim = c->out->layout->dim;
-    product p = {.batch = dim[0],
-                 .m = dim[1],
-                 .k = c->in[0]->layout->dim[2],
-                 .n = dim[2],
-                 .a = matrices_of(c->in[0]),
-                 .b = matrices_of(c->in[1]),
-                 .bias = c->inputs == 3 ? bias_of(c->in[2]) : (matrices){.data = &zero},
-                 .out = c->out->data,
-                 .is_double = c->compute == TPN_F64,
-                 .reproducible = d->reproducible,
-                 .strong_zero = c->matmul.strong_zero};
-    if (p.k == 0) p.a = p.b = (matrices){.data = &zero}; /* an empty view may have no address */
-    if (p.b.batch == 0 && p.a.batch == p.m * p.a.row &&
-        p.bias.batch == p.m * p.bias.row) { /* one b for all: stack the rows of a */
-        p.m *= p.batch;
-        p.batch = 1;
+    p->batch = dim[0];
+    p->m = dim[1];
+    p->k = c->in[0]->layout->dim[2];
+    p->n = dim[2];
+    set_matrices(&p->a, c->in[0]);
+    set_matrices(&p->b, c->in[1]);
+    p->bias = (matrices){.data = &zero};
+    if (c->inputs == 3) set_bias(&p->bias, c->in[2]);
+    p->out = c->out->data;
+    p->is_double = c->compute == TPN_F64;
+    p->reproducible = d->reproducible;
+    p->strong_zero = c->matmul.strong_zero;
+    p->computed = false;
+    if (p->k == 0) p->a = p->b = (matrices){.data = &zero}; /* an empty view may have no address */
+    if (p->b.batch == 0 && p->a.batch == p->m * p->a.row &&
+        p->bias.batch == p->m * p->bias.row) { /* one b for all: stack the rows of a */
+        p->m *= p->batch;
+        p->batch = 1;
     }
-    if (p.n == 1) { /* vectors run along n, and a column lies in memory as its transpose does */
-        matrices a = p.a;
-        p.a = transposed(p.b);
-        p.b = transposed(a);
-        p.bias = transposed(p.bias);
-        p.n = p.m;
-        p.m = 1;
+    if (p->n == 1) { /* vectors run along n, and a column lies in memory as its transpose does */
+        matrices a = p->a;
+        p->a = transposed(p->b);
+        p->b = transposed(a);
+        p->bias = transposed(p->bias);
+        p->n = p->m;
+        p->m = 1;
     }
-    return p;
 }
 
 /* The built-in kernels are about as fast as OpenBLAS. Its threads and OpenMP's also spin for milliseconds
@@ -211,7 +217,8 @@ static bool blas_pays(const product *p) {
 void tpn_cpu_matmul(device *d, const command *c) {
     if (c->guarded && d->fault.status != TPN_OK) return;
     cpu_device *cpu = (cpu_device *)d;
-    product p = product_of(d, c);
+    product p;
+    set_product(&p, d, c);
     product_kernel *run = product_kernels[cpu->isa][p.is_double];
 
     /* Sixteen multiply-adds cost about as much as moving one element. */

@@ -26,6 +26,10 @@ INLINE PRODUCT_TARGET void OWN(start_tile)(OWN(sums) sum, const product_strip *s
                                            int vectors, int64_t last) {
     EACH(r, rows, TILE_ROWS) {
         const REAL *from = (const REAL *)s->start + (i + r) * s->start_row;
+        if (s->start_repeats) {
+            EACH(v, vectors, TILE_VECTORS) { sum[r][v] = SPLAT(*from); }
+            continue;
+        }
         EACH(v, vectors - 1, TILE_VECTORS) { sum[r][v] = LOAD(from + v * WIDTH); }
         sum[r][vectors - 1] = LOAD_PART(from + (vectors - 1) * WIDTH, last);
     }
@@ -165,38 +169,25 @@ static PRODUCT_TARGET void OWN(pack)(REAL *restrict panel, const REAL *b, int64_
     }
 }
 
-/* The bias of a strip as a dense row: where it lies, or else in `spare`. */
-INLINE PRODUCT_TARGET const REAL *OWN(bias_row)(REAL *spare, const REAL *bias, int64_t stride,
-                                                int64_t columns) {
-    if (stride == 1) return bias;
-    EACH(v, TILE_VECTORS, TILE_VECTORS) { STORE(spare + v * WIDTH, SPLAT(*bias)); }
-    for (int64_t j = 1; j < columns && stride != 0; j++)
-        spare[j] = bias[j * stride];
-    return spare;
-}
+/* A bias that is neither dense nor constant along a row is laid out in the block, where the sums then start.
+ */
+INLINE bool OWN(is_scattered)(const matrices *bias) { return bias->column != 0 && bias->column != 1; }
 
-/* A bias that differs from row to row is laid out in the block, where the sums then start. */
-INLINE PRODUCT_TARGET void OWN(spread_bias)(const product *p, const product_block *o) {
-    for (int64_t i = 0; i < o->rows; i++) {
-        const REAL *bias = (const REAL *)o->bias + i * p->bias.row;
-        REAL *out = (REAL *)o->out + i * p->n;
-        int64_t j = 0;
-        for (; p->bias.column == 0 && j + WIDTH <= o->columns; j += WIDTH)
-            STORE(out + j, SPLAT(*bias));
-        for (; j < o->columns; j++)
-            out[j] = bias[j * p->bias.column];
-    }
+static void OWN(spread_bias)(const product *p, const product_block *o) {
+    for (int64_t i = 0; i < o->rows; i++)
+        for (int64_t j = 0; j < o->columns; j++)
+            ((REAL *)o->out)[i * p->n + j] = ((const REAL *)o->bias)[i * p->bias.row + j * p->bias.column];
 }
 
 /* Adds the terms [l, l + depth) to a block, strip by strip. Returns false only if no output is NaN. */
 INLINE PRODUCT_TARGET bool OWN(add_terms)(const product *p, const product_block *o, int64_t l,
                                           int64_t depth) {
-    _Alignas(PRODUCT_LINE) REAL panel[PANEL_DEPTH * PITCH], spare[PITCH];
+    _Alignas(PRODUCT_LINE) REAL panel[PANEL_DEPTH * PITCH];
     int64_t row = p->b.row, column = p->b.column;
     const REAL *b = (const REAL *)o->b + l * row;
     const void *below = l + depth < p->k ? b + depth * row : o->next_b;
     bool suspect = false, accumulates = o->bias == o->out,
-         from_out = l > 0 || accumulates || p->bias.row != 0;
+         from_out = l > 0 || accumulates || OWN(is_scattered)(&p->bias);
     for (int64_t j = 0; j < o->columns; j += PITCH) {
         int64_t columns = product_min(PITCH, o->columns - j);
         const REAL *source = b + j * column, *bias = (const REAL *)o->bias + j * p->bias.column;
@@ -211,8 +202,9 @@ INLINE PRODUCT_TARGET bool OWN(add_terms)(const product *p, const product_block 
                            .a_column = p->a.column,
                            .b = in_place ? source : panel,
                            .b_row = in_place ? row : PITCH,
-                           .start = from_out ? out : OWN(bias_row)(spare, bias, p->bias.column, columns),
-                           .start_row = from_out ? p->n : 0,
+                           .start = from_out ? out : bias,
+                           .start_row = from_out ? p->n : p->bias.row,
+                           .start_repeats = !from_out && p->bias.column == 0,
                            .out = out,
                            .out_row = p->n,
                            .next = j + PITCH < o->columns ? source + PITCH * column : below,
@@ -226,7 +218,7 @@ INLINE PRODUCT_TARGET bool OWN(add_terms)(const product *p, const product_block 
 /* Computes a block by tiles. Returns false only if no output is NaN. */
 static PRODUCT_TARGET bool OWN(by_tiles)(const product *p, const product_block *o) {
     bool suspect = false;
-    if (p->bias.row != 0 && o->bias != o->out) OWN(spread_bias)(p, o);
+    if (OWN(is_scattered)(&p->bias) && o->bias != o->out) OWN(spread_bias)(p, o);
     for (int64_t l = 0, depth = 0; l < p->k; l += depth) {
         int64_t left = p->k - l; /* the last two panels share what is left, so that neither is thin */
         depth = left <= PANEL_DEPTH ? left : product_min(PANEL_DEPTH, left / 2);
@@ -262,7 +254,7 @@ INLINE PRODUCT_TARGET void OWN(dots)(const product *p, const product_block *o, i
     for (int64_t i = 0; i < rows; i++) {
         REAL *out = (REAL *)o->out + i * p->n + left;
         OWN(four_dots)(total, (const REAL *)o->a + i * p->a.row, b, p->k);
-        EACH(j, 4, 4) {
+        _Pragma("omp simd") for (int j = 0; j < 4; j++) {
             total[j] += bias[j];
             probe[j] += total[j];
         }

@@ -116,6 +116,7 @@ const backend *tpn_cuda_backend(void) {
         .scatter = tpn_cuda_scatter,
         .unfold = tpn_cuda_unfold,
         .fold = tpn_cuda_fold,
+        .unpool = nullptr,
         .update = tpn_cuda_update,
         .radius = tpn_cuda_radius,
     };

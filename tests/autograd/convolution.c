@@ -1,4 +1,5 @@
 /* Convolution and pooling against plain loops, on random geometries; then the edge rules and bad input. */
+#include "src/context.h"
 #include "tests/harness.h"
 
 typedef enum { CONVOLUTION, MAX_POOL, AVG_POOL } window_op;
@@ -98,9 +99,10 @@ static void pool_one(const problem *p, const arrays *a, int64_t output) {
 
 static double *zeros_like(tpn_tensor t) { return scratch(tpn_numel(t), sizeof(double)); }
 
+/* A large one has few digits, so that long sums of its products are exact. */
 static tpn_tensor random_leaf(tpn_dtype dtype, tpn_shape shape) {
-    return tpn_variable(
-        arranged(random_tensor(dtype, shape, -1, 1), (arrangement)random_below(ARRANGEMENTS)));
+    tpn_tensor t = tpn_cast(random_tensor(numel_of(shape) > 9000 ? TPN_F16 : dtype, shape, -1, 1), dtype);
+    return tpn_variable(arranged(t, (arrangement)random_below(ARRANGEMENTS)));
 }
 
 static void expect_loops_agree(const problem *p, tpn_dtype dtype) {
@@ -133,6 +135,53 @@ TEST_EACH(values_and_gradients_match_plain_loops, 6) {
         expect_loops_agree(&p, (tpn_dtype)(round % FLOAT_DTYPES));
         tpn_end(scope);
     }
+}
+
+/* A gradient that is recorded is made of ops, on all the samples at once. */
+TEST_EACH(bands_and_recording_change_no_bit, 3) {
+    reopen((tpn_config){.reproducible = true, .threads = 1});
+    for (int round = 0; round < 60; round++) {
+        note("round %d", round);
+        tpn_scope scope = tpn_begin(ctx);
+        problem p = random_problem((window_op)_i, false);
+        p.batch += 2;
+        tpn_tensor x =
+            tpn_variable(special_tensor(TPN_F32, TPN_SHAPE(p.batch, p.groups * p.in, p.size[0], p.size[1])));
+        if (round % 2) x = random_leaf(TPN_F32, tpn_shape_of(x));
+        tpn_tensor weight = random_leaf(TPN_F32, TPN_SHAPE(p.groups * p.out, p.in, p.window[0], p.window[1]));
+        ctx->device->cache = 0;
+        tpn_tensor whole = apply(&p, x, weight, TPN_NONE),
+                   seed = random_tensor(TPN_F32, tpn_shape_of(whole), -1, 1);
+        tpn_tensor loss = tpn_sum(tpn_mul(whole, seed), TPN_ALL), grads[2];
+
+        ctx->device->cache = 1 + random_below(2000);
+        tpn_tensor banded = apply(&p, x, weight, TPN_NONE);
+        tpn_vjp(banded, seed, 2, (tpn_tensor[]){x, weight}, grads);
+        expect_same_bits(banded, whole);
+        expect_same_bits(grads[0], tpn_derivative(loss, x));
+        expect_same_bits(grads[1], tpn_derivative(loss, weight));
+        tpn_end(scope);
+    }
+}
+
+TEST_EACH(planes_larger_than_a_tile_match_plain_loops, 3) {
+    const int64_t sizes[][2] = {{70, 45}, {3, 1500}};
+    for (int i = 0; i < COUNT(sizes); i++) {
+        int64_t height = sizes[i][0], width = sizes[i][1];
+        problem p = {(window_op)_i,         false, 3, 1, 1, 1, {height, width}, {3, 3}, {height, width},
+                     {{1, 1, 1}, {1, 1, 1}}};
+        expect_loops_agree(&p, TPN_F64);
+    }
+}
+
+TEST(windows_are_not_kept) {
+    tpn_tensor x = tpn_zeros(ctx, TPN_F32, TPN_SHAPE(4, 4, 32, 32));
+    tpn_tensor weight = random_leaf(TPN_F32, TPN_SHAPE(4, 4, 5, 5));
+    size_t before = tpn_peak_memory(ctx), plain = sizeof(float) * (size_t)tpn_numel(x);
+    for (int i = 0; i < 20; i++)
+        x = tpn_conv2d(x, weight, TPN_NONE, &(tpn_window_options){.padding = 2});
+    ck_assert_uint_lt(tpn_peak_memory(ctx) - before,
+                      (20 + 25 + 5) * plain); /* results, and one op's windows */
 }
 
 static tpn_tensor line(tpn_tensor vector) { return tpn_variable(tpn_reshape(vector, TPN_SHAPE(1, 1, -1))); }
@@ -192,6 +241,13 @@ TEST(an_empty_batch_gives_an_empty_result_and_no_gradient) {
 }
 
 /* ---- Bad input ---- */
+
+TEST(a_convolution_notices_that_its_input_has_changed) {
+    tpn_tensor x = tpn_ones(ctx, TPN_F32, TPN_SHAPE(1, 1, 2)),
+               y = tpn_conv1d(x, line(F32(1, 2)), TPN_NONE, NULL);
+    tpn_copy(x, F32(5));
+    expect_refused(tpn_backward(y), TPN_ERROR_GRADIENT, "conv", "modified");
+}
 
 TEST(windows_refuse_bad_shapes) {
     tpn_tensor x = counting(TPN_F32, TPN_SHAPE(1, 2, 4, 4)),

@@ -46,6 +46,7 @@ CPU_TEST(every_op_fits_its_peak_and_fails_cleanly_below_it) {
 #if defined(__GLIBC__) && !defined(TPN_SANITIZED)
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <pthread.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -167,5 +168,59 @@ static bool does_the_rest(tpn_config config, const op_case *op, const tpn_tensor
     return worked;
 }
 
-CPU_TEST(nor_does_anything_else_but_files) { ck_assert_int_eq(run_sealed(does_the_rest, NULL, NULL), CLEAN); }
+static tpn_tensor sine_forward(tpn_custom_call *call) { return tpn_sin(call->x[0]); }
+static void sine_backward(const tpn_custom_call *call, tpn_tensor *grads) {
+    grads[0] = tpn_mul(call->g, tpn_cos(call->x[0]));
+}
+
+static tpn_tensor custom_sine(const tpn_tensor *x, void *user) {
+    return tpn_custom(&(tpn_custom_op){"sine", sine_forward, .backward = sine_backward}, user, 1, x);
+}
+
+/* A table of weights, a custom op, gradcheck, the tape and a trap. */
+static bool inspects(tpn_config config, const op_case *op, const tpn_tensor *x) {
+    (void)op, (void)x;
+    config.trap_nan = true;
+    tpn_context *fixed = tpn_open(&config);
+    tpn_params *params = tpn_params_new(fixed);
+    tpn_tensor w = tpn_param(params, "w", tpn_zeros(fixed, TPN_F64, TPN_SHAPE(2)));
+    tpn_load_weights(params, &(tpn_weights){1, &(tpn_weight){"w", TPN_F32, {1, {2}}, (float[]){0.5F, -6}}});
+    bool worked = tpn_gradcheck(custom_sine, NULL, 1, &w, NULL).passed &&
+                  tpn_tape_of(custom_sine(&w, NULL), NULL).count == 2;
+    tpn_log(w);
+    worked = worked && strstr(tpn_error_message(fixed), "log: NaN at [1] from w = -6");
+    tpn_close(fixed);
+    return worked;
+}
+
+CPU_TEST(nor_does_anything_else_but_files) {
+    ck_assert_int_eq(run_sealed(does_the_rest, NULL, NULL), CLEAN);
+    ck_assert_int_eq(run_sealed(inspects, NULL, NULL), CLEAN);
+}
+
+/* ---- The stack. 128 KiB is what musl gives a thread. ---- */
+
+static void *run_everything(void *memory) {
+    tpn_config config = {.memory = memory, .memory_size = MEMORY};
+    bool worked = does_the_rest(config, NULL, NULL) && inspects(config, NULL, NULL);
+    for (int i = 0; i < op_count && worked; i++) {
+        tpn_tensor x[MAX_OPERANDS];
+        draw_inputs(&op_table[i], TPN_F32, 37, x);
+        worked = runs_op(config, &op_table[i], x);
+    }
+    return worked ? memory : NULL;
+}
+
+CPU_TEST(no_call_needs_more_stack_than_stated) {
+    enum { ROOM = 1 << 20, STATED = 128 << 10 };
+    char *stack = memset(scratch(ROOM, 1), 'x', ROOM);
+    pthread_attr_t attributes;
+    pthread_t thread;
+    void *worked = NULL;
+    expect(pthread_attr_init(&attributes) == 0 && pthread_attr_setstack(&attributes, stack, ROOM) == 0);
+    expect(pthread_create(&thread, &attributes, run_everything, scratch(MEMORY, 1)) == 0);
+    expect(pthread_join(thread, &worked) == 0 && worked);
+    pthread_attr_destroy(&attributes);
+    ck_assert_uint_le(ROOM - strspn(stack, "x"), STATED);
+}
 #endif

@@ -1,16 +1,17 @@
 /* Scopes, and carrying values out of them. */
+#include "src/context.h"
 #include "tests/harness.h"
 
 TEST(a_tensor_dies_with_its_scope) {
     tpn_tensor outer = F32(1, 2);
     tpn_scope scope = tpn_begin(ctx);
-    tpn_tensor inner = tpn_neg(outer), view = tpn_slice(outer, 0, 0, 1, 1);
+    tpn_tensor inner = tpn_neg(outer), slice = tpn_slice(outer, 0, 0, 1, 1);
     tpn_end(scope);
 
-    expect(!tpn_valid(inner) && !tpn_valid(view));
+    expect(!tpn_valid(inner) && !tpn_valid(slice));
     expect_values(outer, 1, 2);
     expect_refused(tpn_add(outer, inner), TPN_ERROR_HANDLE, "add", "scope");
-    expect_refused(tpn_item(view), TPN_ERROR_HANDLE, "item");
+    expect_refused(tpn_item(slice), TPN_ERROR_HANDLE, "item");
 }
 
 TEST(a_stale_handle_never_names_a_later_tensor) {
@@ -195,4 +196,19 @@ TEST(a_scope_stays_open_if_its_values_cannot_be_carried) {
     expect_refused(tpn_end_detach(scope, 2, keep), TPN_ERROR_HANDLE, "end_detach", "stale");
     tpn_end_detach(scope, 1, keep);
     expect_values(keep[0], 2);
+}
+
+/* A control loop makes 2^32 tensors within a day. */
+TEST(generations_wrap_around_unnoticed) {
+    tpn_tensor x = tpn_variable(F32(3));
+    ctx->generation = UINT32_MAX - 20;
+    ctx->pass = UINT32_MAX - 5;
+    for (int i = 0; i < 10; i++) {
+        tpn_scope scope = tpn_begin(ctx);
+        tpn_tensor y = tpn_mul(x, x);
+        expect_values(tpn_derivative(y, x), 6);
+        tpn_end(scope);
+        expect(!tpn_valid(y));
+    }
+    expect(ctx->generation < 1000 && ctx->pass < 10);
 }

@@ -1,5 +1,7 @@
 /* A C++11 program that uses each of the header's macros, with sizes of several integer types. */
+extern "C" { // needless, but a common habit
 #include <tapeline.h>
+}
 
 #include <cstdlib>
 #include <vector>

@@ -1,0 +1,130 @@
+/* A convolution is a matrix product for each sample: filters [out, depth] x windows [depth, outputs], where a
+ * group of channels counts as a sample of its own. The windows are never kept, but unfolded again for the
+ * gradient. */
+#include "autograd/ops/windows.h"
+
+/* ---- The product. Its inputs are the planes, the filters of each sample, and perhaps their biases. ---- */
+
+static band bands_for(const tensor *filters, const window_plan *plan) {
+    return tpn_plan_bands(filters->handle.ctx, dtype_of(filters), dim_of(filters, 0), dim_of(filters, 2),
+                          plan);
+}
+
+/* The planes get filters^T g, folded back, and the filters g windows^T. */
+static tpn_tensor gradient_by_bands(const request *r) {
+    const window_plan *plan = r->args;
+    tpn_context *ctx = r->ctx;
+    tensor *answer = new_tensor(ctx, dtype_of(r->g), layout_of(r->in[r->input]));
+    for (band b = bands_for(r->in[1], plan); tpn_next_band(&b);) {
+        piece p[3];
+        tensor *g = tpn_share_of(&p[0], &b, r->g), *out = tpn_share_of(&p[1], &b, answer);
+        if (r->input == 0) {
+            tensor *filters = tpn_share_of(&p[2], &b, r->in[1]);
+            tpn_multiply_into(ctx, &b.windows.tensor, INPUTS(filters, g),
+                              (product_form){.transpose_a = true, .strong_zero = true});
+            tpn_fold_into(ctx, out, &b.windows.tensor, plan);
+        } else {
+            tpn_multiply_into(ctx, out, INPUTS(g, tpn_unfold_band(&b, r->in[0], plan)),
+                              (product_form){.transpose_b = true, .strong_zero = true});
+        }
+    }
+    return handle_of(ctx, answer);
+}
+
+/* The same as ops. */
+static tpn_tensor recorded_gradient(const request *r) {
+    window_plan plan = *(const window_plan *)r->args;
+    const tensor *planes = r->in[0], *filters = r->in[1];
+    tpn_tensor g = r->g->handle;
+    if (r->input == 0) {
+        tpn_tensor windows = tpn_chain_matmul(tpn_transpose(filters->handle, 1, 2), g);
+        tpn_shape by_plane = TPN_SHAPE(dim_of(planes, 0), plan.down.taps * plan.across.taps, dim_of(r->g, 2));
+        return tpn_fold(tpn_reshape(windows, by_plane), plan);
+    }
+    tpn_shape by_sample = TPN_SHAPE(dim_of(filters, 0), dim_of(filters, 2), dim_of(r->g, 2));
+    return tpn_chain_matmul(g, tpn_transpose(tpn_reshape(tpn_unfold(planes->handle, plan), by_sample), 1, 2));
+}
+
+static tpn_tensor windows_gradient(const request *r) {
+    if (r->input == 2) return r->g->handle;
+    return r->ctx->recording ? recorded_gradient(r) : gradient_by_bands(r);
+}
+
+static tpn_tensor times_windows(tpn_context *ctx, inputs in, window_plan plan) {
+    static const op product = {"conv", windows_gradient, SAVES_INPUTS,
+                               .words = "$2^T @ g, folded back; g @ the windows of $1, transposed; g"};
+    if (ctx->status) return failed(ctx);
+    const tensor *filters = in.at[1];
+    tpn_shape shape =
+        TPN_SHAPE(dim_of(filters, 0), dim_of(filters, 1), plan.down.outputs * plan.across.outputs);
+    tensor *out = new_tensor(ctx, dtype_of(filters), tpn_dense_layout(ctx, shape));
+    region_mark mark = region_position(&ctx->scoped);
+    for (band b = bands_for(filters, &plan); tpn_next_band(&b);) {
+        piece p[3];
+        tensor *factors[3] = {tpn_share_of(&p[0], &b, filters), tpn_unfold_band(&b, in.at[0], &plan)};
+        if (in.count == 3) factors[2] = tpn_share_of(&p[1], &b, in.at[2]);
+        tpn_multiply_into(ctx, tpn_share_of(&p[2], &b, out), (inputs){in.count, factors}, (product_form){0});
+    }
+    tpn_rewind(ctx, &ctx->scoped, mark);
+    return record_with(ctx, &product, out, in, &plan, sizeof plan);
+}
+
+/* ---- What is asked for ---- */
+
+static bool check_filters(const tensor *x, const tensor *weight, const tensor *bias, int64_t channels,
+                          int64_t groups) {
+    tpn_context *ctx = x->handle.ctx;
+    if (!tpn_check_same_dtype(x, weight) || (bias && !tpn_check_same_dtype(x, bias))) return false;
+    if (groups < 1)
+        return tpn_fail(ctx, TPN_ERROR_ARGUMENT, "groups must be positive, not %lld", (long long)groups);
+    if (channels % groups || channels / groups != dim_of(weight, 1) || dim_of(weight, 0) % groups)
+        return tpn_fail(ctx, TPN_ERROR_SHAPE,
+                        "the weight %s does not fit the %lld channels of x %s in %lld group%s",
+                        SHAPE_TEXT(layout_of(weight)), (long long)channels, SHAPE_TEXT(layout_of(x)),
+                        (long long)groups, groups == 1 ? "" : "s");
+    return !bias || (rank_of(bias) == 1 && dim_of(bias, 0) == dim_of(weight, 0)) ||
+           tpn_fail(ctx, TPN_ERROR_SHAPE, "the bias is %s, but the weight %s needs [%lld]",
+                    SHAPE_TEXT(layout_of(bias)), SHAPE_TEXT(layout_of(weight)), (long long)dim_of(weight, 0));
+}
+
+/* A weight or bias as [batch groups, filters of a group, width]. */
+static tpn_tensor for_each_sample(const tensor *t, int64_t batch, int64_t groups, int64_t width) {
+    int64_t filters = dim_of(t, 0) / groups;
+    tpn_tensor grouped = tpn_reshape(widened(t), TPN_SHAPE(groups, filters, width));
+    return tpn_reshape(tpn_expand(grouped, TPN_SHAPE(batch, groups, filters, width)),
+                       TPN_SHAPE(batch * groups, filters, width));
+}
+
+static tpn_tensor convolve(window_request q, tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
+    tensor *t[3] = {NULL, NULL, NULL};
+    tpn_context *ctx = enter_all(q.call, is_none(bias) ? 2 : 3, (tpn_tensor[]){x, weight, bias}, t);
+    if (!ctx->status && rank_of(t[1]) != q.dimensions + 2)
+        tpn_fail(ctx, TPN_ERROR_SHAPE, "the weight is %s, not [out,channels,%s]", SHAPE_TEXT(layout_of(t[1])),
+                 q.dimensions == 2 ? "height,width" : "length");
+    if (ctx->status) return failed(ctx);
+    q.height = dim_of(t[1], 2);
+    q.width = dim_of(t[1], q.dimensions + 1);
+    int64_t groups = q.options && q.options->groups ? q.options->groups : 1, filters = dim_of(t[1], 0);
+    windowing w;
+    if (!tpn_plan_windows(t[0], &q, &w) || !check_filters(t[0], t[1], t[2], w.channels, groups))
+        return failed(ctx);
+
+    int64_t depth = tpn_count_along(layout_of(t[1]), ~1U);
+    op conv = {q.call,
+               .words = "g * $2, added up over the windows; g * the windows of $1, added up; g, added up"};
+    composite whole = begin_composite(ctx, conv, (inputs){3, t});
+    tensor *in[3] = {operand(ctx, tpn_as_planes(t[0], &w))};
+    in[1] = operand(ctx, for_each_sample(t[1], w.batch, groups, depth));
+    if (t[2]) in[2] = operand(ctx, for_each_sample(t[2], w.batch, groups, 1));
+    tpn_tensor y = times_windows(ctx, (inputs){t[2] ? 3 : 2, in}, w.plan);
+    w.result.dim[w.result.rank - q.dimensions - 1] = filters;
+    return tpn_end_composite(&whole, tpn_cast(tpn_reshape(y, w.result), dtype_of(t[0])));
+}
+
+tpn_tensor tpn_conv1d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias, const tpn_window_options *options) {
+    return convolve((window_request){"conv1d", 1, .options = options}, x, weight, bias);
+}
+
+tpn_tensor tpn_conv2d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias, const tpn_window_options *options) {
+    return convolve((window_request){"conv2d", 2, .options = options}, x, weight, bias);
+}
