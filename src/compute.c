@@ -23,7 +23,8 @@ static inline const layout *common_shape(tpn_context *ctx, inputs in) {
     const layout *shape = layout_of(in.at[0]);
     for (int i = 1; i < in.count && shape; i++) {
         const layout *other = layout_of(in.at[i]);
-        if (other != shape && other->rank > 0) shape = tpn_broadcast(ctx, shape, other);
+        if (other != shape && (other->count != 1 || other->rank > shape->rank))
+            shape = tpn_broadcast(ctx, shape, other);
     }
     return shape;
 }

@@ -9,7 +9,8 @@ static tensor *number_operand(tpn_context *ctx, const elementwise *e, tpn_dtype 
                     tpn_dtype_name(dtype));
 }
 
-tpn_tensor tpn_apply(const elementwise *e, int count, const tpn_tensor *x, const double *numbers) {
+INLINE tpn_tensor apply(const elementwise *e, int count, int arity, const tpn_tensor *x,
+                        const double *numbers) {
     tensor *t[3] = {NULL};
     tpn_context *ctx = enter_all(e->op.name, count, x, t);
     if (ctx->status) return failed(ctx);
@@ -18,11 +19,18 @@ tpn_tensor tpn_apply(const elementwise *e, int count, const tpn_tensor *x, const
     if (!is_float(dtype) && e->takes == NUMBERS) tpn_check_number(ctx, dtype);
     for (int i = 1; i < count; i++)
         if (dtype_of(t[i]) != dtype) tpn_check_same_dtype(t[0], t[i]);
-    for (int i = count; i < e->arity; i++)
+    for (int i = count; i < arity; i++)
         t[i] = number_operand(ctx, e, dtype, numbers[i - count]);
 
-    inputs in = {e->arity, t};
+    inputs in = {arity, t};
     return record_with(ctx, &e->op, tpn_map(ctx, dtype, e->value, dtype, in), in, e, 0);
+}
+
+/* The common counts are constants, which unrolls the loops: those are much of a small op's cost. */
+tpn_tensor tpn_apply(const elementwise *e, int count, const tpn_tensor *x, const double *numbers) {
+    if (!IS_COMPACT && e->arity == 1) return apply(e, 1, 1, x, NULL);
+    if (!IS_COMPACT && e->arity == 2 && count == 2) return apply(e, 2, 2, x, NULL);
+    return apply(e, count, e->arity, x, numbers);
 }
 
 /* chain(g, slope) by one kernel, into `out` or else a new tensor. */
