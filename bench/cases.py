@@ -89,7 +89,9 @@ def ops() -> Iterator[Case]:
     for p, axis in itertools.product((1, 2, 3, math.inf), axes):
         yield from op(f"norm {p}, {axes[axis]}", (axis, p), (1, 3), (2, 0) if p == 3 else (1.5, 1.5), 1.2)
     for axis, where in axes.items():
-        yield from op(f"max over {where}", (axis,), (1, 3 if axis < 0 else 2), (1.5, 1.5), 1.2)
+        yield from op(f"max over {where}", (axis,), (1, 3), (1.5, 1.5), 1.2)
+    for axis in (0, 1):
+        yield from op(f"max_indexed on {axes[axis]}", (axis,), (1, 2), (0, 0), 1.2)
     for p in (2, math.inf):
         yield from op(f"renorm {p}, axis 0", (0, p), (2, 5), (0, 1.5), 1.3)
     yield from op("lerp by a scalar", (), (3, 6), (1.2, 0), 1.1)

@@ -24,8 +24,9 @@ from radius import MOST_GROWTH, SEARCH, TENFOLD, measure_scipy
 from workloads import WORKLOADS
 
 TOLERANCE = 1e-3  # the fingerprints may differ by this share of the results' norm
-SLOW_STEP = 0.1  # seconds; a PyTorch step that takes longer is timed in the first round only
-OTHER_ROWS = ("radius", "startup", "memory")
+SLOW_STEP = 0.1  # seconds; a PyTorch op that takes longer is timed in the first round only
+OTHER_ROWS = ("radius", "growth", "startup", "memory")
+MOST_FOR_TENFOLD = 11  # how much time and memory may grow at ten times the batch
 COLUMNS = [
     "workload",
     "Tapeline",
@@ -104,7 +105,7 @@ class Bench:
         ours = self.tapeline(case.workload, *case.arguments)
         best.tapeline = min(best.tapeline, ours.seconds)
         first_round, seconds = best.pytorch == math.inf, self.milliseconds / 1e3
-        if not first_round and best.pytorch > SLOW_STEP:
+        if not first_round and case.passes and best.pytorch > SLOW_STEP:
             return
 
         data = Data(self.pool, self.side)
@@ -203,6 +204,17 @@ def memory_rows(bench: Bench) -> Iterator[dict[str, str]]:
         yield {"workload": f"{name} step, peak memory", **cells, **verdict("PyTorch's", ours <= theirs)}
 
 
+def growth_rows(bench: Bench, rounds: int) -> Iterator[dict[str, str]]:
+    for name, batch in BATCHES.items():
+        sizes = (batch, 10 * batch)
+        turns = [[bench.tapeline(name, size, True).seconds for size in sizes] for _ in range(rounds)]
+        seconds = [min(times) for times in zip(*turns, strict=True)]
+        peaks = [float(bench.ask(f"peak {name} {size}")) for size in sizes]
+        for what, (small, large) in {"time": seconds, "memory": peaks}.items():
+            cells = {"workload": f"{name} step, {what} at 10x batch", "Tapeline": f"{figure(large / small)}x"}
+            yield cells | verdict(f"{MOST_FOR_TENFOLD}x", large <= MOST_FOR_TENFOLD * small)
+
+
 def verdict(target: str, met: bool) -> dict[str, str]:
     return {"target": target, "met": "yes" if met else "NO"}
 
@@ -262,6 +274,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
     options.workloads = options.workloads or [
         *GROUPS,
         "radius",
+        "growth",
         "startup" if options.device == "cpu" else "memory",
     ]
 
@@ -291,7 +304,7 @@ def main() -> None:
     )  # the same optimizer is timed outside a graph too
 
     bench = Bench(options.programs, options.device, options.threads)
-    if not bench.cuda and any(case.passes for case in cases):
+    if not bench.cuda:
         keep_heap(20 * bench.pool.nbytes)
     best = {case: Times() for case in cases}
     for turn in range(options.rounds):
@@ -303,6 +316,8 @@ def main() -> None:
     rows = [bench.row(case, best) for case in best]
     if "radius" in options.workloads:
         rows += radius_rows(bench, options.rounds)
+    if "growth" in options.workloads:
+        rows += growth_rows(bench, options.rounds)
     if "memory" in options.workloads:
         rows += memory_rows(bench)
     bench.worker.communicate()

@@ -67,18 +67,19 @@ static measurement measure_op(bench *b, const double *arguments, op_function *fo
     return measure(b, backward_step, &op, 1);
 }
 
-static tpn_tensor norm_op(const op_state *op) {
-    return tpn_norm(op->x[0], op->p, op->axis < 0 ? TPN_ALL : TPN_AXES(op->axis));
-}
-static tpn_tensor max_op(const op_state *op) {
-    return op->axis < 0 ? tpn_max(op->x[0], TPN_ALL) : tpn_max_indexed(op->x[0], op->axis).values;
-}
+static tpn_axes axes_of(const op_state *op) { return op->axis < 0 ? TPN_ALL : TPN_AXES(op->axis); }
+static tpn_tensor norm_op(const op_state *op) { return tpn_norm(op->x[0], op->p, axes_of(op)); }
+static tpn_tensor max_op(const op_state *op) { return tpn_max(op->x[0], axes_of(op)); }
+static tpn_tensor indexed_op(const op_state *op) { return tpn_max_indexed(op->x[0], op->axis).values; }
 static tpn_tensor renorm_op(const op_state *op) { return tpn_renorm(op->x[0], op->p, op->axis, 0.5); }
 static tpn_tensor lerp_op(const op_state *op) { return tpn_lerp_scalar(op->x[0], op->x[1], 0.3); }
 static tpn_tensor sqrt_op(const op_state *op) { return tpn_sqrt(op->x[0]); }
 
 static measurement norm(bench *b, const double *arguments) { return measure_op(b, arguments, norm_op, 1, 0); }
 static measurement max(bench *b, const double *arguments) { return measure_op(b, arguments, max_op, 1, 0); }
+static measurement max_indexed(bench *b, const double *arguments) {
+    return measure_op(b, arguments, indexed_op, 1, 0);
+}
 static measurement renorm(bench *b, const double *arguments) {
     return measure_op(b, arguments, renorm_op, 1, 0);
 }
@@ -90,11 +91,22 @@ workload *find_workload(const char *name) {
         const char *name;
         workload *run;
     } table[] = {
-        {"tiny", tiny_mlp},        {"odd_mlp", odd_mlp}, {"cnn", mnist_cnn},
-        {"odd_cnn", odd_cnn},      {"gpt", small_gpt},   {"mlp", mnist_mlp},
-        {"chain", chain},          {"norm", norm},       {"max", max},
-        {"renorm", renorm},        {"lerp", lerp},       {"sqrt", root},
-        {"radius", radius_search}, {"fma", fma_floor},   {"read", read_floor},
+        {"tiny", tiny_mlp},
+        {"odd_mlp", odd_mlp},
+        {"cnn", mnist_cnn},
+        {"odd_cnn", odd_cnn},
+        {"gpt", small_gpt},
+        {"mlp", mnist_mlp},
+        {"chain", chain},
+        {"norm", norm},
+        {"max", max},
+        {"renorm", renorm},
+        {"lerp", lerp},
+        {"sqrt", root},
+        {"radius", radius_search},
+        {"fma", fma_floor},
+        {"read", read_floor},
+        {"max_indexed", max_indexed},
     };
     for (size_t i = 0; i < sizeof table / sizeof *table; i++)
         if (strcmp(name, table[i].name) == 0) return table[i].run;

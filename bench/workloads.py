@@ -143,7 +143,11 @@ def norm(data: Data, backward: float, axis: float, p: float) -> Work:
 
 
 def maximum(data: Data, backward: float, axis: float) -> Work:
-    return op_work(data, backward, lambda x: x.max() if axis < 0 else x.max(int(axis)).values, [matrix(data)])
+    return op_work(data, backward, lambda x: x.max() if axis < 0 else x.amax(int(axis)), [matrix(data)])
+
+
+def max_indexed(data: Data, backward: float, axis: float) -> Work:
+    return op_work(data, backward, lambda x: x.max(int(axis)).values, [matrix(data)])
 
 
 def renorm(data: Data, backward: float, axis: float, p: float) -> Work:
@@ -168,6 +172,7 @@ WORKLOADS: dict[str, Callable[..., Work]] = {
     "chain": chain,
     "norm": norm,
     "max": maximum,
+    "max_indexed": max_indexed,
     "renorm": renorm,
     "lerp": lerp,
     "sqrt": sqrt,
