@@ -1,4 +1,5 @@
 /* Elementwise commands, tile by tile over the two innermost axes. */
+#include "backends/compact.h"
 #include "backends/cpu/tiles.h"
 
 /* The width of a tile where some view is transposed, so that each cache line is used while it is there. */
@@ -42,6 +43,40 @@ static void map_tiles(const void *argument, int64_t begin, int64_t end) {
     }
 }
 
+/* Long rows that all meet the same few, as a bias, would push those out of the first cache. So several go
+ * side by side, a short run of each in turn. */
+enum { ROWS_ABREAST = 4, RUN_BYTES = 512 };
+
+static bool goes_abreast(const map_job *job, const view *const *views) {
+    const command *c = job->command;
+    const walk *w = &job->walk;
+    bool repeats = false, direct = w->rank == 2 && w->dim[0] * element_size(c->compute) > TILE_BYTES;
+    for (int v = 0; v <= c->inputs; v++) {
+        direct =
+            direct && views[v]->dtype == c->compute && views[v]->kind == IN_MEMORY && w->stride[v][0] == 1;
+        repeats = repeats || w->stride[v][1] == 0;
+    }
+    return direct && repeats;
+}
+
+static void map_abreast(const void *argument, int64_t begin, int64_t end) {
+    const map_job *job = argument;
+    const command *c = job->command;
+    const walk *w = &job->walk;
+    int64_t size = element_size(c->compute), run = RUN_BYTES / size;
+    for (int64_t top = begin * ROWS_ABREAST; top < end * ROWS_ABREAST; top += ROWS_ABREAST) {
+        for (int64_t column = 0; column < w->dim[0]; column += run) {
+            for (int64_t row = top; row < smaller(top + ROWS_ABREAST, w->dim[1]); row++) {
+                const void *in[MAX_INPUTS];
+                for (int v = 0; v < c->inputs; v++)
+                    in[v] = (const char *)c->in[v]->data + (row * w->stride[v][1] + column) * size;
+                char *out = (char *)c->out->data + (row * w->stride[c->inputs][1] + column) * size;
+                job->loops->map[c->code](smaller(run, w->dim[0] - column), out, in);
+            }
+        }
+    }
+}
+
 NOINLINE static void map_strided(device *d, const command *c) {
     map_job job;
     job.command = c;
@@ -51,6 +86,10 @@ NOINLINE static void map_strided(device *d, const command *c) {
         views[v] = v < c->inputs ? c->in[v] : c->out;
     walk *w = &job.walk;
     tpn_plan_walk(w, c->out->layout, EVERY_AXIS, c->inputs + 1, views);
+    if (!IS_COMPACT && w->dim[1] >= 4 * ROWS_ABREAST && goes_abreast(&job, views)) {
+        tpn_parallel_for(d, parts(w->dim[1], ROWS_ABREAST), w->count, map_abreast, &job);
+        return;
+    }
 
     int64_t capacity = TILE_BYTES / element_size(c->compute);
     job.width = smaller(w->dim[0], capacity);

@@ -110,12 +110,10 @@ enum { FOLD_RUN = 128 }; /* elements between prefetches */
         EACH_##inputs(ARRAY) real *value = values, *tally = tallies, count = 0;                              \
         const real *keys = in[(inputs)-1];                                                                   \
         RANK flip = fold_seeks_max(kind) ? 0 : -1, best = F(rank)(F(fold_identity)(kind)) ^ flip;            \
-        PREFETCH_RUN(0, (size_t)n / 2, TILE_BYTES, 1)                                                        \
         SIMD_WITH(reduction(max : best)) for (int64_t i = 0; i < n; i++) {                                   \
             EACH_##inputs(ELEMENT) RANK rank = F(rank_of_term)(kind, term) ^ flip;                           \
             best = rank > best ? rank : best;                                                                \
         }                                                                                                    \
-        PREFETCH_RUN(n / 2, (size_t)n / 2, TILE_BYTES, 1)                                                    \
         real winner = F(of_rank)(best ^ flip);                                                               \
         RANK least = F(rank)(F(tally_identity)(FOLD_MAX_FIRST));                                             \
         SIMD_WITH(reduction(+ : count) reduction(min : least))                                               \

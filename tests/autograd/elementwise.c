@@ -252,3 +252,15 @@ TEST(an_integer_clamp_needs_a_value_between_its_bounds) {
     expect_refused(tpn_clamp(VECTOR(TPN_I32, 1), 3e9, INF), TPN_ERROR_ARGUMENT, "clamp", "int32");
     expect_values(tpn_clamp(VECTOR(TPN_U8, 1, 255), -5, 400), 1, 255);
 }
+
+/* Wide rows that meet one and the same row take a path of their own on the CPU. */
+TEST_EACH(a_row_broadcasts_over_wide_rows, 2) {
+    enum { ROWS = 19, COLUMNS = 2101 };
+    tpn_dtype dtype = _i ? TPN_F64 : TPN_F32;
+    tpn_tensor x = tpn_slice(counting(dtype, TPN_SHAPE(ROWS, COLUMNS + 3)), 1, 3, TPN_END, 1);
+    double *want = scratch(tpn_numel(x), sizeof(double));
+    for (int row = 0; row < ROWS; row++)
+        for (int column = 0; column < COLUMNS; column++)
+            want[(ROWS - 1 - row) * COLUMNS + column] = row * (COLUMNS + 3) + 3 + 2 * column;
+    expect_array(tpn_add(tpn_slice(x, 0, -1, TPN_END, -1), counting(dtype, TPN_SHAPE(COLUMNS))), want, 0, 0);
+}
