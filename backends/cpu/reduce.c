@@ -188,6 +188,7 @@ static bool reads_better_across(const reduce_job *job) {
 
 static int64_t results_of_task(const reduce_job *job, int threads) {
     int64_t row = (int64_t)sizeof(accumulators) / element_size(job->total);
+    if (fold_has_tally(job->kind)) row = row * 2 / 3; /* both rows must stay in the first cache */
     if (job->reads_across) return threads > job->chunks ? TILE_BYTES / 8 : row; /* more tasks to share */
     int64_t capacity = TILE_BYTES / element_size(job->command->compute), count = job->reduced.count;
     return job->reduced.rank == 1 && count > 0 && count < capacity ? smaller(row, capacity / count) : 1;

@@ -74,6 +74,22 @@ TEST(memory_is_flat_with_carried_state) {
     tpn_end(loop);
 }
 
+/* The loop of docs/performance.md. */
+TEST(deep_inference_holds_a_few_activations) {
+    enum { WIDTH = 64, ROWS = 1024, DEPTH = 50, ACTIVATION = ROWS * WIDTH * (int)sizeof(float) };
+    tpn_layer layer = tpn_linear_layer(tpn_params_new(ctx), "layer", WIDTH, WIDTH, NULL);
+    tpn_tensor x = tpn_ones(ctx, TPN_F32, TPN_SHAPE(ROWS, WIDTH));
+    size_t before = tpn_peak_memory(ctx);
+    tpn_scope scope = tpn_begin_inference(ctx);
+    for (int i = 0; i < DEPTH; i++) {
+        x = tpn_relu(tpn_linear(x, layer.weight, layer.bias));
+        tpn_restart(scope, 1, &x);
+    }
+    tpn_end_detach(scope, 1, &x);
+    expect_shape(x, TPN_SHAPE(ROWS, WIDTH));
+    ck_assert_uint_lt(tpn_peak_memory(ctx) - before, 5 * ACTIVATION + ACTIVATION / 8);
+}
+
 TEST(backward_reuses_its_temporaries) {
     enum { SIZE = 1 << 16, DEPTH = 40 };
     tpn_tensor y = tpn_variable(tpn_ones(ctx, TPN_F32, TPN_SHAPE(SIZE)));
