@@ -81,9 +81,12 @@ static tensor *open_sum(const pass *p, const node *n, const tensor *t) {
 
 static void check_unchanged(tpn_context *ctx, const node *n, const tensor *t, const char *role) {
     if (t->owner->written_at <= n->recorded_at) return;
+    const tensor *seen =
+        n->whole ? t->owner : t; /* a composite op's own views would mean nothing to its user */
     tpn_fail(ctx, TPN_ERROR_GRADIENT,
              "%s saved its %s %s, which has been modified since; write after backward, or to a tpn_clone",
-             n->op->name, role, name_or(t, name_or(t->owner, SHAPE_TEXT(layout_of(t)))));
+             (n->whole ? n->whole : n)->op->name, role,
+             name_or(t, name_or(t->owner, SHAPE_TEXT(layout_of(seen)))));
 }
 
 static void check_saved(tpn_context *ctx, const tensor *t) {

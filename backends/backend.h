@@ -78,8 +78,10 @@ typedef struct device {
     device_fault fault; /* as far as the host knows */
     int threads;
     bool reproducible;
-    int64_t
-        cache; /* the bytes of temporaries that stay near a thread; 0 where smaller commands gain nothing */
+
+    /* Temporaries of this many bytes stay in a cache; 0 where smaller commands gain nothing. It does not
+     * depend on the threads, as a context's peak memory must not. */
+    int64_t cache;
 } device;
 
 typedef void kernel(device *d, const command *c);
@@ -137,7 +139,7 @@ typedef struct {
     /* unfold: out [planes, taps down, taps across, outputs down, outputs across] = the windows of
      *         in[0] [planes, size down, size across].
      * fold:   the reverse. Each element is the sum, from +0 and in the order of the taps, of its copies.
-     * Both are dense, of the compute type, float or double. */
+     * Both are dense, of the compute type, float or double. Only their counts matter, not their shapes. */
     kernel *unfold, *fold;
 
     /* Optional: the fold of windows in which only one entry is not 0. For each output of each plane, in[0]

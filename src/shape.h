@@ -44,7 +44,9 @@ bool tpn_check_axis(tpn_context *ctx, const layout *l, int extra, int *axis);
 /* Turns axes into a mask with a bit for each. */
 bool tpn_check_axes(tpn_context *ctx, const layout *l, tpn_axes axes, unsigned *mask);
 
-static inline unsigned all_axes(int rank) { return rank > 0 ? (1U << rank) - 1 : 0; }
+static inline unsigned all_axes(int rank) {
+    return rank >= TPN_MAX_RANK ? EVERY_AXIS : rank > 0 ? (1U << rank) - 1 : 0;
+}
 
 /* l's shape with the masked axes kept at size 1, or dropped. */
 tpn_shape tpn_reduced_shape(const layout *l, unsigned mask, bool keep);

@@ -31,6 +31,8 @@ harness = static_library('harness', 'harness/expect.c', 'harness/op_table.c', 'h
 # Some tests ask for more memory than there is, and AddressSanitizer must answer as malloc would.
 test_env = environment()
 test_env.append('ASAN_OPTIONS', 'allocator_may_return_null=1', separator: ':')
+# Tests run side by side, and threads that spin would take each other's cores.
+test_env.set('OMP_WAIT_POLICY', 'passive')
 
 test_programs = {}
 foreach folder, topics : suites
@@ -55,13 +57,13 @@ endif
 
 if with_examples
   test('PointCloud', find_program('python3'), args: [files('examples/point_cloud.py'), point_cloud],
-    suite: 'examples', timeout: 600)
+    suite: 'examples', env: test_env, timeout: 600)
 endif
 if with_examples and with_io
   executable('parity_train', 'parity/train.c', dependencies: support_dep) # for scripts/parity
-  test('Tabular', find_program('examples/tabular.sh'), args: tabular, suite: 'examples', timeout: 600)
+  test('Tabular', find_program('examples/tabular.sh'), args: tabular, suite: 'examples', env: test_env, timeout: 600)
   foreach example : ['CharGpt', 'FashionMnist'] + (mpi_dep.found() ? ['DataParallel'] : [])
-    test(example, find_program('python3'), suite: 'examples', timeout: 600,
+    test(example, find_program('python3'), suite: 'examples', env: test_env, timeout: 600,
       args: [files('examples/training.py'), meson.project_build_root() / 'examples', example])
   endforeach
 endif

@@ -46,14 +46,21 @@ tensor *tpn_norm_of(tpn_context *ctx, measure m, tpn_dtype dtype) {
                    INPUTS(m.scale ? m.scale : NUMBER(1), m.sum, NUMBER(m.p)));
 }
 
+/* For p = 0 the divisor is infinite, so any simple formula gives the 0 that is due. */
+static slope_terms formulas_for(double p) {
+    if (needs_pow(p))
+        return (slope_terms){FORMULA_general_norm_gradient, FORMULA_general_rescale_gradient, .takes_p = 1};
+    if (fabs(p) == INF)
+        return (slope_terms){FORMULA_norm_inf_gradient, .of_rescale = FORMULA_rescale_inf_gradient};
+    if (p == 3) return (slope_terms){FORMULA_norm3_gradient, .of_rescale = FORMULA_rescale3_gradient};
+    if (p == 2) return (slope_terms){FORMULA_norm2_gradient, .of_rescale = FORMULA_rescale2_gradient};
+    return (slope_terms){FORMULA_norm1_gradient, .of_rescale = FORMULA_rescale1_gradient};
+}
+
 slope_terms tpn_slope_terms(tpn_context *ctx, measure m, tpn_dtype dtype) {
-    formula f = needs_pow(m.p)     ? FORMULA_general_norm_gradient
-                : fabs(m.p) == INF ? FORMULA_norm_inf_gradient
-                : m.p == 3         ? FORMULA_norm3_gradient
-                : m.p == 2         ? FORMULA_norm2_gradient
-                                   : FORMULA_norm1_gradient;
-    slope_terms t = {m.scale,          NULL,          needs_pow(m.p) ? TPN_F64 : compute_type(dtype), f,
-                     (formula)(f + 1), needs_pow(m.p)};
+    slope_terms t = formulas_for(m.p);
+    t.compute = needs_pow(m.p) ? TPN_F64 : compute_type(dtype);
+    t.key = m.scale;
     if (is_small_whole(m.p))
         t.key = tpn_map(ctx, t.compute, FORMULA_div, TPN_F64, INPUTS(NUMBER(1), m.scale));
     t.divisor = tpn_map(ctx, t.compute, FORMULA_norm_divisor, TPN_F64, INPUTS(m.scale, m.sum, NUMBER(m.p)));

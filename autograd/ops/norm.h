@@ -26,10 +26,10 @@ static inline bool needs_pow(double p) { return !is_small_whole(p) && p != 0 && 
 /* What the slope's formulas take for each slice, for a measure with a scale, and the type that they run in.
  */
 typedef struct {
-    tensor *key, *divisor;
-    tpn_dtype compute;
     formula of_norm, of_rescale; /* the gradients */
     int takes_p;                 /* 1 if they have p as their last input, else 0 */
+    tensor *key, *divisor;
+    tpn_dtype compute;
 } slope_terms;
 slope_terms tpn_slope_terms(tpn_context *ctx, measure m, tpn_dtype dtype);
 

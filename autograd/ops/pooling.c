@@ -9,45 +9,71 @@ static tensor *keys_of_windows(tpn_context *ctx, tpn_dtype counting, window_plan
                    tpn_unfold(tpn_reshape(places, TPN_SHAPE(1, plan.down.size, plan.across.size)), plan));
 }
 
-/* The inputs are the planes, the keys, and each window's winning key. */
+static int64_t taps_of(const window_plan *plan) { return plan->down.taps * plan->across.taps; }
+
+/* Folds each window of the planes, with their keys if the fold has a tally, into [planes, 1, outputs]. */
+static reduced reduce_windows(tensor *planes, window_plan plan, reducer r) {
+    tpn_context *ctx = planes->handle.ctx;
+    tpn_shape shape = TPN_SHAPE(dim_of(planes, 0), 1, plan.down.outputs * plan.across.outputs);
+    reduced all = tpn_new_results(ctx, r, tpn_dense_layout(ctx, shape));
+    region_mark mark = region_position(&ctx->scoped);
+    tensor *in[2] = {NULL, all.tally ? keys_of_windows(ctx, r.compute, plan) : NULL};
+    for (band b = tpn_plan_bands(ctx, dtype_of(planes), dim_of(planes, 0), taps_of(&plan), &plan);
+         tpn_next_band(&b);) {
+        piece p[2];
+        reduced share = {tpn_share_of(&p[0], &b, all.value),
+                         all.tally ? tpn_share_of(&p[1], &b, all.tally) : NULL};
+        in[0] = tpn_unfold_band(&b, planes, &plan);
+        tpn_reduce_into(ctx, share, r, (inputs){all.tally ? 2 : 1, in});
+    }
+    tpn_rewind(ctx, &ctx->scoped, mark);
+    return all;
+}
+
+/* The inputs are the planes, and each window's winning key. */
 static tpn_tensor maxima_gradient(const request *r) {
     tpn_context *ctx = r->ctx;
-    tensor *keys = r->in[1], *winners = r->in[2];
-    if (ctx->recording || !ctx->backend->unpool || dtype_of(keys) != dtype_of(r->g) ||
-        count_of(r->in[0]) == 0) {
-        tpn_tensor windows = tpn_masked(FORMULA_where_equal, dtype_of(keys), keys, winners, r->g->handle);
-        return tpn_fold(windows, *(const window_plan *)r->args);
+    window_plan plan = *(const window_plan *)r->args;
+    tensor *winners = r->in[1];
+    tpn_dtype counting = dtype_of(winners);
+    if (ctx->recording || !ctx->backend->unpool || counting != dtype_of(r->g) || count_of(r->in[0]) == 0) {
+        tensor *keys = keys_of_windows(ctx, counting, plan);
+        return tpn_fold(tpn_masked(FORMULA_where_equal, counting, keys, winners, r->g->handle), plan);
     }
     tensor *g = operand(ctx, tpn_contiguous(r->g->handle)),
-           *out = new_tensor(ctx, dtype_of(keys), layout_of(r->in[0]));
+           *out = new_tensor(ctx, counting, layout_of(r->in[0]));
     if (!g || !out) return failed(ctx);
-    command c = {.compute = dtype_of(g), .inputs = 2, .out = &out->view, .in = {&g->view, &winners->view}};
+    command c = {.compute = counting, .inputs = 2, .out = &out->view, .in = {&g->view, &winners->view}};
     launch(ctx, ctx->backend->unpool, &c);
     return out->handle;
 }
 
-static tpn_tensor window_maxima(tpn_tensor x, window_plan plan) {
+static tpn_tensor window_maxima(tensor *planes, window_plan plan) {
     static const op max_pool = {"max_pool", maxima_gradient, SAVES_NOTHING,
-                                .words = "g, in the first largest of each window", .hidden = 2};
-    tpn_context *ctx = x.ctx;
-    tensor *planes = operand(ctx, x);
-    if (!planes) return failed(ctx);
+                                .words = "g, in the first largest of each window", .hidden = 1};
     tpn_dtype counting = tpn_counting_type(planes, plan.down.size * plan.across.size);
-    tensor *keys = keys_of_windows(ctx, counting, plan);
-    reducer r = {REDUCE_max_first, counting, dtype_of(planes), counting, 1U << 1};
-    tpn_shape shape = TPN_SHAPE(dim_of(planes, 0), 1, plan.down.outputs * plan.across.outputs);
-    reduced best = tpn_new_results(ctx, r, tpn_dense_layout(ctx, shape));
-
-    region_mark mark = region_position(&ctx->scoped);
     plan.fill = -INF;
-    int64_t taps = plan.down.taps * plan.across.taps;
-    for (band b = tpn_plan_bands(ctx, dtype_of(planes), dim_of(planes, 0), taps, &plan); tpn_next_band(&b);) {
-        piece p[2];
-        reduced share = {tpn_share_of(&p[0], &b, best.value), tpn_share_of(&p[1], &b, best.tally)};
-        tpn_reduce_into(ctx, share, r, INPUTS(tpn_unfold_band(&b, planes, &plan), keys));
-    }
-    tpn_rewind(ctx, &ctx->scoped, mark);
-    return record_with(ctx, &max_pool, best.value, INPUTS(planes, keys, best.tally), &plan, sizeof plan);
+    reduced best = reduce_windows(planes, plan,
+                                  (reducer){REDUCE_max_first, counting, dtype_of(planes), counting, 1U << 1});
+    return record_with(planes->handle.ctx, &max_pool, best.value, INPUTS(planes, best.tally), &plan,
+                       sizeof plan);
+}
+
+static tpn_tensor means_gradient(const request *r) {
+    const window_plan *plan = r->args;
+    tpn_tensor share = tpn_div_scalar(r->g->handle, (double)taps_of(plan));
+    return tpn_fold(tpn_expand(share, TPN_SHAPE(dim_of(r->g, 0), taps_of(plan), dim_of(r->g, 2))), *plan);
+}
+
+static tpn_tensor window_means(tensor *planes, window_plan plan) {
+    static const op avg_pool = {"avg_pool", means_gradient, SAVES_NOTHING,
+                                .words = "g / n, in all of each window"};
+    tpn_context *ctx = planes->handle.ctx;
+    tensor *sums =
+        reduce_windows(planes, plan, (reducer){REDUCE_sum, dtype_of(planes), TPN_F64, .axes = 1U << 1}).value;
+    tensor *out =
+        tpn_map(ctx, dtype_of(planes), FORMULA_div, TPN_F64, INPUTS(sums, NUMBER((double)taps_of(&plan))));
+    return record_with(ctx, &avg_pool, out, INPUTS(planes), &plan, sizeof plan);
 }
 
 static tpn_tensor pool(window_request q, bool max, tpn_tensor x) {
@@ -57,8 +83,8 @@ static tpn_tensor pool(window_request q, bool max, tpn_tensor x) {
     op pooling = {q.call,
                   .words = max ? "g, in the first largest of each window" : "g / n, in all of each window"};
     composite whole = begin_composite(x.ctx, pooling, INPUTS(t));
-    tpn_tensor planes = tpn_as_planes(t, &w);
-    tpn_tensor y = max ? window_maxima(planes, w.plan) : tpn_mean(tpn_unfold(planes, w.plan), TPN_AXES(1));
+    tensor *planes = operand(x.ctx, tpn_as_planes(t, &w));
+    tpn_tensor y = planes ? (max ? window_maxima : window_means)(planes, w.plan) : failed(x.ctx);
     return tpn_end_composite(&whole, tpn_cast(tpn_reshape(y, w.result), dtype_of(t)));
 }
 

@@ -62,8 +62,7 @@ band tpn_plan_bands(tpn_context *ctx, tpn_dtype dtype, int64_t samples, int64_t 
                     const window_plan *plan) {
     int64_t outputs = plan->down.outputs * plan->across.outputs, most = samples;
     int64_t bytes = greatest_i64(depth * outputs * element_size(dtype), 1);
-    if (ctx->device->cache)
-        most = least_i64(most, greatest_i64(ctx->device->cache / bytes, 1) * ctx->device->threads);
+    if (ctx->device->cache) most = least_i64(most, greatest_i64(ctx->device->cache / bytes, 1));
     return (band){ctx, samples,
                   .room = new_tensor(ctx, dtype, tpn_dense_layout(ctx, TPN_SHAPE(most, depth, outputs)))};
 }

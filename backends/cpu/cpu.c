@@ -9,8 +9,8 @@
 /* A thread is worth waking for about this many elements of a cheap elementwise op. */
 enum { WORK_PER_THREAD = 1 << 15 };
 
-/* Half of a small second-level cache. A 32-bit machine is short of memory before it is short of cache. */
-enum { CACHE_BYTES = SIZE_MAX > UINT32_MAX ? 256 << 10 : 16 << 10 };
+/* Within one core's second cache, yet work for many. A 32-bit machine is short of memory before cache. */
+enum { CACHE_BYTES = SIZE_MAX > UINT32_MAX ? 512 << 10 : 16 << 10 };
 
 void tpn_parallel_for(const device *d, int64_t tasks, int64_t work, task_range *run, const void *job) {
     int64_t threads = work / WORK_PER_THREAD;

@@ -86,7 +86,7 @@ NOINLINE static void map_strided(device *d, const command *c) {
         views[v] = v < c->inputs ? c->in[v] : c->out;
     walk *w = &job.walk;
     tpn_plan_walk(w, c->out->layout, EVERY_AXIS, c->inputs + 1, views);
-    if (!IS_COMPACT && w->dim[1] >= 4 * ROWS_ABREAST && goes_abreast(&job, views)) {
+    if (!IS_COMPACT && w->dim[1] / ROWS_ABREAST >= 4 && goes_abreast(&job, views)) {
         tpn_parallel_for(d, parts(w->dim[1], ROWS_ABREAST), w->count, map_abreast, &job);
         return;
     }

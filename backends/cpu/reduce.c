@@ -24,14 +24,18 @@ typedef struct {
     reader readers[MAX_INPUTS];
 } reduce_task;
 
-/* Room for a row of sums, winners or tallies. Long rows are what lets memory stream. */
+/* Room for a row of sums, winners or tallies. Long rows are what lets memory stream, but winners and their
+ * tallies must fit the first cache together. */
+enum { ROW_TILES = 3, TALLIED_ROW_TILES = 2 };
 typedef struct {
-    tile_buffer tiles[3];
+    tile_buffer tiles[ROW_TILES];
 } accumulators;
 
-/* A task has several: its results, and then their tallies. The lanes of a sum, folded pairwise, leave one
- * waiting at each level. */
-enum { VALUES, TALLIES, ONE_VALUE, ONE_TALLY, LEVELS = 6 };
+/* A task has a row for each level at which the lanes of a sum, folded pairwise, wait for each other. */
+enum { LEVELS = 6 };
+
+/* What the first of those rows hold otherwise: the task's results, and the one that is being folded. */
+enum { VALUES, TALLIES, ONE_VALUE, ONE_TALLY };
 
 static inline void copy_element(void *to, const void *from, int64_t size) {
     if (size == 4) memcpy(to, from, 4);
@@ -121,8 +125,9 @@ static void fold_rows(reduce_task *task, int64_t index, int64_t step, accumulato
                 t.offset = offset[v] + done * t.column_stride;
                 in[v] = fetch(&task->readers[v], job->terms, c->in[v], c->compute, &t);
             }
-            char *values = (char *)sum + done * size;
-            job->terms->fold[c->code].across(t.columns, values, values + sizeof *sum, in, ahead);
+            char *values = (char *)(sum + VALUES) + done * size,
+                 *tallies = (char *)(sum + TALLIES) + done * size;
+            job->terms->fold[c->code].across(t.columns, values, tallies, in, ahead);
         }
     }
 }
@@ -155,7 +160,7 @@ static void reduce_tasks(const void *argument, int64_t begin, int64_t end) {
     accumulators sum[LEVELS];
     reduce_task task;
     task.job = job;
-    for (int v = 0; v < c->inputs; v++)
+    for (int v = 0; v < MAX_INPUTS; v++)
         forget(&task.readers[v]);
 
     for (int64_t number = begin; number < end; number++) {
@@ -187,8 +192,8 @@ static bool reads_better_across(const reduce_job *job) {
 }
 
 static int64_t results_of_task(const reduce_job *job, int threads) {
-    int64_t row = (int64_t)sizeof(accumulators) / element_size(job->total);
-    if (fold_has_tally(job->kind)) row = row * 2 / 3; /* both rows must stay in the first cache */
+    int64_t tiles = fold_has_tally(job->kind) ? TALLIED_ROW_TILES : ROW_TILES;
+    int64_t row = tiles * TILE_BYTES / element_size(job->total);
     if (job->reads_across) return threads > job->chunks ? TILE_BYTES / 8 : row; /* more tasks to share */
     int64_t capacity = TILE_BYTES / element_size(job->command->compute), count = job->reduced.count;
     return job->reduced.rank == 1 && count > 0 && count < capacity ? smaller(row, capacity / count) : 1;

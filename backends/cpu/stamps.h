@@ -9,12 +9,12 @@
 #define SIMD PRAGMA(omp simd)
 #define SIMD_WITH(clauses) PRAGMA(omp simd clauses)
 
+/* The builtin's names for the caches. */
+enum { SECOND_CACHE = 2, FIRST_CACHE = 3 };
 #ifdef __GNUC__
-#define PREFETCH_LINE(address, cache)                                     \
-    __builtin_prefetch((const void *)(address), 0, 4 - (cache)) /* NOLINT \
-                                                                 */
+#define PREFETCH_LINE(at, cache) __builtin_prefetch((const void *)(at), 0, cache) /* NOLINT */
 #else
-#define PREFETCH_LINE(address, cache) (void)(address)
+#define PREFETCH_LINE(at, cache) (void)(at)
 #endif
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names and statements */
@@ -42,8 +42,7 @@
 
 /* ---- Folds ---- */
 
-/* Asks the first or second cache for a later part of the first input, by an address that may be outside any
- * array. */
+/* Asks for a later part of the first input, by an address that may be outside any array. */
 #define PREFETCH_RUN(start, count, ahead, cache)                        \
     for (uintptr_t byte = 0; byte < (count) * sizeof(real); byte += 64) \
         PREFETCH_LINE((uintptr_t)(a_array + (start)) + (uintptr_t)(ahead) + byte, cache);
@@ -54,7 +53,7 @@ enum { FOLD_RUN = 128 }; /* elements between prefetches */
 #define FOR_EACH_TERM(inputs, ahead, statement)                                          \
     for (int64_t start = 0; start < n; start += FOLD_RUN) {                              \
         int64_t end = least_i64(start + FOLD_RUN, n);                                    \
-        if (ahead) PREFETCH_RUN(start, FOLD_RUN, ahead, 2)                               \
+        if (ahead) PREFETCH_RUN(start, FOLD_RUN, ahead, SECOND_CACHE)                    \
         SIMD for (int64_t i = start; i < end; i++) { EACH_##inputs(ELEMENT) statement; } \
     }
 
@@ -85,7 +84,7 @@ enum { FOLD_RUN = 128 }; /* elements between prefetches */
         if (!first) memcpy(lanes, values, sizeof lanes);                                                     \
         int64_t start = 0;                                                                                   \
         for (; start + LANES <= n; start += LANES) {                                                         \
-            PREFETCH_RUN(start, LANES, TILE_BYTES, 1)                                                        \
+            PREFETCH_RUN(start, LANES, TILE_BYTES, FIRST_CACHE)                                              \
             SIMD for (int lane = 0; lane < LANES; lane++) {                                                  \
                 int64_t i = start + lane;                                                                    \
                 EACH_##inputs(ELEMENT) lanes[lane] = SUM_F(fold_value)(kind, lanes[lane], (SUM_TYPE)(term)); \

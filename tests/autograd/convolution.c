@@ -174,14 +174,43 @@ TEST_EACH(planes_larger_than_a_tile_match_plain_loops, 3) {
     }
 }
 
-TEST(windows_are_not_kept) {
-    tpn_tensor x = tpn_zeros(ctx, TPN_F32, TPN_SHAPE(4, 4, 32, 32));
-    tpn_tensor weight = random_leaf(TPN_F32, TPN_SHAPE(4, 4, 5, 5));
+TEST_EACH(windows_are_not_kept, 3) {
+    problem p = {(window_op)_i, .groups = 1, .window = {5, 5}, .axis = {{1, 2, 1}, {1, 2, 1}}};
+    tpn_tensor x = random_leaf(TPN_F32, TPN_SHAPE(4, 4, 32, 32)),
+               weight = random_leaf(TPN_F32, TPN_SHAPE(4, 4, 5, 5));
     size_t before = tpn_peak_memory(ctx), plain = sizeof(float) * (size_t)tpn_numel(x);
     for (int i = 0; i < 20; i++)
-        x = tpn_conv2d(x, weight, TPN_NONE, &(tpn_window_options){.padding = 2});
-    ck_assert_uint_lt(tpn_peak_memory(ctx) - before,
-                      (20 + 25 + 5) * plain); /* results, and one op's windows */
+        x = apply(&p, x, weight, TPN_NONE);
+    /* Each result, with its winners or its sums in double, and one op's windows. */
+    ck_assert_uint_lt(tpn_peak_memory(ctx) - before, (20 * (1 + (size_t)_i) + 25 + 5) * plain);
+}
+
+typedef struct {
+    tpn_tensor x, weight;
+} stage;
+
+static void train_stage(void *user) {
+    const stage *s = user;
+    tpn_tensor y = tpn_conv2d(s->x, s->weight, TPN_NONE, &(tpn_window_options){.padding = 1});
+    tpn_backward(
+        tpn_sum(tpn_conv2d(tpn_max_pool2d(tpn_relu(y), 2, 2, NULL), s->weight, TPN_NONE, NULL), TPN_ALL));
+}
+
+/* Users size their fixed memory, which has one thread, in a context that has every core. */
+CPU_TEST_EACH(the_peak_does_not_depend_on_the_threads, 2) {
+    size_t peaks[2];
+    for (int i = 0; i < 2; i++) {
+        reopen((tpn_config){.threads = 1 + 2 * i});
+        stage s = {tpn_ones(ctx, TPN_F32, TPN_SHAPE(32, 8, 28, 28)),
+                   tpn_variable(tpn_ones(ctx, TPN_F32, TPN_SHAPE(8, 8, 3, 3)))};
+        if (_i)
+            tpn_replay(tpn_record(ctx, train_stage, &s));
+        else
+            train_stage(&s);
+        expect_ok();
+        peaks[i] = tpn_peak_memory(ctx);
+    }
+    ck_assert_uint_eq(peaks[0], peaks[1]);
 }
 
 static tpn_tensor line(tpn_tensor vector) { return tpn_variable(tpn_reshape(vector, TPN_SHAPE(1, 1, -1))); }
@@ -246,7 +275,7 @@ TEST(a_convolution_notices_that_its_input_has_changed) {
     tpn_tensor x = tpn_ones(ctx, TPN_F32, TPN_SHAPE(1, 1, 2)),
                y = tpn_conv1d(x, line(F32(1, 2)), TPN_NONE, NULL);
     tpn_copy(x, F32(5));
-    expect_refused(tpn_backward(y), TPN_ERROR_GRADIENT, "conv", "modified");
+    expect_refused(tpn_backward(y), TPN_ERROR_GRADIENT, "conv1d saved its input [1,1,2]");
 }
 
 TEST(windows_refuse_bad_shapes) {

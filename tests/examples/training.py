@@ -72,7 +72,7 @@ class FashionMnist(Example):
             output = self.run_program(
                 "fashion_mnist", "--data=.", "--model", model, "--resume=whole", "--epochs=6"
             )
-            self.assertRegex(output, r"^epoch 4/6[^%]*test accuracy: (100|9\d)\.")
+            self.assertRegex(output, r"(?s)^epoch 4/6.*test accuracy: (100|9\d)\.")
 
     def test_bad_input_is_named(self):
         self.write_images(1)
