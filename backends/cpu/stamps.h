@@ -57,6 +57,16 @@ enum { FOLD_RUN = 128 }; /* elements between prefetches */
         SIMD for (int64_t i = start; i < end; i++) { EACH_##inputs(ELEMENT) statement; } \
     }
 
+/* The statement, for each element i of n's whole rounds of lanes. Leaves `start` at the first of the rest. */
+#define FOR_EACH_LANE(inputs, statement)                    \
+    for (; start + LANES <= n; start += LANES) {            \
+        PREFETCH_RUN(start, LANES, TILE_BYTES, FIRST_CACHE) \
+        SIMD for (int lane = 0; lane < LANES; lane++) {     \
+            int64_t i = start + lane;                       \
+            EACH_##inputs(ELEMENT) statement;               \
+        }                                                   \
+    }
+
 #define FOLD_SUM_STAMP STAMP_SUM
 #define FOLD_MAX_STAMP STAMP_EXTREME
 #define FOLD_MIN_STAMP STAMP_EXTREME
@@ -73,29 +83,25 @@ enum { FOLD_RUN = 128 }; /* elements between prefetches */
     TARGET static void LOOP(name)(int64_t n, void *values, void *tallies, const void *const *in, bool first)
 
 /* A sum accumulates in SUM_TYPE. Along a chunk its lanes are local, so that they can stay in registers. */
-#define STAMP_SUM(across, along, inputs, kind, term)                                                         \
-    ACROSS(across) {                                                                                         \
-        EACH_##inputs(ARRAY) SUM_TYPE *sum = values;                                                         \
-        (void)tallies;                                                                                       \
-        FOR_EACH_TERM(inputs, ahead, sum[i] = SUM_F(fold_value)(kind, sum[i], (SUM_TYPE)(term)))             \
-    }                                                                                                        \
-    ALONG(along) {                                                                                           \
-        EACH_##inputs(ARRAY) SUM_TYPE lanes[LANES] = {0};                                                    \
-        if (!first) memcpy(lanes, values, sizeof lanes);                                                     \
-        int64_t start = 0;                                                                                   \
-        for (; start + LANES <= n; start += LANES) {                                                         \
-            PREFETCH_RUN(start, LANES, TILE_BYTES, FIRST_CACHE)                                              \
-            SIMD for (int lane = 0; lane < LANES; lane++) {                                                  \
-                int64_t i = start + lane;                                                                    \
-                EACH_##inputs(ELEMENT) lanes[lane] = SUM_F(fold_value)(kind, lanes[lane], (SUM_TYPE)(term)); \
-            }                                                                                                \
-        }                                                                                                    \
-        memcpy(values, lanes, sizeof lanes);                                                                 \
-        if (start < n) LOOP(across)(n - start, values, tallies, (const void *[]){EACH_##inputs(REST)}, 0);   \
+#define STAMP_SUM(across, along, inputs, kind, term)                                                       \
+    ACROSS(across) {                                                                                       \
+        EACH_##inputs(ARRAY) SUM_TYPE *sum = values;                                                       \
+        (void)tallies;                                                                                     \
+        FOR_EACH_TERM(inputs, ahead, sum[i] = SUM_F(fold_value)(kind, sum[i], (SUM_TYPE)(term)))           \
+    }                                                                                                      \
+    ALONG(along) {                                                                                         \
+        EACH_##inputs(ARRAY) SUM_TYPE lanes[LANES] = {0};                                                  \
+        if (!first) memcpy(lanes, values, sizeof lanes);                                                   \
+        int64_t start = 0;                                                                                 \
+        FOR_EACH_LANE(inputs, lanes[lane] = SUM_F(fold_value)(kind, lanes[lane], (SUM_TYPE)(term)))        \
+        memcpy(values, lanes, sizeof lanes);                                                               \
+        if (start < n) LOOP(across)(n - start, values, tallies, (const void *[]){EACH_##inputs(REST)}, 0); \
     }
 
-/* An extreme is the same in any order, so along a chunk it needs no lanes: one pass finds the winning rank,
- * and a second, over what is now in the cache, the tally of those that have it. */
+#define RAISE(best, rank) best = (rank) > best ? (rank) : best
+
+/* An extreme is the same in any order. Along a chunk, one pass finds the winning rank, and a second, over
+ * what is now in the cache, the tally of those that have it. Long chunks go by lanes, which prefetch. */
 #define STAMP_EXTREME(across, along, inputs, kind, term)                                                     \
     ACROSS(across) {                                                                                         \
         EACH_##inputs(ARRAY) real *value = values, *tally = tallies;                                         \
@@ -109,9 +115,16 @@ enum { FOLD_RUN = 128 }; /* elements between prefetches */
         EACH_##inputs(ARRAY) real *value = values, *tally = tallies, count = 0;                              \
         const real *keys = in[(inputs)-1];                                                                   \
         RANK flip = fold_seeks_max(kind) ? 0 : -1, best = F(rank)(F(fold_identity)(kind)) ^ flip;            \
-        SIMD_WITH(reduction(max : best)) for (int64_t i = 0; i < n; i++) {                                   \
+        int64_t start = 0;                                                                                   \
+        if (n >= FOLD_RUN) {                                                                                 \
+            RANK lanes[LANES];                                                                               \
+            SIMD for (int lane = 0; lane < LANES; lane++) lanes[lane] = best;                                \
+            FOR_EACH_LANE(inputs, RANK rank = F(rank_of_term)(kind, term) ^ flip; RAISE(lanes[lane], rank))  \
+            SIMD_WITH(reduction(max : best)) for (int i = 0; i < LANES; i++) { RAISE(best, lanes[i]); }      \
+        }                                                                                                    \
+        SIMD_WITH(reduction(max : best)) for (int64_t i = start; i < n; i++) {                               \
             EACH_##inputs(ELEMENT) RANK rank = F(rank_of_term)(kind, term) ^ flip;                           \
-            best = rank > best ? rank : best;                                                                \
+            RAISE(best, rank);                                                                               \
         }                                                                                                    \
         real winner = F(of_rank)(best ^ flip);                                                               \
         RANK least = F(rank)(F(tally_identity)(FOLD_MAX_FIRST));                                             \

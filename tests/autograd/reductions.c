@@ -216,6 +216,23 @@ TEST_EACH(indexed_winners_are_the_first, DTYPES) {
     }
 }
 
+/* Row i has its winner at i. The lengths leave every lane, and what remains after the lanes, its turn. */
+TEST_EACH(a_winner_is_found_in_every_place, FLOAT_DTYPES) {
+    static const int64_t lengths[] = {127, 128, 150};
+    static const double winners[] = {2, -2, INF, -INF, NaN, -NaN};
+    for (int round = 0; round < COUNT(lengths) * COUNT(winners); round++) {
+        int64_t n = lengths[round / COUNT(winners)];
+        double winner = winners[round % COUNT(winners)], *values = scratch(n * n, sizeof *values);
+        for (int64_t i = 0; i < n * n; i++)
+            values[i] = i / n == i % n ? winner : random_between(-1, 1);
+        tpn_tensor x = from_doubles((tpn_dtype)_i, TPN_SHAPE(n, n), values);
+        tpn_indexed got = (round % 2 ? tpn_min_indexed : tpn_max_indexed)(x, 1);
+        note("%g among %d", winner, (int)n);
+        expect_equal(got.indices, counting(TPN_I64, TPN_SHAPE(n)));
+        expect_equal(got.values, tpn_full(ctx, TPN_F64, TPN_SHAPE(n), winner));
+    }
+}
+
 /* ---- Ops that give a value for each element ---- */
 
 TEST_EACH(softmax_along_every_axis, FLOAT_DTYPES) {
