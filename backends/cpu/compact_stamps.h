@@ -41,28 +41,15 @@ NOINLINE static void fold_by_lanes(size_t n, void *values, void *tallies, const 
     }
 }
 
-#undef STAMP_SUM
-#define STAMP_SUM(across, along, inputs, kind, term)                                              \
-    ACROSS(across) {                                                                              \
-        EACH_##inputs(ARRAY) SUM_TYPE *sum = values;                                              \
-        (void)tallies;                                                                            \
-        FOR_EACH_TERM(inputs, ahead, sum[i] = SUM_F(fold_value)(kind, sum[i], (SUM_TYPE)(term)))  \
-    }                                                                                             \
+#undef SUM_ALONG
+#define SUM_ALONG(across, along, inputs, kind, term)                                              \
     ALONG(along) {                                                                                \
         if (first) memset(values, 0, LANES * sizeof(SUM_TYPE));                                   \
         fold_by_lanes((size_t)n, values, tallies, in, LOOP(across), inputs, sizeof(real), LANES); \
     }
 
-#undef STAMP_EXTREME
-#define STAMP_EXTREME(across, along, inputs, kind, term)                                      \
-    ACROSS(across) {                                                                          \
-        EACH_##inputs(ARRAY) real *value = values, *tally = tallies;                          \
-        const real *keys = in[(inputs)-1];                                                    \
-        FOR_EACH_TERM(inputs, ahead,                                                          \
-                      if (fold_has_tally(kind)) tally[i] =                                    \
-                          F(fold_tally)(kind, value[i], tally[i], term, keys[i]);             \
-                      value[i] = F(fold_value)(kind, value[i], term))                         \
-    }                                                                                         \
+#undef EXTREME_ALONG
+#define EXTREME_ALONG(across, along, inputs, kind, term)                                      \
     ALONG(along) {                                                                            \
         if (first) *(real *)values = F(fold_identity)(kind);                                  \
         if (first && fold_has_tally(kind)) *(real *)tallies = F(tally_identity)(kind);        \

@@ -82,13 +82,21 @@ enum { FOLD_RUN = 128 }; /* elements between prefetches */
 #define ALONG(name) \
     TARGET static void LOOP(name)(int64_t n, void *values, void *tallies, const void *const *in, bool first)
 
-/* A sum accumulates in SUM_TYPE. Along a chunk its lanes are local, so that they can stay in registers. */
-#define STAMP_SUM(across, along, inputs, kind, term)                                                       \
-    ACROSS(across) {                                                                                       \
-        EACH_##inputs(ARRAY) SUM_TYPE *sum = values;                                                       \
-        (void)tallies;                                                                                     \
-        FOR_EACH_TERM(inputs, ahead, sum[i] = SUM_F(fold_value)(kind, sum[i], (SUM_TYPE)(term)))           \
-    }                                                                                                      \
+#define STAMP_SUM(across, along, inputs, kind, term) \
+    SUM_ACROSS(across, inputs, kind, term) SUM_ALONG(across, along, inputs, kind, term)
+#define STAMP_EXTREME(across, along, inputs, kind, term) \
+    EXTREME_ACROSS(across, inputs, kind, term) EXTREME_ALONG(across, along, inputs, kind, term)
+
+/* A sum accumulates in SUM_TYPE. */
+#define SUM_ACROSS(across, inputs, kind, term)                                                   \
+    ACROSS(across) {                                                                             \
+        EACH_##inputs(ARRAY) SUM_TYPE *sum = values;                                             \
+        (void)tallies;                                                                           \
+        FOR_EACH_TERM(inputs, ahead, sum[i] = SUM_F(fold_value)(kind, sum[i], (SUM_TYPE)(term))) \
+    }
+
+/* Along a chunk its lanes are local, so that they can stay in registers. */
+#define SUM_ALONG(across, along, inputs, kind, term)                                                       \
     ALONG(along) {                                                                                         \
         EACH_##inputs(ARRAY) SUM_TYPE lanes[LANES] = {0};                                                  \
         if (!first) memcpy(lanes, values, sizeof lanes);                                                   \
@@ -98,19 +106,21 @@ enum { FOLD_RUN = 128 }; /* elements between prefetches */
         if (start < n) LOOP(across)(n - start, values, tallies, (const void *[]){EACH_##inputs(REST)}, 0); \
     }
 
+#define EXTREME_ACROSS(across, inputs, kind, term)                                \
+    ACROSS(across) {                                                              \
+        EACH_##inputs(ARRAY) real *value = values, *tally = tallies;              \
+        const real *keys = in[(inputs)-1];                                        \
+        FOR_EACH_TERM(inputs, ahead,                                              \
+                      if (fold_has_tally(kind)) tally[i] =                        \
+                          F(fold_tally)(kind, value[i], tally[i], term, keys[i]); \
+                      value[i] = F(fold_value)(kind, value[i], term))             \
+    }
+
 #define RAISE(best, rank) best = (rank) > best ? (rank) : best
 
 /* An extreme is the same in any order. Along a chunk, one pass finds the winning rank, and a second, over
  * what is now in the cache, the tally of those that have it. Long chunks go by lanes, which prefetch. */
-#define STAMP_EXTREME(across, along, inputs, kind, term)                                                     \
-    ACROSS(across) {                                                                                         \
-        EACH_##inputs(ARRAY) real *value = values, *tally = tallies;                                         \
-        const real *keys = in[(inputs)-1];                                                                   \
-        FOR_EACH_TERM(inputs, ahead,                                                                         \
-                      if (fold_has_tally(kind)) tally[i] =                                                   \
-                          F(fold_tally)(kind, value[i], tally[i], term, keys[i]);                            \
-                      value[i] = F(fold_value)(kind, value[i], term))                                        \
-    }                                                                                                        \
+#define EXTREME_ALONG(across, along, inputs, kind, term)                                                     \
     ALONG(along) {                                                                                           \
         EACH_##inputs(ARRAY) real *value = values, *tally = tallies, count = 0;                              \
         const real *keys = in[(inputs)-1];                                                                   \
