@@ -15,6 +15,8 @@ extern "C" {
  * i is folded into lane i % LANES; then lane l takes in lane l + 16, l + 8, l + 4, l + 2 and l + 1. */
 enum { CHUNK = 1024, LANES = 32 };
 
+enum { CACHE_LINE = 64 }; /* bytes */
+
 /* One parameter as an update sees it: dense arrays of `count` elements on the device. */
 typedef struct {
     void *weight, *gradient; /* of the dtype */
@@ -79,8 +81,7 @@ typedef struct device {
     int threads;
     bool reproducible;
 
-    /* Temporaries of this many bytes stay in a cache; 0 where smaller commands gain nothing. It does not
-     * depend on the threads, as a context's peak memory must not. */
+    /* Temporaries of this many bytes stay in the threads' caches; 0 where smaller commands gain nothing. */
     int64_t cache;
 } device;
 

@@ -2,9 +2,6 @@
 #include "backends/compact.h"
 #include "src/shape.h"
 
-/* Memory of at least a cache line starts on one. */
-enum { CACHE_LINE = 64 };
-
 /* How many of the most recently freed temporaries are tried for reuse. */
 enum { RECYCLING_DEPTH = 32 };
 
@@ -72,6 +69,7 @@ tensor *tpn_new_in(tpn_context *ctx, region *r, tpn_dtype dtype, const layout *s
     uint64_t bytes = (uint64_t)bytes_of(t);
     if (ctx->recycled && scoped && reuse_memory(ctx, t, bytes)) return t;
 
+    /* Memory of at least a cache line starts on one. */
     size_t slack = bytes < CACHE_LINE ? 0 : CACHE_LINE - ARENA_ALIGNMENT;
     char *memory = take(ctx, r->data, bytes + slack);
     if (!memory) return NULL;

@@ -11,7 +11,7 @@ suites = {
   ],
   'nn': ['attention', 'batch_norm', 'layers', 'optimizers', 'params', 'training'],
   'embedding': ['allocator', 'compact', 'reproducible', 'sealed', 'skipping', 'strides', 'weights'],
-  'backends': ['accuracy', 'agreement', 'gpu', 'matmul', 'same_bits'],
+  'backends': ['accuracy', 'agreement', 'gpu', 'large_maps', 'matmul', 'same_bits'],
 }
 if with_io
   suites += {'io': ['checkpoint', 'csv', 'idx', 'npy', 'safetensors', 'saving', 'source']}

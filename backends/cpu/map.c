@@ -1,19 +1,70 @@
 /* Elementwise commands, tile by tile over the two innermost axes. */
 #include "backends/compact.h"
+#include "backends/cpu/bypass.h"
 #include "backends/cpu/tiles.h"
 
 /* The width of a tile where some view is transposed, so that each cache line is used while it is there. */
 enum { TRANSPOSED_WIDTH = 32 };
 
-/* Below this many elements, threads cannot pay. */
+/* Below this many elements, neither threads nor prefetching can pay. */
 enum { SERIAL_COUNT = 1 << 14 };
 
 typedef struct {
     const command *command;
     const loops *loops;
-    walk walk; /* the inputs, then the output */
+    const view *views[MAX_WALKERS]; /* the inputs, then the output */
+    walk walk;
     int64_t width, height, across, down;
+    unsigned prefetched; /* a bit for each view */
+    bool bypasses;       /* the output goes past the caches */
 } map_job;
+
+/* ---- Keeping memory busy ---- */
+
+enum { RUN_BYTES = 1024 };
+
+/* For a walk along the rows: which views are read or written as one long stream. */
+static void plan_streams(map_job *job) {
+    const command *c = job->command;
+    const walk *w = &job->walk;
+    if (IS_COMPACT || w->count < SERIAL_COUNT) return;
+    bool overwrites = false;
+    for (int v = 0; v <= c->inputs; v++) {
+        bool unbroken = w->stride[v][0] == 1 && (w->rank == 1 || w->stride[v][1] == w->dim[0]);
+        if (unbroken && job->views[v]->kind == IN_MEMORY) job->prefetched |= 1U << v;
+        overwrites = overwrites || (v < c->inputs && c->in[v]->data == c->out->data);
+    }
+    job->bypasses = CAN_BYPASS && job->prefetched >> c->inputs && c->out->dtype == c->compute &&
+                    !overwrites && w->count * element_size(c->compute) >= BYPASS_FROM_BYTES;
+    if (job->bypasses) job->prefetched ^= 1U << c->inputs;
+}
+
+/* Asks for what lies a tile beyond these elements, by an address that may be outside any array. */
+static inline void prefetch_beyond(const view *v, int64_t offset, int64_t count) {
+    int64_t size = element_size(v->dtype);
+    for (int64_t byte = offset * size; byte < (offset + count) * size; byte += CACHE_LINE)
+        PREFETCH_LINE((uintptr_t)v->data + (uintptr_t)byte + TILE_BYTES, SECOND_CACHE);
+}
+
+/* Maps `count` elements a short run at a time, and prefetches between runs. A processor would not go past the
+ * end of a page by itself. `offset` is where the elements begin in each view. */
+static void map_runs(const map_job *job, int64_t count, char *out, const void **in, const int64_t *offset) {
+    const command *c = job->command;
+    int64_t size = element_size(c->compute), run = job->prefetched ? RUN_BYTES / size : count;
+    bool bypasses = CAN_BYPASS && job->bypasses;
+    for (int64_t done = 0; done < count; done += run) {
+        run = smaller(run, count - done);
+        for (int v = 0; job->prefetched >> v; v++)
+            if (job->prefetched >> v & 1) prefetch_beyond(job->views[v], offset[v] + done, run);
+        tile_buffer staged;
+        job->loops->map[c->code](run, bypasses ? (void *)&staged : out + done * size, in);
+        if (bypasses) bypass(out + done * size, (const char *)&staged, run * size);
+        for (int v = 0; v < c->inputs; v++)
+            in[v] = (const char *)in[v] + run * size;
+    }
+}
+
+/* ---- Walking ---- */
 
 static void map_tiles(const void *argument, int64_t begin, int64_t end) {
     const map_job *job = argument;
@@ -34,20 +85,22 @@ static void map_tiles(const void *argument, int64_t begin, int64_t end) {
         for (int v = 0; v <= c->inputs; v++) {
             t.column_stride = w->stride[v][0];
             t.row_stride = w->stride[v][1];
-            t.offset = offset[v] + row * t.row_stride + column * t.column_stride;
+            t.offset = offset[v] += row * t.row_stride + column * t.column_stride;
             if (v < c->inputs) in[v] = fetch(&readers[v], job->loops, c->in[v], c->compute, &t);
         }
         void *out = in_place(c->out, c->compute, &t);
-        job->loops->map[c->code](t.rows * t.columns, out ? out : &result, in);
+        map_runs(job, t.rows * t.columns, out ? out : &result, in, offset);
         if (!out) job->loops->store(c->out, &t, &result);
     }
+    if (job->bypasses) end_bypass();
 }
 
 /* Long rows that all meet the same few, as a bias, would push those out of the first cache. So several go
  * side by side, a short run of each in turn. */
-enum { ROWS_ABREAST = 4, RUN_BYTES = 512 };
+enum { ROWS_ABREAST = 4 };
 
-static bool goes_abreast(const map_job *job, const view *const *views) {
+static bool goes_abreast(const map_job *job) {
+    const view *const *views = job->views;
     const command *c = job->command;
     const walk *w = &job->walk;
     bool repeats = false, direct = w->rank == 2 && w->dim[0] * element_size(c->compute) > TILE_BYTES;
@@ -68,25 +121,31 @@ static void map_abreast(const void *argument, int64_t begin, int64_t end) {
         for (int64_t column = 0; column < w->dim[0]; column += run) {
             for (int64_t row = top; row < smaller(top + ROWS_ABREAST, w->dim[1]); row++) {
                 const void *in[MAX_INPUTS];
-                for (int v = 0; v < c->inputs; v++)
-                    in[v] = (const char *)c->in[v]->data + (row * w->stride[v][1] + column) * size;
-                char *out = (char *)c->out->data + (row * w->stride[c->inputs][1] + column) * size;
-                job->loops->map[c->code](smaller(run, w->dim[0] - column), out, in);
+                int64_t offset[MAX_WALKERS];
+                for (int v = 0; v <= c->inputs; v++) {
+                    offset[v] = row * w->stride[v][1] + column;
+                    if (v < c->inputs) in[v] = (const char *)c->in[v]->data + offset[v] * size;
+                }
+                char *out = (char *)c->out->data + offset[c->inputs] * size;
+                map_runs(job, smaller(run, w->dim[0] - column), out, in, offset);
             }
         }
     }
+    if (job->bypasses) end_bypass();
 }
 
 NOINLINE static void map_strided(device *d, const command *c) {
     map_job job;
     job.command = c;
+    job.prefetched = 0;
+    job.bypasses = false;
     job.loops = loops_for(d, c->compute);
-    const view *views[MAX_WALKERS];
     for (int v = 0; v <= c->inputs; v++)
-        views[v] = v < c->inputs ? c->in[v] : c->out;
+        job.views[v] = v < c->inputs ? c->in[v] : c->out;
     walk *w = &job.walk;
-    tpn_plan_walk(w, c->out->layout, EVERY_AXIS, c->inputs + 1, views);
-    if (!IS_COMPACT && w->dim[1] / ROWS_ABREAST >= 4 && goes_abreast(&job, views)) {
+    tpn_plan_walk(w, c->out->layout, EVERY_AXIS, c->inputs + 1, job.views);
+    if (!IS_COMPACT && w->dim[1] / ROWS_ABREAST >= 4 && goes_abreast(&job)) {
+        plan_streams(&job);
         tpn_parallel_for(d, parts(w->dim[1], ROWS_ABREAST), w->count, map_abreast, &job);
         return;
     }
@@ -99,6 +158,7 @@ NOINLINE static void map_strided(device *d, const command *c) {
     job.height = smaller(w->dim[1], capacity / job.width);
     job.across = parts(w->dim[0], job.width);
     job.down = parts(w->dim[1], job.height);
+    if (job.across == 1 || job.height == 1) plan_streams(&job);
     int64_t tasks = job.across * job.down * (w->count / (w->dim[0] * w->dim[1]));
     tpn_parallel_for(d, tasks, w->count, map_tiles, &job);
 }
@@ -111,7 +171,7 @@ static bool is_plain(const view *v, const command *c) {
 /* Views that are plain arrays already go straight to the loop, which is what keeps small ops cheap. */
 void tpn_cpu_map(device *d, const command *c) {
     int64_t count = c->out->layout->count;
-    bool plain = is_plain(c->out, c) && (count < SERIAL_COUNT || d->threads == 1);
+    bool plain = is_plain(c->out, c) && count < SERIAL_COUNT;
     const void *in[MAX_INPUTS];
     for (int v = 0; v < c->inputs && plain; v++) {
         plain = is_plain(c->in[v], c);

@@ -2,8 +2,6 @@
 #include "backends/compact.h"
 #include "backends/cpu/product.h"
 
-enum { PRODUCT_LINE = 64 }; /* bytes in a line of the cache */
-
 /* Some rows and columns of one product of the batch. The pointers are to their first elements. */
 typedef struct {
     const void *a, *b, *bias;

@@ -47,11 +47,11 @@ INLINE PRODUCT_TARGET void OWN(run_tile)(OWN(sums) sum, const product_strip *s, 
     /* No processor foresees long strides. So the first few tiles each fetch one cache line in every row of
      * the next panel, and the others one in every column of a, if that is how it lies. */
     const void *next = s->next;
-    int64_t line = i / TILE_ROWS * PRODUCT_LINE, ahead = product_min(line, sizeof sum[0]),
+    int64_t line = i / TILE_ROWS * CACHE_LINE, ahead = product_min(line, sizeof sum[0]),
             pitch = s->next_pitch;
     if (line > ahead && s->a_row == 1) {
         next = a;
-        ahead = PRODUCT_LINE;
+        ahead = CACHE_LINE;
         pitch = s->a_column * (int64_t)sizeof(REAL);
     }
 
@@ -182,7 +182,7 @@ static void OWN(spread_bias)(const product *p, const product_block *o) {
 /* Adds the terms [l, l + depth) to a block, strip by strip. Returns false only if no output is NaN. */
 INLINE PRODUCT_TARGET bool OWN(add_terms)(const product *p, const product_block *o, int64_t l,
                                           int64_t depth) {
-    _Alignas(PRODUCT_LINE) REAL panel[PANEL_DEPTH * PITCH];
+    _Alignas(CACHE_LINE) REAL panel[PANEL_DEPTH * PITCH];
     int64_t row = p->b.row, column = p->b.column;
     const REAL *b = (const REAL *)o->b + l * row;
     const void *below = l + depth < p->k ? b + depth * row : o->next_b;
@@ -315,8 +315,10 @@ static PRODUCT_TARGET void OWN(block)(const product *p, const product_block *o) 
         return;
     }
     if (!p->computed) {
-        /* Tiles would transpose b for too few rows to repay it, or leave most of each vector empty. */
-        bool thin = p->m <= 3 || p->n <= WIDTH / 2, one_bias = p->bias.row == 0 && o->bias != o->out;
+        /* Tiles would transpose b for too few rows to repay it, leave most of each vector empty, or have too
+         * few sums to keep busy down a long k. */
+        bool thin = p->m <= 3 || p->n <= (p->k < 16 * WIDTH ? WIDTH / 2 : WIDTH);
+        bool one_bias = p->bias.row == 0 && o->bias != o->out;
         bool dots =
             thin && one_bias && !p->reproducible && p->a.column == 1 && p->b.row == 1 && p->k >= WIDTH;
         suspect = dots ? OWN(by_dots)(p, o) : OWN(by_tiles)(p, o);

@@ -9,14 +9,6 @@
 #define SIMD PRAGMA(omp simd)
 #define SIMD_WITH(clauses) PRAGMA(omp simd clauses)
 
-/* The builtin's names for the caches. */
-enum { SECOND_CACHE = 2, FIRST_CACHE = 3 };
-#ifdef __GNUC__
-#define PREFETCH_LINE(at, cache) __builtin_prefetch((const void *)(at), 0, cache) /* NOLINT */
-#else
-#define PREFETCH_LINE(at, cache) (void)(at)
-#endif
-
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names and statements */
 
 /* EACH_n(ARRAY) finds the first n inputs, and EACH_n(ELEMENT) names their elements at i: a, b, c, .. */
@@ -43,8 +35,8 @@ enum { SECOND_CACHE = 2, FIRST_CACHE = 3 };
 /* ---- Folds ---- */
 
 /* Asks for a later part of the first input, by an address that may be outside any array. */
-#define PREFETCH_RUN(start, count, ahead, cache)                        \
-    for (uintptr_t byte = 0; byte < (count) * sizeof(real); byte += 64) \
+#define PREFETCH_RUN(start, count, ahead, cache)                                \
+    for (uintptr_t byte = 0; byte < (count) * sizeof(real); byte += CACHE_LINE) \
         PREFETCH_LINE((uintptr_t)(a_array + (start)) + (uintptr_t)(ahead) + byte, cache);
 
 enum { FOLD_RUN = 128 }; /* elements between prefetches */

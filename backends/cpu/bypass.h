@@ -1,0 +1,33 @@
+/* Writing past the caches. An ordinary store first reads its line, which is wasted on an output that no cache
+ * could keep. */
+#ifndef TAPELINE_CPU_BYPASS_H
+#define TAPELINE_CPU_BYPASS_H
+
+#include "backends/cpu/cpu.h"
+
+enum { BYPASS_FROM_BYTES = 32 << 20 };
+
+#ifdef HAS_X86_VARIANTS
+#include <emmintrin.h>
+
+enum { CAN_BYPASS = true };
+
+/* As memcpy. Only whole lines go past the caches. */
+static inline void bypass(char *to, const char *from, int64_t bytes) {
+    int64_t done = least_i64(bytes, (int64_t)((0 - (uintptr_t)to) % CACHE_LINE));
+    if (done > 0) memcpy(to, from, (size_t)done);
+    for (; done + CACHE_LINE <= bytes; done += CACHE_LINE)
+        for (int64_t at = done; at < done + CACHE_LINE; at += (int64_t)sizeof(__m128i))
+            _mm_stream_si128((void *)(to + at), _mm_loadu_si128((const void *)(from + at)));
+    if (done < bytes) memcpy(to + done, from + done, (size_t)(bytes - done));
+}
+
+/* Other threads may read the bytes once this one has called this. */
+static inline void end_bypass(void) { _mm_sfence(); }
+#else
+enum { CAN_BYPASS = false };
+static inline void bypass(char *to, const char *from, int64_t bytes) { memcpy(to, from, (size_t)bytes); }
+static inline void end_bypass(void) {}
+#endif
+
+#endif
