@@ -1,16 +1,17 @@
-/* A convolution is a matrix product for each sample: filters [out, depth] x windows [depth, outputs], where a
- * group of channels counts as a sample of its own. The windows are never kept, but unfolded again for the
- * gradient. */
+/* A convolution is a matrix product for each sample: filters^T [out, depth] x windows [depth, outputs], where
+ * a group of channels counts as a sample of its own. The windows are never kept, but unfolded again for the
+ * gradient. The filters come transposed so that their gradient has to transpose only g, and not the windows.
+ */
 #include "autograd/ops/windows.h"
 
 /* ---- The product. Its inputs are the planes, the filters of each sample, and perhaps their biases. ---- */
 
 static band bands_for(const tensor *filters, const window_plan *plan) {
-    return tpn_plan_bands(filters->handle.ctx, dtype_of(filters), dim_of(filters, 0), dim_of(filters, 2),
+    return tpn_plan_bands(filters->handle.ctx, dtype_of(filters), dim_of(filters, 0), dim_of(filters, 1),
                           plan);
 }
 
-/* The planes get filters^T g, folded back, and the filters g windows^T. */
+/* The planes get filters g, folded back, and the filters windows g^T. */
 static tpn_tensor gradient_by_bands(const request *r) {
     const window_plan *plan = r->args;
     tpn_context *ctx = r->ctx;
@@ -21,10 +22,10 @@ static tpn_tensor gradient_by_bands(const request *r) {
         if (r->input == 0) {
             tensor *filters = tpn_share_of(&p[2], &b, r->in[1]);
             tpn_multiply_into(ctx, &b.windows.tensor, INPUTS(filters, g),
-                              (product_form){.transpose_a = true, .strong_zero = true});
+                              (product_form){.strong_zero = true});
             tpn_fold_into(ctx, out, &b.windows.tensor, plan);
         } else {
-            tpn_multiply_into(ctx, out, INPUTS(g, tpn_unfold_band(&b, r->in[0], plan)),
+            tpn_multiply_into(ctx, out, INPUTS(tpn_unfold_band(&b, r->in[0], plan), g),
                               (product_form){.transpose_b = true, .strong_zero = true});
         }
     }
@@ -37,12 +38,12 @@ static tpn_tensor recorded_gradient(const request *r) {
     const tensor *planes = r->in[0], *filters = r->in[1];
     tpn_tensor g = r->g->handle;
     if (r->input == 0) {
-        tpn_tensor windows = tpn_chain_matmul(tpn_transpose(filters->handle, 1, 2), g);
+        tpn_tensor windows = tpn_chain_matmul(filters->handle, g);
         tpn_shape by_plane = TPN_SHAPE(dim_of(planes, 0), plan.down.taps * plan.across.taps, dim_of(r->g, 2));
         return tpn_fold(tpn_reshape(windows, by_plane), plan);
     }
-    tpn_shape by_sample = TPN_SHAPE(dim_of(filters, 0), dim_of(filters, 2), dim_of(r->g, 2));
-    return tpn_chain_matmul(g, tpn_transpose(tpn_reshape(tpn_unfold(planes->handle, plan), by_sample), 1, 2));
+    tpn_shape by_sample = TPN_SHAPE(dim_of(filters, 0), dim_of(filters, 1), dim_of(r->g, 2));
+    return tpn_chain_matmul(tpn_reshape(tpn_unfold(planes->handle, plan), by_sample), tpn_transpose(g, 1, 2));
 }
 
 static tpn_tensor windows_gradient(const request *r) {
@@ -52,20 +53,19 @@ static tpn_tensor windows_gradient(const request *r) {
 
 static tpn_tensor times_windows(tpn_context *ctx, inputs in, window_plan plan) {
     static const op product = {"conv", windows_gradient, SAVES_INPUTS,
-                               .words = "$2^T @ g, folded back; g @ the windows of $1, transposed; g"};
+                               .words = "$2 @ g, folded back; the windows of $1 @ g^T; g"};
     if (ctx->status) return failed(ctx);
     const tensor *filters = in.at[1];
     tpn_shape shape =
-        TPN_SHAPE(dim_of(filters, 0), dim_of(filters, 1), plan.down.outputs * plan.across.outputs);
+        TPN_SHAPE(dim_of(filters, 0), dim_of(filters, 2), plan.down.outputs * plan.across.outputs);
     tensor *out = new_tensor(ctx, dtype_of(filters), tpn_dense_layout(ctx, shape));
-    region_mark mark = region_position(&ctx->scoped);
     for (band b = bands_for(filters, &plan); tpn_next_band(&b);) {
         piece p[3];
         tensor *factors[3] = {tpn_share_of(&p[0], &b, filters), tpn_unfold_band(&b, in.at[0], &plan)};
         if (in.count == 3) factors[2] = tpn_share_of(&p[1], &b, in.at[2]);
-        tpn_multiply_into(ctx, tpn_share_of(&p[2], &b, out), (inputs){in.count, factors}, (product_form){0});
+        tpn_multiply_into(ctx, tpn_share_of(&p[2], &b, out), (inputs){in.count, factors},
+                          (product_form){.transpose_a = true});
     }
-    tpn_rewind(ctx, &ctx->scoped, mark);
     return record_with(ctx, &product, out, in, &plan, sizeof plan);
 }
 
@@ -87,12 +87,16 @@ static bool check_filters(const tensor *x, const tensor *weight, const tensor *b
                     SHAPE_TEXT(layout_of(bias)), SHAPE_TEXT(layout_of(weight)), (long long)dim_of(weight, 0));
 }
 
-/* A weight or bias as [batch groups, filters of a group, width]. */
-static tpn_tensor for_each_sample(const tensor *t, int64_t batch, int64_t groups, int64_t width) {
-    int64_t filters = dim_of(t, 0) / groups;
-    tpn_tensor grouped = tpn_reshape(widened(t), TPN_SHAPE(groups, filters, width));
-    return tpn_reshape(tpn_expand(grouped, TPN_SHAPE(batch, groups, filters, width)),
-                       TPN_SHAPE(batch * groups, filters, width));
+/* A weight or bias as [groups, filters of a group, width]. */
+static tpn_tensor by_group(const tensor *t, int64_t groups, int64_t width) {
+    return tpn_reshape(widened(t), TPN_SHAPE(groups, dim_of(t, 0) / groups, width));
+}
+
+/* From [groups, rows, columns] to [batch groups, rows, columns]. */
+static tensor *for_each_sample(tpn_tensor t, int64_t batch) {
+    int64_t groups = tpn_dim(t, 0), rows = tpn_dim(t, 1), columns = tpn_dim(t, 2);
+    tpn_tensor repeated = tpn_expand(t, TPN_SHAPE(batch, groups, rows, columns));
+    return operand(t.ctx, tpn_reshape(repeated, TPN_SHAPE(batch * groups, rows, columns)));
 }
 
 static tpn_tensor convolve(window_request q, tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
@@ -114,8 +118,8 @@ static tpn_tensor convolve(window_request q, tpn_tensor x, tpn_tensor weight, tp
                .words = "g * $2, added up over the windows; g * the windows of $1, added up; g, added up"};
     composite whole = begin_composite(ctx, conv, (inputs){3, t});
     tensor *in[3] = {operand(ctx, tpn_as_planes(t[0], &w))};
-    in[1] = operand(ctx, for_each_sample(t[1], w.batch, groups, depth));
-    if (t[2]) in[2] = operand(ctx, for_each_sample(t[2], w.batch, groups, 1));
+    in[1] = for_each_sample(tpn_transpose(by_group(t[1], groups, depth), 1, 2), w.batch);
+    if (t[2]) in[2] = for_each_sample(by_group(t[2], groups, 1), w.batch);
     tpn_tensor y = times_windows(ctx, (inputs){t[2] ? 3 : 2, in}, w.plan);
     w.result.dim[w.result.rank - q.dimensions - 1] = filters;
     return tpn_end_composite(&whole, tpn_cast(tpn_reshape(y, w.result), dtype_of(t[0])));

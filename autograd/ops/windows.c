@@ -63,8 +63,15 @@ band tpn_plan_bands(tpn_context *ctx, tpn_dtype dtype, int64_t samples, int64_t 
     int64_t outputs = plan->down.outputs * plan->across.outputs, most = samples;
     int64_t bytes = greatest_i64(depth * outputs * element_size(dtype), 1);
     if (ctx->device->cache) most = least_i64(most, greatest_i64(ctx->device->cache / bytes, 1));
-    return (band){ctx, samples,
-                  .room = new_tensor(ctx, dtype, tpn_dense_layout(ctx, TPN_SHAPE(most, depth, outputs)))};
+
+    /* The room's size depends on the threads, so it stays out of recycling: then more threads never lower the
+     * peak by which users size a context that has one. */
+    band b = {ctx, samples, .before = region_position(&ctx->scoped)};
+    tensor *recycled = ctx->recycled;
+    ctx->recycled = NULL;
+    b.room = new_tensor(ctx, dtype, tpn_dense_layout(ctx, TPN_SHAPE(most, depth, outputs)));
+    ctx->recycled = recycled;
+    return b;
 }
 
 static tensor *rows_of(piece *p, const tensor *t, int64_t first, int64_t count) {
@@ -80,7 +87,10 @@ static tensor *rows_of(piece *p, const tensor *t, int64_t first, int64_t count) 
 
 bool tpn_next_band(band *b) {
     b->first += b->count;
-    if (b->ctx->status || b->first == b->samples) return false;
+    if (b->ctx->status || b->first == b->samples) {
+        tpn_rewind(b->ctx, &b->ctx->scoped, b->before);
+        return false;
+    }
     b->count = least_i64(dim_of(b->room, 0), b->samples - b->first);
     rows_of(&b->windows, b->room, 0, b->count);
     return true;

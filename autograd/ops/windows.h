@@ -45,12 +45,13 @@ typedef struct {
     tpn_context *ctx;
     int64_t samples;
     int64_t first, count; /* this band's samples */
-    const tensor *room;   /* for the windows of any band; in the current scope */
-    piece windows;        /* of it, this band's [count, depth, outputs] */
+    region_mark before;
+    const tensor *room; /* for the windows of any band */
+    piece windows;      /* of it, this band's [count, depth, outputs] */
 } band;
 
-/* for (band b = tpn_plan_bands(..); tpn_next_band(&b);) visits all samples, unless there is an error. A
- * sample has `depth` taps, over all its planes. */
+/* for (band b = tpn_plan_bands(..); tpn_next_band(&b);) visits all samples, unless there is an error, and
+ * then frees all that was made since the plan. A sample has `depth` taps, over all its planes. */
 band tpn_plan_bands(tpn_context *ctx, tpn_dtype dtype, int64_t samples, int64_t depth,
                     const window_plan *plan);
 bool tpn_next_band(band *b);

@@ -6,16 +6,18 @@
 #include <omp.h>
 #endif
 
-/* A thread is worth waking for about this many elements of a cheap elementwise op. */
-enum { WORK_PER_THREAD = 1 << 15 };
+/* In elements of a cheap elementwise op. The team wakes as a whole, so once it does, a small share pays. */
+enum { WORK_FOR_TEAM = 1 << 16, WORK_PER_THREAD = 1 << 12 };
 
-/* Within one core's second cache, yet work for many. A 32-bit machine is short of memory before cache. */
+/* For each thread, within its core's second cache. A 32-bit machine is short of memory before cache. */
 enum { CACHE_BYTES = SIZE_MAX > UINT32_MAX ? 512 << 10 : 16 << 10 };
 
+int64_t tpn_threads_for(const device *d, int64_t work) {
+    return work < WORK_FOR_TEAM ? 1 : least_i64(work / WORK_PER_THREAD, d->threads);
+}
+
 void tpn_parallel_for(const device *d, int64_t tasks, int64_t work, task_range *run, const void *job) {
-    int64_t threads = work / WORK_PER_THREAD;
-    if (threads > d->threads) threads = d->threads;
-    if (threads > tasks) threads = tasks;
+    int64_t threads = least_i64(tpn_threads_for(d, work), tasks);
     if (threads <= 1) {
         run(job, 0, tasks);
         return;
@@ -44,12 +46,12 @@ static instruction_set best_instruction_set(void) {
 
 static bool cpu_open(device *d) {
     ((cpu_device *)d)->isa = best_instruction_set();
-    d->cache = CACHE_BYTES;
 #ifdef _OPENMP
     if (d->threads == 0) d->threads = omp_get_max_threads();
 #else
     d->threads = 1;
 #endif
+    d->cache = (int64_t)CACHE_BYTES * d->threads;
     return true;
 }
 

@@ -26,8 +26,10 @@ typedef struct {
     } blas; /* loaded on first need */
 } cpu_device;
 
-/* Calls run on ranges that together make up [0, tasks): on the device's threads if the work is worth waking
- * them, and otherwise once, here. `work` is the cost of all tasks, in elements of a cheap elementwise op. */
+/* How many threads are worth waking. `work` counts elements of a cheap elementwise op. */
+int64_t tpn_threads_for(const device *d, int64_t work);
+
+/* Calls run on ranges that together make up [0, tasks), on as many threads as the tasks' work is worth. */
 typedef void task_range(const void *job, int64_t begin, int64_t end);
 void tpn_parallel_for(const device *d, int64_t tasks, int64_t work, task_range *run, const void *job);
 

@@ -191,10 +191,13 @@ static bool reads_better_across(const reduce_job *job) {
     return job->kept.dim[0] >= SHORT_RUN && between_results < between_terms;
 }
 
-static int64_t results_of_task(const reduce_job *job, int threads) {
+static int64_t results_of_task(const reduce_job *job, int64_t threads) {
     int64_t tiles = fold_has_tally(job->kind) ? TALLIED_ROW_TILES : ROW_TILES;
     int64_t row = tiles * TILE_BYTES / element_size(job->total);
-    if (job->reads_across) return threads > job->chunks ? TILE_BYTES / 8 : row; /* more tasks to share */
+    if (job->reads_across) { /* in shorter rows, if a thread would otherwise have no task */
+        int64_t cuts = threads == 1 ? 1 : parts(threads, job->kept.count / job->kept.dim[0] * job->chunks);
+        return cuts == 1 ? row : smaller(row, parts(job->kept.dim[0], cuts * SHORT_RUN) * SHORT_RUN);
+    }
     int64_t capacity = TILE_BYTES / element_size(job->command->compute), count = job->reduced.count;
     return job->reduced.rank == 1 && count > 0 && count < capacity ? smaller(row, capacity / count) : 1;
 }
@@ -211,10 +214,10 @@ void tpn_cpu_reduce(device *d, const command *c) {
 
     job.chunks = job.reduced.count ? parts(job.reduced.count, CHUNK) : 1;
     job.reads_across = reads_better_across(&job);
-    job.width = smaller(job.kept.dim[0], results_of_task(&job, d->threads));
-    job.streams = job.kept.count * job.reduced.count >= 1 << 18 && c->in[0]->dtype == c->compute &&
-                  job.kept.stride[0][0] == 1;
+    int64_t work = job.kept.count * job.reduced.count;
+    job.width = smaller(job.kept.dim[0], results_of_task(&job, tpn_threads_for(d, work)));
+    job.streams = work >= 1 << 18 && c->in[0]->dtype == c->compute && job.kept.stride[0][0] == 1;
     job.runs = parts(job.kept.dim[0], job.width);
     int64_t tasks = job.kept.count / job.kept.dim[0] * job.runs * job.chunks;
-    tpn_parallel_for(d, tasks, job.kept.count * job.reduced.count, reduce_tasks, &job);
+    tpn_parallel_for(d, tasks, work, reduce_tasks, &job);
 }

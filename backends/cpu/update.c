@@ -41,12 +41,18 @@ static void update_runs(const void *argument, int64_t begin, int64_t end) {
     }
 }
 
+static void clear_runs(const void *argument, int64_t begin, int64_t end) {
+    const parameter_block *b = argument;
+    int64_t count = smaller(end * RUN, b->count) - begin * RUN;
+    memset(element(b->gradient, begin * RUN, b->dtype), 0, (size_t)(count * element_size(b->dtype)));
+}
+
 void tpn_cpu_update(device *d, const command *c) {
     if (c->update.permit && !*c->update.permit) return;
     for (int i = 0; i < c->update.count; i++) {
         const parameter_block *b = &c->update.blocks[i];
         if (c->code == UPDATE_CLEAR) {
-            memset(b->gradient, 0, (size_t)(b->count * element_size(b->dtype)));
+            tpn_parallel_for(d, parts(b->count, RUN), b->count, clear_runs, b);
             continue;
         }
         tick(b->clock, *c->update.settings);

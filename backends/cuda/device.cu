@@ -3,6 +3,9 @@
 
 #include <limits.h>
 
+/* Work enough to fill a large card, and within its second cache. */
+enum { CACHE_BYTES = 32 << 20 };
+
 void tpn_cuda_launch(device *d, const void *function, int64_t blocks, int threads, const void *job) {
     void *arguments[] = {const_cast<void *>(job)};
     cudaLaunchAttribute early = {};
@@ -88,6 +91,7 @@ static bool open_device(device *d) {
         check(d, cudaMalloc((void **)&gpu->faults.raised, sizeof(int))) &&
         check(d, cudaHostAlloc((void **)&gpu->faults.report, sizeof(device_fault), cudaHostAllocMapped)))
         clear_fault(d);
+    d->cache = CACHE_BYTES;
     gpu->starts_early = code.ptxVersion >= 90;
     if (d->fault.status == TPN_OK) return true;
     close_device(d);
