@@ -121,9 +121,13 @@ tpn_tensor tpn_norm(tpn_tensor x, double p, tpn_axes axes) {
     tensor *t = enter_float_reduction(x, "norm", axes, &mask);
     if (t && p != p) t = tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "p is NaN");
     if (!t) return failed(x.ctx);
-    measure m = tpn_measure(t, NULL, p, mask);
-    tensor *out = tpn_drop_axes(x.ctx, tpn_norm_of(x.ctx, m, dtype_of(t)), mask, axes.keep);
-    return record_with(x.ctx, &norm, out, INPUTS(t), &m, sizeof m);
+    bool skips_ties =
+        p == INF && count_of(t) > 0 && !will_record(x.ctx, INPUTS(t)); /* only a slope counts them */
+    reducer largest = {REDUCE_max_size, dtype_of(t), dtype_of(t), .axes = mask};
+    measure m = skips_ties ? (measure){0} : tpn_measure(t, NULL, p, mask);
+    tensor *out =
+        skips_ties ? tpn_reduce(x.ctx, largest, INPUTS(t)).value : tpn_norm_of(x.ctx, m, dtype_of(t));
+    return record_with(x.ctx, &norm, tpn_drop_axes(x.ctx, out, mask, axes.keep), INPUTS(t), &m, sizeof m);
 }
 
 static tpn_tensor squared_norm_gradient(const request *r) {

@@ -8,12 +8,12 @@ INLINE real F(shifted)(real x, real shift) {
 }
 
 /* chain(g, sign(x) (|x| / norm)^(p - 1)) for a simple p. The key is 1 / scale, or the scale for an infinite
- * p. */
+ * p. A slope of 0 comes from a factor, since a GPU divides 0 slowly. */
 INLINE real F(times_simple_slope)(real x, real key, real divisor, real p, real g) {
-    real size = LIBM(fabs)(F(shifted)(x, key));
+    bool infinite = LIBM(fabs)(p) == (real)INFINITY, flat = (x == 0) | (infinite & (LIBM(fabs)(x) != key));
+    real size = F(choose)(flat | infinite, 1, LIBM(fabs)(F(shifted)(x, key)));
     real power = F(choose)(p >= 2, size, 1) * F(choose)(p >= 3, size, 1);
-    power = F(choose)(LIBM(fabs)(p) == (real)INFINITY, F(choose)(LIBM(fabs)(x) == key, 1, 0), power);
-    return F(chain)(g, LIBM(copysign)(F(choose)(x == 0, 0, power), x) / divisor);
+    return F(chain)(g, LIBM(copysign)(power, x) / divisor * F(choose)(flat, 0, 1));
 }
 
 /* A gradient times length / norm, as a shift and the quotient of the other two parts. */
@@ -33,4 +33,6 @@ INLINE real F(scaled_back)(real g, real shift, real quotient) {
     SIMPLE_SLOPES(X, 3, 3)                  \
     SIMPLE_SLOPES(X, _inf, (real)INFINITY)
 
-#define SCALING_REDUCTIONS(X) X(shifted_dot, 3, FOLD_SUM, chain_f64(c, F(shifted)(a, b)))
+#define SCALING_REDUCTIONS(X)               \
+    X(max_size, 1, FOLD_MAX, LIBM(fabs)(a)) \
+    X(shifted_dot, 3, FOLD_SUM, chain_f64(c, F(shifted)(a, b)))

@@ -1,5 +1,5 @@
-/* A result does not depend on the CPU's instruction set. For strides, threads and devices, see agreement.c.
- */
+/* A result depends on neither the CPU's instruction set nor the tape. For strides, threads and devices, see
+ * agreement.c. */
 #include "backends/cpu/cpu.h"
 #include "src/context.h"
 #include "tests/op_table.h"
@@ -48,6 +48,15 @@ CPU_TEST_EACH(whatever_the_instruction_set, op_count) {
             ((cpu_device *)lowered->device)->isa = isa;
             expect_repeated(&t, lowered, round % 3 ? CONTIGUOUS : TRANSPOSED);
         }
+    }
+}
+
+/* Some ops take a shorter way where no gradient is needed. */
+TEST_EACH(whether_or_not_it_is_recorded, op_count) {
+    for (int round = 0; round < 2 * FLOAT_DTYPES; round++) {
+        note("%s, round %d", op_table[_i].name, round);
+        trial t = new_trial(&op_table[_i], (tpn_dtype)(round / 2), 45, round % 2);
+        expect_same_bits(apply_op(t.op, t.x), t.want.value);
     }
 }
 
