@@ -94,6 +94,7 @@ class Bench:
         """On a GPU, by PyTorch's copy and by cuBLAS's largest product."""
         if self.cuda:
             a, out = (Data(self.pool, self.side).draw(self.side, self.side) for _ in range(2))
+            torch.mm(a, a, out=out)  # loads cuBLAS
             flop = best_time(lambda: torch.mm(a, a, out=out), 0.2) / (2 * self.side**3)
             byte = best_time(lambda: out.copy_(a), 0.05) / (2 * 4 * self.side**2)
         else:
