@@ -169,7 +169,6 @@ INLINE double portable_atan2(double y, double x) {
 
 /* ---- In float throughout ---- */
 
-/* Below -104 the result is 0. Multiplying by 0 gets there much faster than underflowing does. */
 INLINE float exp_f32(float x) {
     const float series[] = {EXP_F32};
     x = x > 110 ? 110 : x;
@@ -177,7 +176,7 @@ INLINE float exp_f32(float x) {
     float n = (x * (float)LOG2_E + ROUNDER_F32) - ROUNDER_F32, half = (n * 0.5F + ROUNDER_F32) - ROUNDER_F32;
     float r = (x - n * LN2_HEAD_F32) - n * LN2_TAIL_F32;
     return (1 + (r + r * r * horner_f32(r, series, LENGTH(series)))) * two_to_f32(half) *
-           choose_f32(x < -104, 0, two_to_f32(n - half));
+           two_to_f32(n - half);
 }
 
 INLINE float tanh_f32(float x) {
