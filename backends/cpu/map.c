@@ -39,11 +39,16 @@ static void plan_streams(map_job *job) {
     if (job->bypasses) job->prefetched ^= 1U << c->inputs;
 }
 
-/* Asks for what lies a tile beyond these elements, by an address that may be outside any array. */
-static inline void prefetch_beyond(const view *v, int64_t offset, int64_t count) {
+/* Asks for what lies a tile beyond these elements, by an address that may be outside any array. Writes that
+ * bypass the caches need the first cache's buffers for themselves. */
+static inline void prefetch_beyond(const view *v, int64_t offset, int64_t count, bool bypasses) {
     int64_t size = element_size(v->dtype);
-    for (int64_t byte = offset * size; byte < (offset + count) * size; byte += CACHE_LINE)
-        PREFETCH_LINE((uintptr_t)v->data + (uintptr_t)byte + TILE_BYTES, SECOND_CACHE);
+    uintptr_t first = (uintptr_t)v->data + (uintptr_t)(offset * size) + TILE_BYTES;
+    for (uintptr_t at = first; at < first + (uintptr_t)(count * size); at += CACHE_LINE)
+        if (bypasses)
+            PREFETCH_LINE(at, SECOND_CACHE);
+        else
+            PREFETCH_LINE(at, FIRST_CACHE);
 }
 
 /* Maps `count` elements a short run at a time, and prefetches between runs. A processor would not go past the
@@ -55,7 +60,7 @@ static void map_runs(const map_job *job, int64_t count, char *out, const void **
     for (int64_t done = 0; done < count; done += run) {
         run = smaller(run, count - done);
         for (int v = 0; job->prefetched >> v; v++)
-            if (job->prefetched >> v & 1) prefetch_beyond(job->views[v], offset[v] + done, run);
+            if (job->prefetched >> v & 1) prefetch_beyond(job->views[v], offset[v] + done, run, bypasses);
         tile_buffer staged;
         job->loops->map[c->code](run, bypasses ? (void *)&staged : out + done * size, in);
         if (bypasses) bypass(out + done * size, (const char *)&staged, run * size);
