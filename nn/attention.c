@@ -17,17 +17,13 @@ static bool check_operands(const tensor *query, const tensor *key, const tensor 
            tpn_check_same_dtype(query, value);
 }
 
-static tpn_tensor only_where(tpn_tensor seen, tpn_tensor scores) {
-    return tpn_where(seen, scores, constant_like(scores, -INF));
-}
-
 static tpn_tensor masked(tpn_tensor scores, const tensor *mask) {
     const tensor *t = operand(scores.ctx, scores);
     if (!t || !tpn_check_broadcasts_to(scores.ctx, layout_of(mask), layout_of(t))) return failed(scores.ctx);
-    if (dtype_of(mask) == TPN_BOOL) return only_where(mask->handle, scores);
+    if (dtype_of(mask) == TPN_BOOL) return tpn_hide_over(scores, mask->handle);
     tpn_tensor bias = widened(mask);
     tpn_tensor seen = tpn_ne(bias, constant_like(bias, -INF));
-    return only_where(seen, tpn_add(scores, bias));
+    return tpn_hide_over(tpn_add_over(scores, bias), seen);
 }
 
 /* [queries, keys]: true on and below the diagonal. */
@@ -56,7 +52,7 @@ tpn_tensor tpn_attention(tpn_tensor query, tpn_tensor key, tpn_tensor value,
     tpn_tensor scaled = tpn_mul_scalar(widened(t[0]), o.scale);
     tpn_tensor scores = tpn_matmul(scaled, tpn_transpose(widened(t[1]), -1, -2));
     if (mask) scores = masked(scores, mask);
-    if (o.causal) scores = only_where(causal_mask(ctx, from_end(t[0], 2), from_end(t[1], 2)), scores);
+    if (o.causal) scores = tpn_hide_over(scores, causal_mask(ctx, from_end(t[0], 2), from_end(t[1], 2)));
     tpn_tensor weights = tpn_dropout(tpn_softmax(scores, -1), o.dropout, true);
     return tpn_end_composite(&whole, tpn_cast(tpn_chain_matmul(weights, widened(t[2])), dtype_of(t[0])));
 }

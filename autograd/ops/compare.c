@@ -54,9 +54,10 @@ static tpn_tensor where_gradient(const request *r) {
     return tpn_masked(FORMULA_where_equal, dtype_of(r->g), r->in[0], picked_by, r->g->handle);
 }
 
+static const op where = {"where", where_gradient, SAVES_INDICES,
+                         .words = "0; g where $1 holds; g where $1 does not hold", .by_element = true};
+
 tpn_tensor tpn_where(tpn_tensor condition, tpn_tensor a, tpn_tensor b) {
-    static const op where = {"where", where_gradient, SAVES_INDICES,
-                             .words = "0; g where $1 holds; g where $1 does not hold", .by_element = true};
     tensor *t[3];
     tpn_context *ctx = enter_all("where", 3, (tpn_tensor[]){condition, a, b}, t);
     if (!ctx->status && dtype_of(t[0]) != TPN_BOOL)
@@ -65,6 +66,12 @@ tpn_tensor tpn_where(tpn_tensor condition, tpn_tensor a, tpn_tensor b) {
     if (ctx->status || !tpn_check_same_dtype(t[1], t[2])) return failed(ctx);
     inputs in = {3, t};
     return record(ctx, &where, tpn_map(ctx, dtype_of(t[1]), FORMULA_where, dtype_of(t[1]), in), in);
+}
+
+tpn_tensor tpn_hide_over(tpn_tensor x, tpn_tensor seen) {
+    tensor *t[3] = {NULL, NULL, NULL};
+    tpn_context *ctx = enter_all("where", 3, (tpn_tensor[]){seen, x, constant_like(x, -INF)}, t);
+    return record_over(ctx, &where, t[1], FORMULA_where, (inputs){3, t});
 }
 
 tpn_tensor tpn_zero_where(tpn_tensor x, double number, tpn_tensor y) {

@@ -34,6 +34,12 @@ tpn_tensor tpn_add(tpn_tensor a, tpn_tensor b) { return binary(&add_op, a, b); }
 tpn_tensor tpn_add_scalar(tpn_tensor x, double c) { return with_number(&add_scalar_op, x, c); }
 tpn_tensor tpn_sub(tpn_tensor a, tpn_tensor b) { return binary(&sub_op, a, b); }
 
+tpn_tensor tpn_add_over(tpn_tensor x, tpn_tensor y) {
+    tensor *t[2] = {NULL, NULL};
+    tpn_context *ctx = enter_all("add", 2, (tpn_tensor[]){x, y}, t);
+    return record_over(ctx, &add_op.op, t[0], FORMULA_add, (inputs){2, t});
+}
+
 /* ---- Ops that are linear between kinks ---- */
 
 static tpn_tensor equals_input(const request *r, int i) {

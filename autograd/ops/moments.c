@@ -181,6 +181,6 @@ tpn_tensor tpn_layer_norm(tpn_tensor x, tpn_tensor weight, tpn_tensor bias, doub
     composite whole = begin_composite(x.ctx, layer_norm, INPUTS(t, scale, shift));
     tpn_tensor y = tpn_standardize(widened(t), axes, epsilon);
     if (scale) y = tpn_mul(y, widened(scale));
-    if (shift) y = tpn_add(y, widened(shift));
+    if (shift) y = tpn_add_over(y, widened(shift));
     return tpn_end_composite(&whole, tpn_cast(y, dtype_of(t)));
 }

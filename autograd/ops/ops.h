@@ -30,6 +30,17 @@ tpn_tensor tpn_huber_terms(tpn_tensor d, double delta);
  * has a gradient. a and b are compared in the type that `compute` computes in, which must hold g too. */
 tpn_tensor tpn_masked(formula f, tpn_dtype compute, tensor *a, tensor *b, tpn_tensor g);
 
+/* x + y, and x where `seen` holds and -inf elsewhere. Both overwrite x, which must be the dense result of a
+ * part of a composite op, that nothing else reads. The other operand broadcasts to it. */
+tpn_tensor tpn_add_over(tpn_tensor x, tpn_tensor y);
+tpn_tensor tpn_hide_over(tpn_tensor x, tpn_tensor seen);
+
+/* Ends such an op. */
+static inline tpn_tensor record_over(tpn_context *ctx, const op *o, tensor *x, formula f, inputs in) {
+    if (ctx->status) return failed(ctx);
+    return record(ctx, o, tpn_map_into(ctx, tpn_new_view(x, layout_of(x), 0), f, dtype_of(x), in), in);
+}
+
 /* 0 where x equals the number, and y elsewhere. */
 tpn_tensor tpn_zero_where(tpn_tensor x, double number, tpn_tensor y);
 

@@ -98,3 +98,12 @@ TEST(attention_refuses_bad_arguments) {
     expect_refused(tpn_attention(x, x, x, &(tpn_attention_options){.dropout = 2}), TPN_ERROR_ARGUMENT,
                    "attention", "dropout");
 }
+
+/* Masks overwrite the scores, so only those and their softmax are as large as queries x keys. */
+TEST(masks_take_no_memory_of_their_own) {
+    tpn_tensor x = tpn_variable(random_tensor(TPN_F32, TPN_SHAPE(8, 128, 1), -1, 1));
+    tpn_tensor bias = random_tensor(TPN_F32, TPN_SHAPE(128), -1, 1);
+    size_t before = tpn_peak_memory(ctx), scores = sizeof(float) * 8 * 128 * 128;
+    tpn_attention(x, x, x, &(tpn_attention_options){.mask = bias, .causal = true});
+    ck_assert_uint_lt(tpn_peak_memory(ctx) - before, 3 * scores);
+}
