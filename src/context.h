@@ -55,6 +55,10 @@ struct tpn_context {
 
     struct plan *draft; /* while tpn_record runs, commands go here and not to the device */
     struct plan *plans; /* those that are alive, newest first */
+    struct {
+        void *data;
+        size_t bytes;
+    } scratch; /* the draft's; see tpn_scratch */
 
     bool trap_nan, trap_inf;
 

@@ -78,6 +78,21 @@ tensor *tpn_new_in(tpn_context *ctx, region *r, tpn_dtype dtype, const layout *s
     return t;
 }
 
+tensor *tpn_scratch(tpn_context *ctx, tpn_dtype dtype, const layout *shape) {
+    if (ctx->status) return NULL;
+    if (ctx->draft && ctx->scratch.bytes >= (uint64_t)(shape->count * element_size(dtype)))
+        return add_record(ctx, &ctx->scoped, (view){ctx->scratch.data, shape, dtype, IN_MEMORY});
+    tensor *recycled = ctx->recycled;
+    ctx->recycled = NULL;
+    tensor *t = tpn_new_in(ctx, &ctx->scoped, dtype, shape);
+    ctx->recycled = recycled;
+    if (t && ctx->draft) {
+        ctx->scratch.data = t->view.data;
+        ctx->scratch.bytes = t->capacity;
+    }
+    return t;
+}
+
 tensor *tpn_new_view(tensor *x, const layout *l, int64_t offset) {
     tpn_context *ctx = x->handle.ctx;
     if (ctx->status) return NULL;

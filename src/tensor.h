@@ -116,6 +116,10 @@ static inline tensor *new_tensor(tpn_context *ctx, tpn_dtype dtype, const layout
     return tpn_new_in(ctx, &ctx->scoped, dtype, shape);
 }
 
+/* A temporary for a dense layout, which its user rewinds before it asks for the next. It takes no part in
+ * recycling, so its size changes nothing else. In a recording, which frees no memory, all share theirs. */
+tensor *tpn_scratch(tpn_context *ctx, tpn_dtype dtype, const layout *shape);
+
 /* x's memory, from `offset` elements on. */
 tensor *tpn_new_view(tensor *x, const layout *l, int64_t offset);
 

@@ -58,19 +58,25 @@ tpn_tensor tpn_as_planes(const tensor *x, const windowing *w) {
 
 /* ---- Bands ---- */
 
+/* More than a recording keeps of one band's commands. */
+enum { BAND_RECORD_BYTES = 8 << 10 };
+
+static int64_t samples_in(int64_t cache, int64_t samples, int64_t bytes) {
+    return cache ? least_i64(samples, greatest_i64(cache / bytes, 1)) : samples;
+}
+
+/* Each thread brings a cache, so bands grow with the threads. Yet users size a context that has one thread by
+ * the peak of any other. So a recording also sets aside what one thread's bands could take. */
 band tpn_plan_bands(tpn_context *ctx, tpn_dtype dtype, int64_t samples, int64_t depth,
                     const window_plan *plan) {
-    int64_t outputs = plan->down.outputs * plan->across.outputs, most = samples;
+    int64_t outputs = plan->down.outputs * plan->across.outputs;
     int64_t bytes = greatest_i64(depth * outputs * element_size(dtype), 1);
-    if (ctx->device->cache) most = least_i64(most, greatest_i64(ctx->device->cache / bytes, 1));
-
-    /* The room's size depends on the threads, so it stays out of recycling: then more threads never lower the
-     * peak by which users size a context that has one. */
+    int64_t cache = ctx->device->cache, caches = cache * ctx->device->threads;
+    int64_t alone = samples_in(cache, samples, bytes), most = samples_in(caches, samples, bytes);
     band b = {ctx, samples, .before = region_position(&ctx->scoped)};
-    tensor *recycled = ctx->recycled;
-    ctx->recycled = NULL;
-    b.room = new_tensor(ctx, dtype, tpn_dense_layout(ctx, TPN_SHAPE(most, depth, outputs)));
-    ctx->recycled = recycled;
+    if (ctx->draft && caches > cache && bytes <= caches && samples > 0)
+        take(ctx, ctx->scoped.data, (uint64_t)(alone * bytes + (samples / alone + 1) * BAND_RECORD_BYTES));
+    b.room = tpn_scratch(ctx, dtype, tpn_dense_layout(ctx, TPN_SHAPE(most, depth, outputs)));
     return b;
 }
 

@@ -9,7 +9,7 @@
 /* In elements of a cheap elementwise op. The team wakes as a whole, so once it does, a small share pays. */
 enum { WORK_FOR_TEAM = 1 << 16, WORK_PER_THREAD = 1 << 12 };
 
-/* For each thread, within its core's second cache. A 32-bit machine is short of memory before cache. */
+/* Within one core's second cache. A 32-bit machine is short of memory before cache. */
 enum { CACHE_BYTES = SIZE_MAX > UINT32_MAX ? 512 << 10 : 16 << 10 };
 
 int64_t tpn_threads_for(const device *d, int64_t work) {
@@ -51,7 +51,7 @@ static bool cpu_open(device *d) {
 #else
     d->threads = 1;
 #endif
-    d->cache = (int64_t)CACHE_BYTES * d->threads;
+    d->cache = CACHE_BYTES;
     return true;
 }
 

@@ -91,6 +91,7 @@ static bool open_device(device *d) {
         check(d, cudaMalloc((void **)&gpu->faults.raised, sizeof(int))) &&
         check(d, cudaHostAlloc((void **)&gpu->faults.report, sizeof(device_fault), cudaHostAllocMapped)))
         clear_fault(d);
+    d->threads = 1;
     d->cache = CACHE_BYTES;
     gpu->starts_early = code.ptxVersion >= 90;
     if (d->fault.status == TPN_OK) return true;

@@ -209,8 +209,44 @@ CPU_TEST_EACH(more_threads_never_lower_the_peak, 8) {
             train_stage(&s);
         expect_ok();
         ck_assert_uint_ge(tpn_peak_memory(ctx), least);
-        least = tpn_peak_memory(ctx);
+        if (threads == 1) least = tpn_peak_memory(ctx);
     }
+}
+
+static void pool_stage(void *user) { tpn_max_pool2d(((const stage *)user)->x, 2, 2, NULL); }
+
+/* With one thread, these need a second band, whose commands take more than its one small sample. */
+CPU_TEST(nor_where_they_save_a_recording_a_band) {
+    size_t peaks[2];
+    for (int i = 0; i < 2; i++) {
+        reopen((tpn_config){.threads = 1 + i});
+        stage s = {.x = tpn_ones(ctx, TPN_F32, TPN_SHAPE(ctx->device->cache / 64 + 1, 1, 4, 4))};
+        tpn_replay(tpn_record(ctx, pool_stage, &s));
+        peaks[i] = tpn_peak_memory(ctx);
+    }
+    ck_assert_uint_ge(peaks[1], peaks[0]);
+}
+
+static void deep_stage(void *user) {
+    const stage *s = user;
+    tpn_tensor y = s->x;
+    for (int i = 0; i < 10; i++)
+        y = tpn_conv2d(y, s->weight, TPN_NONE, &(tpn_window_options){.padding = 2});
+    tpn_backward(tpn_sum(y, TPN_ALL));
+}
+
+TEST(a_recording_shares_one_room_for_windows) {
+    reopen((tpn_config){.threads = 1});
+    stage s = {random_tensor(TPN_F32, TPN_SHAPE(1, 4, 64, 64), -1, 1),
+               tpn_variable(random_tensor(TPN_F32, TPN_SHAPE(4, 4, 5, 5), -0.2, 0.2))};
+    size_t before = tpn_peak_memory(ctx), windows = 25 * sizeof(float) * (size_t)tpn_numel(s.x);
+    tpn_replay(tpn_record(ctx, deep_stage, &s));
+    ck_assert_uint_lt(tpn_peak_memory(ctx) - before, 2 * windows);
+
+    tpn_tensor replayed = tpn_clone(tpn_grad(s.weight));
+    s.weight = tpn_variable(s.weight);
+    deep_stage(&s);
+    expect_same_bits(replayed, tpn_grad(s.weight));
 }
 
 static tpn_tensor line(tpn_tensor vector) { return tpn_variable(tpn_reshape(vector, TPN_SHAPE(1, 1, -1))); }
