@@ -97,7 +97,8 @@ else
   export_list = '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'
   shared_tapeline = shared_library('tapeline', link_whole: static_tapeline, dependencies: library_deps,
     link_args: cuda_link_args + cc.get_supported_link_arguments(export_list), link_depends: 'exports.map',
-    version: meson.project_version(), install: true)
+    version: meson.project_version(), install: true,
+    soversion: 0) # rises whenever a public struct grows
   tapeline_dep = declare_dependency(link_with: shared_tapeline, include_directories: public_includes)
 endif
 meson.override_dependency('tapeline', tapeline_dep)

@@ -24,7 +24,7 @@ static tpn_tensor state_for(const tensor *x, tpn_tensor hidden, int64_t size) {
     return handle_of(ctx, given);
 }
 
-tpn_tensor tpn_gru_cell(tpn_tensor x, tpn_tensor hidden, tpn_gru_layer weights) {
+tpn_tensor tpn_gru_cell(tpn_tensor x, tpn_tensor hidden, tpn_gru_cell_weights weights) {
     tensor *t[3];
     tpn_context *ctx = enter_all("gru_cell", 3, (tpn_tensor[]){x, weights.weight_ih, weights.weight_hh}, t);
     if (ctx->status || !check_weights(t[1], t[2])) return failed(ctx);

@@ -132,15 +132,15 @@ tpn_batch_norm_state tpn_batch_norm_layer(tpn_params *params, const char *name, 
     return end_layer(&d) ? state : (tpn_batch_norm_state){none, none, none, none, none};
 }
 
-tpn_gru_layer tpn_gru_cell_layer(tpn_params *params, const char *name, int64_t in, int64_t size,
-                                 const tpn_layer_options *options) {
+tpn_gru_cell_weights tpn_gru_cell_layer(tpn_params *params, const char *name, int64_t in, int64_t size,
+                                        const tpn_layer_options *options) {
     draft d = begin_layer("gru_cell_layer", params, name, options);
     int64_t rows = tpn_dense_layout(d.ctx, TPN_SHAPE(size, in)) ? 3 * size : 0;
-    tpn_gru_layer weights;
+    tpn_gru_cell_weights weights;
     weights.weight_ih = add_param(&d, "weight_ih", uniform(&d, TPN_SHAPE(rows, in), (double)size));
     weights.weight_hh = add_param(&d, "weight_hh", uniform(&d, TPN_SHAPE(rows, size), (double)size));
     weights.bias_ih = add_uniform_bias(&d, "bias_ih", rows, (double)size);
     weights.bias_hh = add_uniform_bias(&d, "bias_hh", rows, (double)size);
     tpn_tensor none = failed(d.ctx);
-    return end_layer(&d) ? weights : (tpn_gru_layer){none, none, none, none};
+    return end_layer(&d) ? weights : (tpn_gru_cell_weights){none, none, none, none};
 }

@@ -104,18 +104,18 @@ TPN_API tpn_tensor tpn_attention(tpn_tensor query, tpn_tensor key, tpn_tensor va
 /* Each holds the rows of the reset gate r, the update gate z and the candidate n, in that order. */
 typedef struct {
     tpn_tensor weight_ih, weight_hh, bias_ih, bias_hh;
-} tpn_gru_layer;
+} tpn_gru_cell_weights;
 
 /* NAME.weight_ih [3 size, in], NAME.weight_hh [3 size, size], NAME.bias_ih and NAME.bias_hh [3 size], uniform
  * within 1 / sqrt(size) of zero. */
-TPN_API tpn_gru_layer tpn_gru_cell_layer(tpn_params *params, const char *name, int64_t in, int64_t size,
-                                         const tpn_layer_options *options);
+TPN_API tpn_gru_cell_weights tpn_gru_cell_layer(tpn_params *params, const char *name, int64_t in,
+                                                int64_t size, const tpn_layer_options *options);
 
 /* The state that follows `hidden` [.., size], or zeros for TPN_NONE, on the input x [.., in]. With i and h
  * for the linear maps of x and hidden:
  *     r = sigmoid(i_r + h_r);  z = sigmoid(i_z + h_z);  n = tanh(i_n + r h_n);  lerp(n, hidden, z)
  * n gets g (1 - z), z gets g (hidden - n), and hidden g z; the rest is tanh's, sigmoid's and linear's. */
-TPN_API tpn_tensor tpn_gru_cell(tpn_tensor x, tpn_tensor hidden, tpn_gru_layer weights);
+TPN_API tpn_tensor tpn_gru_cell(tpn_tensor x, tpn_tensor hidden, tpn_gru_cell_weights weights);
 
 #ifdef __cplusplus
 }

@@ -112,7 +112,7 @@ static tpn_tensor biased_attention(tpn_tensor query, tpn_tensor memory, tpn_tens
 
 /* The one weight serves as all four tensors. */
 static tpn_tensor gru_cell(tpn_tensor x, tpn_tensor hidden, tpn_tensor weight) {
-    tpn_gru_layer weights = {.weight_ih = tpn_mul_scalar(weight, 0.25)};
+    tpn_gru_cell_weights weights = {.weight_ih = tpn_mul_scalar(weight, 0.25)};
     weights.weight_hh = tpn_slice(weights.weight_ih, 1, 0, 2, 1);
     weights.bias_ih = tpn_select(weights.weight_ih, 1, 2);
     weights.bias_hh = tpn_select(weights.weight_ih, 1, 3);

@@ -52,7 +52,7 @@ TEST(an_embedding_starts_standard_normal) {
 
 TEST(a_gru_cell_starts_as_in_pytorch) {
     tpn_params *params = tpn_params_new(ctx);
-    tpn_gru_layer gru = tpn_gru_cell_layer(params, "gru", 5, 64, NULL);
+    tpn_gru_cell_weights gru = tpn_gru_cell_layer(params, "gru", 5, 64, NULL);
     expect_entry(params, "gru.weight_ih", TPN_SHAPE(192, 5), gru.weight_ih);
     expect_entry(params, "gru.weight_hh", TPN_SHAPE(192, 64), gru.weight_hh);
     expect_entry(params, "gru.bias_ih", TPN_SHAPE(192), gru.bias_ih);
@@ -103,7 +103,7 @@ TEST(a_layer_that_fails_adds_nothing) {
 TEST(a_pending_error_keeps_its_name_through_every_layer_and_tool) {
     tpn_params *params = tpn_params_new(ctx);
     tpn_batch_norm_state bn = tpn_batch_norm_layer(params, "bn", 2, NULL);
-    tpn_gru_layer gru = tpn_gru_cell_layer(params, "gru", 2, 2, NULL);
+    tpn_gru_cell_weights gru = tpn_gru_cell_layer(params, "gru", 2, 2, NULL);
     tpn_tensor x = counting(TPN_F32, TPN_SHAPE(2, 2)), indices = I64(0);
     tpn_select(x, 0, 9);
     const tpn_tensor results[] = {
@@ -218,7 +218,7 @@ static double affine(tpn_tensor weight, tpn_tensor bias, int64_t row, const doub
 }
 
 TEST(a_gru_cell_follows_its_formula) {
-    tpn_gru_layer w =
+    tpn_gru_cell_weights w =
         tpn_gru_cell_layer(tpn_params_new(ctx), "", IN, SIZE, &(tpn_layer_options){.dtype = TPN_F64});
     tpn_tensor x = random_tensor(TPN_F64, TPN_SHAPE(BATCH, IN), -2, 2);
     tpn_tensor hidden = random_tensor(TPN_F64, TPN_SHAPE(BATCH, SIZE), -1, 1);
@@ -240,13 +240,13 @@ TEST(a_gru_cell_follows_its_formula) {
 }
 
 TEST(a_gru_cell_refuses_bad_arguments) {
-    tpn_gru_layer w = tpn_gru_cell_layer(tpn_params_new(ctx), "", IN, SIZE, NULL), swapped = w;
+    tpn_gru_cell_weights w = tpn_gru_cell_layer(tpn_params_new(ctx), "", IN, SIZE, NULL), swapped = w;
     tpn_tensor x = counting(TPN_F32, TPN_SHAPE(BATCH, IN));
     expect_refused(tpn_gru_cell(x, F32(1, 2), w), TPN_ERROR_SHAPE, "gru_cell", "hidden state is [2]",
                    "[2,2]");
     expect_refused(tpn_gru_cell(F32(1, 2), TPN_NONE, w), TPN_ERROR_SHAPE, "gru_cell", "2 != 3");
     expect_refused(tpn_gru_cell(tpn_scalar(ctx, TPN_F32, 1), TPN_NONE, w), TPN_ERROR_SHAPE, "gru_cell");
-    expect_refused(tpn_gru_cell(x, TPN_NONE, (tpn_gru_layer){0}), TPN_ERROR_HANDLE, "gru_cell");
+    expect_refused(tpn_gru_cell(x, TPN_NONE, (tpn_gru_cell_weights){0}), TPN_ERROR_HANDLE, "gru_cell");
     swapped.weight_hh = w.weight_ih;
     expect_refused(tpn_gru_cell(x, TPN_NONE, swapped), TPN_ERROR_SHAPE, "gru_cell", "[6,3]");
 }

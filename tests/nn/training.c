@@ -261,7 +261,7 @@ typedef struct {
     tpn_params *params;
     tpn_layer table;
     tpn_batch_norm_state norm;
-    tpn_gru_layer gru;
+    tpn_gru_cell_weights gru;
     tpn_optimizer *adam;
     tpn_tensor rows;
 } everything;
