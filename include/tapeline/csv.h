@@ -11,6 +11,14 @@ extern "C" {
 
 typedef enum { TPN_HEADER_DETECT, TPN_HEADER_PRESENT, TPN_HEADER_ABSENT } tpn_csv_header;
 
+typedef struct {
+    const char *name;           /* "1", "2", .. in a table without a header */
+    int64_t missing;            /* cells that are empty, NA or the like */
+    int64_t class_count;        /* 0 for a column of numbers */
+    const char *const *classes; /* a text column's distinct values, in strcmp's order */
+    char decimal;               /* '.' or ','; 0 for text, and where nothing in the table shows a mark */
+} tpn_column;
+
 /* Zero means that the file decides. Where it cannot, the error names the option that would. */
 typedef struct {
     char separator; /* between cells, such as ',', ';' or '\t' */
@@ -19,14 +27,11 @@ typedef struct {
     int skip_lines; /* to ignore at the top */
     int text_column_count;
     const char *const *text_columns; /* the names of columns that are text even where they hold numbers */
+    /* Columns of an earlier table. One whose own numbers show no decimal mark takes its namesake's. */
+    int known_column_count;
+    const tpn_column *known_columns;
+    bool keep_last_row; /* even if it looks like a total or a note */
 } tpn_csv_options;
-
-typedef struct {
-    const char *name;           /* "1", "2", .. in a table without a header */
-    int64_t missing;            /* cells that are empty, NA or the like */
-    int64_t class_count;        /* 0 for a column of numbers */
-    const char *const *classes; /* a text column's distinct values, in strcmp's order */
-} tpn_column;
 
 /* All of it lives in the current scope. On failure it has no columns, and `values` is a failed handle. */
 typedef struct {

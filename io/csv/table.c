@@ -6,14 +6,14 @@
 
 #include <stdlib.h>
 
-enum { LARGEST_FILE = 2000000000 };
+enum { LARGEST_FILE = 2000000000, FEWEST_TERMS = 5 };
 
 typedef struct {
     int place;                  /* in the grid */
     int count[CELL_KINDS];      /* of its cells of each kind */
     int first_row[CELL_KINDS];  /* where each kind first comes */
     bool is_text, told_is_text; /* the second by the options */
-    char mark;
+    char mark, known_mark;      /* the second from an earlier table */
 } survey;
 
 typedef struct {
@@ -110,6 +110,12 @@ static void survey_columns(reader *r) {
         int column = find_column(r->grid.ctx, r->column_count, r->columns, r->options->text_columns[i]);
         if (column >= 0) r->surveys[column].told_is_text = true;
     }
+    for (int i = 0; i < r->options->known_column_count; i++) {
+        const tpn_column *known = &r->options->known_columns[i];
+        for (int column = 0; column < r->column_count && known->decimal; column++)
+            if (strcmp(known->name, r->columns[column].name) == 0)
+                r->surveys[column].known_mark = known->decimal;
+    }
     for (int row = r->outline.first; row < r->grid.row_count; row++)
         for (survey *s = r->surveys; s < r->surveys + r->column_count; s++) {
             cell_kind kind = tpn_cell_kind(cell_at(&r->grid, row, s->place));
@@ -119,30 +125,31 @@ static void survey_columns(reader *r) {
 
 /* A few numbers among text are text. A few words among numbers are more likely a slip, and so are amounts. */
 static void choose_type(const reader *r, survey *s, const char *name) {
-    const char *advice = "fix it, or name the column as text";
     int numbers =
         s->count[CELL_NUMBER] + s->count[CELL_POINT] + s->count[CELL_COMMA] + s->count[CELL_AMBIGUOUS];
     int texts = s->count[CELL_TEXT], row = s->first_row[CELL_TEXT];
     s->is_text = s->told_is_text || texts > 0;
     if (s->told_is_text || texts == 0) return;
-    int amounts = 0, amount_row = 0;
+    int amounts = 0, amount_row = -1;
     for (int i = r->grid.row_count; i-- > row;)
         if (tpn_is_amount(cell_at(&r->grid, i, s->place))) amounts++, amount_row = i;
-    if (numbers >= texts)
-        tpn_fail_at(&r->grid, row, s->place, "is not a number, as %d cells of \"%.40s\" are; %s", numbers,
-                    name, advice);
+    if (numbers >= texts && amount_row != row)
+        tpn_fail_at(&r->grid, row, s->place,
+                    "is not a number, as %d cells of \"%.40s\" are; fix it, or name the column as text",
+                    numbers, name);
     else if (numbers + amounts >= texts - amounts)
-        tpn_fail_at(&r->grid, amount_row, s->place, "is an amount, not a plain number such as -12.5; %s",
-                    advice);
+        tpn_fail_at(&r->grid, amount_row, s->place,
+                    "is an amount; save the column as plain numbers such as -12.5, which in Excel is the "
+                    "format \"General\"");
 }
 
-/* The mark that is surely a decimal one in a cell such as 1.234, by the whole table; or 0. Semicolons are a
- * sign of decimal commas, so between them a point needs the other numbers' word as much as a comma does. */
-static char mark_of_table(const reader *r) {
-    bool points = false, commas = false;
-    for (const survey *s = r->surveys; s < r->surveys + r->column_count; s++)
-        if (!s->is_text) points |= s->count[CELL_POINT] > 0, commas |= s->count[CELL_COMMA] > 0;
-    if (r->grid.separator != ';') return commas ? 0 : '.';
+/* The decimal mark that a column's own numbers show, or 0. */
+static char own_mark(const survey *s) {
+    if (s->is_text || s->count[CELL_POINT] + s->count[CELL_COMMA] == 0) return 0;
+    return s->count[CELL_COMMA] > s->count[CELL_POINT] ? ',' : '.';
+}
+
+static char only_mark(bool points, bool commas) {
     if (points == commas) return 0;
     return commas ? ',' : '.';
 }
@@ -158,34 +165,27 @@ static void check_ambiguous_cells(const reader *r, const survey *s, char sure_ma
     }
 }
 
-/* The options decide, else the column's own numbers, else the table. */
+/* The options decide, else the column's own numbers, else an earlier table, else this one. */
 static void choose_marks(reader *r) {
-    char sure_mark = mark_of_table(r);
+    bool points = false, commas = false, new_points = false, new_commas = false;
     for (survey *s = r->surveys; s < r->surveys + r->column_count; s++) {
-        s->mark = r->options->decimal;
-        if (!s->mark && s->count[CELL_POINT] + s->count[CELL_COMMA] > 0)
-            s->mark = s->count[CELL_COMMA] > s->count[CELL_POINT] ? ',' : '.';
-        if (s->mark) continue;
-        s->mark = sure_mark == ',' ? ',' : '.';
-        if (!s->is_text && s->count[CELL_AMBIGUOUS]) check_ambiguous_cells(r, s, sure_mark);
+        s->mark = own_mark(s);
+        points |= s->mark == '.', commas |= s->mark == ',';
+        if (s->mark != s->known_mark) new_points |= s->mark == '.', new_commas |= s->mark == ',';
     }
-}
-
-/* Below a column of names, a note or a total would pass for one more row. */
-static void check_last_row(const reader *r) {
-    const survey *s = &r->surveys[0];
-    int last = r->grid.row_count - 1;
-    const char *text = cell_at(&r->grid, last, s->place);
-    if (!s->is_text || s->told_is_text || r->column_count == 1) return;
-    bool is_total =
-        tpn_is_word(text, "total") || tpn_is_word(text, "totals") || tpn_is_word(text, "grand total");
-    bool is_note = r->column_count > 2 && r->grid.rows[last].filled == s->place + 1;
-    for (int row = r->outline.first; row < last; row++)
-        if (strcmp(cell_at(&r->grid, row, s->place), text) == 0) return;
-    if (is_total || is_note)
-        tpn_fail_at(&r->grid, last, s->place,
-                    "seems to start a %s below the table; remove the row, or name the column as text",
-                    is_total ? "total" : "note");
+    /* Semicolons are a sign of decimal commas, so between them a point too needs the other numbers' word. */
+    char shown = only_mark(points, commas), sure = only_mark(!commas, false);
+    if (r->grid.separator == ';') sure = shown;
+    for (int i = 0; i < r->column_count; i++) {
+        survey *s = &r->surveys[i];
+        if (s->is_text) continue;
+        if (r->options->decimal) s->mark = r->options->decimal;
+        /* The earlier table says nothing of one that has plainly taken up the other mark. */
+        if (!s->mark && !(s->known_mark == ',' ? new_points : new_commas)) s->mark = s->known_mark;
+        if (!s->mark && s->count[CELL_AMBIGUOUS]) check_ambiguous_cells(r, s, s->mark = sure);
+        r->columns[i].decimal = (char)(s->mark ? s->mark : shown);
+        if (!s->mark) s->mark = '.';
+    }
 }
 
 /* ---- Values ---- */
@@ -245,6 +245,46 @@ static void read_values(reader *r) {
     free(cells);
 }
 
+/* ---- The last row ---- */
+
+/* Whether at least half of its numbers, zeros aside, are the sums of those above, but for rounding. So that
+ * chance does not pass for that, a sum must outgrow each of its terms, and the terms must be several. */
+static bool is_sum_of_rows(const reader *r, int last) {
+    int64_t numbers = 0, sums = 0, all_terms = 0;
+    for (int column = 0; column < r->column_count; column++) {
+        double total = *value_at(r, last, column), sum = 0;
+        if (r->surveys[column].is_text || !(fabs(total) > 0)) continue;
+        int row = r->outline.first, terms = 0;
+        for (; row < last && !(fabs(*value_at(r, row, column)) >= fabs(total)); row++)
+            if (fabs(*value_at(r, row, column)) > 0) sum += *value_at(r, row, column), terms++;
+        numbers++;
+        if (row == last && fabs(sum - total) < 1e-4 * fabs(sum)) sums++, all_terms += terms;
+    }
+    return 2 * sums >= numbers && all_terms >= FEWEST_TERMS;
+}
+
+/* A note or a total would pass for one more row. Its label is its first cell that is not empty. */
+static void check_last_row(const reader *r) {
+    int last = r->grid.row_count - 1;
+    const survey *s = r->surveys;
+    while (s + 1 < r->surveys + r->column_count && !*cell_at(&r->grid, last, s->place))
+        s++;
+    const char *text = cell_at(&r->grid, last, s->place);
+    bool is_label = s->is_text && !s->told_is_text && r->column_count > 1;
+    for (int row = r->outline.first; row < last && is_label; row++)
+        is_label = strcmp(cell_at(&r->grid, row, s->place), text) != 0;
+    bool says_total = tpn_is_word(text, "total") || tpn_is_word(text, "totals") ||
+                      tpn_is_word(text, "grand total") || tpn_is_word(text, "sum");
+    bool is_total = (is_label && says_total) || is_sum_of_rows(r, last);
+    bool is_note =
+        is_label && s == r->surveys && r->column_count > 2 && r->grid.rows[last].filled == s->place + 1;
+    if (is_total || is_note)
+        tpn_fail_at(
+            &r->grid, last, s->place,
+            "seems to start a %s below the table; remove the row, or set the option to keep the last row",
+            is_total ? "total" : "note");
+}
+
 /* ---- The whole ---- */
 
 static void check_options(tpn_context *ctx, const tpn_csv_options *o) {
@@ -257,6 +297,13 @@ static void check_options(tpn_context *ctx, const tpn_csv_options *o) {
         tpn_fail(ctx, TPN_ERROR_ARGUMENT, "%d is not a tpn_csv_header", (int)o->header);
     if (o->skip_lines < 0) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "skip_lines is negative");
     tpn_check_array(ctx, "text_columns", o->text_column_count, o->text_columns);
+    tpn_check_array(ctx, "known_columns", o->known_column_count, o->known_columns);
+    for (int i = 0; i < o->known_column_count && !ctx->status; i++) {
+        const tpn_column *c = &o->known_columns[i];
+        if (!c->name || !strchr(".,", c->decimal))
+            tpn_fail(ctx, TPN_ERROR_ARGUMENT, "known column %d needs a name, and '.', ',' or 0 as its mark",
+                     i);
+    }
 }
 
 static char *read_text(source *s) {
@@ -278,8 +325,8 @@ static void read_columns(reader *r) {
     for (int i = 0; i < r->column_count; i++)
         choose_type(r, &r->surveys[i], r->columns[i].name);
     choose_marks(r);
-    check_last_row(r);
     read_values(r);
+    if (!ctx->status && !r->options->keep_last_row) check_last_row(r);
 }
 
 static tpn_table read_table(source *s, const tpn_csv_options *options) {

@@ -12,6 +12,7 @@ static void check_column(const tpn_table *table, int index) {
         require(isnan(value) || c->class_count == 0 || (value >= 0 && value < (double)c->class_count));
     }
     require(missing == c->missing && tpn_column_index(table, c->name) == index);
+    require(c->decimal == 0 || (c->class_count == 0 && strchr(".,", c->decimal)));
     for (int64_t k = 1; k < c->class_count; k++)
         require(strcmp(c->classes[k - 1], c->classes[k]) < 0);
 }
@@ -34,6 +35,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                                   .header = (tpn_csv_header)(size / 15 % 3),
                                   .skip_lines = size % 7 == 0,
                                   .text_column_count = size % 11 == 0,
-                                  .text_columns = (const char *[]){"1"}});
+                                  .text_columns = (const char *[]){"1"},
+                                  .known_column_count = size % 2 == 0,
+                                  .known_columns = &(tpn_column){.name = "2", .decimal = ','},
+                                  .keep_last_row = size % 13 == 0});
     return 0;
 }

@@ -156,6 +156,11 @@ TEST(refuses_what_is_ragged_or_ambiguous_and_says_where) {
         {"town,2019,2020\nOslo,5,6\n", "line 1, column 1", "header option"},
         {"a,b,a\n1,2,3\n", "line 1, column 3", "name of column 1"},
         {"k,a,b\nx,1,2\nTotal,1,2\n", "line 3, column 1", "total"},
+        {"n,k,a\n1,x,2\n,Total,9\n", "line 3, column 2", "total"},
+        {"k,a,b\nx,1,2\ny,3,\nz,5,6\nSumme,9,8\n", "line 5, column 1", "total"},
+        {"n,a,b\n1,.1,-2\n2,.2,4\n3,.4,5\n,.7,7\n", "line 5, column 2", "total"},
+        {"a,mean\n1,2\n2,2\n3,2\n4,2\n5,2\n15,2\n", "line 7, column 1", "total"},
+        {"a,b\n1,2\n3,4\n5,$6\n", "line 4, column 2", "as plain numbers"},
         {"k,a,b\nx,1,2\nSource: a survey,,\n", "line 3, column 1", "note"},
         {"a,b\n", "line 1", "no rows"},
         {" \n,,\n", "decode_csv", "no rows"},
@@ -188,6 +193,35 @@ TEST(options_settle_what_the_file_does_not) {
     expect_refused(read_with("1\n", (tpn_csv_options){.decimal = ';'}), TPN_ERROR_ARGUMENT, "decimal");
     expect_refused(read_with("1\n", (tpn_csv_options){.text_column_count = 1}), TPN_ERROR_ARGUMENT,
                    "text_columns");
+}
+
+TEST(a_sum_by_chance_is_not_a_total) {
+    static const char *const tables[] = {
+        "1\n1\n2\n",
+        "1,1\n1,2\n2,3\n",
+        "0,0\n0,0\n0,0\n0,0\n0,0\n0,0\n",
+        "1,1,1,1,1\n0,0,0,0,0\n1,1,1,1,1\n",
+        "1\n-1\n1\n-1\n1\n1\n",
+        "1,7,3\n1,2,4\n1,5,5\n1,6,2\n1,3,8\n5,4,1\n",
+        "1\n2\n3\n4\n5\ninf\n",
+    };
+    for (int i = 0; i < COUNT(tables); i++)
+        expect(read_text(tables[i]).row_count >= 3);
+    expect_string(WITH("1\n2\n3\n4\n5\n15\n", .keep_last_row = true), "1=1,2,3,4,5,15");
+}
+
+TEST(an_earlier_table_settles_the_decimal_mark) {
+    tpn_table t = read_text("a\tb\tc\n1,5\t2\tx\n"), mixed = read_text("a\tb\n1,5\t2.5\n");
+    expect(t.columns[0].decimal == ',' && t.columns[1].decimal == ',' && t.columns[2].decimal == 0);
+    expect(read_text("1,2\n").columns[0].decimal == 0);
+    tpn_csv_options like = {.known_column_count = 3, .known_columns = t.columns};
+    expect_string(summary(read_with("b\ta\n2.500\t2,500\n", like)), "b=2500 a=2.5");
+    expect_string(summary(read_with("a\tb\n2.500\t0.5\n", like)), "a=2.5 b=0.5");
+    expect_refused(read_with("a\tb\n2,500\t0.5\n", like), TPN_ERROR_FORMAT, "decimal option");
+    expect_string(WITH("a\tb\n2.500\t2.500\n", .known_column_count = 2, .known_columns = mixed.columns),
+                  "a=2500 b=2.5");
+    like.known_columns = (tpn_column[3]){0};
+    expect_refused(read_with("1\n", like), TPN_ERROR_ARGUMENT, "known column 0");
 }
 
 static tpn_tensor number(const char *text) { return tpn_reshape(read_text(text).values, TPN_SHAPE(1)); }
