@@ -140,24 +140,31 @@ static void print_score(const model *m, examples held_out) {
     double rows = (double)tpn_numel(y), right = tpn_item(tpn_sum(tpn_eq(guess, y), TPN_ALL));
     double error = tpn_item(tpn_mse(guess, y)), variance = tpn_item(tpn_var(y, TPN_ALL, 0));
     fail_on_error(y.ctx);
+    const char *plural = rows == 1 ? "" : "s";
     if (m->classes)
-        printf("held-out accuracy: %.2f%% of %.0f rows\n", 100 * right / rows, rows);
-    else
+        printf("held-out accuracy: %.2f%% of %.0f row%s\n", 100 * right / rows, rows, plural);
+    else if (variance > 0)
         printf("held-out RMSE: %.4g, R^2: %.4f, over %.0f rows\n", sqrt(error), 1 - error / variance, rows);
+    else
+        printf("held-out RMSE: %.4g, over %.0f row%s\n", sqrt(error), rows, plural);
+}
+
+/* FNV-1a, going on from `hash`. Devices differ in the bits of NaN, so it counts as 0. */
+static uint64_t hash_of(tpn_tensor x, uint64_t hash) {
+    const unsigned char *bytes = read_all(zero_if_missing(x));
+    for (int64_t i = 0, size = tpn_numel(x) * (int64_t)sizeof(double); i < size; i++)
+        hash = (hash ^ bytes[i]) * 0x100000001B3;
+    return hash;
 }
 
 /* The held-out rows go by their places. In another table, those places may hold rows that the model has seen.
  */
-static void check_same_rows(tpn_tensor kept, tpn_tensor targets, bool resumed) {
-    const double *values = read_all(targets);
-    double digest = 0;
-    for (int64_t row = tpn_numel(targets); row-- > 0;)
-        digest += (double)(row + 1) * (values[row] + 1);
+static void check_same_rows(tpn_tensor kept, examples all, bool resumed) {
+    double digest = (double)(hash_of(all.inputs, hash_of(all.targets, 1)) >> 11);
     if (!resumed) tpn_write(kept, &digest, sizeof digest);
     if (tpn_item(kept) != digest)
-        fputs("note: the model began on other rows, or another order of them, so it may have seen some that "
-              "are "
-              "held out now\n",
+        fputs("note: the model began on other rows, or another order of them, "
+              "so it may have seen some that are held out now\n",
               stderr);
 }
 
@@ -165,7 +172,7 @@ static void check_same_rows(tpn_tensor kept, tpn_tensor targets, bool resumed) {
 static void train(const model *m, tpn_checkpoint *run, const tpn_table *table, int epochs, const char *save) {
     tpn_context *ctx = table->values.ctx;
     examples all = shuffled_examples(m, table);
-    check_same_rows(tpn_params_get(run->extra, "digest"), all.targets, run->position > 0);
+    check_same_rows(tpn_params_get(run->extra, "digest"), all, run->position > 0);
     int64_t count = tpn_numel(all.targets);
     tpn_tensor rows = tpn_arange(ctx, TPN_I64, count);
     examples training = rows_of(all, tpn_slice(rows, 0, count / 5, count, 1));
@@ -228,7 +235,7 @@ typedef struct {
 /* Reads the table as a new model will see it. */
 static schema study(tpn_context *ctx, const settings *s, tpn_table *table) {
     if (!s->target) fail("name the column to predict with --target; --describe lists them");
-    *table = load_table(ctx, s->file, s->format, NULL, NULL);
+    *table = load_table(ctx, s->file, s->format);
     int target = tpn_column_index(table, s->target);
     fail_on_error(ctx);
     if (s->regress && table->columns[target].class_count)
@@ -240,13 +247,12 @@ static schema study(tpn_context *ctx, const settings *s, tpn_table *table) {
 /* Reads it as a saved model saw its own. Only training needs the target. */
 static schema recall(tpn_context *ctx, const settings *s, tpn_table *table) {
     schema saved = load_schema(ctx, s->resume);
+    if (s->ignored || s->regress)
+        fail("%s is for a new model; a saved one keeps its columns and its task",
+             s->ignored ? "--ignore" : "--regress");
     if (s->target && strcmp(s->target, saved.target.name) != 0)
         fail("the saved model predicts \"%s\", not \"%s\"", saved.target.name, s->target);
-    bool needs_classes = !s->predict && saved.target.class_count;
-    bool is_text = needs_classes && !has_numbered_classes(&saved.target);
-    *table = load_table(ctx, s->predict ? s->predict : s->file, s->format, &saved,
-                        is_text ? saved.target.name : NULL);
-    if (needs_classes) numbers_to_classes(table, saved.target.name);
+    *table = load_table_like(ctx, s->predict ? s->predict : s->file, s->format, &saved, !s->predict);
     return saved;
 }
 
@@ -275,7 +281,7 @@ int main(int argc, char **argv) {
         {"--describe", "only print its columns, as they were read", .on = &s.describe},
         {"--target", "the column to learn", .text = &s.target},
         {"--regress", "take a target of a few whole numbers as a quantity", .on = &s.regress},
-        {"--ignore", "columns to leave out, as in id,notes", .text = &s.ignored},
+        {"--ignore", "columns to leave out, as in id,notes; \\, is a comma in a name", .text = &s.ignored},
         {"--epochs", "passes over the rows, with those before --resume", .count = &s.epochs},
         {"--save", "where to save the model after each epoch", .path = &s.save},
         {"--resume", "a saved model, to train further or to predict with", .path = &s.resume},
@@ -286,11 +292,15 @@ int main(int argc, char **argv) {
         {"--separator", "between cells, where the file is unclear", .text = &s.format.separator},
         {"--decimal", "the decimal mark, likewise", .text = &s.format.decimal, .choices = ".|,"},
         {"--header", "whether there is one, likewise", .text = &s.format.header, .choices = "yes|no"},
-        {"--skip", "lines to ignore at the top", .count = &s.format.skip},
+        {"--skip", "lines to ignore at the top", .count = &s.format.skip, .takes_zero = true},
+        {"--keep-last", "take the last row as data, though it looks like a total", .on = &s.format.keep_last},
         {0},
     };
     parse_flags(argc, argv, "Learns to predict one column of a table from the others.", flags);
-    if (!s.file && (!s.predict || !s.resume || s.describe))
+    if (s.predict && !s.resume && (!s.file || s.save))
+        fail("--predict needs a model: train with --save MODEL first, then give --resume MODEL --predict "
+             "TABLE");
+    if (!s.file && (!s.predict || s.describe))
         fail("FILE is missing, and only --resume MODEL --predict TABLE needs none; try --help");
     if (s.predict && s.save) fail("--predict does not train, so it takes no --save");
     if (s.predict && !s.resume) s.resume = s.predict, s.predict = s.file; /* TABLE --predict MODEL */
@@ -298,7 +308,7 @@ int main(int argc, char **argv) {
     tpn_context *ctx = tpn_open(&config);
     check_save_path(ctx, s.save);
     if (s.describe)
-        describe_table(load_table(ctx, s.file, s.format, NULL, NULL));
+        describe_table(load_table(ctx, s.file, s.format));
     else
         train_or_predict(ctx, &s);
     tpn_close(ctx);

@@ -80,7 +80,7 @@ static tpn_device device_named(const flag *f, const char *text) {
 static void assign(const flag *f, const char *text) {
     if (f->on) fail("%s takes no value", f->name);
     if (!*text) fail("%s needs a value", f->name);
-    if (f->count) *f->count = (int)whole_number(f, text, 1, INT_MAX);
+    if (f->count) *f->count = (int)whole_number(f, text, !f->takes_zero, INT_MAX);
     if (f->seed) *f->seed = whole_number(f, text, 0, UINT64_MAX);
     if (f->number) *f->number = real_number(f, text);
     if (f->choices) check_choice(f, text);

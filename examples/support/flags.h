@@ -8,7 +8,8 @@
 /* Set one of the pointers. What it points to is the default, and takes the value. */
 typedef struct {
     const char *name, *help;
-    int *count; /* at least 1; a default of 0 stands for "not given" */
+    int *count;      /* at least 1; a default of 0 stands for "not given" */
+    bool takes_zero; /* for a count, where 0 means none */
     uint64_t *seed;
     double *number; /* finite, and at least 0 */
     const char **path, **text;

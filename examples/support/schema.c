@@ -27,16 +27,25 @@ void *read_all(tpn_tensor t) {
     return elements;
 }
 
-/* The words of a list such as "id,notes", which may be NULL, with room for some more. */
+/* The words of a list such as "id,notes", which may be NULL, with room for some more. A comma is part of a
+ * word if a space follows it or a backslash comes before it. */
 static const char **split_list(const char *list, int more, int *count) {
-    size_t size = list ? strlen(list) + 1 : 1;
-    char *copy = memcpy(allocate((int64_t)size, 1), list ? list : "", size);
-    const char **words = allocate((int64_t)size + more, sizeof *words);
+    int64_t size = list ? (int64_t)strlen(list) + 1 : 1;
+    const char **words = allocate(size + more, sizeof *words);
     *count = 0;
-    for (char *word = strtok(copy, ","); word; word = strtok(NULL, ","))
-        words[(*count)++] = word;
+    for (char *to = allocate(size, 1); list && *list; list += *list == ',', to++)
+        for (words[(*count)++] = to; *list && (*list != ',' || list[1] == ' '); *to++ = *list++)
+            list += list[0] == '\\' && list[1] == ',';
     return words;
 }
+
+static const char *numeral(int number) {
+    char *text = allocate(KEY_SIZE, 1);
+    snprintf(text, KEY_SIZE, "%d", number);
+    return text;
+}
+
+static int place_of(const tpn_column *c) { return (int)strtol(c->name, NULL, 10); }
 
 static int index_of(const tpn_table *table, const char *name) {
     int index = tpn_column_index(table, name);
@@ -68,6 +77,23 @@ static bool never_repeats(const tpn_table *table, tpn_column c) {
     return c.class_count == table->row_count - c.missing;
 }
 
+static bool has_header(const tpn_table *table) {
+    for (int i = 0; i < table->column_count; i++)
+        if (strcmp(table->columns[i].name, numeral(i + 1)) != 0) return true;
+    return false;
+}
+
+/* pandas and R write the rows' numbers first, without a name. Sorting and filtering leave them in any order,
+ * but where no column has a name, only counting tells them from data. */
+static bool starts_with_index(const tpn_table *table) {
+    if (strcmp(table->columns[0].name, "1") != 0 || table->columns[0].class_count) return false;
+    const double *values = read_all(tpn_select(table->values, 1, 0));
+    bool whole = true, counts = table->column_count > 2 && (values[0] == 0 || values[0] == 1);
+    for (int64_t row = 0; row < table->row_count; row++)
+        whole &= values[row] == floor(values[row]), counts &= values[row] == values[0] + (double)row;
+    return has_header(table) ? whole : counts;
+}
+
 schema choose_schema(const tpn_table *table, const char *target, const char *ignored) {
     bool *left_out = allocate(table->column_count, sizeof *left_out);
     int ignored_count = 0;
@@ -76,13 +102,16 @@ schema choose_schema(const tpn_table *table, const char *target, const char *ign
         left_out[index_of(table, names[i])] = true;
     left_out[index_of(table, target)] = true;
 
-    schema s = {table->columns[index_of(table, target)], 0,
-                allocate(table->column_count, sizeof *s.features)};
+    schema s = {table->columns[index_of(table, target)], 0, allocate(table->column_count, sizeof *s.features),
+                has_header(table) ? 0 : table->column_count};
     for (int i = 0; i < table->column_count; i++) {
         tpn_column c = table->columns[i];
         if (left_out[i]) continue;
         point_out_look_alikes(&c);
-        if (c.class_count > MOST_CLASSES || never_repeats(table, c))
+        if (i == 0 && starts_with_index(table))
+            fputs("note: leaving out the first column, which has no name and seems to number the rows\n",
+                  stderr);
+        else if (c.class_count > MOST_CLASSES || never_repeats(table, c))
             fprintf(stderr, "note: leaving out \"%s\", whose values repeat too little to learn from\n",
                     c.name);
         else
@@ -98,21 +127,25 @@ schema choose_schema(const tpn_table *table, const char *target, const char *ign
 }
 
 /* ---- As metadata: "column.0000002" holds a name, and "column.0000002.0000000005" one of its classes. The
- * target is column 0. Sorted by key, all come back in order. ---- */
+ * target is column 0. Sorted by key, all come back in order. "decimals" has a mark or a space for each. ----
+ */
 
 void store_schema(const schema *s, tpn_checkpoint *checkpoint) {
-    int64_t most = 1 + s->target.class_count + s->feature_count + input_count(s);
+    int64_t most = 3 + s->target.class_count + s->feature_count + input_count(s);
     tpn_metadata *metadata = allocate(most, sizeof *metadata);
-    char *key = allocate(most, KEY_SIZE);
+    char *key = allocate(most, KEY_SIZE), *decimals = allocate(s->feature_count + 2, 1);
     int count = 0;
     for (int i = 0; i <= s->feature_count; i++) {
         const tpn_column *c = i ? &s->features[i - 1] : &s->target;
+        decimals[i] = (char)(c->decimal ? c->decimal : ' ');
         for (int k = -1; k < c->class_count; k++, key += KEY_SIZE) {
             int length = snprintf(key, KEY_SIZE, "column.%07d", i);
             if (k >= 0) snprintf(key + length, KEY_SIZE - (size_t)length, ".%010d", k);
             metadata[count++] = (tpn_metadata){key, k < 0 ? c->name : c->classes[k]};
         }
     }
+    metadata[count++] = (tpn_metadata){"decimals", decimals};
+    metadata[count++] = (tpn_metadata){"width", numeral(s->width)};
     checkpoint->metadata = metadata;
     checkpoint->metadata_count = count;
 }
@@ -120,15 +153,18 @@ void store_schema(const schema *s, tpn_checkpoint *checkpoint) {
 schema load_schema(tpn_context *ctx, const char *path) {
     tpn_archive file = tpn_load_safetensors(ctx, path);
     if (tpn_error(ctx) == TPN_ERROR_FORMAT)
-        fail("%s\nTo predict, give --resume MODEL --predict TABLE, or TABLE --predict MODEL.",
-             tpn_error_message(ctx));
+        fail("%s is not a saved model. Train one with --save MODEL first, then give --resume MODEL --predict "
+             "TABLE.\n(%s)",
+             path, tpn_error_message(ctx));
     fail_on_error(ctx);
     tpn_column *columns = allocate(file.metadata_count, sizeof *columns);
-    const char **texts = allocate(file.metadata_count, sizeof *texts);
-    int count = 0;
+    const char **texts = allocate(file.metadata_count, sizeof *texts), *decimals = "";
+    int count = 0, width = 0;
     for (int i = 0; i < file.metadata_count; i++) {
         const char *key = file.metadata[i].key;
         texts[i] = file.metadata[i].value;
+        if (strcmp(key, "decimals") == 0) decimals = texts[i];
+        if (strcmp(key, "width") == 0) width = (int)strtol(texts[i], NULL, 10);
         if (strncmp(key, "column.", 7) != 0) continue;
         if (!strchr(key + 7, '.'))
             columns[count++] = (tpn_column){.name = texts[i], .classes = texts + i + 1};
@@ -136,7 +172,9 @@ schema load_schema(tpn_context *ctx, const char *path) {
             columns[count - 1].class_count++;
     }
     if (count < 2) fail("%s is not a model of a table", path);
-    return (schema){columns[0], count - 1, columns + 1};
+    for (int i = 0; i < count && decimals[i]; i++)
+        if (decimals[i] != ' ') columns[i].decimal = decimals[i];
+    return (schema){columns[0], count - 1, columns + 1, width};
 }
 
 /* ---- From a table to tensors ---- */
@@ -153,21 +191,69 @@ static tpn_csv_header header_named(const char *text) {
     return strcmp(text, "yes") == 0 ? TPN_HEADER_PRESENT : TPN_HEADER_ABSENT;
 }
 
-tpn_table load_table(tpn_context *ctx, const char *path, table_flags flags, const schema *s,
-                     const char *also_text) {
-    int count = 0, features = s ? s->feature_count : 0;
-    const char **names = split_list(flags.text, features + 1, &count);
-    for (int i = 0; i < features; i++)
-        if (s->features[i].class_count) names[count++] = s->features[i].name;
-    if (also_text) names[count++] = also_text;
+typedef struct {
+    char text[32];
+} label;
+
+static label label_of(double number) {
+    label l;
+    snprintf(l.text, sizeof l.text, "%.17g", number == 0 ? 0 : number); /* -0 is 0 */
+    return l;
+}
+
+/* As opposed to numbers, or to classes that numbers_to_classes could have made. */
+static bool is_text(const tpn_column *c) {
+    for (int64_t k = 0; k < c->class_count; k++)
+        if (strcmp(c->classes[k], label_of(strtod(c->classes[k], NULL)).text) != 0) return true;
+    return false;
+}
+
+/* Leaves an error pending. */
+static tpn_table try_table(tpn_context *ctx, const char *path, table_flags flags, const schema *s,
+                           bool with_target) {
+    int count = 0;
+    const char **names = split_list(flags.text, s->feature_count + 1, &count);
+    tpn_column *known = allocate(s->feature_count + 1, sizeof *known);
+    for (int i = 0; i < s->feature_count; i++) {
+        known[i] = s->features[i];
+        if (known[i].class_count) names[count++] = known[i].name;
+    }
+    known[s->feature_count] = s->target;
+    if (with_target && is_text(&s->target)) names[count++] = s->target.name;
     tpn_csv_options options = {.separator = character("--separator", flags.separator),
                                .decimal = character("--decimal", flags.decimal),
                                .header = header_named(flags.header),
                                .skip_lines = flags.skip,
                                .text_column_count = count,
-                               .text_columns = names};
-    tpn_table table = tpn_load_csv(ctx, path, &options);
+                               .text_columns = names,
+                               .known_column_count = s->feature_count + with_target,
+                               .known_columns = known,
+                               .keep_last_row = flags.keep_last};
+    return tpn_load_csv(ctx, path, &options);
+}
+
+tpn_table load_table(tpn_context *ctx, const char *path, table_flags flags) {
+    return load_table_like(ctx, path, flags, &(schema){0}, false);
+}
+
+tpn_table load_table_like(tpn_context *ctx, const char *path, table_flags flags, schema *s, bool training) {
+    tpn_table table = try_table(ctx, path, flags, s, training);
+    /* The last column may be among those asked for as text, and then its absence is an error. */
+    bool lacks_target =
+        s->width && !training && (table.column_count == s->width - 1 || tpn_error(ctx) == TPN_ERROR_ARGUMENT);
+    if (lacks_target && place_of(&s->target) < s->width) {
+        fprintf(stderr, "note: reading %s again, as a table without the target, column %s\n", path,
+                s->target.name);
+        for (tpn_column *c = s->features; c < s->features + s->feature_count; c++)
+            if (place_of(c) > place_of(&s->target)) c->name = numeral(place_of(c) - 1);
+        tpn_clear_error(ctx);
+        table = try_table(ctx, path, flags, s, false);
+    }
     fail_on_error(ctx);
+    if (s->width && table.column_count != s->width - lacks_target)
+        fail("%s has %d columns, but the model goes by their places in a table of %d, with the target", path,
+             table.column_count, s->width);
+    if (training && s->target.class_count) numbers_to_classes(&table, s->target.name);
     return table;
 }
 
@@ -200,22 +286,6 @@ void describe_table(tpn_table table) {
 
 static int by_text(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
-typedef struct {
-    char text[32];
-} label;
-
-static label label_of(double number) {
-    label l;
-    snprintf(l.text, sizeof l.text, "%.17g", number == 0 ? 0 : number); /* -0 is 0 */
-    return l;
-}
-
-bool has_numbered_classes(const tpn_column *c) {
-    for (int64_t k = 0; k < c->class_count; k++)
-        if (strcmp(c->classes[k], label_of(strtod(c->classes[k], NULL)).text) != 0) return false;
-    return c->class_count > 0;
 }
 
 void numbers_to_classes(tpn_table *table, const char *name) {

@@ -11,9 +11,11 @@ typedef struct {
     tpn_column target;
     int feature_count;
     tpn_column *features;
+    int width; /* the columns of a table without a header, whose names are places; otherwise 0 */
 } schema;
 
-/* All columns but the target, the ones in a list such as "id,notes", and text that hardly repeats. */
+/* All columns but the target, the ones in a list such as "id,notes", an index of the rows, and text that
+ * hardly repeats. */
 schema choose_schema(const tpn_table *table, const char *target, const char *ignored);
 
 /* To and from a checkpoint's metadata. */
@@ -24,18 +26,18 @@ schema load_schema(tpn_context *ctx, const char *path);
 typedef struct {
     const char *separator, *decimal, *header, *text;
     int skip;
+    bool keep_last;
 } table_flags;
 
-/* The schema's text features are read as text even if all that they hold here is numbers, and so is
- * `also_text`. Either may be NULL. */
-tpn_table load_table(tpn_context *ctx, const char *path, table_flags flags, const schema *s,
-                     const char *also_text);
+tpn_table load_table(tpn_context *ctx, const char *path, table_flags flags);
+
+/* Reads a table as the schema's own was read: text stays text even if all that it holds here is numbers, and
+ * the decimal marks settle what is ambiguous. Only training needs the target; where its absence moves the
+ * places of the features, they are renamed. */
+tpn_table load_table_like(tpn_context *ctx, const char *path, table_flags flags, schema *s, bool training);
 
 /* Makes each number of a column a class, so that 1, 1.0 and 1,0 are one. Text stays as it is. */
 void numbers_to_classes(tpn_table *table, const char *name);
-
-/* Whether a column's classes could have come from that. */
-bool has_numbered_classes(const tpn_column *c);
 
 /* Prints a line for each column. */
 void describe_table(tpn_table table);

@@ -42,7 +42,7 @@ refuses() { ! "$tabular" "${@:2}" >/dev/null 2>out && grep -qF -- "$1" out; }
 cp houses.csv before.csv
 expect "no save over the data" refuses "not a checkpoint" houses.csv --target price --save houses.csv
 expect "the data to be whole" cmp houses.csv before.csv
-expect "the forms of --predict" refuses "--resume MODEL" houses.csv --target price --predict unseen.csv
+expect "the forms of --predict" refuses "--save MODEL first" houses.csv --target price --predict unseen.csv
 expect "no regression of text" refuses "is text" houses.csv --target town --regress
 expect "no constant target" refuses "fewer than two" unseen.csv --target town
 if [ -e /dev/full ] && "$tabular" unseen.csv --predict whole >/dev/full 2>out; then
@@ -60,3 +60,38 @@ expect "a save though no epoch is left" cmp whole copy
 sed 5d houses.csv >fewer.csv
 "$tabular" fewer.csv --resume whole --epochs 7 >out 2>notes
 expect "a note on the held-out rows" grep -q 'other rows' notes
+sed '5s/;Oslo;/;7;/; 6s/;Oslo;/;7;/' houses.csv >edited.csv
+"$tabular" edited.csv --resume whole --epochs 6 >out 2>notes
+expect "a note on other inputs" grep -q 'other rows' notes
+expect "no new columns" refuses "--ignore is for" houses.csv --resume whole --ignore area
+expect "no new task" refuses "--regress is for" houses.csv --resume classifier --regress
+
+# predicts MODEL TABLE: the predictions for a table that is given as text.
+predicts() { printf '%b' "$2" >given.csv && "$tabular" given.csv --predict "$1" 2>notes; }
+
+printf 'area\tprice\n731\t7\n847,5\t8.5\n1.192\t12\n1.530\t15\n2.600\t26\n' >marks.csv
+"$tabular" marks.csv --target price --skip 0 --save marks >out
+expect "no R^2 of one row" grep -qx 'held-out RMSE: [0-9.e-]*, over 1 row' out
+plain=$(predicts marks 'area\n2500\n')
+expect "the model's decimal mark" test "$(predicts marks 'area\n2.500\n')" = "$plain"
+expect "the table's, where it is plain" test "$(predicts marks 'area\n2500.0\n')" = "$plain"
+sed 's/[,.]5\b//g' marks.csv >whole.csv
+"$tabular" whole.csv --target price --decimal , --save marks >out
+"$tabular" whole.csv --resume marks >out 2>notes
+expect "--decimal to be remembered" test ! -s notes
+
+awk 'BEGIN { for (i = 0; i < 40; i++) print 3 * i + i % 2 "," i + 0.5 "," i % 7 "," (i % 3 ? "a" : 7) }' >bare.csv
+"$tabular" bare.csv --target 1 --ignore 3 --save bare >out
+plain=$(predicts bare '0,20.5,3,7\n')
+expect "places past an absent target" test "$(predicts bare '20.5,3,7\n')" = "$plain"
+printf '0,20.5,3,7,1\n' >wide.csv
+expect "no other width" refuses "has 5 columns" wide.csv --predict bare
+
+awk 'BEGIN { print ",\"a, b\",\"c,d\",x,y"; for (i = 0; i < 20; i++) print 2 * i "," i % 3 "," i % 4 "," i % 5 "," (i > 9) }' >indexed.csv
+"$tabular" indexed.csv --target y --text 'a, b' --ignore 'a, b,c\,d' >out 2>notes
+expect "only x as an input" grep -q 'from 1 columns' out
+expect "a note on the index" grep -q 'number the rows' notes
+
+printf 'a,b\n1,2\n3,4\n5,6\n9,12\n' >total.csv
+expect "no total" refuses "total" total.csv --describe
+expect "a way past that" grep -q '^4 rows' <("$tabular" total.csv --describe --keep-last)
