@@ -82,7 +82,7 @@ int main(int argc, char **argv) {
     double temperature = 0.8;
     const char *path = NULL, *prompt = NULL, *save = NULL, *resume = NULL;
     const flag flags[] = {
-        {"FILE", "the text to learn from", .path = &path},
+        {"[FILE]", "the text to learn from; without it, --resume only samples", .path = &path},
         {"--device", "where to train", .device = &config.device},
         {"--steps", "in all; a sample follows each round of 250", .count = &steps},
         {"--prompt", "how samples begin; a new line if not given", .text = &prompt},
@@ -95,19 +95,25 @@ int main(int argc, char **argv) {
         {0},
     };
     parse_flags(argc, argv, "Trains a small GPT on a text file, and prints samples.", flags);
+    if (!path && !resume) fail("FILE is missing, and only --resume needs none; try --help");
 
     tpn_context *ctx = tpn_open(&config);
     check_save_path(ctx, save);
-    trainer t = {.text = load_text(ctx, path), .params = tpn_params_new(ctx)};
-    tpn_batches batches = {.rows = tpn_numel(t.text) - GPT_CONTEXT, .batch_size = BATCH, .drop_last = true};
-    if (batches.rows < BATCH)
-        fail("%s is too short: it takes %d bytes to make a batch", path, GPT_CONTEXT + BATCH);
+    trainer t = {.params = tpn_params_new(ctx)};
+    tpn_batches batches = {.batch_size = BATCH, .drop_last = true};
+    if (path) {
+        t.text = load_text(ctx, path);
+        batches.rows = tpn_numel(t.text) - GPT_CONTEXT;
+        if (batches.rows < BATCH)
+            fail("%s is too short: it takes %d bytes to make a batch", path, GPT_CONTEXT + BATCH);
+    }
     t.net = make_gpt(t.params, BYTES);
     t.adamw = tpn_adamw(t.params, RATE, NULL);
     t.starts = tpn_zeros(ctx, TPN_I64, TPN_SHAPE(BATCH));
     tpn_checkpoint run = {.params = t.params, .optimizer_count = 1, .optimizers = &t.adamw};
     batches.seed = start_or_resume(ctx, &run, config.seed, resume);
-    tpn_plan plan = tpn_record(ctx, train_step, &t);
+    if (!path) steps = 0;
+    tpn_plan plan = path ? tpn_record(ctx, train_step, &t) : (tpn_plan){0};
 
     do {
         if (run.position < steps) train_round(&t, plan, &batches, &run.position, steps);

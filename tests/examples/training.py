@@ -98,6 +98,7 @@ class CharGpt(Example):
             for seed in ([], ["--seed=5"], ["--seed=6"])
         )
         self.assertEqual(unseeded, same)
+        self.assertEqual(unseeded, self.run_program("char_gpt", "--resume=whole", "--length=20"))
         self.assertNotEqual(unseeded, other)
 
     def test_a_mark_and_crlf_change_nothing(self):
