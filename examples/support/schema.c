@@ -33,9 +33,16 @@ static const char **split_list(const char *list, int more, int *count) {
     int64_t size = list ? (int64_t)strlen(list) + 1 : 1;
     const char **words = allocate(size + more, sizeof *words);
     *count = 0;
-    for (char *to = allocate(size, 1); list && *list; list += *list == ',', to++)
-        for (words[(*count)++] = to; *list && (*list != ',' || list[1] == ' '); *to++ = *list++)
-            list += list[0] == '\\' && list[1] == ',';
+    char *to = allocate(size, 1);
+    while (list && *list) {
+        words[(*count)++] = to;
+        while (*list && (*list != ',' || list[1] == ' ')) {
+            if (list[0] == '\\' && list[1] == ',') list++;
+            *to++ = *list++;
+        }
+        *to++ = '\0';
+        if (*list) list++;
+    }
     return words;
 }
 
