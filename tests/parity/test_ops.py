@@ -218,7 +218,7 @@ case(
 )
 case(
     "gru_cell",
-    lambda x, h, *w: tpn.gru_cell(x, h, struct("gru_layer", *w)),
+    lambda x, h, *w: tpn.gru_cell(x, h, struct("gru_cell_weights", *w)),
     torch.gru_cell,
     *(uniform(*dims, low=-1, high=1) for dims in ((5, 7), (5, 3), (9, 7), (9, 3), (9,), (9,))),
 )
