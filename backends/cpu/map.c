@@ -121,12 +121,11 @@ static void map_abreast(const void *argument, int64_t begin, int64_t end) {
     const map_job *job = argument;
     const command *c = job->command;
     const walk *w = &job->walk;
-    int64_t size = element_size(c->compute), run = RUN_BYTES / size;
+    int64_t size = element_size(c->compute), run = RUN_BYTES / size, offset[MAX_WALKERS] = {0};
     for (int64_t top = begin * ROWS_ABREAST; top < end * ROWS_ABREAST; top += ROWS_ABREAST) {
         for (int64_t column = 0; column < w->dim[0]; column += run) {
             for (int64_t row = top; row < smaller(top + ROWS_ABREAST, w->dim[1]); row++) {
                 const void *in[MAX_INPUTS];
-                int64_t offset[MAX_WALKERS];
                 for (int v = 0; v <= c->inputs; v++) {
                     offset[v] = row * w->stride[v][1] + column;
                     if (v < c->inputs) in[v] = (const char *)c->in[v]->data + offset[v] * size;
