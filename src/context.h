@@ -58,7 +58,8 @@ struct tpn_context {
     struct {
         void *data;
         size_t bytes;
-    } scratch; /* the draft's; see tpn_scratch */
+        int64_t one_thread; /* the bytes that it would have by now on one thread */
+    } scratch;              /* the draft's; see tpn_scratch */
 
     bool trap_nan, trap_inf;
 

@@ -83,7 +83,7 @@ tpn_plan tpn_record(tpn_context *ctx, void (*step)(void *user), void *user) {
     uint64_t since = ctx->writes;
     p->end = &p->first;
     ctx->draft = p;
-    ctx->scratch.bytes = 0;
+    memset(&ctx->scratch, 0, sizeof ctx->scratch);
     step(user);
     ctx->draft = NULL;
     ctx->call = "record";

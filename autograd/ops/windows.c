@@ -74,8 +74,11 @@ band tpn_plan_bands(tpn_context *ctx, tpn_dtype dtype, int64_t samples, int64_t 
     int64_t cache = ctx->device->cache, caches = cache * ctx->device->threads;
     int64_t alone = samples_in(cache, samples, bytes), most = samples_in(caches, samples, bytes);
     band b = {ctx, samples, .before = region_position(&ctx->scoped)};
-    if (ctx->draft && caches > cache && bytes <= caches && samples > 0)
-        take(ctx, ctx->scoped.data, (uint64_t)(alone * bytes + (samples / alone + 1) * BAND_RECORD_BYTES));
+    if (ctx->draft && caches > cache && bytes <= caches && samples > 0) {
+        int64_t new_room = alone * bytes > ctx->scratch.one_thread ? alone * bytes : 0;
+        ctx->scratch.one_thread = greatest_i64(ctx->scratch.one_thread, new_room);
+        take(ctx, ctx->scoped.data, (uint64_t)(new_room + (samples / alone + 1) * BAND_RECORD_BYTES));
+    }
     b.room = tpn_scratch(ctx, dtype, tpn_dense_layout(ctx, TPN_SHAPE(most, depth, outputs)));
     return b;
 }

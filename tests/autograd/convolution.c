@@ -235,13 +235,14 @@ static void deep_stage(void *user) {
     tpn_backward(tpn_sum(y, TPN_ALL));
 }
 
-TEST(a_recording_shares_one_room_for_windows) {
-    reopen((tpn_config){.threads = 1});
+/* With more threads, it also sets one thread's room aside. */
+TEST_EACH(a_recording_shares_one_room_for_windows, 3) {
+    reopen((tpn_config){.threads = 1 << 2 * _i});
     stage s = {random_tensor(TPN_F32, TPN_SHAPE(1, 4, 64, 64), -1, 1),
                tpn_variable(random_tensor(TPN_F32, TPN_SHAPE(4, 4, 5, 5), -0.2, 0.2))};
     size_t before = tpn_peak_memory(ctx), windows = 25 * sizeof(float) * (size_t)tpn_numel(s.x);
     tpn_replay(tpn_record(ctx, deep_stage, &s));
-    ck_assert_uint_lt(tpn_peak_memory(ctx) - before, 2 * windows);
+    ck_assert_uint_lt(tpn_peak_memory(ctx) - before, (_i ? 3 : 2) * windows);
 
     tpn_tensor replayed = tpn_clone(tpn_grad(s.weight));
     s.weight = tpn_variable(s.weight);
