@@ -12,7 +12,7 @@
 #include "examples/support/resume.h"
 #include "examples/support/text.h"
 
-enum { BYTES = 256, BATCH = 16, WARM_UP_STEPS = 50, ROUND_STEPS = 250 };
+enum { BYTES = 256, BATCH = 16, STEPS = 2000, WARM_UP_STEPS = 50, ROUND_STEPS = 250 };
 static const double RATE = 2e-3;
 
 typedef struct {
@@ -78,13 +78,13 @@ static void write_sample(tpn_context *ctx, const gpt *net, const char *prompt, i
 
 int main(int argc, char **argv) {
     tpn_config config = {0};
-    int steps = 2000, length = 200;
+    int steps = 0, length = 200;
     double temperature = 0.8;
     const char *path = NULL, *prompt = NULL, *save = NULL, *resume = NULL;
     const flag flags[] = {
         {"[FILE]", "the text to learn from; without it, --resume only samples", .path = &path},
         {"--device", "where to train", .device = &config.device},
-        {"--steps", "in all; a sample follows each round of 250", .count = &steps},
+        {"--steps", "in all, 2000 if not given; a sample follows each round of 250", .count = &steps},
         {"--prompt", "how samples begin; a new line if not given", .text = &prompt},
         {"--length", "of a sample, in bytes", .count = &length},
         {"--temperature", "0 always takes the likeliest byte", .number = &temperature},
@@ -96,6 +96,8 @@ int main(int argc, char **argv) {
     };
     parse_flags(argc, argv, "Trains a small GPT on a text file, and prints samples.", flags);
     if (!path && !resume) fail("FILE is missing, and only --resume needs none; try --help");
+    if (!path && (steps || save)) fail("--steps and --save are for training, which needs FILE");
+    if (path && !steps) steps = STEPS;
 
     tpn_context *ctx = tpn_open(&config);
     check_save_path(ctx, save);
@@ -112,7 +114,6 @@ int main(int argc, char **argv) {
     t.starts = tpn_zeros(ctx, TPN_I64, TPN_SHAPE(BATCH));
     tpn_checkpoint run = {.params = t.params, .optimizer_count = 1, .optimizers = &t.adamw};
     batches.seed = start_or_resume(ctx, &run, config.seed, resume);
-    if (!path) steps = 0;
     tpn_plan plan = path ? tpn_record(ctx, train_step, &t) : (tpn_plan){0};
 
     do {

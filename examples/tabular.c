@@ -293,7 +293,8 @@ int main(int argc, char **argv) {
         {"--decimal", "the decimal mark, likewise", .text = &s.format.decimal, .choices = ".|,"},
         {"--header", "whether there is one, likewise", .text = &s.format.header, .choices = "yes|no"},
         {"--skip", "lines to ignore at the top", .count = &s.format.skip, .takes_zero = true},
-        {"--keep-last", "take the last row as data, though it looks like a total", .on = &s.format.keep_last},
+        {"--keep-last-row", "take the last row as data, though it looks like a total",
+         .on = &s.format.keep_last},
         {0},
     };
     parse_flags(argc, argv, "Learns to predict one column of a table from the others.", flags);

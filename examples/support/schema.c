@@ -86,19 +86,28 @@ static bool never_repeats(const tpn_table *table, tpn_column c) {
 
 static bool has_header(const tpn_table *table) {
     for (int i = 0; i < table->column_count; i++)
-        if (strcmp(table->columns[i].name, numeral(i + 1)) != 0) return true;
+        if (!table->columns[i].unnamed) return true;
     return false;
+}
+
+static int by_value(const void *first, const void *second) {
+    double a = *(const double *)first, b = *(const double *)second;
+    return (a > b) - (a < b);
 }
 
 /* pandas and R write the rows' numbers first, without a name. Sorting and filtering leave them in any order,
  * but where no column has a name, only counting tells them from data. */
 static bool starts_with_index(const tpn_table *table) {
-    if (strcmp(table->columns[0].name, "1") != 0 || table->columns[0].class_count) return false;
-    const double *values = read_all(tpn_select(table->values, 1, 0));
-    bool whole = true, counts = table->column_count > 2 && (values[0] == 0 || values[0] == 1);
-    for (int64_t row = 0; row < table->row_count; row++)
-        whole &= values[row] == floor(values[row]), counts &= values[row] == values[0] + (double)row;
-    return has_header(table) ? whole : counts;
+    tpn_column first = table->columns[0];
+    if (!first.unnamed || first.class_count || first.missing) return false;
+    double *values = read_all(tpn_select(table->values, 1, 0));
+    bool named = has_header(table),
+         is_index = named || (table->column_count > 2 && (values[0] == 0 || values[0] == 1));
+    if (named) qsort(values, (size_t)table->row_count, sizeof *values, by_value);
+    for (int64_t row = 1; row < table->row_count; row++)
+        is_index &= named ? values[row] == floor(values[row]) && values[row] > values[row - 1]
+                          : values[row] == values[row - 1] + 1;
+    return is_index;
 }
 
 schema choose_schema(const tpn_table *table, const char *target, const char *ignored) {
@@ -248,9 +257,9 @@ tpn_table load_table_like(tpn_context *ctx, const char *path, table_flags flags,
     /* The last column may be among those asked for as text, and then its absence is an error. */
     bool lacks_target =
         s->width && !training && (table.column_count == s->width - 1 || tpn_error(ctx) == TPN_ERROR_ARGUMENT);
+    if (lacks_target)
+        fprintf(stderr, "note: taking %s for a table without the target, column %s\n", path, s->target.name);
     if (lacks_target && place_of(&s->target) < s->width) {
-        fprintf(stderr, "note: reading %s again, as a table without the target, column %s\n", path,
-                s->target.name);
         for (tpn_column *c = s->features; c < s->features + s->feature_count; c++)
             if (place_of(c) > place_of(&s->target)) c->name = numeral(place_of(c) - 1);
         tpn_clear_error(ctx);

@@ -12,11 +12,12 @@ extern "C" {
 typedef enum { TPN_HEADER_DETECT, TPN_HEADER_PRESENT, TPN_HEADER_ABSENT } tpn_csv_header;
 
 typedef struct {
-    const char *name;           /* "1", "2", .. in a table without a header */
+    const char *name;           /* its number, "1", "2", .., if the file gives it none */
     int64_t missing;            /* cells that are empty, NA or the like */
     int64_t class_count;        /* 0 for a column of numbers */
     const char *const *classes; /* a text column's distinct values, in strcmp's order */
     char decimal;               /* '.' or ','; 0 for text, and where nothing in the table shows a mark */
+    bool unnamed;               /* the file gives it no name */
 } tpn_column;
 
 /* Zero means that the file decides. Where it cannot, the error names the option that would. */

@@ -64,6 +64,14 @@ static void check_names_differ(const reader *r) {
     free(names);
 }
 
+static bool has_numbers_for_names(const reader *r) {
+    for (int place = 0; place < r->outline.width; place++) {
+        const char *label = label_of(r, place);
+        if (*label && !label[strspn(label, "0123456789")]) return true;
+    }
+    return false;
+}
+
 /* Leaves out the empty columns at either side. One without a name gets its number. */
 static void name_columns(reader *r) {
     tpn_context *ctx = r->grid.ctx;
@@ -75,12 +83,14 @@ static void name_columns(reader *r) {
     r->column_count = right - left;
     r->surveys = tpn_heap_array(ctx, (uint64_t)r->column_count, sizeof *r->surveys);
     r->columns = take(ctx, &ctx->scoped.host, (uint64_t)r->column_count * sizeof *r->columns);
+    const char *sign = has_numbers_for_names(r) ? "#" : "";
     for (int i = 0; i < r->column_count && !ctx->status; i++) {
         char number[16];
-        (void)snprintf(number, sizeof number, "%d", i + 1);
+        (void)snprintf(number, sizeof number, "%s%d", sign, i + 1);
         const char *label = label_of(r, left + i);
         r->surveys[i].place = left + i;
-        r->columns[i] = (tpn_column){.name = tpn_copy_text(ctx, &ctx->scoped, *label ? label : number)};
+        r->columns[i] = (tpn_column){.name = tpn_copy_text(ctx, &ctx->scoped, *label ? label : number),
+                                     .unnamed = !*label};
     }
     check_names_differ(r);
 }
@@ -165,6 +175,11 @@ static void check_ambiguous_cells(const reader *r, const survey *s, char sure_ma
     }
 }
 
+/* Decimal commas go with semicolons, and points with commas. */
+static bool suits_separator(const reader *r, char mark) {
+    return r->outline.width == 1 || r->grid.separator != (mark == ',' ? ',' : ';');
+}
+
 /* The options decide, else the column's own numbers, else an earlier table, else this one. */
 static void choose_marks(reader *r) {
     bool points = false, commas = false, new_points = false, new_commas = false;
@@ -180,8 +195,13 @@ static void choose_marks(reader *r) {
         survey *s = &r->surveys[i];
         if (s->is_text) continue;
         if (r->options->decimal) s->mark = r->options->decimal;
-        /* The earlier table says nothing of one that has plainly taken up the other mark. */
-        if (!s->mark && !(s->known_mark == ',' ? new_points : new_commas)) s->mark = s->known_mark;
+        /* The earlier table says nothing of one that has plainly taken up the other mark. Against the
+         * separator, it makes no mark a thousands mark. */
+        if (!s->mark && s->known_mark && !(s->known_mark == ',' ? new_points : new_commas)) {
+            s->mark = s->known_mark;
+            if (s->count[CELL_AMBIGUOUS] && !suits_separator(r, s->mark))
+                check_ambiguous_cells(r, s, s->mark);
+        }
         if (!s->mark && s->count[CELL_AMBIGUOUS]) check_ambiguous_cells(r, s, s->mark = sure);
         r->columns[i].decimal = (char)(s->mark ? s->mark : shown);
         if (!s->mark) s->mark = '.';
@@ -247,20 +267,23 @@ static void read_values(reader *r) {
 
 /* ---- The last row ---- */
 
-/* Whether at least half of its numbers, zeros aside, are the sums of those above, but for rounding. So that
- * chance does not pass for that, a sum must outgrow each of its terms, and the terms must be several. */
-static bool is_sum_of_rows(const reader *r, int last) {
+/* Whether one in `among` of its numbers, zeros aside, is the sum of those above, but for rounding. So that
+ * chance or a doubling series does not pass for that, a sum must outgrow each of its terms and lack none, and
+ * the terms must be several. */
+static bool is_sum_of_rows(const reader *r, int last, int among) {
     int64_t numbers = 0, sums = 0, all_terms = 0;
     for (int column = 0; column < r->column_count; column++) {
-        double total = *value_at(r, last, column), sum = 0;
+        double total = *value_at(r, last, column), sum = 0, least = INF;
         if (r->surveys[column].is_text || !(fabs(total) > 0)) continue;
         int row = r->outline.first, terms = 0;
-        for (; row < last && !(fabs(*value_at(r, row, column)) >= fabs(total)); row++)
-            if (fabs(*value_at(r, row, column)) > 0) sum += *value_at(r, row, column), terms++;
+        for (; row < last && !(fabs(*value_at(r, row, column)) >= fabs(total)); row++) {
+            double term = *value_at(r, row, column);
+            if (fabs(term) > 0) sum += term, least = fmin(least, fabs(term)), terms++;
+        }
         numbers++;
-        if (row == last && fabs(sum - total) < 1e-4 * fabs(sum)) sums++, all_terms += terms;
+        if (row == last && fabs(sum - total) < fmin(1e-4 * fabs(sum), least / 2)) sums++, all_terms += terms;
     }
-    return 2 * sums >= numbers && all_terms >= FEWEST_TERMS;
+    return among * sums >= numbers && all_terms >= FEWEST_TERMS;
 }
 
 /* A note or a total would pass for one more row. Its label is its first cell that is not empty. */
@@ -275,14 +298,13 @@ static void check_last_row(const reader *r) {
         is_label = strcmp(cell_at(&r->grid, row, s->place), text) != 0;
     bool says_total = tpn_is_word(text, "total") || tpn_is_word(text, "totals") ||
                       tpn_is_word(text, "grand total") || tpn_is_word(text, "sum");
-    bool is_total = (is_label && says_total) || is_sum_of_rows(r, last);
+    bool is_total = (is_label && says_total) || is_sum_of_rows(r, last, is_label ? 4 : 2);
     bool is_note =
         is_label && s == r->surveys && r->column_count > 2 && r->grid.rows[last].filled == s->place + 1;
     if (is_total || is_note)
-        tpn_fail_at(
-            &r->grid, last, s->place,
-            "seems to start a %s below the table; remove the row, or set the option to keep the last row",
-            is_total ? "total" : "note");
+        tpn_fail_at(&r->grid, last, s->place,
+                    "seems to start a %s below the table; remove the row, or set the keep_last_row option",
+                    is_total ? "total" : "note");
 }
 
 /* ---- The whole ---- */

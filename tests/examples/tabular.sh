@@ -91,7 +91,11 @@ awk 'BEGIN { print ",\"a, b\",\"c,d\",x,y"; for (i = 0; i < 20; i++) print 2 * i
 "$tabular" indexed.csv --target y --text 'a, b' --ignore 'a, b,c\,d' >out 2>notes
 expect "only x as an input" grep -q 'from 1 columns' out
 expect "a note on the index" grep -q 'number the rows' notes
+sed '1s/^/1/' indexed.csv >named.csv
+expect "a column named 1 to stay" grep -q 'from 4 columns' <("$tabular" named.csv --target y --header yes)
+sed '3s/^2/0/' indexed.csv >repeating.csv
+expect "one that repeats to stay" grep -q 'from 4 columns' <("$tabular" repeating.csv --target y)
 
 printf 'a,b\n1,2\n3,4\n5,6\n9,12\n' >total.csv
 expect "no total" refuses "total" total.csv --describe
-expect "a way past that" grep -q '^4 rows' <("$tabular" total.csv --describe --keep-last)
+expect "a way past that" grep -q '^4 rows' <("$tabular" total.csv --describe --keep-last-row)

@@ -159,6 +159,8 @@ TEST(refuses_what_is_ragged_or_ambiguous_and_says_where) {
         {"n,k,a\n1,x,2\n,Total,9\n", "line 3, column 2", "total"},
         {"k,a,b\nx,1,2\ny,3,\nz,5,6\nSumme,9,8\n", "line 5, column 1", "total"},
         {"n,a,b\n1,.1,-2\n2,.2,4\n3,.4,5\n,.7,7\n", "line 5, column 2", "total"},
+        {"k,a,b,c\nu,1,2,2\nv,2,2,2\nw,3,2,2\nx,4,2,2\ny,5,2,2\nTotal:,15,2,2\n", "line 7, column 1",
+         "keep_last_row"},
         {"a,mean\n1,2\n2,2\n3,2\n4,2\n5,2\n15,2\n", "line 7, column 1", "total"},
         {"a,b\n1,2\n3,4\n5,$6\n", "line 4, column 2", "as plain numbers"},
         {"k,a,b\nx,1,2\nSource: a survey,,\n", "line 3, column 1", "note"},
@@ -204,10 +206,17 @@ TEST(a_sum_by_chance_is_not_a_total) {
         "1\n-1\n1\n-1\n1\n1\n",
         "1,7,3\n1,2,4\n1,5,5\n1,6,2\n1,3,8\n5,4,1\n",
         "1\n2\n3\n4\n5\ninf\n",
+        "1\n2\n4\n8\n16\n32\n64\n128\n256\n512\n1024\n2048\n4096\n8192\n16384\n32768\n",
     };
     for (int i = 0; i < COUNT(tables); i++)
         expect(read_text(tables[i]).row_count >= 3);
     expect_string(WITH("1\n2\n3\n4\n5\n15\n", .keep_last_row = true), "1=1,2,3,4,5,15");
+}
+
+TEST(a_made_up_name_is_marked_and_clashes_with_no_number) {
+    tpn_table t = read_with(",0,1\n0,0.5,1.5\n", (tpn_csv_options){.header = TPN_HEADER_PRESENT});
+    expect_string(summary(t), "#1=0 0=0.5 1=1.5");
+    expect(t.columns[0].unnamed && !t.columns[2].unnamed);
 }
 
 TEST(an_earlier_table_settles_the_decimal_mark) {
@@ -220,6 +229,11 @@ TEST(an_earlier_table_settles_the_decimal_mark) {
     expect_refused(read_with("a\tb\n2,500\t0.5\n", like), TPN_ERROR_FORMAT, "decimal option");
     expect_string(WITH("a\tb\n2.500\t2.500\n", .known_column_count = 2, .known_columns = mixed.columns),
                   "a=2500 b=2.5");
+    expect_refused(read_with("a,b\n2.500,1\n", like), TPN_ERROR_FORMAT, "decimal option");
+    expect_string(summary(read_with("a;b\n2.500;1\n", like)), "a=2500 b=1");
+    like.known_columns = (tpn_column[3]){{"a", .decimal = '.'}, {"b", .decimal = '.'}, {"c", .decimal = 0}};
+    expect_refused(read_with("a;b\n2,500;1\n", like), TPN_ERROR_FORMAT, "decimal option");
+    expect_string(summary(read_with("a;b\n2.500;1\n", like)), "a=2.5 b=1");
     like.known_columns = (tpn_column[3]){0};
     expect_refused(read_with("1\n", like), TPN_ERROR_ARGUMENT, "known column 0");
 }
