@@ -81,7 +81,7 @@ typedef struct device {
     int threads;
     bool reproducible;
 
-    /* Temporaries of this many bytes stay in one thread's cache; 0 where smaller commands gain nothing. */
+    /* Temporaries of this many bytes stay in one thread's cache. */
     int64_t cache;
 } device;
 

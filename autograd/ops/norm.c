@@ -121,13 +121,14 @@ tpn_tensor tpn_norm(tpn_tensor x, double p, tpn_axes axes) {
     tensor *t = enter_float_reduction(x, "norm", axes, &mask);
     if (t && p != p) t = tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "p is NaN");
     if (!t) return failed(x.ctx);
-    bool skips_ties =
-        p == INF && count_of(t) > 0 && !will_record(x.ctx, INPUTS(t)); /* only a slope counts them */
-    reducer largest = {REDUCE_max_size, dtype_of(t), dtype_of(t), .axes = mask};
-    measure m = skips_ties ? (measure){0} : tpn_measure(t, NULL, p, mask);
-    tensor *out =
-        skips_ties ? tpn_reduce(x.ctx, largest, INPUTS(t)).value : tpn_norm_of(x.ctx, m, dtype_of(t));
-    return record_with(x.ctx, &norm, tpn_drop_axes(x.ctx, out, mask, axes.keep), INPUTS(t), &m, sizeof m);
+    if (p == INF && count_of(t) > 0 && !will_record(x.ctx, INPUTS(t))) { /* only a slope counts the ties */
+        reducer r = {.code = REDUCE_max_size, .compute = dtype_of(t), .dtype = dtype_of(t), .axes = mask};
+        tensor *largest = tpn_drop_axes(x.ctx, tpn_reduce(x.ctx, r, INPUTS(t)).value, mask, axes.keep);
+        return record(x.ctx, &norm, largest, INPUTS(t));
+    }
+    measure m = tpn_measure(t, NULL, p, mask);
+    tensor *out = tpn_drop_axes(x.ctx, tpn_norm_of(x.ctx, m, dtype_of(t)), mask, axes.keep);
+    return record_with(x.ctx, &norm, out, INPUTS(t), &m, sizeof m);
 }
 
 static tpn_tensor squared_norm_gradient(const request *r) {

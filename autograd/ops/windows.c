@@ -62,7 +62,7 @@ tpn_tensor tpn_as_planes(const tensor *x, const windowing *w) {
 enum { BAND_RECORD_BYTES = 8 << 10 };
 
 static int64_t samples_in(int64_t cache, int64_t samples, int64_t bytes) {
-    return cache ? least_i64(samples, greatest_i64(cache / bytes, 1)) : samples;
+    return least_i64(samples, greatest_i64(cache / bytes, 1));
 }
 
 /* Each thread brings a cache, so bands grow with the threads. Yet users size a context that has one thread by

@@ -46,12 +46,12 @@ static instruction_set best_instruction_set(void) {
 
 static bool cpu_open(device *d) {
     ((cpu_device *)d)->isa = best_instruction_set();
+    d->cache = CACHE_BYTES;
 #ifdef _OPENMP
     if (d->threads == 0) d->threads = omp_get_max_threads();
 #else
     d->threads = 1;
 #endif
-    d->cache = CACHE_BYTES;
     return true;
 }
 

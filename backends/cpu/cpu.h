@@ -17,6 +17,15 @@ typedef enum { ISA_PLAIN, ISA_AVX2, ISA_AVX512 } instruction_set;
 #define TARGET_AVX512 __attribute__((target("avx512f,avx512vl,avx512dq,avx512bw,avx2,fma")))
 #endif
 
+/* PREFETCH adds to the address as an integer, since the sum may lie outside any array. */
+enum { SECOND_CACHE = 2, FIRST_CACHE = 3 }; /* the builtin's names for the caches */
+#ifdef __GNUC__
+#define PREFETCH(base, bytes, cache) \
+    __builtin_prefetch((const void *)((uintptr_t)(base) + (uintptr_t)(bytes)), 0, cache) /* NOLINT */
+#else
+#define PREFETCH(base, bytes, cache) ((void)(base), (void)(bytes))
+#endif
+
 typedef struct {
     device base;
     instruction_set isa; /* the best that the processor has; tests lower it */

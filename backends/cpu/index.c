@@ -96,7 +96,7 @@ void tpn_cpu_scatter(device *d, const command *c) {
     if (!plan(d, c, c->in[0], c->out, &job)) return;
     const walk *w = &job.walk;
     for (int64_t done = 0; done < w->count;) {
-        int64_t offset[3] = {0}, n = smaller(w->dim[0] - done % w->dim[0], TILE_BYTES / sizeof(double));
+        int64_t offset[3] = {0}, n = least_i64(w->dim[0] - done % w->dim[0], TILE_BYTES / sizeof(double));
         locate(w, 0, done, 3, offset);
         tile_buffer terms;
         job.loops->load(&terms, c->in[0], &(tile){offset[WALKED], 1, n, 0, w->stride[WALKED][0]});

@@ -12,14 +12,6 @@
 #define NOINLINE
 #endif
 
-/* The builtin's names for the caches. */
-enum { SECOND_CACHE = 2, FIRST_CACHE = 3 };
-#ifdef __GNUC__
-#define PREFETCH_LINE(at, cache) __builtin_prefetch((const void *)(at), 0, cache) /* NOLINT */
-#else
-#define PREFETCH_LINE(at, cache) (void)(at)
-#endif
-
 /* A tile is small enough for a few to stay in the first cache, or on a microcontroller's stack. */
 #if SIZE_MAX > UINT32_MAX
 enum { TILE_BYTES = 4096 };

@@ -39,16 +39,15 @@ static void plan_streams(map_job *job) {
     if (job->bypasses) job->prefetched ^= 1U << c->inputs;
 }
 
-/* Asks for what lies a tile beyond these elements, by an address that may be outside any array. Writes that
- * bypass the caches need the first cache's buffers for themselves. */
+/* Asks for what lies a tile beyond these elements. Writes that bypass the caches need the first cache's
+ * buffers for themselves. */
 static inline void prefetch_beyond(const view *v, int64_t offset, int64_t count, bool bypasses) {
-    int64_t size = element_size(v->dtype);
-    uintptr_t first = (uintptr_t)v->data + (uintptr_t)(offset * size) + TILE_BYTES;
-    for (uintptr_t at = first; at < first + (uintptr_t)(count * size); at += CACHE_LINE)
+    int64_t size = element_size(v->dtype), first = offset * size + TILE_BYTES;
+    for (int64_t byte = first; byte < first + count * size; byte += CACHE_LINE)
         if (bypasses)
-            PREFETCH_LINE(at, SECOND_CACHE);
+            PREFETCH(v->data, byte, SECOND_CACHE);
         else
-            PREFETCH_LINE(at, FIRST_CACHE);
+            PREFETCH(v->data, byte, FIRST_CACHE);
 }
 
 /* Maps `count` elements a short run at a time, and prefetches between runs. A processor would not go past the
@@ -58,7 +57,7 @@ static void map_runs(const map_job *job, int64_t count, char *out, const void **
     int64_t size = element_size(c->compute), run = job->prefetched ? RUN_BYTES / size : count;
     bool bypasses = CAN_BYPASS && job->bypasses;
     for (int64_t done = 0; done < count; done += run) {
-        run = smaller(run, count - done);
+        run = least_i64(run, count - done);
         for (int v = 0; job->prefetched >> v; v++)
             if (job->prefetched >> v & 1) prefetch_beyond(job->views[v], offset[v] + done, run, bypasses);
         tile_buffer staged;
@@ -85,7 +84,8 @@ static void map_tiles(const void *argument, int64_t begin, int64_t end) {
         int64_t row = band % job->down * job->height, offset[MAX_WALKERS] = {0};
         locate(w, 2, band / job->down, c->inputs + 1, offset);
 
-        tile t = {0, smaller(job->height, w->dim[1] - row), smaller(job->width, w->dim[0] - column), 0, 0};
+        tile t = {.rows = least_i64(job->height, w->dim[1] - row),
+                  .columns = least_i64(job->width, w->dim[0] - column)};
         const void *in[MAX_INPUTS];
         for (int v = 0; v <= c->inputs; v++) {
             t.column_stride = w->stride[v][0];
@@ -124,14 +124,14 @@ static void map_abreast(const void *argument, int64_t begin, int64_t end) {
     int64_t size = element_size(c->compute), run = RUN_BYTES / size, offset[MAX_WALKERS] = {0};
     for (int64_t top = begin * ROWS_ABREAST; top < end * ROWS_ABREAST; top += ROWS_ABREAST) {
         for (int64_t column = 0; column < w->dim[0]; column += run) {
-            for (int64_t row = top; row < smaller(top + ROWS_ABREAST, w->dim[1]); row++) {
+            for (int64_t row = top; row < least_i64(top + ROWS_ABREAST, w->dim[1]); row++) {
                 const void *in[MAX_INPUTS];
                 for (int v = 0; v <= c->inputs; v++) {
                     offset[v] = row * w->stride[v][1] + column;
                     if (v < c->inputs) in[v] = (const char *)c->in[v]->data + offset[v] * size;
                 }
                 char *out = (char *)c->out->data + offset[c->inputs] * size;
-                map_runs(job, smaller(run, w->dim[0] - column), out, in, offset);
+                map_runs(job, least_i64(run, w->dim[0] - column), out, in, offset);
             }
         }
     }
@@ -155,11 +155,11 @@ NOINLINE static void map_strided(device *d, const command *c) {
     }
 
     int64_t capacity = TILE_BYTES / element_size(c->compute);
-    job.width = smaller(w->dim[0], capacity);
+    job.width = least_i64(w->dim[0], capacity);
     for (int v = 0; v <= c->inputs; v++)
         if (w->stride[v][1] != 0 && magnitude(w->stride[v][1]) < magnitude(w->stride[v][0]))
-            job.width = smaller(job.width, TRANSPOSED_WIDTH);
-    job.height = smaller(w->dim[1], capacity / job.width);
+            job.width = least_i64(job.width, TRANSPOSED_WIDTH);
+    job.height = least_i64(w->dim[1], capacity / job.width);
     job.across = parts(w->dim[0], job.width);
     job.down = parts(w->dim[1], job.height);
     if (job.across == 1 || job.height == 1) plan_streams(&job);

@@ -21,8 +21,6 @@ typedef struct {
     bool careful;       /* the sums start from numbers that they overwrite, so strong zeros cannot wait */
 } product_strip;
 
-INLINE int64_t product_min(int64_t x, int64_t y) { return x < y ? x : y; }
-
 /* ---- The kernels ---- */
 
 /* Each instruction set goes by the bits in its vectors. */
@@ -33,16 +31,12 @@ INLINE int64_t product_min(int64_t x, int64_t y) { return x < y ? x : y; }
 #define PRODUCT_JOIN(name, isa, bits) product_##name##_v##isa##_f##bits
 #define PRODUCT_NAME(name, isa, bits) PRODUCT_JOIN(name, isa, bits)
 
-/* EACH is a loop over i < count that is unrolled in full, so that the arrays it indexes can be registers.
- * PREFETCH adds to the address as an integer, since the sum may lie outside any array. */
+/* EACH is a loop over i < count that is unrolled in full, so that the arrays it indexes can be registers. */
 #ifdef __GNUC__
 #define EACH(i, count, most) \
     _Pragma("GCC unroll 8") for (int64_t i = 0; (i) < (most); (i)++) if ((i) < (count))
-#define PREFETCH(base, bytes, locality) \
-    __builtin_prefetch((const void *)((uintptr_t)(base) + (uintptr_t)(bytes)), 0, locality) /* NOLINT */
 #else
 #define EACH(i, count, most) for (int64_t i = 0; (i) < (count); (i)++)
-#define PREFETCH(base, bytes, locality) ((void)(base), (void)(bytes))
 #endif
 
 #if defined(__aarch64__) && defined(__GNUC__)
@@ -94,7 +88,6 @@ static product_kernel *const product_kernels[][2] = {
 #undef PRODUCT_BASELINE
 #undef PRODUCT_JOIN
 #undef PRODUCT_NAME
-#undef PREFETCH
 #undef EACH
 
 /* ---- Tasks ---- */
@@ -123,8 +116,8 @@ static product_block block_of_task(const product_job *job, int64_t task) {
                                    (h * p->bias.batch + i * p->bias.row + j * p->bias.column) * size,
                            .next_b = b,
                            .out = (char *)p->out + ((h * p->m + i) * p->n + j) * size,
-                           .rows = product_min(job->rows, p->m - i),
-                           .columns = product_min(job->columns, p->n - j)};
+                           .rows = least_i64(job->rows, p->m - i),
+                           .columns = least_i64(job->columns, p->n - j)};
 }
 
 static void run_product_tasks(const void *opaque, int64_t begin, int64_t end) {
@@ -143,7 +136,7 @@ INLINE int64_t product_parts(int64_t size, int64_t part) { return (size - 1) / p
  * stay whole tiles on every instruction set: a multiple of 12 rows and of 64 columns. */
 static void plan_product(product_job *job, int64_t threads, int64_t work) {
     const product *p = job->p;
-    int64_t tasks = threads == 1 ? 1 : product_min(2 * threads, product_parts(work, PRODUCT_TASK_WORK));
+    int64_t tasks = threads == 1 ? 1 : least_i64(2 * threads, product_parts(work, PRODUCT_TASK_WORK));
     int64_t down = product_parts(p->m, PRODUCT_ROWS);
     bool plenty = threads == 1 || p->batch * down * (p->n / PRODUCT_COLUMNS) >= 4 * tasks;
     job->columns = plenty ? PRODUCT_COLUMNS : 64;
@@ -208,7 +201,7 @@ INLINE void set_product(product *p, const device *d, const command *c) {
 /* The built-in kernels are about as fast as OpenBLAS. Its threads and OpenMP's also spin for milliseconds
  * after their work, in each other's way, so among other ops it breaks even only at 2048 x 2048 x 2048. */
 static bool blas_pays(const product *p) {
-    return product_min(p->m, product_min(p->k, p->n)) >= 256 &&
+    return least_i64(p->m, least_i64(p->k, p->n)) >= 256 &&
            (double)p->m * (double)p->k * (double)p->n >= 0x1p33;
 }
 

@@ -36,7 +36,7 @@ INLINE PRODUCT_TARGET void OWN(start_tile)(OWN(sums) sum, const product_strip *s
     if (s->depth < 24) return; /* too brief for the outputs' cache lines to arrive meanwhile */
     EACH(r, rows, TILE_ROWS) {
         const REAL *out = (const REAL *)s->out + (i + r) * s->out_row;
-        EACH(v, vectors, TILE_VECTORS) { PREFETCH(out + v * WIDTH, 0, 3); }
+        EACH(v, vectors, TILE_VECTORS) { PREFETCH(out + v * WIDTH, 0, FIRST_CACHE); }
     }
 }
 
@@ -47,8 +47,7 @@ INLINE PRODUCT_TARGET void OWN(run_tile)(OWN(sums) sum, const product_strip *s, 
     /* No processor foresees long strides. So the first few tiles each fetch one cache line in every row of
      * the next panel, and the others one in every column of a, if that is how it lies. */
     const void *next = s->next;
-    int64_t line = i / TILE_ROWS * CACHE_LINE, ahead = product_min(line, sizeof sum[0]),
-            pitch = s->next_pitch;
+    int64_t line = i / TILE_ROWS * CACHE_LINE, ahead = least_i64(line, sizeof sum[0]), pitch = s->next_pitch;
     if (line > ahead && s->a_row == 1) {
         next = a;
         ahead = CACHE_LINE;
@@ -56,7 +55,7 @@ INLINE PRODUCT_TARGET void OWN(run_tile)(OWN(sums) sum, const product_strip *s, 
     }
 
     for (int64_t l = 0; l < s->depth; l++) {
-        PREFETCH(next, ahead + l * pitch, 2);
+        PREFETCH(next, ahead + l * pitch, SECOND_CACHE);
         EACH(r, rows, TILE_ROWS) {
             VECTOR x = SPLAT(a[r * s->a_row + l * s->a_column]);
             EACH(v, vectors, TILE_VECTORS) {
@@ -139,7 +138,7 @@ static PRODUCT_TARGET bool OWN(strip)(const product_strip *s, int64_t columns) {
 INLINE PRODUCT_TARGET void OWN(transpose)(REAL *panel, const REAL *b, int64_t column, int64_t depth,
                                           int64_t columns) {
     for (int64_t j = 0; j < columns; j += TURN_COLUMNS) {
-        int64_t left = product_min(j, columns - TURN_COLUMNS), top = depth - TURN_DEPTH;
+        int64_t left = least_i64(j, columns - TURN_COLUMNS), top = depth - TURN_DEPTH;
         for (int64_t l = 0; l < top; l += TURN_DEPTH)
             OWN(turn)(panel + l * PITCH + left, PITCH, b + left * column + l, column);
         OWN(turn)(panel + top * PITCH + left, PITCH, b + left * column + top, column);
@@ -189,7 +188,7 @@ INLINE PRODUCT_TARGET bool OWN(add_terms)(const product *p, const product_block 
     bool suspect = false, accumulates = o->bias == o->out,
          from_out = l > 0 || accumulates || OWN(is_scattered)(&p->bias);
     for (int64_t j = 0; j < o->columns; j += PITCH) {
-        int64_t columns = product_min(PITCH, o->columns - j);
+        int64_t columns = least_i64(PITCH, o->columns - j);
         const REAL *source = b + j * column, *bias = (const REAL *)o->bias + j * p->bias.column;
         REAL *out = (REAL *)o->out + j;
         /* Rows that are whole vectors already are copied only to bring them together for many tiles. */
@@ -221,7 +220,7 @@ static PRODUCT_TARGET bool OWN(by_tiles)(const product *p, const product_block *
     if (OWN(is_scattered)(&p->bias) && o->bias != o->out) OWN(spread_bias)(p, o);
     for (int64_t l = 0, depth = 0; l < p->k; l += depth) {
         int64_t left = p->k - l; /* the last two panels share what is left, so that neither is thin */
-        depth = left <= PANEL_DEPTH ? left : product_min(PANEL_DEPTH, left / 2);
+        depth = left <= PANEL_DEPTH ? left : least_i64(PANEL_DEPTH, left / 2);
         suspect = OWN(add_terms)(p, o, l, depth);
     }
     return suspect;
@@ -247,7 +246,7 @@ INLINE PRODUCT_TARGET void OWN(dots)(const product *p, const product_block *o, i
     const REAL *b[4];
     REAL bias[4], total[4];
     EACH(j, 4, 4) {
-        int64_t column = left + product_min(j, columns - 1); /* past the edge, the last one again */
+        int64_t column = left + least_i64(j, columns - 1); /* past the edge, the last one again */
         b[j] = (const REAL *)o->b + column * p->b.column;
         bias[j] = ((const REAL *)o->bias)[column * p->bias.column];
     }

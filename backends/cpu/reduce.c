@@ -55,7 +55,7 @@ static void fetch_along(reduce_task *task, int64_t start, int64_t count, const v
     int64_t done = 0;
     do {
         int64_t offset[MAX_INPUTS], run = count;
-        if (w->rank > 1 && count > 0) run = smaller(count - done, w->dim[0] - (start + done) % w->dim[0]);
+        if (w->rank > 1 && count > 0) run = least_i64(count - done, w->dim[0] - (start + done) % w->dim[0]);
         locate_element(task, start + done, offset);
         for (int v = 0; v < c->inputs; v++) {
             reader *r = &task->readers[v];
@@ -77,7 +77,7 @@ static void fold_along(reduce_task *task, accumulators *sum) {
     int64_t capacity = TILE_BYTES / element_size(c->compute), start = task->begin;
     do {
         const void *in[MAX_INPUTS];
-        int64_t count = smaller(capacity, task->end - start);
+        int64_t count = least_i64(capacity, task->end - start);
         fetch_along(task, start, count, in);
         task->job->terms->fold[c->code].along(count, sum, sum + TALLIES, in, start == task->begin);
         start += count;
@@ -119,7 +119,7 @@ static void fold_rows(reduce_task *task, int64_t index, int64_t step, accumulato
         locate_element(task, index, offset);
         for (int64_t done = 0; done < task->results; done += capacity) {
             const void *in[MAX_INPUTS];
-            tile t = {0, 1, smaller(capacity, task->results - done), 0, 0};
+            tile t = {0, 1, least_i64(capacity, task->results - done), 0, 0};
             for (int v = 0; v < c->inputs; v++) {
                 t.column_stride = job->kept.stride[v][0];
                 t.offset = offset[v] + done * t.column_stride;
@@ -166,9 +166,9 @@ static void reduce_tasks(const void *argument, int64_t begin, int64_t end) {
     for (int64_t number = begin; number < end; number++) {
         int64_t chunk = number % job->chunks, run = number / job->chunks;
         int64_t column = run % job->runs * job->width, first = run / job->runs * job->kept.dim[0] + column;
-        task.results = smaller(job->width, job->kept.dim[0] - column);
+        task.results = least_i64(job->width, job->kept.dim[0] - column);
         task.begin = chunk * CHUNK;
-        task.end = smaller(task.begin + CHUNK, job->reduced.count);
+        task.end = least_i64(task.begin + CHUNK, job->reduced.count);
         memset(task.offset, 0, sizeof task.offset);
         locate(&job->kept, 0, first, c->inputs, task.offset);
         if (job->reads_across)
@@ -196,10 +196,10 @@ static int64_t results_of_task(const reduce_job *job, int64_t threads) {
     int64_t row = tiles * TILE_BYTES / element_size(job->total);
     if (job->reads_across) { /* in shorter rows, if a thread would otherwise have no task */
         int64_t cuts = threads == 1 ? 1 : parts(threads, job->kept.count / job->kept.dim[0] * job->chunks);
-        return cuts == 1 ? row : smaller(row, parts(job->kept.dim[0], cuts * SHORT_RUN) * SHORT_RUN);
+        return cuts == 1 ? row : least_i64(row, parts(job->kept.dim[0], cuts * SHORT_RUN) * SHORT_RUN);
     }
     int64_t capacity = TILE_BYTES / element_size(job->command->compute), count = job->reduced.count;
-    return job->reduced.rank == 1 && count > 0 && count < capacity ? smaller(row, capacity / count) : 1;
+    return job->reduced.rank == 1 && count > 0 && count < capacity ? least_i64(row, capacity / count) : 1;
 }
 
 void tpn_cpu_reduce(device *d, const command *c) {
@@ -215,7 +215,7 @@ void tpn_cpu_reduce(device *d, const command *c) {
     job.chunks = job.reduced.count ? parts(job.reduced.count, CHUNK) : 1;
     job.reads_across = reads_better_across(&job);
     int64_t work = job.kept.count * job.reduced.count;
-    job.width = smaller(job.kept.dim[0], results_of_task(&job, tpn_threads_for(d, work)));
+    job.width = least_i64(job.kept.dim[0], results_of_task(&job, tpn_threads_for(d, work)));
     job.streams = work >= 1 << 18 && c->in[0]->dtype == c->compute && job.kept.stride[0][0] == 1;
     job.runs = parts(job.kept.dim[0], job.width);
     int64_t tasks = job.kept.count / job.kept.dim[0] * job.runs * job.chunks;

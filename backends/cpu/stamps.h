@@ -34,10 +34,10 @@
 
 /* ---- Folds ---- */
 
-/* Asks for a later part of the first input, by an address that may be outside any array. */
+/* Asks for a later part of the first input. */
 #define PREFETCH_RUN(start, count, ahead, cache)                                \
     for (uintptr_t byte = 0; byte < (count) * sizeof(real); byte += CACHE_LINE) \
-        PREFETCH_LINE((uintptr_t)(a_array + (start)) + (uintptr_t)(ahead) + byte, cache);
+        PREFETCH(a_array + (start), (uintptr_t)(ahead) + byte, cache);
 
 enum { FOLD_RUN = 128 }; /* elements between prefetches */
 

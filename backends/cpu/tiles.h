@@ -4,7 +4,6 @@
 
 #include "backends/cpu/loops.h"
 
-static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t magnitude(int64_t x) { return x < 0 ? -x : x; }
 static inline int64_t parts(int64_t whole, int64_t part) { return (whole + part - 1) / part; }
 

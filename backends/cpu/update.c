@@ -24,10 +24,10 @@ static void update_runs(const void *argument, int64_t begin, int64_t end) {
     bool narrow = b->dtype != compute;
     view weights = {.data = b->weight, .dtype = b->dtype},
          gradients = {.data = b->gradient, .dtype = b->dtype};
-    end = smaller(end * RUN, b->count);
+    end = least_i64(end * RUN, b->count);
     tile t = {begin * RUN, 1, 0, 0, 1};
     for (; t.offset < end; t.offset += t.columns) {
-        t.columns = narrow ? smaller(RUN, end - t.offset) : end - t.offset;
+        t.columns = narrow ? least_i64(RUN, end - t.offset) : end - t.offset;
         tile_buffer weight, gradient;
         if (narrow) {
             job->loops->load(&weight, &weights, &t);
@@ -43,7 +43,7 @@ static void update_runs(const void *argument, int64_t begin, int64_t end) {
 
 static void clear_runs(const void *argument, int64_t begin, int64_t end) {
     const parameter_block *b = argument;
-    int64_t count = smaller(end * RUN, b->count) - begin * RUN;
+    int64_t count = least_i64(end * RUN, b->count) - begin * RUN;
     memset(element(b->gradient, begin * RUN, b->dtype), 0, (size_t)(count * element_size(b->dtype)));
 }
 

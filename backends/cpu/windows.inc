@@ -3,7 +3,7 @@
 /* Rows are short. Four at a time, with the last four overlapping those before, leave no slow remainder. */
 INLINE void F(pick_every)(int64_t step, int64_t count, const real *from, real *to) {
     for (int64_t i = 0; count >= 4 && i < count; i += 4) {
-        int64_t at = smaller(i, count - 4);
+        int64_t at = least_i64(i, count - 4);
         real four[] = {from[at * step], from[(at + 1) * step], from[(at + 2) * step], from[(at + 3) * step]};
         memcpy(to + at, four, sizeof four);
     }
@@ -51,7 +51,7 @@ static void F(fold_tap)(const window_job *job, reach y, reach x, int64_t band, r
     int64_t rows = count > 0 ? y.end - y.begin : 0, step = w->across.stride, pitch = w->down.stride * size;
     int64_t to = y.input * size + x.input, from = y.begin * width + x.begin;
     for (; is_shift(w) && rows > 0; rows -= band, to += band * width, from += band * width)
-        F(add_shifted)(job->add, smaller(band, rows), width, count, plane + to, tap + from);
+        F(add_shifted)(job->add, least_i64(band, rows), width, count, plane + to, tap + from);
     for (; rows > 0; rows--, to += pitch, from += width)
         for (int64_t i = 0; i < count; i++)
             plane[to + i * step] += tap[from + i];
@@ -66,7 +66,7 @@ static void F(move_planes)(const void *argument, int64_t begin, int64_t end) {
     int64_t band = greatest_i64(1, TILE_BYTES / (int64_t)sizeof(real) / w->across.outputs);
     real *planes = (real *)job->planes, *windows = (real *)job->windows;
     for (; begin < end; begin += group) {
-        group = smaller(group, end - begin);
+        group = least_i64(group, end - begin);
         if (job->folds) memset(planes + begin * size, 0, (size_t)(group * size) * sizeof(real));
         for (int64_t tap = 0; tap < taps; tap++) {
             reach y = reach_of(&w->down, tap / w->across.taps),

@@ -189,7 +189,7 @@ static void choose_marks(reader *r) {
         if (s->mark != s->known_mark) new_points |= s->mark == '.', new_commas |= s->mark == ',';
     }
     /* Semicolons are a sign of decimal commas, so between them a point too needs the other numbers' word. */
-    char shown = only_mark(points, commas), sure = only_mark(!commas, false);
+    char shown = only_mark(points, commas), sure = commas ? '\0' : '.';
     if (r->grid.separator == ';') sure = shown;
     for (int i = 0; i < r->column_count; i++) {
         survey *s = &r->surveys[i];
@@ -202,7 +202,10 @@ static void choose_marks(reader *r) {
             if (s->count[CELL_AMBIGUOUS] && !suits_separator(r, s->mark))
                 check_ambiguous_cells(r, s, s->mark);
         }
-        if (!s->mark && s->count[CELL_AMBIGUOUS]) check_ambiguous_cells(r, s, s->mark = sure);
+        if (!s->mark && s->count[CELL_AMBIGUOUS]) {
+            check_ambiguous_cells(r, s, sure);
+            s->mark = sure;
+        }
         r->columns[i].decimal = (char)(s->mark ? s->mark : shown);
         if (!s->mark) s->mark = '.';
     }

@@ -149,7 +149,7 @@ TEST_EACH(bands_and_recording_change_no_bit, 3) {
             tpn_variable(special_tensor(TPN_F32, TPN_SHAPE(p.batch, p.groups * p.in, p.size[0], p.size[1])));
         if (round % 2) x = random_leaf(TPN_F32, tpn_shape_of(x));
         tpn_tensor weight = random_leaf(TPN_F32, TPN_SHAPE(p.groups * p.out, p.in, p.window[0], p.window[1]));
-        ctx->device->cache = 0;
+        ctx->device->cache = INT64_MAX;
         tpn_tensor whole = apply(&p, x, weight, TPN_NONE),
                    seed = random_tensor(TPN_F32, tpn_shape_of(whole), -1, 1);
         tpn_tensor loss = tpn_sum(tpn_mul(whole, seed), TPN_ALL), grads[2];
