@@ -20,6 +20,21 @@ static void run_indexed(tpn_context *ctx, kernel *run, tensor *out, tensor *x, i
     launch(ctx, run, &c);
 }
 
+/* Only a kernel can check indices, and none runs when there is nothing to move. So they gather from a
+ * stand-in, a line as long as x's axis. */
+static void check_range(tpn_context *ctx, const tensor *x, int axis, tensor *indices) {
+    if (ctx->status || count_of(indices) == 0) return;
+    region_mark mark = region_position(&ctx->scoped);
+    layout line = {.rank = rank_of(x)};
+    for (int i = 0; i < line.rank; i++)
+        line.dim[i] = i == axis ? dim_of(x, axis) : 1;
+    const layout *kept = tpn_keep_layout(ctx, &line);
+    tensor *stand_in = tpn_new_view(indices, kept, 0);
+    tensor *unused = new_tensor(ctx, dtype_of(indices), layout_of(indices));
+    run_indexed(ctx, LARGE_KERNEL(ctx->backend, gather), unused, stand_in, axis, indices, false);
+    tpn_rewind(ctx, &ctx->scoped, mark);
+}
+
 static tpn_tensor gather_gradient(const request *r);
 static tpn_tensor scatter_gradient(const request *r);
 
@@ -35,6 +50,8 @@ static tensor *gather(tpn_context *ctx, tensor *x, int axis, tensor *indices, co
     tensor *out = new_tensor(ctx, dtype_of(x), shape);
     if (out && count_of(out) > 0)
         run_indexed(ctx, LARGE_KERNEL(ctx->backend, gather), out, x, axis, indices, skips_ignored);
+    else
+        check_range(ctx, x, axis, indices);
     return out;
 }
 
@@ -54,6 +71,8 @@ static tpn_tensor scattered(tpn_context *ctx, tensor *base, int axis, tensor *in
     tpn_map_into(ctx, sums, FORMULA_copy, wide, INPUTS(base));
     if (count_of(values) > 0)
         run_indexed(ctx, LARGE_KERNEL(ctx->backend, scatter), sums, values, axis, indices, false);
+    else
+        check_range(ctx, base, axis, indices);
     if (sums != out) tpn_map_into(ctx, out, FORMULA_copy, wide, INPUTS(sums));
     tpn_rewind(ctx, &ctx->scoped, mark);
     return record_with(ctx, &scatter_op, out, INPUTS(base, indices, values), &axis, sizeof axis);

@@ -72,7 +72,8 @@ tpn_tensor tpn_cross_entropy_smoothed(tpn_tensor logits, tpn_tensor labels, doub
         tpn_fail(ctx, TPN_ERROR_ARGUMENT, "smoothing must be from 0 to 1, not %g", smoothing);
     if (ctx->status || !tpn_check_float(ctx, dtype_of(t[0]))) return failed(ctx);
     composite whole = begin_composite(ctx, smoothed, (inputs){2, t});
-    tpn_tensor x = smoothing > 0 ? tpn_cast(logits, TPN_F64) : logits, loss = tpn_cross_entropy(x, labels);
+    tpn_tensor x = smoothing > 0 ? tpn_cast(logits, TPN_F64) : logits;
+    tpn_tensor loss = tpn_cross_entropy_as(smoothed.name, x, labels);
     if (smoothing > 0) {
         tpn_tensor wide = tpn_cast(labels, TPN_I64);
         tpn_tensor counts = tpn_cast(tpn_ne(wide, constant_like(wide, TPN_IGNORE_LABEL)), tpn_dtype_of(x));

@@ -20,8 +20,9 @@ typedef struct {
  * a bias that broadcasts, or else `out` itself, which is then added to. */
 void tpn_multiply_into(tpn_context *ctx, tensor *out, inputs in, product_form form);
 
-/* tpn_take, under the name that a bad index is to be reported by. */
+/* tpn_take and tpn_cross_entropy, under the name that a bad index is to be reported by. */
 tpn_tensor tpn_take_as(const char *call, tpn_tensor x, int axis, tpn_tensor indices);
+tpn_tensor tpn_cross_entropy_as(const char *call, tpn_tensor logits, tpn_tensor labels);
 
 /* The Huber loss of each difference. */
 tpn_tensor tpn_huber_terms(tpn_tensor d, double delta);

@@ -144,16 +144,16 @@ static bool check_labels(const tensor *logits, const tensor *labels) {
                     SHAPE_TEXT(layout_of(labels)), SHAPE_TEXT(layout_of(logits)));
 }
 
-tpn_tensor tpn_cross_entropy(tpn_tensor logits, tpn_tensor labels) {
+tpn_tensor tpn_cross_entropy_as(const char *call, tpn_tensor logits, tpn_tensor labels) {
     static const op cross_entropy_op = {"cross_entropy", cross_entropy_gradient, SAVES_INPUTS,
                                         .words = "g * (softmax($1) - one_hot($2)) / rows"};
     tensor *in[2];
-    tpn_context *ctx = enter_all("cross_entropy", 2, (tpn_tensor[]){logits, labels}, in);
+    tpn_context *ctx = enter_all(call, 2, (tpn_tensor[]){logits, labels}, in);
     if (ctx->status || !tpn_check_float(ctx, dtype_of(in[0])) || !check_labels(in[0], in[1]))
         return failed(ctx);
     composite whole = begin_composite(ctx, cross_entropy_op, (inputs){2, in});
     tensor *x = in[0], *column = operand(ctx, tpn_unsqueeze(labels, -1));
-    if (!begin_call(ctx, "cross_entropy")) return tpn_end_composite(&whole, failed(ctx));
+    if (!begin_call(ctx, call)) return tpn_end_composite(&whole, failed(ctx));
 
     int classes = rank_of(x) - 1;
     unsigned all = all_axes(rank_of(x));
@@ -167,4 +167,8 @@ tpn_tensor tpn_cross_entropy(tpn_tensor logits, tpn_tensor labels) {
                                 all, false);
     return tpn_end_composite(&whole,
                              record_with(ctx, &cross_entropy_op, out, INPUTS(x, column), &a, sizeof a));
+}
+
+tpn_tensor tpn_cross_entropy(tpn_tensor logits, tpn_tensor labels) {
+    return tpn_cross_entropy_as("cross_entropy", logits, labels);
 }

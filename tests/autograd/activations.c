@@ -137,7 +137,8 @@ TEST(losses_refuse_bad_arguments) {
     expect_refused(tpn_cross_entropy_smoothed(x, I64(0), 1.5), TPN_ERROR_ARGUMENT, "cross_entropy_smoothed",
                    "1.5");
     expect_refused(tpn_cross_entropy_smoothed(x, I64(0, 0), 0.1), TPN_ERROR_SHAPE, "cross_entropy_smoothed");
-    expect_refused(tpn_cross_entropy_smoothed(x, I64(2), 0.1), TPN_ERROR_INDEX, "cross_entropy", "index 2");
+    expect_refused(tpn_cross_entropy_smoothed(x, I64(2), 0.1), TPN_ERROR_INDEX, "cross_entropy_smoothed",
+                   "index 2");
 }
 
 /* ---- Layer norm ---- */

@@ -59,3 +59,18 @@ TEST(gather_and_scatter_add_refuse_bad_input) {
     expect_refused(tpn_scatter_add(x, 0, I64(0), F64(1)), TPN_ERROR_DTYPE, "scatter_add");
     expect_refused(tpn_scatter_add(BOOLS(1), 0, I64(0), BOOLS(1)), TPN_ERROR_DTYPE, "scatter_add");
 }
+
+TEST(indices_are_checked_where_there_is_nothing_to_move) {
+    tpn_tensor x = tpn_zeros(ctx, TPN_F32, TPN_SHAPE(3, 0)), one = F32(1);
+    tpn_tensor good = INDICES(TPN_SHAPE(2, 1), 0, 2), bad = INDICES(TPN_SHAPE(2, 1), 0, 3);
+    expect_shape(tpn_take(x, 0, good), TPN_SHAPE(2, 1, 0));
+    expect_shape(tpn_gather(x, 0, good), TPN_SHAPE(2, 0));
+    expect_shape(tpn_scatter_add(x, 0, good, one), TPN_SHAPE(3, 0));
+    expect(tpn_sync(ctx) == TPN_OK);
+
+    expect_refused(tpn_take(x, 0, bad), TPN_ERROR_INDEX, "take", "index 3", "size 3");
+    expect_refused(tpn_embedding(bad, x, NULL), TPN_ERROR_INDEX, "embedding", "index 3");
+    expect_refused(tpn_gather(x, 0, bad), TPN_ERROR_INDEX, "gather", "index 3");
+    expect_refused(tpn_scatter_add(x, 0, bad, one), TPN_ERROR_INDEX, "scatter_add", "index 3");
+    expect_refused(tpn_take(tpn_zeros(ctx, TPN_F32, TPN_SHAPE(0, 0)), 1, I64(0)), TPN_ERROR_INDEX, "size 0");
+}
