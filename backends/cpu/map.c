@@ -150,7 +150,7 @@ NOINLINE static void map_strided(device *d, const command *c) {
     tpn_plan_walk(w, c->out->layout, EVERY_AXIS, c->inputs + 1, job.views);
     if (!IS_COMPACT && w->dim[1] / ROWS_ABREAST >= 4 && goes_abreast(&job)) {
         plan_streams(&job);
-        tpn_parallel_for(d, parts(w->dim[1], ROWS_ABREAST), w->count, map_abreast, &job);
+        tpn_parallel_for(d, divide_up(w->dim[1], ROWS_ABREAST), w->count, map_abreast, &job);
         return;
     }
 
@@ -160,8 +160,8 @@ NOINLINE static void map_strided(device *d, const command *c) {
         if (w->stride[v][1] != 0 && magnitude(w->stride[v][1]) < magnitude(w->stride[v][0]))
             job.width = least_i64(job.width, TRANSPOSED_WIDTH);
     job.height = least_i64(w->dim[1], capacity / job.width);
-    job.across = parts(w->dim[0], job.width);
-    job.down = parts(w->dim[1], job.height);
+    job.across = divide_up(w->dim[0], job.width);
+    job.down = divide_up(w->dim[1], job.height);
     if (job.across == 1 || job.height == 1) plan_streams(&job);
     int64_t tasks = job.across * job.down * (w->count / (w->dim[0] * w->dim[1]));
     tpn_parallel_for(d, tasks, w->count, map_tiles, &job);

@@ -129,21 +129,19 @@ static void run_product_tasks(const void *opaque, int64_t begin, int64_t end) {
     }
 }
 
-INLINE int64_t product_parts(int64_t size, int64_t part) { return (size - 1) / part + 1; }
-
 /* Blocks are as large as the cache allows, unless that leaves too few tasks to share out evenly. Then they
  * first get narrower, which is nearly free, and only then shorter, which packs each panel more often. They
  * stay whole tiles on every instruction set: a multiple of 12 rows and of 64 columns. */
 static void plan_product(product_job *job, int64_t threads, int64_t work) {
     const product *p = job->p;
-    int64_t tasks = threads == 1 ? 1 : least_i64(2 * threads, product_parts(work, PRODUCT_TASK_WORK));
-    int64_t down = product_parts(p->m, PRODUCT_ROWS);
+    int64_t tasks = threads == 1 ? 1 : least_i64(2 * threads, divide_up(work, PRODUCT_TASK_WORK));
+    int64_t down = divide_up(p->m, PRODUCT_ROWS);
     bool plenty = threads == 1 || p->batch * down * (p->n / PRODUCT_COLUMNS) >= 4 * tasks;
     job->columns = plenty ? PRODUCT_COLUMNS : 64;
-    job->across = product_parts(p->n, job->columns);
-    if (p->batch * down * job->across < tasks) down = product_parts(tasks, p->batch * job->across);
-    job->rows = product_parts(p->m, down * 12) * 12;
-    job->down = product_parts(p->m, job->rows);
+    job->across = divide_up(p->n, job->columns);
+    if (p->batch * down * job->across < tasks) down = divide_up(tasks, p->batch * job->across);
+    job->rows = divide_up(p->m, down * 12) * 12;
+    job->down = divide_up(p->m, job->rows);
 }
 
 /* Field by field: gcc copies a struct in wide pieces, which wait for the narrow stores that built it. */
@@ -215,7 +213,7 @@ void tpn_cpu_matmul(device *d, const command *c) {
     /* Sixteen multiply-adds cost about as much as moving one element. */
     double m = (double)p.m, k = (double)p.k, n = (double)p.n;
     double cost = (double)p.batch * (m * k * n / 16 + m * k + k * n + m * n);
-    int64_t work = cost < 0x1p62 ? (int64_t)cost : INT64_MAX;
+    int64_t work = (int64_t)(cost < 0x1p62 ? cost : 0x1p62);
     if (work < PRODUCT_TASK_WORK && p.batch == 1) {
         run(&p, &(product_block){p.a.data, p.b.data, p.bias.data, p.b.data, p.out, p.m, p.n});
         return;

@@ -195,8 +195,9 @@ static int64_t results_of_task(const reduce_job *job, int64_t threads) {
     int64_t tiles = fold_has_tally(job->kind) ? TALLIED_ROW_TILES : ROW_TILES;
     int64_t row = tiles * TILE_BYTES / element_size(job->total);
     if (job->reads_across) { /* in shorter rows, if a thread would otherwise have no task */
-        int64_t cuts = threads == 1 ? 1 : parts(threads, job->kept.count / job->kept.dim[0] * job->chunks);
-        return cuts == 1 ? row : least_i64(row, parts(job->kept.dim[0], cuts * SHORT_RUN) * SHORT_RUN);
+        int64_t cuts =
+            threads == 1 ? 1 : divide_up(threads, job->kept.count / job->kept.dim[0] * job->chunks);
+        return cuts == 1 ? row : least_i64(row, divide_up(job->kept.dim[0], cuts * SHORT_RUN) * SHORT_RUN);
     }
     int64_t capacity = TILE_BYTES / element_size(job->command->compute), count = job->reduced.count;
     return job->reduced.rank == 1 && count > 0 && count < capacity ? least_i64(row, capacity / count) : 1;
@@ -212,12 +213,12 @@ void tpn_cpu_reduce(device *d, const command *c) {
     tpn_plan_walk(&job.kept, c->reduce.space, ~c->reduce.axes, c->inputs, c->in);
     tpn_plan_walk(&job.reduced, c->reduce.space, c->reduce.axes, c->inputs, c->in);
 
-    job.chunks = job.reduced.count ? parts(job.reduced.count, CHUNK) : 1;
+    job.chunks = job.reduced.count ? divide_up(job.reduced.count, CHUNK) : 1;
     job.reads_across = reads_better_across(&job);
     int64_t work = job.kept.count * job.reduced.count;
     job.width = least_i64(job.kept.dim[0], results_of_task(&job, tpn_threads_for(d, work)));
     job.streams = work >= 1 << 18 && c->in[0]->dtype == c->compute && job.kept.stride[0][0] == 1;
-    job.runs = parts(job.kept.dim[0], job.width);
+    job.runs = divide_up(job.kept.dim[0], job.width);
     int64_t tasks = job.kept.count / job.kept.dim[0] * job.runs * job.chunks;
     tpn_parallel_for(d, tasks, work, reduce_tasks, &job);
 }

@@ -5,7 +5,6 @@
 #include "backends/cpu/loops.h"
 
 static inline int64_t magnitude(int64_t x) { return x < 0 ? -x : x; }
-static inline int64_t parts(int64_t whole, int64_t part) { return (whole + part - 1) / part; }
 
 /* Adds to each view's offset that of element `index` of the walk's axes from `axis` outwards. */
 static inline void locate(const walk *w, int axis, int64_t index, int views, int64_t *offset) {

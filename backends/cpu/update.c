@@ -52,11 +52,11 @@ void tpn_cpu_update(device *d, const command *c) {
     for (int i = 0; i < c->update.count; i++) {
         const parameter_block *b = &c->update.blocks[i];
         if (c->code == UPDATE_CLEAR) {
-            tpn_parallel_for(d, parts(b->count, RUN), b->count, clear_runs, b);
+            tpn_parallel_for(d, divide_up(b->count, RUN), b->count, clear_runs, b);
             continue;
         }
         tick(b->clock, *c->update.settings);
         update_job job = {c, b, loops_for(d, compute_type(b->dtype))};
-        tpn_parallel_for(d, parts(b->count, RUN), UPDATE_WORK * b->count, update_runs, &job);
+        tpn_parallel_for(d, divide_up(b->count, RUN), UPDATE_WORK * b->count, update_runs, &job);
     }
 }

@@ -18,8 +18,8 @@ typedef struct {
 
 static reach reach_of(const window_axis *a, int64_t tap) {
     int64_t shift = tap * a->dilation - a->padding;
-    int64_t begin = shift < 0 ? parts(-shift, a->stride) : 0;
-    int64_t end = least_i64(a->outputs, a->size > shift ? parts(a->size - shift, a->stride) : 0);
+    int64_t begin = shift < 0 ? divide_up(-shift, a->stride) : 0;
+    int64_t end = least_i64(a->outputs, a->size > shift ? divide_up(a->size - shift, a->stride) : 0);
     return begin < end ? (reach){begin, end, begin * a->stride + shift} : (reach){0, 0, 0};
 }
 

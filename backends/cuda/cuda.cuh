@@ -93,8 +93,6 @@ DEVICE bool halted(const int *guard) {
 
 DEVICE int64_t thread_number() { return (int64_t)blockIdx.x * blockDim.x + threadIdx.x; }
 
-INLINE int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 /* A team is 2^bits threads of one warp: the fewest that give each of `count` things a thread, or all 32. */
 static inline int team_bits(int64_t count) {
     int bits = 0;

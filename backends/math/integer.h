@@ -8,6 +8,7 @@
 
 INLINE int64_t least_i64(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t greatest_i64(int64_t a, int64_t b) { return a > b ? a : b; }
+INLINE int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /* Each name is a row of ELEMENTWISE_FORMULAS too. */
 #define INTEGER_ELEMENTWISE_FORMULAS(X)           \
