@@ -5,8 +5,6 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from twins import BLOCKS, CONTEXT, WIDTH
-
 
 class Targets(NamedTuple):
     """A target for each setting, or 0 for none."""
@@ -100,7 +98,7 @@ def ops() -> Iterator[Case]:
 
 TINY, MLP, ODD_MLP = (16, 64, 64, 4), (784, 256, 10), (23, 101, 57, 5)
 CNN, ODD_CNN = CnnSizes(1, 28, 16, 32, 10), CnnSizes(3, 27, 13, 29, 7)
-VOCABULARY = 96
+BLOCKS, WIDTH, CONTEXT, VOCABULARY = 4, 128, 64, 96  # of twins.Gpt
 ODD_SLACK = 1.5  # odd sizes may be this much further over the floor than regular ones
 
 TINY_STEP = network("tiny", mlp_products(TINY), 32, True, Targets(15, 15, 6))

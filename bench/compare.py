@@ -1,6 +1,5 @@
 """Times Tapeline and PyTorch in turn, on the same data, and prints a table of their best times."""
 
-import argparse
 import math
 import os
 import platform
@@ -17,7 +16,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from cases import GROUPS, ODD_SLACK, STARTUP_BYTES, STARTUP_SECONDS, Case, Targets
+from arguments import parse_arguments
+from cases import ODD_SLACK, STARTUP_BYTES, STARTUP_SECONDS, Case, Targets
 from measure import STARTS, Data, Measurement, Work, best_time, keep_heap, measure, time_in_graph
 from memory import BATCHES, peak_of_training
 from radius import MOST_GROWTH, SEARCH, TENFOLD, measure_scipy
@@ -25,7 +25,6 @@ from workloads import WORKLOADS
 
 TOLERANCE = 1e-3  # the fingerprints may differ by this share of the results' norm
 SLOW_STEP = 0.1  # seconds; a PyTorch op that takes longer is timed in the first round only
-OTHER_ROWS = ("radius", "growth", "startup", "memory")
 MOST_FOR_TENFOLD = 11  # how much time and memory may grow at ten times the batch
 COLUMNS = [
     "workload",
@@ -252,51 +251,10 @@ def print_table(rows: list[dict[str, str]]) -> None:
         print(f"| {' | '.join(cells)} |")
 
 
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 1 up")
-    return int(text)
-
-
-def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
-    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    groups = ", ".join([*GROUPS, *OTHER_ROWS])
-    parser.add_argument(
-        "workloads",
-        nargs="*",
-        metavar="WORKLOAD",
-        help=f"{groups}, or a row's first words, such as 'norm 2' (default: all)",
-    )
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="(default: cpu)")
-    parser.add_argument("--threads", type=positive, default=1, help="for each side (default: 1)")
-    parser.add_argument("--rounds", type=positive, default=3, help="turns that each side takes (default: 3)")
-    parser.add_argument("--programs", type=Path, required=True, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    options.workloads = options.workloads or [
-        *GROUPS,
-        "radius",
-        "growth",
-        "startup" if options.device == "cpu" else "memory",
-    ]
-
-    everything = [case for group in GROUPS.values() for case in group]
-    cases: list[Case] = []
-    for word in options.workloads:
-        named = GROUPS.get(word) or [case for case in everything if case.name.startswith(word)]
-        if not named and word not in OTHER_ROWS:
-            parser.error(f"there is no workload '{word}'; try {groups}")
-        cases += named
-    if options.device == "cpu":  # a replay saves a CPU the same for each op, which only a tiny step notices
-        cases = [case for case in cases if not case.replayed or case.workload == "tiny"]
-        if "memory" in options.workloads:
-            parser.error("PyTorch counts its memory only with --device cuda")
-    if options.device == "cuda" and not torch.cuda.is_available():
-        parser.error("PyTorch finds no GPU")
-    return options, cases
-
-
 def main() -> None:
     options, cases = parse_arguments()
+    if options.device == "cuda" and not torch.cuda.is_available():
+        sys.exit("PyTorch finds no GPU.")
     torch.set_num_threads(options.threads)
     torch.set_float32_matmul_precision("highest")  # no TF32
     torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
