@@ -251,17 +251,19 @@ def print_table(rows: list[dict[str, str]]) -> None:
         print(f"| {' | '.join(cells)} |")
 
 
-def main() -> None:
-    options, cases = parse_arguments()
-    if options.device == "cuda" and not torch.cuda.is_available():
+def set_up_torch(device: str, threads: int) -> None:
+    if device == "cuda" and not torch.cuda.is_available():
         sys.exit("PyTorch finds no GPU.")
-    torch.set_num_threads(options.threads)
+    torch.set_num_threads(threads)
     torch.set_float32_matmul_precision("highest")  # no TF32
     torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
-    warnings.filterwarnings(
-        "ignore", ".*capturable=True.*"
-    )  # the same optimizer is timed outside a graph too
+    # The same optimizer is timed outside a graph too.
+    warnings.filterwarnings("ignore", ".*capturable=True.*")
 
+
+def main() -> None:
+    options, cases = parse_arguments()
+    set_up_torch(options.device, options.threads)
     bench = Bench(options.programs, options.device, options.threads)
     if not bench.cuda:
         keep_heap(20 * bench.pool.nbytes)
