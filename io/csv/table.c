@@ -180,6 +180,12 @@ static bool suits_separator(const reader *r, char mark) {
     return r->outline.width == 1 || r->grid.separator != (mark == ',' ? ',' : ';');
 }
 
+/* Against the separator, an earlier table makes no mark a thousands mark. */
+static void take_known_mark(const reader *r, survey *s) {
+    s->mark = s->known_mark;
+    if (s->count[CELL_AMBIGUOUS] && !suits_separator(r, s->mark)) check_ambiguous_cells(r, s, s->mark);
+}
+
 /* The options decide, else the column's own numbers, else an earlier table, else this one. */
 static void choose_marks(reader *r) {
     bool points = false, commas = false, new_points = false, new_commas = false;
@@ -195,13 +201,9 @@ static void choose_marks(reader *r) {
         survey *s = &r->surveys[i];
         if (s->is_text) continue;
         if (r->options->decimal) s->mark = r->options->decimal;
-        /* The earlier table says nothing of one that has plainly taken up the other mark. Against the
-         * separator, it makes no mark a thousands mark. */
-        if (!s->mark && s->known_mark && !(s->known_mark == ',' ? new_points : new_commas)) {
-            s->mark = s->known_mark;
-            if (s->count[CELL_AMBIGUOUS] && !suits_separator(r, s->mark))
-                check_ambiguous_cells(r, s, s->mark);
-        }
+        /* The earlier table says nothing of one that has plainly taken up the other mark. */
+        if (!s->mark && s->known_mark && !(s->known_mark == ',' ? new_points : new_commas))
+            take_known_mark(r, s);
         if (!s->mark && s->count[CELL_AMBIGUOUS]) {
             check_ambiguous_cells(r, s, sure);
             s->mark = sure;
