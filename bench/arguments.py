@@ -1,4 +1,4 @@
-"""The command line of scripts/bench. It needs no PyTorch, so that --help can answer before any install."""
+"""The command line of scripts/bench. It needs no PyTorch, so --help and a slip are answered at once."""
 
 import argparse
 from pathlib import Path
