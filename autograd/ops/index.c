@@ -21,8 +21,8 @@ static void run_indexed(tpn_context *ctx, kernel *run, tensor *out, tensor *x, i
 }
 
 /* Only a kernel can check indices, and none runs when there is nothing to move. So they gather from a
- * stand-in, a line as long as x's axis. */
-static void check_range(tpn_context *ctx, const tensor *x, int axis, tensor *indices) {
+ * stand-in, a line as long as x's axis. Its strides are 0: it reads only the indices' first element. */
+static void launch_range_check(tpn_context *ctx, const tensor *x, int axis, tensor *indices) {
     if (ctx->status || count_of(indices) == 0) return;
     region_mark mark = region_position(&ctx->scoped);
     layout line = {.rank = rank_of(x)};
@@ -51,7 +51,7 @@ static tensor *gather(tpn_context *ctx, tensor *x, int axis, tensor *indices, co
     if (out && count_of(out) > 0)
         run_indexed(ctx, LARGE_KERNEL(ctx->backend, gather), out, x, axis, indices, skips_ignored);
     else
-        check_range(ctx, x, axis, indices);
+        launch_range_check(ctx, x, axis, indices);
     return out;
 }
 
@@ -72,7 +72,7 @@ static tpn_tensor scattered(tpn_context *ctx, tensor *base, int axis, tensor *in
     if (count_of(values) > 0)
         run_indexed(ctx, LARGE_KERNEL(ctx->backend, scatter), sums, values, axis, indices, false);
     else
-        check_range(ctx, base, axis, indices);
+        launch_range_check(ctx, base, axis, indices);
     if (sums != out) tpn_map_into(ctx, out, FORMULA_copy, wide, INPUTS(sums));
     tpn_rewind(ctx, &ctx->scoped, mark);
     return record_with(ctx, &scatter_op, out, INPUTS(base, indices, values), &axis, sizeof axis);

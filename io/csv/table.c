@@ -180,7 +180,8 @@ static bool suits_separator(const reader *r, char mark) {
     return r->outline.width == 1 || r->grid.separator != (mark == ',' ? ',' : ';');
 }
 
-/* Against the separator, an earlier table makes no mark a thousands mark. */
+/* Takes the earlier table's mark. If that does not suit the separator, it is too weak a sign to make the
+ * other mark a thousands mark, so a cell that would need one is refused. */
 static void take_known_mark(const reader *r, survey *s) {
     s->mark = s->known_mark;
     if (s->count[CELL_AMBIGUOUS] && !suits_separator(r, s->mark)) check_ambiguous_cells(r, s, s->mark);
