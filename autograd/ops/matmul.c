@@ -138,8 +138,12 @@ static tpn_tensor times_broadcast(tensor *a, tensor *b, const layout *batch, pro
     int64_t count = tpn_count_along(full, shared);
     tensor *left = regrouped(a, in_order(shared, only_a | only_b, m, n),
                              TPN_SHAPE(count, tpn_count_along(full, only_a | m), k));
-    tensor *right = regrouped(b, in_order(shared | only_a, m, only_b, n),
-                              TPN_SHAPE(count, k, tpn_count_along(full, only_b | n)));
+    /* A b that lies transposed, as keys do, stays so: its copy and its gradient then run along memory. */
+    form.transpose_b = layout_of(b)->stride[rank_of(b) - 2] == 1 && layout_of(b)->stride[rank_of(b) - 1] != 1;
+    int64_t columns = tpn_count_along(full, only_b | n);
+    tensor *right = form.transpose_b
+                        ? regrouped(b, in_order(shared | only_a, only_b, n, m), TPN_SHAPE(count, columns, k))
+                        : regrouped(b, in_order(shared | only_a, m, only_b, n), TPN_SHAPE(count, k, columns));
 
     tpn_axes order = in_order(shared, only_a, m, only_b | n), back = order;
     tpn_shape grouped = {rank, {0}};
