@@ -29,6 +29,8 @@ tpn_tensor tpn_sum(tpn_tensor x, tpn_axes axes) {
 
 tpn_tensor tpn_sum_to(tensor *g, const layout *shape, tpn_dtype dtype) {
     if (same_shape(layout_of(g), shape)) return tpn_cast(g->handle, dtype);
+    if (count_of(g) == shape->count) /* as for a bias at batch 1: there is nothing to add */
+        return tpn_cast(tpn_reshape(g->handle, shape_of(shape)), dtype);
     int lead = rank_of(g) - shape->rank;
     unsigned axes = all_axes(lead);
     for (int axis = 0; axis < shape->rank; axis++)

@@ -149,9 +149,13 @@ TEST(vjp_without_a_seed_uses_ones) {
     expect_values(grad, 2, 4);
 }
 
-TEST(vjp_results_have_memory_of_their_own) {
-    tpn_tensor x[] = {tpn_variable(F32(1, 2)), tpn_variable(F32(3, 4))}, seed = F32(5, 6), grads[2];
+/* The second time, x[0] broadcasts only by an axis of size 1, which leaves nothing to sum. */
+TEST_EACH(vjp_results_have_memory_of_their_own, 2) {
+    tpn_shape shape = _i ? TPN_SHAPE(1, 2) : TPN_SHAPE(2);
+    tpn_tensor x[] = {tpn_variable(F32(1, 2)), tpn_variable(TENSOR(TPN_F32, shape, 3, 4))};
+    tpn_tensor seed = TENSOR(TPN_F32, shape, 5, 6), grads[2];
     tpn_vjp(tpn_add(x[0], x[1]), seed, 2, x, grads);
+    expect_same_bits(grads[0], F32(5, 6));
     tpn_copy(grads[0], F32(0));
     expect_values(grads[1], 5, 6);
     expect_values(seed, 5, 6);
