@@ -21,7 +21,7 @@ typedef struct {
 
 /* ---- Keeping memory busy ---- */
 
-enum { RUN_BYTES = TILE_BYTES / 4 };
+enum { RUN_BYTES = TILE_BYTES / 8 };
 
 /* For a walk along the rows: which views are read or written as one long stream. */
 static void plan_streams(map_job *job) {
