@@ -75,11 +75,12 @@ def main() -> None:
     for name, formula, function, end, terms in series:
         fit(name, f"{formula}, in x^2", in_square(function), (tiny, mpf(end)), terms)
 
-    def scaled_erfc(t: mpf) -> mpf:
-        z = 3 * (1 + t) / (1 - t)
-        return mp.erfc(z) * mp.exp(z * z)
+    def normal_tail(u: mpf) -> mpf:
+        z = 1 / u - 3
+        return mp.ncdf(-z) * mp.exp(z * z / 2) / u
 
-    fit("ERFC_F64", "erfc(z) exp(z^2), in t = (z - 3) / (z + 3)", scaled_erfc, (mpf(-1), mpf("0.6")), 11)
+    tail = "the normal distribution at -z, over u exp(-z^2 / 2), in u = 1 / (z + 3)"
+    fit("NORMAL_TAIL_F64", tail, normal_tail, (1 / mpf(18), 1 / mpf(3)), 11)
     print("#endif")
 
 

@@ -70,10 +70,10 @@
     -0x1.b264ba152378ap-28, 0x1.f9cc41140bb6p-22, -0x1.a6d1ec7906c2p-16, 0x1.e1f5068355e15p-11, \
         -0x1.55d3c7e3c90f8p-6, 0x1.03c1f081b5aacp-2, -0x1.3bd3cc9be45dep+0, 0x1p+0
 
-/* erfc(z) exp(z^2), in t = (z - 3) / (z + 3) on [-1.000, 0.600], within 9e-10 */
-#define ERFC_F64                                                                                  \
-    0x1.d1333967d2613p-15, 0x1.dea4b9671fb57p-16, -0x1.3738560b39a1p-11, 0x1.77b088d0ee3p-11,     \
-        0x1.17bcd43f8e10ep-8, -0x1.8fae7d8c18ca2p-6, 0x1.258b2d55fa669p-4, -0x1.336fdeffaae9fp-3, \
-        0x1.f6ff1f0e98884p-3, -0x1.4e102c06884e8p-2, 0x1.6e9827d79944ap-3
+/* the normal distribution at -z, over u exp(-z^2 / 2), in u = 1 / (z + 3) on [0.056, 0.333], within 1e-09 */
+#define NORMAL_TAIL_F64                                                                           \
+    0x1.a36c3375e2276p+11, -0x1.b17e681aeef4ep+12, 0x1.6a69b388d5f6dp+12, -0x1.2842d25872fcap+11, \
+        0x1.c87516929d7a6p+8, -0x1.0772aa221a339p+6, 0x1.343fffc0e17p+4, 0x1.ac4a9f6496a2ap+2,    \
+        0x1.9b3599df010dap+1, 0x1.3240dd4503e89p+0, 0x1.9885d56e27444p-2
 
 #endif

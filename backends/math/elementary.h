@@ -23,6 +23,14 @@ INLINE float horner_f32(float x, const float *coefficients, int count) {
     return sum;
 }
 
+/* Two terms a step: half as long a chain of operations that wait for each other, for a little more error. */
+INLINE double horner_by_pairs(double x, const double *coefficients, int count) {
+    double sum = count % 2 ? coefficients[0] : coefficients[0] * x + coefficients[1];
+    for (int i = 2 - count % 2; i < count; i += 2)
+        sum = sum * (x * x) + (coefficients[i] * x + coefficients[i + 1]);
+    return sum;
+}
+
 /* Adding these rounds a small number to a whole one, which lands in the sum's low bits. */
 #define ROUNDER_F64 0x1.8p52
 #define ROUNDER_F32 0x1.8p23F
@@ -116,12 +124,12 @@ INLINE double portable_pow(double x, double y) {
     return rint(y) == y ? whole : fractional;
 }
 
-/* erfc(x), given bell = exp(-x^2). Accurate enough for float32 only, in which it is 0 long before the fit
- * ends at 12. */
-INLINE double portable_erfc_from(double x, double bell) {
-    const double series[] = {ERFC_F64};
-    double tail = bell * horner_f64(1 - 6 / (fabs(x) + 3), series, LENGTH(series));
-    return choose(x < 0, 2 - tail, tail);
+/* The normal distribution at -z, for z >= 0, given bell = exp(-z^2 / 2). Accurate enough for float32 only, in
+ * which it is 0 before the fit ends at 15. */
+INLINE double portable_normal_tail(double z, double bell) {
+    const double series[] = {NORMAL_TAIL_F64};
+    double u = 1 / (z + 3);
+    return bell * u * horner_by_pairs(u, series, LENGTH(series));
 }
 
 /* ---- Trigonometry ---- */
@@ -189,7 +197,7 @@ INLINE float tanh_f32(float x) {
 
 /* float64 results come from the platform. */
 INLINE double decay(double x) { return exp(x); }
-INLINE double erfc_from(double x, double bell) { return (void)bell, erfc(x); }
+INLINE double normal_tail(double z, double bell) { return (void)bell, erfc(z * ROOT_HALF) / 2; }
 INLINE double exp_f64(double x) { return exp(x); }
 INLINE double tanh_f64(double x) { return tanh(x); }
 

@@ -68,17 +68,20 @@ INLINE real F(softplus_value)(real x) {
 }
 INLINE real F(softplus_slope)(real x) { return F(sigmoid_value)(x); }
 
+/* gelu(x) = relu(x) - z P(-z), for z = |x| and the normal distribution P, whose tail is 0 long before 40. */
+INLINE real F(tail_depth)(real x) { return LIBM(fabs)(x) > 40 ? 40 : LIBM(fabs)(x); }
+INLINE real F(gelu_value)(real x) {
+    double z = F(tail_depth)(x), tail = WIDE(normal_tail)(z, WIDE(decay)(-0.5 * z * z));
+    return LIBM(copysign)((real)(F(relu_value)(x) - z * tail), x);
+}
+INLINE real F(gelu_slope)(real x) {
+    double z = F(tail_depth)(x), bell = WIDE(decay)(-0.5 * z * z);
+    double left = WIDE(normal_tail)(z, bell) - NORMAL_PEAK * z * bell;
+    return F(choose)(x < 0, (real)left, (real)(1 - left));
+}
+
 /* x times a weight that falls to 0 faster than x grows. */
 INLINE double F(gated)(double x, double weight) { return choose(weight == 0, copysign(0.0, x), x * weight); }
-
-/* The normal distribution at x, and its density over NORMAL_PEAK. */
-INLINE double F(bell)(double x) { return WIDE(decay)(-((x * ROOT_HALF) * (x * ROOT_HALF))); }
-INLINE double F(normal_below)(double x, double bell) { return 0.5 * WIDE(erfc_from)(-x * ROOT_HALF, bell); }
-INLINE real F(gelu_value)(real x) { return (real)F(gated)(x, F(normal_below)(x, F(bell)(x))); }
-INLINE real F(gelu_slope)(real x) {
-    double bell = F(bell)(x);
-    return (real)(F(normal_below)(x, bell) + F(gated)(x, NORMAL_PEAK * bell));
-}
 
 /* The slope of x sigmoid(v), given x times v's slope. */
 INLINE real F(gate_slope)(double v, double x_times_slope) {

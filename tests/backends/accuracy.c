@@ -8,6 +8,7 @@ enum { BATCH = 1 << 18 };
 static const double allowed_ulps = 2, pi = 3.14159265358979323846;
 
 static double sigmoid(double x) { return 1 / (1 + exp(-x)); }
+static double gelu(double x) { return x == -INF ? -0.0 : x * erfc(-x / sqrt(2)) / 2; }
 
 typedef struct {
     const char *name;
@@ -22,7 +23,7 @@ typedef struct {
 #define BINARY(f) \
     { #f, .binary = tpn_##f, .binary_reference = (f) }
 static const function of_one[] = {UNARY(exp), UNARY(expm1), UNARY(log),     UNARY(log1p), UNARY(sin),
-                                  UNARY(cos), UNARY(tanh),  UNARY(sigmoid), UNARY(sqrt)};
+                                  UNARY(cos), UNARY(tanh),  UNARY(sigmoid), UNARY(sqrt),  UNARY(gelu)};
 static const function of_two[] = {BINARY(pow), BINARY(atan2)};
 
 /* The error in units in the last place, where infinity is one unit past the largest float. A wrong sign, even
