@@ -143,7 +143,7 @@ typedef struct {
      * Both are dense, of the compute type, float or double. Only their counts matter, not their shapes. */
     kernel *unfold, *fold;
 
-    /* Optional: the fold of windows in which only one entry is not 0. For each output of each plane, in[0]
+    /* The fold of windows in which only one entry is not 0. For each output of each plane, in[0]
      * [planes, 1, outputs] has that entry and in[1] its place in the plane, or infinity for none. All three
      * views are dense, of the compute type. */
     kernel *unpool;

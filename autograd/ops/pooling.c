@@ -36,15 +36,19 @@ static tpn_tensor maxima_gradient(const request *r) {
     window_plan plan = *(const window_plan *)r->args;
     tensor *winners = r->in[1];
     tpn_dtype counting = dtype_of(winners);
-    if (ctx->recording || !ctx->backend->unpool || counting != dtype_of(r->g) || count_of(r->in[0]) == 0) {
+    if (ctx->recording || counting != dtype_of(r->g) || count_of(r->in[0]) == 0) {
         tensor *keys = keys_of_windows(ctx, counting, plan);
         return tpn_fold(tpn_masked(FORMULA_where_equal, counting, keys, winners, r->g->handle), plan);
     }
     tensor *g = operand(ctx, tpn_contiguous(r->g->handle)),
            *out = new_tensor(ctx, counting, layout_of(r->in[0]));
     if (!g || !out) return failed(ctx);
-    command c = {.compute = counting, .inputs = 2, .out = &out->view, .in = {&g->view, &winners->view}};
-    launch(ctx, ctx->backend->unpool, &c);
+    command c = {.compute = counting,
+                 .inputs = 2,
+                 .out = &out->view,
+                 .in = {&g->view, &winners->view},
+                 .windows = plan};
+    launch(ctx, LARGE_KERNEL(ctx->backend, unpool), &c);
     return out->handle;
 }
 

@@ -35,7 +35,7 @@ struct cuda_device {
 
 extern "C" {
 kernel tpn_cuda_map, tpn_cuda_reduce, tpn_cuda_matmul, tpn_cuda_gather, tpn_cuda_scatter, tpn_cuda_update;
-kernel tpn_cuda_unfold, tpn_cuda_fold, tpn_cuda_radius;
+kernel tpn_cuda_unfold, tpn_cuda_fold, tpn_cuda_unpool, tpn_cuda_radius;
 
 /* Queues a kernel on the device's stream. A failure becomes the device's fault. */
 void tpn_cuda_launch(device *d, const void *function, int64_t blocks, int threads, const void *job);

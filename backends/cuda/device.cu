@@ -121,7 +121,7 @@ const backend *tpn_cuda_backend(void) {
         .scatter = tpn_cuda_scatter,
         .unfold = tpn_cuda_unfold,
         .fold = tpn_cuda_fold,
-        .unpool = nullptr,
+        .unpool = tpn_cuda_unpool,
         .update = tpn_cuda_update,
         .radius = tpn_cuda_radius,
     };

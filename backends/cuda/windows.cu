@@ -21,7 +21,8 @@ template <typename whole> struct narrowed_axis {
 
 template <typename real, typename whole> struct window_job {
     real *planes, *windows, fill;
-    int64_t count; /* of threads */
+    const real *places; /* for unpooling, in which a window is one value and its place; else null */
+    int64_t count;      /* of threads */
     narrowed_axis<whole> down, across;
 };
 
@@ -53,14 +54,14 @@ static __global__ void unfold_kernel(const window_job<real, whole> job) {
         }
 }
 
-template <typename real, typename whole>
+template <typename real, typename whole, bool UNPOOLS>
 static __global__ void fold_kernel(const window_job<real, whole> job) {
     const narrowed_axis<whole> &down = job.down, &across = job.across;
     if (thread_number() >= job.count) return;
     place<whole> p = place_of(down.size, across.size);
     whole outputs = down.outputs * across.outputs;
-    const real *taps = job.windows + p.plane * down.taps * across.taps * outputs;
-    real sum = 0;
+    whole first = p.plane * (UNPOOLS ? 1 : down.taps * across.taps) * outputs;
+    real sum = 0, own_place = (real)(p.row * across.size + p.column);
     await_turn();
 #pragma unroll 1
     for (whole i = 0; i < down.taps; i++) {
@@ -68,7 +69,9 @@ static __global__ void fold_kernel(const window_job<real, whole> job) {
 #pragma unroll 1
         for (whole j = 0; y >= 0 && j < across.taps; j++) {
             whole x = across.reader_of(p.column, j);
-            if (x >= 0) sum += taps[(i * across.taps + j) * outputs + y * across.outputs + x];
+            if (x < 0) continue;
+            whole at = first + (UNPOOLS ? 0 : (i * across.taps + j) * outputs) + y * across.outputs + x;
+            if (!UNPOOLS || job.places[at] == own_place) sum += job.windows[at];
         }
     }
     job.planes[thread_number()] = sum;
@@ -77,15 +80,17 @@ static __global__ void fold_kernel(const window_job<real, whole> job) {
 template <typename real, typename whole> static void move_in(device *d, const command *c, bool folds) {
     const window_plan &w = c->windows;
     const view *planes = folds ? c->out : c->in[0], *windows = folds ? c->in[0] : c->out;
+    const real *places = c->inputs == 2 ? static_cast<const real *>(c->in[1]->data) : nullptr;
     int64_t count = c->out->layout->count / (folds ? 1 : w.down.taps * w.across.taps);
     window_job<real, whole> job = {static_cast<real *>(planes->data),
                                    static_cast<real *>(windows->data),
                                    (real)w.fill,
+                                   places,
                                    count,
                                    w.down,
                                    w.across};
-    launch(d, folds ? fold_kernel<real, whole> : unfold_kernel<real, whole>, divide_up(count, BLOCK), BLOCK,
-           job);
+    auto folding = places ? fold_kernel<real, whole, true> : fold_kernel<real, whole, false>;
+    launch(d, folds ? folding : unfold_kernel<real, whole>, divide_up(count, BLOCK), BLOCK, job);
 }
 
 static int64_t extent(const window_axis &a) { return a.size + 2 * a.padding + a.stride + a.dilation; }
@@ -102,3 +107,4 @@ void tpn_cuda_unfold(device *d, const command *c) {
 void tpn_cuda_fold(device *d, const command *c) {
     (c->compute == TPN_F32 ? move<float> : move<double>)(d, c, true);
 }
+void tpn_cuda_unpool(device *d, const command *c) { tpn_cuda_fold(d, c); } /* which sees the second input */
