@@ -103,7 +103,8 @@ static tensor *regrouped(const tensor *t, tpn_axes order, tpn_shape shape) {
     tpn_shape padded = shape_of(layout_of(t));
     while (padded.rank < order.count)
         padded = tpn_insert_axis(padded, 0, 1);
-    return operand(t->handle.ctx, tpn_reshape(tpn_permute(tpn_reshape(widened(t), padded), order), shape));
+    tpn_tensor ordered = tpn_permute(tpn_reshape(t->handle, padded), order);
+    return operand(t->handle.ctx, tpn_reshape(tpn_cast(ordered, compute_type(dtype_of(t))), shape));
 }
 
 static void append_axes(tpn_axes *order, unsigned mask) {

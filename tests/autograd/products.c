@@ -47,16 +47,16 @@ TEST_EACH(leading_axes_broadcast, FLOAT_DTYPES) {
 }
 
 /* As attention's keys do: the last two axes swapped, and the batch axes too, so that it must be copied. */
-TEST(a_right_factor_may_lie_transposed) {
+TEST_EACH(a_right_factor_may_lie_transposed, FLOAT_DTYPES) {
     const tpn_shape left[] = {TPN_SHAPE(3, 2, 6, 4), TPN_SHAPE(3, 1, 6, 4), TPN_SHAPE(7, 1, 2, 6, 4)};
     for (int i = 0; i < COUNT(left); i++) {
         note("shapes %d", i);
-        tpn_tensor keys = tpn_cast(random_tensor(TPN_I32, TPN_SHAPE(3, 5, 2, 4), -3, 4), TPN_F32);
-        tpn_tensor x[] = {tpn_variable(small_integers(TPN_F32, left[i])), tpn_variable(keys)}, got[2],
+        tpn_tensor keys = tpn_cast(random_tensor(TPN_I32, TPN_SHAPE(3, 5, 2, 4), -3, 4), (tpn_dtype)_i);
+        tpn_tensor x[] = {tpn_variable(small_integers((tpn_dtype)_i, left[i])), tpn_variable(keys)}, got[2],
                    want[2];
         tpn_tensor right = tpn_permute(x[1], TPN_AXES(0, 2, 3, 1));
         tpn_tensor fast = tpn_matmul(x[0], right), slow = slow_product(x[0], right);
-        tpn_tensor seed = small_integers(TPN_F32, tpn_shape_of(slow));
+        tpn_tensor seed = small_integers((tpn_dtype)_i, tpn_shape_of(slow));
         expect_equal(fast, slow);
         tpn_vjp(fast, seed, 2, x, got);
         tpn_vjp(slow, seed, 2, x, want);
