@@ -143,9 +143,9 @@ typedef struct {
      * Both are dense, of the compute type, float or double. Only their counts matter, not their shapes. */
     kernel *unfold, *fold;
 
-    /* The fold of windows in which only one entry is not 0. For each output of each plane, in[0]
-     * [planes, 1, outputs] has that entry and in[1] its place in the plane, or infinity for none. All three
-     * views are dense, of the compute type. */
+    /* The fold, into out [planes, size down, size across], of the command's windows where each has only one
+     * entry that is not 0. in[0] [planes, 1, outputs] has that entry, and in[1] its place in the plane, which
+     * lies in its window, or infinity for none. All three views are dense, of the compute type. */
     kernel *unpool;
 
     /* Applies the rule to each block, after ticking its clock. Always guarded. Has no views. */

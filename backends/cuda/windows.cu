@@ -1,8 +1,11 @@
-/* Unfolding planes into their windows, and folding windows back. A thread takes one place in a plane, for all
- * the taps. Finding places is most of the work, so it is done in 32 bits where the sizes allow. */
+/* Unfolding planes into their windows, and folding or unpooling windows back. A thread takes one place in a
+ * plane, for all the taps. Finding places is most of the work, so it is done in 32 bits where the sizes
+ * allow. */
 #include "backends/cuda/cuda.cuh"
 
 #include <limits.h>
+
+enum movement { UNFOLD, FOLD, UNPOOL };
 
 template <typename whole> struct narrowed_axis {
     whole size, taps, outputs, stride, padding, dilation;
@@ -77,10 +80,11 @@ static __global__ void fold_kernel(const window_job<real, whole> job) {
     job.planes[thread_number()] = sum;
 }
 
-template <typename real, typename whole> static void move_in(device *d, const command *c, bool folds) {
+template <typename real, typename whole> static void move_in(device *d, const command *c, movement how) {
     const window_plan &w = c->windows;
+    bool folds = how != UNFOLD;
     const view *planes = folds ? c->out : c->in[0], *windows = folds ? c->in[0] : c->out;
-    const real *places = c->inputs == 2 ? static_cast<const real *>(c->in[1]->data) : nullptr;
+    const real *places = how == UNPOOL ? static_cast<const real *>(c->in[1]->data) : nullptr;
     int64_t count = c->out->layout->count / (folds ? 1 : w.down.taps * w.across.taps);
     window_job<real, whole> job = {static_cast<real *>(planes->data),
                                    static_cast<real *>(windows->data),
@@ -89,22 +93,21 @@ template <typename real, typename whole> static void move_in(device *d, const co
                                    count,
                                    w.down,
                                    w.across};
-    auto folding = places ? fold_kernel<real, whole, true> : fold_kernel<real, whole, false>;
+    auto folding = how == UNPOOL ? fold_kernel<real, whole, true> : fold_kernel<real, whole, false>;
     launch(d, folds ? folding : unfold_kernel<real, whole>, divide_up(count, BLOCK), BLOCK, job);
 }
 
 static int64_t extent(const window_axis &a) { return a.size + 2 * a.padding + a.stride + a.dilation; }
 
-template <typename real> static void move(device *d, const command *c, bool folds) {
+static void move(device *d, const command *c, movement how) {
     int64_t most = greatest_i64(greatest_i64(c->out->layout->count, c->in[0]->layout->count),
                                 greatest_i64(extent(c->windows.down), extent(c->windows.across)));
-    (most <= INT_MAX ? move_in<real, int> : move_in<real, int64_t>)(d, c, folds);
+    if (c->compute == TPN_F32)
+        (most <= INT_MAX ? move_in<float, int> : move_in<float, int64_t>)(d, c, how);
+    else
+        (most <= INT_MAX ? move_in<double, int> : move_in<double, int64_t>)(d, c, how);
 }
 
-void tpn_cuda_unfold(device *d, const command *c) {
-    (c->compute == TPN_F32 ? move<float> : move<double>)(d, c, false);
-}
-void tpn_cuda_fold(device *d, const command *c) {
-    (c->compute == TPN_F32 ? move<float> : move<double>)(d, c, true);
-}
-void tpn_cuda_unpool(device *d, const command *c) { tpn_cuda_fold(d, c); } /* which sees the second input */
+void tpn_cuda_unfold(device *d, const command *c) { move(d, c, UNFOLD); }
+void tpn_cuda_fold(device *d, const command *c) { move(d, c, FOLD); }
+void tpn_cuda_unpool(device *d, const command *c) { move(d, c, UNPOOL); }
