@@ -45,7 +45,7 @@ static inline tpn_tensor record_over(tpn_context *ctx, const op *o, tensor *x, f
 /* 0 where x equals the number, and y elsewhere. */
 tpn_tensor tpn_zero_where(tpn_tensor x, double number, tpn_tensor y);
 
-/* Undoes broadcasting: sums g down to a shape that broadcasts to its own. */
+/* Undoes broadcasting: sums g down to a shape that broadcasts to its own. The result may be a view of g. */
 tpn_tensor tpn_sum_to(tensor *g, const layout *shape, tpn_dtype dtype);
 
 /* A reduction's gradient with the reduced axes back in, at size 1. */

@@ -21,6 +21,7 @@ typedef struct {
 
 /* ---- Keeping memory busy ---- */
 
+/* Longer runs make bursts of prefetches that stall, and shorter ones cost too many calls. */
 enum { RUN_BYTES = TILE_BYTES / 8 };
 
 /* For a walk along the rows: which views are read or written as one long stream. */

@@ -23,10 +23,10 @@ INLINE float horner_f32(float x, const float *coefficients, int count) {
     return sum;
 }
 
-/* Two terms a step: half as long a chain of operations that wait for each other, for a little more error. */
+/* For an odd count. Two terms a step halve the chain of operations that wait for each other. */
 INLINE double horner_by_pairs(double x, const double *coefficients, int count) {
-    double sum = count % 2 ? coefficients[0] : coefficients[0] * x + coefficients[1];
-    for (int i = 2 - count % 2; i < count; i += 2)
+    double sum = coefficients[0];
+    for (int i = 1; i < count; i += 2)
         sum = sum * (x * x) + (coefficients[i] * x + coefficients[i + 1]);
     return sum;
 }
