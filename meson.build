@@ -77,6 +77,9 @@ if nvcc.found()
 endif
 subdir('src')
 subdir('autograd')
+subdir('plan')
+subdir('inspect')
+subdir('geometry')
 subdir('nn')
 core_sources = sources
 if with_io

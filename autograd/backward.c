@@ -1,6 +1,6 @@
 /* The backward pass: one walk down the tape, in which each op turns the gradient that has arrived at its
  * output into gradients for its inputs. */
-#include "autograd/watch.h"
+#include "inspect/watch.h"
 
 /* Smaller temporaries are not worth recycling. */
 enum { RECYCLE_FROM_BYTES = 256 };

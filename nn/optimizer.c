@@ -1,5 +1,5 @@
 /* SGD, Adam and AdamW. backends/math/updates.inc has the formulas. */
-#include "autograd/describe.h"
+#include "inspect/describe.h"
 #include "nn/params.h"
 
 static bool check_range(tpn_context *ctx, const char *name, double value, double limit) {

@@ -1,14 +1,15 @@
 # A program for each folder, run once for each device. Without a GPU the cuda runs are skipped, or fail if
 # TPN_REQUIRE_GPU=1.
 suites = {
-  'src': ['context', 'memory', 'print', 'random', 'replay', 'scopes', 'tensors'],
+  'src': ['context', 'memory', 'print', 'random', 'scopes', 'tensors'],
   'autograd': [
-    'activations', 'convolution',
-    'custom', 'inspect', 'traps',
-    'distances', 'gradcheck', 'higher_order', 'indexing', 'statistics',
-    'casts', 'copies', 'edge_table', 'edge_values', 'elementwise', 'gradients', 'losses', 'products',
-    'radius', 'reductions', 'tape', 'views',
+    'activations', 'casts', 'convolution', 'copies', 'custom', 'distances', 'edge_table', 'edge_values',
+    'elementwise', 'gradients', 'higher_order', 'indexing', 'losses', 'products', 'reductions', 'statistics',
+    'tape', 'views',
   ],
+  'plan': ['replay'],
+  'inspect': ['gradcheck', 'inspect', 'traps'],
+  'geometry': ['radius'],
   'nn': ['attention', 'batch_norm', 'layers', 'optimizers', 'params', 'training'],
   'embedding': ['allocator', 'compact', 'reproducible', 'sealed', 'skipping', 'strides', 'weights'],
   'backends': ['accuracy', 'agreement', 'gpu', 'large_maps', 'matmul', 'same_bits'],

@@ -1,5 +1,5 @@
 /* Large matrix products by OpenBLAS. It is loaded on first need, because loading starts its threads. */
-#include "backends/cpu/product.h"
+#include "backends/cpu/gemm.h"
 
 #ifdef TPN_WITH_BLAS
 #include <dlfcn.h>

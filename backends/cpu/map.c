@@ -1,6 +1,6 @@
 /* Elementwise commands, tile by tile over the two innermost axes. */
 #include "backends/compact.h"
-#include "backends/cpu/bypass.h"
+#include "backends/cpu/non_temporal.h"
 #include "backends/cpu/tiles.h"
 
 /* The width of a tile where some view is transposed, so that each cache line is used while it is there. */

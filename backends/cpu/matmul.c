@@ -1,6 +1,6 @@
 /* The matrix product: cuts it into blocks of outputs, and hands those to the kernel for the processor. */
 #include "backends/compact.h"
-#include "backends/cpu/product.h"
+#include "backends/cpu/gemm.h"
 
 /* Some rows and columns of one product of the batch. The pointers are to their first elements. */
 typedef struct {
@@ -48,9 +48,9 @@ typedef struct {
 
 #define PRODUCT_ISA PRODUCT_BASELINE
 #define PRODUCT_BITS 32
-#include "backends/cpu/product_kernel.inc"
+#include "backends/cpu/gemm_kernel.inc"
 #define PRODUCT_BITS 64
-#include "backends/cpu/product_kernel.inc"
+#include "backends/cpu/gemm_kernel.inc"
 #undef PRODUCT_ISA
 
 #ifdef HAS_X86_VARIANTS
@@ -58,16 +58,16 @@ typedef struct {
 
 #define PRODUCT_ISA PRODUCT_AVX2
 #define PRODUCT_BITS 32
-#include "backends/cpu/product_kernel.inc"
+#include "backends/cpu/gemm_kernel.inc"
 #define PRODUCT_BITS 64
-#include "backends/cpu/product_kernel.inc"
+#include "backends/cpu/gemm_kernel.inc"
 #undef PRODUCT_ISA
 
 #define PRODUCT_ISA PRODUCT_AVX512
 #define PRODUCT_BITS 32
-#include "backends/cpu/product_kernel.inc"
+#include "backends/cpu/gemm_kernel.inc"
 #define PRODUCT_BITS 64
-#include "backends/cpu/product_kernel.inc"
+#include "backends/cpu/gemm_kernel.inc"
 #undef PRODUCT_ISA
 #endif
 

@@ -127,7 +127,7 @@ static void launch_map(device *d, const command *c, void (*function)(map_job<rea
     static void F(map)(device * d, const command *c) { \
         switch (c->code) { formulas(CASE) }            \
     }
-#include "backends/cuda/stamp.inc"
+#include "backends/cuda/each_type.inc"
 
 void tpn_cuda_map(device *d, const command *c) {
     (c->compute == TPN_F32 ? map_f32 : c->compute == TPN_F64 ? map_f64 : map_i64)(d, c);

@@ -205,7 +205,7 @@ static void launch_reduce(device *d, const command *c, void (*function)(reduce_j
     static void F(reduce)(device * d, const command *c) {                                        \
         switch (c->code) { reductions(CASE) }                                                    \
     }
-#include "backends/cuda/stamp.inc"
+#include "backends/cuda/each_type.inc"
 
 void tpn_cuda_reduce(device *d, const command *c) {
     (c->compute == TPN_F32 ? reduce_f32 : c->compute == TPN_F64 ? reduce_f64 : reduce_i64)(d, c);

@@ -72,10 +72,10 @@ INLINE void tick(update_clock *clock, update_settings settings) {
 #define F(name) name##_f32
 #define LIBM(name) name##f
 #define WIDE(name) portable_##name
+#include "backends/math/combiners.inc"
 #include "backends/math/elementwise.inc"
-#include "backends/math/folds.inc"
-#include "backends/math/scaling.inc"
-#include "backends/math/shares.inc"
+#include "backends/math/norms.inc"
+#include "backends/math/softmax.inc"
 #include "backends/math/updates.inc"
 #undef real
 #undef F
@@ -88,10 +88,10 @@ INLINE void tick(update_clock *clock, update_settings settings) {
 #define F(name) name##_f64
 #define LIBM(name) name
 #define WIDE(name) name
+#include "backends/math/combiners.inc"
 #include "backends/math/elementwise.inc"
-#include "backends/math/folds.inc"
-#include "backends/math/scaling.inc"
-#include "backends/math/shares.inc"
+#include "backends/math/norms.inc"
+#include "backends/math/softmax.inc"
 #include "backends/math/updates.inc"
 #undef real
 #undef F
@@ -109,7 +109,7 @@ INLINE void tick(update_clock *clock, update_settings settings) {
 #define IS_NAN(x) false
 #define real int64_t
 #define F(name) name##_i64
-#include "backends/math/folds.inc"
+#include "backends/math/combiners.inc"
 #undef real
 #undef F
 #undef RANK

@@ -1,6 +1,6 @@
 /* The CPU prefetches for large maps, and writes the largest past the caches. Neither may change an element.
  */
-#include "backends/cpu/bypass.h"
+#include "backends/cpu/non_temporal.h"
 #include "tests/harness.h"
 
 /* Rows that go several to a tile, that go abreast, and that are whole cache lines. */

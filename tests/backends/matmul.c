@@ -1,5 +1,5 @@
 /* The CPU's matrix product, called as a kernel so that every instruction set and any strides can be tried. */
-#include "backends/cpu/product.h"
+#include "backends/cpu/gemm.h"
 #include "tests/harness.h"
 
 typedef struct {

@@ -1,5 +1,5 @@
 /* The golden run, on the device under test. */
-#include "backends/cpu/product.h"
+#include "backends/cpu/gemm.h"
 #include "src/context.h"
 #include "tests/harness.h"
 #include "tests/platforms/golden.h"

@@ -1,4 +1,4 @@
-#include "autograd/describe.h"
+#include "inspect/describe.h"
 
 #include "src/decimal.h"
 

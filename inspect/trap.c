@@ -1,5 +1,5 @@
 /* Traps: a result that holds a NaN or an infinity, where its inputs held none, is an error. */
-#include "autograd/describe.h"
+#include "inspect/describe.h"
 
 typedef tpn_tensor test(tpn_tensor x);
 

@@ -2,7 +2,7 @@
 #ifndef TAPELINE_WATCH_H
 #define TAPELINE_WATCH_H
 
-#include "autograd/describe.h"
+#include "inspect/describe.h"
 #include "tapeline/inspect.h"
 
 /* A tape, and the way to it from a tensor. */

@@ -1,5 +1,5 @@
 /* The tape as an array, and as a table. */
-#include "autograd/watch.h"
+#include "inspect/watch.h"
 
 enum { UNLISTED = -1, WANTED = -2 };
 

@@ -14,7 +14,7 @@
 #define PITCH ((int64_t)TILE_VECTORS * WIDTH) /* the columns of a panel */
 #define OWN(name) PRODUCT_NAME(name, PRODUCT_ISA, PRODUCT_BITS)
 
-#include "backends/cpu/product_vectors.inc"
+#include "backends/cpu/gemm_vectors.inc"
 
 /* ---- Tiles ----
  * A tile is `rows` rows of a strip, from row i on, by `vectors` vectors, the last of which holds `last`

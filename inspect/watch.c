@@ -1,6 +1,6 @@
 /* A watched backward pass goes by steps, one for each op that the user called: a composite op's parts pass
  * gradients among themselves unseen. */
-#include "autograd/watch.h"
+#include "inspect/watch.h"
 
 /* ---- Tracing ---- */
 

@@ -1,5 +1,5 @@
 /* The tape as a Graphviz graph. */
-#include "autograd/watch.h"
+#include "inspect/watch.h"
 
 typedef struct {
     const char *fill, *border;
