@@ -7,9 +7,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define TPN_VERSION "0.1.0"
+#define TPN_VERSION "0.2.0"
 #define TPN_VERSION_MAJOR 0
-#define TPN_VERSION_MINOR 1
+#define TPN_VERSION_MINOR 2
 
 #if defined(_WIN32) && defined(TPN_BUILDING_DLL)
 #define TPN_API __declspec(dllexport)
