@@ -15,7 +15,7 @@ suites = {
   'backends': ['accuracy', 'agreement', 'gpu', 'large_maps', 'matmul', 'same_bits'],
 }
 if with_io
-  suites += {'io': ['checkpoint', 'csv', 'idx', 'npy', 'safetensors', 'saving', 'source']}
+  suites += {'io': ['checkpoint', 'csv', 'idx', 'npy', 'safetensors', 'saving', 'source'], 'release': ['saved_files']}
 endif
 if compact # the others need every dtype
   suites = {'embedding': ['allocator', 'compact', 'reproducible', 'strides', 'weights']}
@@ -63,6 +63,8 @@ endif
 if with_examples and with_io
   executable('parity_train', 'parity/train.c', dependencies: support_dep) # for scripts/parity
   test('Tabular', find_program('examples/tabular.sh'), args: tabular, suite: 'examples', env: test_env, timeout: 600)
+  test('SavedTabular', find_program('release/saved_tabular.sh'), args: tabular, suite: 'examples', env: test_env)
+  executable('save_files', 'release/save_files.c', dependencies: support_dep) # for the next release
   foreach example : ['CharGpt', 'FashionMnist'] + (mpi_dep.found() ? ['DataParallel'] : [])
     test(example, find_program('python3'), suite: 'examples', env: test_env, timeout: 600,
       args: [files('examples/training.py'), meson.project_build_root() / 'examples', example])
