@@ -81,6 +81,7 @@ subdir('plan')
 subdir('inspect')
 subdir('geometry')
 subdir('nn')
+subdir('open')
 core_sources = sources
 if with_io
   subdir('io')

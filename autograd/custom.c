@@ -52,7 +52,7 @@ static tpn_tensor refuse_gradient(const request *r) {
 static tpn_tensor opaque(const custom *c, tpn_tensor value, inputs sources, const char *reason) {
     tpn_context *ctx = value.ctx;
     tensor *t = operand(ctx, value);
-    op *o = t ? take(ctx, &ctx->scoped.host, sizeof *o) : NULL;
+    op *o = t ? allocate(ctx, &ctx->scoped.host, sizeof *o) : NULL;
     if (!o) return failed(ctx);
     *o = (op){c->op.name, refuse_gradient, .saves = SAVES_NOTHING};
     return record_with(ctx, o, tpn_new_view(t, layout_of(t), 0), sources, reason, 0);
@@ -108,8 +108,8 @@ static tpn_tensor *all_gradients(const request *r, const custom *c) {
     tpn_context *ctx = r->ctx;
     const char *pass = ctx->call;
     int count = c->call.count;
-    tpn_tensor *grads = take(ctx, &ctx->scoped.host, (uint64_t)count * sizeof *grads);
-    tensor **given = take(ctx, &ctx->scoped.host, ((uint64_t)count + 2) * sizeof(tensor *));
+    tpn_tensor *grads = allocate(ctx, &ctx->scoped.host, (uint64_t)count * sizeof *grads);
+    tensor **given = allocate(ctx, &ctx->scoped.host, ((uint64_t)count + 2) * sizeof(tensor *));
     tpn_custom_call call = call_for(r, c);
     if (!grads || !given || ctx->status) return NULL;
     for (int i = 0; i < count; i++) {
@@ -125,7 +125,7 @@ static tpn_tensor *all_gradients(const request *r, const custom *c) {
     for (int i = 0; i < count && !ctx->status; i++) {
         if (is_none(grads[i]) || !check_gradient(ctx, grads[i], i, r->in[i])) continue;
         /* One tensor may serve several inputs, so the pass must not overwrite it. */
-        look_up(grads[i])->owner->holders++;
+        look_up(grads[i])->owner->references++;
         const char *reason = ctx->recording ? why_opaque(r, c, grads[i]) : NULL;
         if (reason) grads[i] = opaque(c, grads[i], (inputs){count + 1, given}, reason);
     }
@@ -137,8 +137,8 @@ static tpn_tensor *all_gradients(const request *r, const custom *c) {
 static tpn_tensor custom_gradient(const request *r) {
     const custom *c = r->args;
     if (r->input >= c->call.count) return TPN_NONE;
-    if (!*r->memo) *r->memo = all_gradients(r, c);
-    const tpn_tensor *grads = *r->memo;
+    if (!*r->cache) *r->cache = all_gradients(r, c);
+    const tpn_tensor *grads = *r->cache;
     return grads ? grads[r->input] : TPN_NONE;
 }
 
@@ -146,12 +146,12 @@ static tpn_tensor custom_gradient(const request *r) {
 
 static custom *new_custom(tpn_context *ctx, const tpn_custom_op *o, void *user, int count,
                           const tpn_tensor *x) {
-    custom *c = take(ctx, &ctx->scoped.host, sizeof *c);
-    tpn_tensor *copies = take(ctx, &ctx->scoped.host, (uint64_t)count * sizeof *x);
+    custom *c = allocate(ctx, &ctx->scoped.host, sizeof *c);
+    tpn_tensor *copies = allocate(ctx, &ctx->scoped.host, (uint64_t)count * sizeof *x);
     if (!c || !copies) return NULL;
     *c = (custom){.op = {tpn_copy_text(ctx, &ctx->scoped, o->name), custom_gradient, SAVES_BOTH,
-                         .by_element = o->elementwise,
-                         .words = o->formula ? tpn_copy_text(ctx, &ctx->scoped, o->formula) : NULL},
+                         .elementwise = o->elementwise,
+                         .gradient_text = o->formula ? tpn_copy_text(ctx, &ctx->scoped, o->formula) : NULL},
                   .user_op = *o,
                   .call = {ctx, count, memcpy(copies, x, (size_t)count * sizeof *x), .user = user}};
     return ctx->status ? NULL : c;
@@ -160,11 +160,11 @@ static custom *new_custom(tpn_context *ctx, const tpn_custom_op *o, void *user, 
 /* Puts what forward saved after the inputs in t[], and returns a view of the result that is the op's own. */
 static tensor *run_forward(tpn_context *ctx, custom *c, int count, tensor **t) {
     tpn_custom_call call = c->call;
-    traps before = swap_traps(ctx, NO_TRAPS);
+    const trap_hooks *traps = suspend_traps(ctx);
     outside o = enter_user_code(ctx, false);
     if (!ctx->status) c->result = c->user_op.forward(&call);
     leave_user_code(ctx, o, c, "forward", (inputs){count, t});
-    swap_traps(ctx, before);
+    ctx->traps = traps;
 
     if (is_none(c->result))
         tpn_fail(ctx, TPN_ERROR_HANDLE, "its forward returned TPN_NONE; return the result");
@@ -173,10 +173,10 @@ static tensor *run_forward(tpn_context *ctx, custom *c, int count, tensor **t) {
     tpn_explain(ctx, "the result of its forward");
     for (int i = 0; i < TPN_MAX_SAVED && !ctx->status; i++) {
         c->call.saved[i] = call.saved[i];
-        if (!is_none(call.saved[i])) t[count + c->op.hidden++] = operand(ctx, call.saved[i]);
+        if (!is_none(call.saved[i])) t[count + c->op.internal_inputs++] = operand(ctx, call.saved[i]);
         tpn_explain(ctx, "saved[%d]", i);
     }
-    for (int i = 0; i < count && c->op.by_element && !ctx->status; i++)
+    for (int i = 0; i < count && c->op.elementwise && !ctx->status; i++)
         if (!tpn_check_broadcasts_to(ctx, layout_of(t[i]), layout_of(result)))
             tpn_explain(ctx, "x[%d] of an elementwise op", i);
     return ctx->status ? NULL : tpn_new_view(result, layout_of(result), 0);
@@ -191,10 +191,10 @@ tpn_tensor tpn_custom(const tpn_custom_op *user_op, void *user, int count, const
         return handle_of(ctx,
                          tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the op needs a name, a forward and a backward"));
     custom *c = new_custom(ctx, user_op, user, count, x);
-    tensor **t = take(ctx, &ctx->scoped.host, ((uint64_t)count + TPN_MAX_SAVED) * sizeof(tensor *));
+    tensor **t = allocate(ctx, &ctx->scoped.host, ((uint64_t)count + TPN_MAX_SAVED) * sizeof(tensor *));
     if (!c || !t || enter_all(c->op.name, count, x, t)->status) return failed(ctx);
     tensor *out = run_forward(ctx, c, count, t);
-    tpn_tensor y = record_with(ctx, &c->op, out, (inputs){count + c->op.hidden, t}, c, 0);
+    tpn_tensor y = record_with(ctx, &c->op, out, (inputs){count + c->op.internal_inputs, t}, c, 0);
     ctx->call = "custom"; /* the name's copy will not last */
     return finish(y, c->op.name);
 }

@@ -1,9 +1,9 @@
 /* Derivatives of any order, from backward passes that are themselves recorded. */
 #include "autograd/ops/ops.h"
 
-static tpn_tensor pulled_back(const char *call, tpn_tensor y, tpn_tensor seed, tpn_tensor x) {
+static tpn_tensor gradient_of(const char *call, tpn_tensor y, tpn_tensor seed, tpn_tensor x) {
     tpn_tensor result;
-    tpn_pull_back(call, y, seed, 1, &x, &result, true);
+    tpn_gradients_of(call, y, seed, 1, &x, &result, true);
     return result;
 }
 
@@ -14,22 +14,22 @@ static tpn_tensor first_of_two(const char *call, tpn_tensor y, tpn_tensor seed, 
     if (ctx->status) return failed(ctx);
     bool was_recording = ctx->recording;
     ctx->recording = true;
-    tpn_tensor result = pulled_back(call, y, seed, x);
+    tpn_tensor result = gradient_of(call, y, seed, x);
     ctx->recording = was_recording;
     return result;
 }
 
-tpn_tensor tpn_derivative(tpn_tensor y, tpn_tensor x) { return pulled_back("derivative", y, TPN_NONE, x); }
+tpn_tensor tpn_derivative(tpn_tensor y, tpn_tensor x) { return gradient_of("derivative", y, TPN_NONE, x); }
 
 static tpn_tensor row_of_jacobian(const char *call, tensor *y, tpn_tensor x, int64_t row) {
     tpn_context *ctx = x.ctx;
     tensor *seed = new_tensor(ctx, dtype_of(y), layout_of(y));
     if (seed) tpn_map_into(ctx, seed, FORMULA_eq, TPN_I64, INPUTS(OFFSETS(layout_of(seed)), INTEGER(row)));
-    return pulled_back(call, y->handle, handle_of(ctx, seed), x);
+    return gradient_of(call, y->handle, handle_of(ctx, seed), x);
 }
 
 static tpn_tensor stacked_rows(const char *call, tensor *y, tpn_tensor x) {
-    tpn_tensor *rows = take(x.ctx, &x.ctx->scoped.host, (uint64_t)count_of(y) * sizeof *rows);
+    tpn_tensor *rows = allocate(x.ctx, &x.ctx->scoped.host, (uint64_t)count_of(y) * sizeof *rows);
     for (int64_t i = 0; i < count_of(y) && !x.ctx->status; i++)
         rows[i] = row_of_jacobian(call, y, x, i);
     return x.ctx->status ? failed(x.ctx) : tpn_stack((int)count_of(y), rows, 0);
@@ -54,7 +54,7 @@ static tpn_tensor jacobian(const char *call, tpn_tensor y, tpn_tensor x) {
     tpn_shape shape = shape_of(layout_of(t[0]));
     for (int axis = 0; axis < rank_of(t[1]); axis++)
         shape = tpn_insert_axis(shape, shape.rank, dim_of(t[1], axis));
-    if (!tpn_dense_layout(ctx, shape)) return failed(ctx);
+    if (!tpn_new_layout(ctx, shape)) return failed(ctx);
     if (count_of(t[0]) > INT32_MAX)
         tpn_fail(ctx, TPN_ERROR_SHAPE, "y has 2^31 elements or more; use tpn_jvp");
     tpn_tensor rows =
@@ -81,10 +81,10 @@ static bool check_vector(const char *call, tpn_tensor y, tpn_tensor x, tpn_tenso
 tpn_tensor tpn_jvp(tpn_tensor y, tpn_tensor x, tpn_tensor v) {
     if (!check_vector("jvp", y, x, v)) return failed(y.ctx);
     tpn_tensor u = finish(tpn_variable(tpn_ones(y.ctx, tpn_dtype_of(y), tpn_shape_of(y))), "jvp");
-    return pulled_back("jvp", first_of_two("jvp", y, u, x), v, u);
+    return gradient_of("jvp", first_of_two("jvp", y, u, x), v, u);
 }
 
 tpn_tensor tpn_hvp(tpn_tensor y, tpn_tensor x, tpn_tensor v) {
     if (!check_vector("hvp", y, x, v)) return failed(y.ctx);
-    return pulled_back("hvp", first_of_two("hvp", y, TPN_NONE, x), v, x);
+    return gradient_of("hvp", first_of_two("hvp", y, TPN_NONE, x), v, x);
 }

@@ -2,27 +2,28 @@
 #include "autograd/ops/ops.h"
 
 /* Makes the recorded parts point to one node for them all. */
-static void record_whole(const composite *c, const tensor *out) {
+static void record_parent(const composite *c, const tensor *out) {
     tpn_context *ctx = c->ctx;
-    op *o = take(ctx, &ctx->scoped.host, sizeof *o);
-    node *whole = take(ctx, &ctx->scoped.host, sizeof *whole + (uint64_t)c->in.count * sizeof(tensor *));
-    if (!o || !whole) return;
+    op *o = allocate(ctx, &ctx->scoped.host, sizeof *o);
+    node *parent =
+        allocate(ctx, &ctx->scoped.host, sizeof *parent + (uint64_t)c->in.count * sizeof(tensor *));
+    if (!o || !parent) return;
     *o = c->op;
-    *whole = (node){.op = o, .args = out};
+    *parent = (node){.op = o, .args = out};
     for (int i = 0; i < c->in.count; i++)
-        if (c->in.at[i]) whole->in[whole->count++] = c->in.at[i];
+        if (c->in.at[i]) parent->in[parent->count++] = c->in.at[i];
     for (uint32_t slot = c->first_slot; slot <= out->handle.slot; slot++) {
         node *part = without_const(tensor_at(&ctx->scoped, slot)->node);
-        if (part) part->whole = whole;
+        if (part) part->parent = parent;
     }
 }
 
 tpn_tensor tpn_end_composite(const composite *c, tpn_tensor result) {
     tpn_context *ctx = c->ctx;
-    swap_traps(ctx, c->traps);
+    ctx->traps = c->traps;
     tensor *out = operand(ctx, result);
-    if (out && is_trapping(ctx)) tpn_trap_result(ctx, &c->op, out, c->in);
-    if (out && out->node && result.slot >= c->first_slot) record_whole(c, out);
+    if (out && ctx->traps) ctx->traps->check_op(ctx, &c->op, out, c->in);
+    if (out && out->node && result.slot >= c->first_slot) record_parent(c, out);
     return finish(handle_of(ctx, out), c->op.name);
 }
 

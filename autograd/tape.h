@@ -4,87 +4,19 @@
 #ifndef TAPELINE_TAPE_H
 #define TAPELINE_TAPE_H
 
-#include "backends/compact.h"
-#include "src/compute.h"
+#include "autograd/hooks.h"
 #include "tapeline/autograd.h"
 
-/* The backward pass asks an op for the gradient of one input. */
-typedef struct {
-    tpn_context *ctx;
-    int input;
-    tensor *const *in;
-    tensor *out;
-    const void *args; /* what the op recorded beside its inputs */
-    tensor *g;        /* the gradient that arrived at `out`, of its shape and dtype */
-    bool g_is_spare;  /* g is dense, and nothing will read it again: the answer may overwrite it */
-    void **memo; /* NULL at first, and the op's to set: it lasts until the op's last input has its answer */
-    tensor *sum; /* if not NULL, the op may add its answer to this dense tensor itself, and answer TPN_NONE */
-} request;
-
-typedef enum {
-    SAVES_NOTHING,
-    SAVES_INPUTS,
-    SAVES_OUTPUT,
-    SAVES_BOTH,
-    SAVES_INDICES /* the inputs that are no floats */
-} saved_values;
-
-/* Where an op has no one slope, so that an edge rule decides. */
-typedef struct {
-    tpn_tensor (*find)(const request *r); /* a TPN_BOOL that is true there; it reads only in, out and args */
-    const char *rule;
-} kink;
-
-typedef struct {
-    const char *name;
-
-    /* Answers with any float dtype and any shape that the input broadcasts to; the pass sums and casts it.
-     * TPN_NONE is zero. While ctx->recording is set, the answer must be made of ops, to have a gradient too.
-     */
-    tpn_tensor (*gradient)(const request *r);
-
-    saved_values saves; /* whose values `gradient` reads, so that changing them is an error */
-
-    bool adds_to_sum; /* `gradient` makes use of the request's `sum` */
-
-    /* The rest is for people: for traces, pictures and traps. */
-    const char *words; /* each input's gradient, parted by ';'. $1, $2, .. are the inputs and $y the result */
-    kink kink;
-    bool by_element; /* an element of the result depends on one element of each input */
-    int hidden;      /* how many of the last inputs are the op's own bookkeeping */
-} op;
-
+/* One use of an op. */
 typedef struct node {
     const op *op;
     const void *args;
-    uint64_t recorded_at;     /* on the context's clock of writes */
-    const struct node *whole; /* the composite op that it is a part of, whose `args` is its result; or NULL */
+    uint64_t recorded_at; /* ctx->writes at the time */
+    const struct node
+        *parent; /* the composite op that it is a part of, whose `args` is its result; or NULL */
     int count;
     tensor *in[];
 } node;
-
-/* ---- Traps ---- */
-
-typedef struct {
-    bool nan, inf;
-} traps;
-
-#define NO_TRAPS ((traps){false, false})
-
-static inline bool is_trapping(const tpn_context *ctx) {
-    return !IS_COMPACT && (ctx->trap_nan || ctx->trap_inf);
-}
-
-/* Sets the context's traps, and returns what they were. */
-static inline traps swap_traps(tpn_context *ctx, traps next) {
-    traps old = {ctx->trap_nan, ctx->trap_inf};
-    ctx->trap_nan = next.nan;
-    ctx->trap_inf = next.inf;
-    return old;
-}
-
-/* Fails if the op has made what the context traps. */
-void tpn_trap_result(tpn_context *ctx, const op *o, tensor *out, inputs in);
 
 /* ---- Recording ---- */
 
@@ -99,15 +31,15 @@ static inline bool will_record(const tpn_context *ctx, inputs in) {
  * at `args` (or, for size 0, the pointer itself), and returns its handle. */
 static inline tpn_tensor record_with(tpn_context *ctx, const op *o, tensor *out, inputs in, const void *args,
                                      size_t size) {
-    if (is_trapping(ctx)) tpn_trap_result(ctx, o, out, in);
+    if (ctx->traps) ctx->traps->check_op(ctx, o, out, in);
     if (!will_record(ctx, in) || !is_float(dtype_of(out))) return handle_of(ctx, out);
-    node *n = take(ctx, &ctx->scoped.host, sizeof *n + (uint64_t)in.count * sizeof(tensor *));
-    void *copy = size ? take(ctx, &ctx->scoped.host, size) : NULL;
+    node *n = allocate(ctx, &ctx->scoped.host, sizeof *n + (uint64_t)in.count * sizeof(tensor *));
+    void *copy = size ? allocate(ctx, &ctx->scoped.host, size) : NULL;
     if (ctx->status) return failed(ctx);
     n->op = o;
     n->args = size ? memcpy(copy, args, size) : args;
     n->recorded_at = ctx->writes;
-    n->whole = NULL;
+    n->parent = NULL;
     n->count = in.count;
     for (int i = 0; i < in.count; i++)
         n->in[i] = in.at[i];
@@ -127,11 +59,11 @@ typedef struct {
     op op;
     inputs in;
     uint32_t first_slot;
-    traps traps;
+    const trap_hooks *traps;
 } composite;
 
 static inline composite begin_composite(tpn_context *ctx, op o, inputs in) {
-    return (composite){ctx, o, in, ctx->scoped.count, swap_traps(ctx, NO_TRAPS)};
+    return (composite){ctx, o, in, ctx->scoped.count, suspend_traps(ctx)};
 }
 
 tpn_tensor tpn_end_composite(const composite *c, tpn_tensor result);
@@ -153,8 +85,11 @@ tpn_tensor tpn_at_zero_result(const request *r);
 /* Makes t a leaf, with a gradient of zeros in the same region. */
 tensor *tpn_make_leaf(tpn_context *ctx, region *r, tensor *t);
 
+/* tpn_backward under another name, with an observer or NULL. */
+tpn_status tpn_observed_backward(const char *call, tpn_tensor loss, observer *o);
+
 /* tpn_vjp, whose results are recorded if `recorded` is set and the scope records. */
-tpn_status tpn_pull_back(const char *call, tpn_tensor y, tpn_tensor seed, int count, const tpn_tensor *x,
-                         tpn_tensor *grads, bool recorded);
+tpn_status tpn_gradients_of(const char *call, tpn_tensor y, tpn_tensor seed, int count, const tpn_tensor *x,
+                            tpn_tensor *grads, bool recorded);
 
 #endif

@@ -1,4 +1,4 @@
-/* Strided views, and the geometry of walking several of them in step. */
+/* Strided views of memory, and loops over several of them at once. */
 #ifndef TAPELINE_LAYOUT_H
 #define TAPELINE_LAYOUT_H
 
@@ -12,7 +12,7 @@ extern "C" {
  * negative. A layout never changes, so tensors of one shape share it. */
 typedef struct layout {
     int rank;
-    bool dense; /* row-major, with no gaps */
+    bool contiguous; /* row-major, with no gaps */
     int64_t count;
     int64_t dim[TPN_MAX_RANK], stride[TPN_MAX_RANK];
 } layout;
@@ -23,6 +23,7 @@ typedef enum {
     POSITIONS  /* no data: each element's value is its own offset */
 } view_kind;
 
+/* A tensor as a kernel sees it. */
 typedef struct view {
     void *data;
     const struct layout *layout;
@@ -30,11 +31,21 @@ typedef struct view {
     view_kind kind;
 } view;
 
-/* Sets count and dense from the rest. */
-void tpn_settle_layout(layout *l);
+/* Drops the const from memory that something else keeps from being written, such as a tensor's `read_only`.
+ */
+static inline void *without_const(const void *pointer) {
+    union {
+        const void *constant;
+        void *plain;
+    } either = {pointer};
+    return either.plain;
+}
 
-/* Gives l the row-major strides for its rank and dims, and settles it. */
-void tpn_pack_layout(layout *l);
+/* Sets `count` and `contiguous` from the rest. */
+void tpn_finish_layout(layout *l);
+
+/* Gives l the row-major strides for its rank and dims, and finishes it. */
+void tpn_make_contiguous(layout *l);
 
 /* The stride of l along an axis of a space of the given rank, to which it broadcasts. */
 static inline int64_t broadcast_stride(const layout *l, int rank, int axis) {
@@ -42,19 +53,21 @@ static inline int64_t broadcast_stride(const layout *l, int rank, int axis) {
     return own < 0 || l->dim[own] == 1 ? 0 : l->stride[own];
 }
 
-enum { MAX_INPUTS = 8, MAX_WALKERS = MAX_INPUTS + 1, EVERY_AXIS = (1 << TPN_MAX_RANK) - 1 };
+enum { MAX_INPUTS = 8, MAX_VIEWS = MAX_INPUTS + 1, EVERY_AXIS = (1 << TPN_MAX_RANK) - 1 };
 
-/* Some axes of a space, in row-major order, with those merged that every view crosses at an even pace.
- * Axis 0 is the innermost. The rank is at least 1, and dim[1] is 1 with stride 0 where the rank is 1. */
+/* Nested loops over some axes of a shape, in row-major order. Two neighbouring axes become one loop where
+ * every view crosses them at an even pace. Loop 0 is the innermost. The rank is at least 1; where it is 1,
+ * dim[1] is 1 with stride 0. */
 typedef struct {
     int rank;
     int64_t count;
     int64_t dim[TPN_MAX_RANK];
-    int64_t stride[MAX_WALKERS][TPN_MAX_RANK]; /* by view, then axis */
-} walk;
+    int64_t stride[MAX_VIEWS][TPN_MAX_RANK]; /* by view, then axis */
+} loop_nest;
 
-/* Plans a walk over the axes of `space` whose bits are set, for views that broadcast to that space. */
-void tpn_plan_walk(walk *w, const layout *space, unsigned axes, int count, const view *const *views);
+/* Makes the loops over the axes of `space` whose bits are set, for views that broadcast to that space. */
+void tpn_make_loop_nest(loop_nest *nest, const layout *space, unsigned axes, int count,
+                        const view *const *views);
 
 #ifdef __cplusplus
 }

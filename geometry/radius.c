@@ -1,18 +1,7 @@
-/* Radius search: the checks, and the memory that the backends work in. */
-#include "backends/math/radius.h"
-
-#include "backends/compact.h"
+/* Radius search. backends/math/radius.h has the algorithm. */
 #include "src/compute.h"
+#include "src/workspace.h"
 #include "tapeline/neighbors.h"
-
-#include <limits.h>
-
-enum {
-    LEAF_BITS = 4,
-    COARSENESS = 2,          /* the queries' tree is at least this many levels shallower than the points' */
-    GPU_SEARCHERS = 1 << 17, /* enough to fill a card */
-    PADDING = 4              /* neighbours between two searchers' lists, so that they share no cache line */
-};
 
 enum { POINTS, QUERIES, POINT_BATCH, QUERY_BATCH };
 
@@ -39,48 +28,23 @@ static bool check_search(tpn_context *ctx, tensor *const *t, double radius, int 
                                check_batch(ctx, "query_batch", t[QUERY_BATCH], t[QUERIES]));
 }
 
-static void *data_of(const tensor *t) { return t ? t->view.data : NULL; }
-
-/* Device memory for [rows, columns] items, whose size is a multiple of 8. */
-static void *scratch(tpn_context *ctx, int64_t rows, int64_t columns, size_t size) {
-    const layout *shape = tpn_dense_layout(ctx, TPN_SHAPE(rows, columns, (int64_t)(size / sizeof(int64_t))));
-    return data_of(new_tensor(ctx, TPN_I64, shape));
-}
-
-/* A tree that is ready to be ordered, with leaves as large as the limit on its depth makes them. */
-static kd_tree new_tree(tpn_context *ctx, tensor *rows, tensor *batch, int max_depth) {
-    kd_tree t = {.count = dim_of(rows, 0), .dims = dim_of(rows, 1), .leaf_bits = LEAF_BITS};
-    while ((int64_t)1 << span_bits(&t, 0) < t.count) {
-        if (t.depth < max_depth)
-            t.depth++;
-        else
-            t.leaf_bits++;
-    }
-    t.rows = data_of(tpn_convert(ctx, rows, TPN_F64));
-    t.clouds = batch ? data_of(tpn_convert(ctx, batch, TPN_I64)) : NULL;
-    t.entries = scratch(ctx, t.count, 1, sizeof(kd_entry));
-    t.spare = ctx->kind == TPN_CPU ? NULL : scratch(ctx, t.count, 1, sizeof(kd_entry));
-    t.nodes = scratch(ctx, first_node(t.depth + 1), 1, sizeof(kd_node));
-    return t;
-}
-
+/* The kernel takes contiguous float64 rows. Where the queries are the points, one copy serves as both. */
 static void search(tpn_context *ctx, tensor *const *t, double radius, tensor *indices, tensor *counts) {
     region_mark mark = region_position(&ctx->scoped);
-    if (dtype_of(t[POINTS]) != TPN_F64) radius = (float)radius;
-    radius_search s = {
-        .radius = radius, .cap = dim_of(indices, 1), .indices = data_of(indices), .counts = data_of(counts)};
-    s.points = new_tree(ctx, t[POINTS], t[POINT_BATCH], INT_MAX);
-    s.points.placed = scratch(ctx, s.points.count, s.points.dims, sizeof(double));
-    s.points.boxes = scratch(ctx, first_node(s.points.depth + 1), s.points.dims, 2 * sizeof(double));
-    s.same_rows = t[QUERIES] == t[POINTS] && t[QUERY_BATCH] == t[POINT_BATCH];
-    s.queries =
-        s.same_rows ? s.points : new_tree(ctx, t[QUERIES], t[QUERY_BATCH], s.points.depth - COARSENESS);
-    s.searchers = least_i64(s.queries.count, ctx->kind == TPN_CPU ? ctx->device->threads : GPU_SEARCHERS);
-    s.room = least_i64(s.cap, s.points.count) + PADDING;
-    s.found = scratch(ctx, s.searchers, s.room, sizeof(neighbor));
-    void *kept = take(ctx, &ctx->scoped.host, sizeof s); /* a recorded command outlives the stack */
-    if (!ctx->status)
-        launch(ctx, LARGE_KERNEL(ctx->backend, radius), &(command){.radius = memcpy(kept, &s, sizeof s)});
+    command c = {.kind = COMMAND_RADIUS,
+                 .compute = TPN_F64,
+                 .inputs = t[POINT_BATCH] ? 4 : 2,
+                 .out = &indices->view,
+                 .second_out = &counts->view,
+                 .radius = dtype_of(t[POINTS]) == TPN_F64 ? radius : (float)radius};
+    bool same_rows = t[QUERIES] == t[POINTS] && t[QUERY_BATCH] == t[POINT_BATCH];
+    const tensor *copy = NULL;
+    for (int i = 0; i < c.inputs && !ctx->status; i++) {
+        if (!same_rows || i == POINTS || i == POINT_BATCH)
+            copy = tpn_convert(ctx, t[i], is_float(dtype_of(t[i])) ? TPN_F64 : TPN_I64);
+        if (copy) c.in[i] = &copy->view;
+    }
+    if (tpn_add_workspace(ctx, &c)) issue(ctx, &c);
     tpn_rewind(ctx, &ctx->scoped, mark);
 }
 
@@ -96,8 +60,8 @@ tpn_neighbors tpn_radius(tpn_tensor points, tpn_tensor queries, double radius, i
     if (!ctx->status && check_search(ctx, t, radius, max_neighbors)) {
         region_mark mark = region_position(&ctx->scoped);
         int64_t rows = dim_of(t[QUERIES], 0);
-        indices = new_tensor(ctx, TPN_I64, tpn_dense_layout(ctx, TPN_SHAPE(rows, max_neighbors)));
-        counts = new_tensor(ctx, TPN_I64, tpn_dense_layout(ctx, TPN_SHAPE(rows)));
+        indices = new_tensor(ctx, TPN_I64, tpn_new_layout(ctx, TPN_SHAPE(rows, max_neighbors)));
+        counts = new_tensor(ctx, TPN_I64, tpn_new_layout(ctx, TPN_SHAPE(rows)));
         if (!ctx->status && rows > 0) search(ctx, t, radius, indices, counts);
         if (ctx->status) tpn_rewind(ctx, &ctx->scoped, mark);
     }

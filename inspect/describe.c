@@ -6,18 +6,18 @@
 
 enum { DIGITS = 6, SHOWN_ELEMENTS = 8, NAME_BYTES = 64 };
 
-aside tpn_begin_aside(tpn_context *ctx) {
-    aside a = {ctx,           swap_traps(ctx, NO_TRAPS),    ctx->recording, ctx->call,
-               ctx->recycled, region_position(&ctx->scoped)};
+side_scope tpn_begin_side_scope(tpn_context *ctx) {
+    side_scope a = {ctx,       suspend_traps(ctx), ctx->recording,
+                    ctx->call, ctx->recycled,      region_position(&ctx->scoped)};
     ctx->recording = false;
     ctx->recycled = NULL;
     return a;
 }
 
-void tpn_end_aside(const aside *a) {
+void tpn_end_side_scope(const side_scope *a) {
     tpn_context *ctx = a->ctx;
     tpn_rewind(ctx, &ctx->scoped, a->mark);
-    swap_traps(ctx, a->traps);
+    ctx->traps = a->traps;
     ctx->recording = a->recording;
     ctx->call = a->call;
     ctx->recycled = a->recycled;
@@ -31,20 +31,20 @@ int64_t tpn_first_true(tpn_tensor mask) {
 }
 
 /* Ends the text with "...", between two characters, so that it has at most `bytes`. */
-static void cut_short(phrase *p, size_t bytes) {
+static void cut_short(short_text *p, size_t bytes) {
     char *cut = p->text + bytes - strlen("...");
     while (cut > p->text && (*cut & 0xC0) == 0x80)
         cut--;
     memcpy(cut, "...", sizeof "...");
 }
 
-void tpn_append(phrase *p, const char *format, ...) {
-    size_t length = strlen(p->text), room = sizeof p->text - length;
+void tpn_append(short_text *p, const char *format, ...) {
+    size_t length = strlen(p->text), available = sizeof p->text - length;
     va_list arguments;
     va_start(arguments, format);
-    int wanted = vsnprintf(p->text + length, room, format, arguments);
+    int wanted = vsnprintf(p->text + length, available, format, arguments);
     va_end(arguments);
-    if ((size_t)wanted >= room) cut_short(p, sizeof p->text - 1);
+    if ((size_t)wanted >= available) cut_short(p, sizeof p->text - 1);
 }
 
 /* The bytes of the UTF-8 character at c; 0 if it is malformed or a control character. */
@@ -60,16 +60,16 @@ static int character_size(const unsigned char *c) {
     return code < least[size] || reserved ? 0 : size;
 }
 
-phrase tpn_printable(const char *text) {
-    phrase p = {""};
+short_text tpn_printable(const char *text) {
+    short_text p = {""};
     tpn_append(&p, "%s", text);
     for (unsigned char *c = (unsigned char *)p.text; *c; c += character_size(c))
         if (character_size(c) == 0) *c = '?';
     return p;
 }
 
-phrase tpn_name_phrase(const char *name) {
-    phrase p = tpn_printable(name);
+short_text tpn_name_text(const char *name) {
+    short_text p = tpn_printable(name);
     if (strlen(p.text) > NAME_BYTES) cut_short(&p, NAME_BYTES);
     return p;
 }
@@ -79,8 +79,8 @@ static int64_t position(const layout *l, int64_t index, int axis) {
     return index / tpn_count_along(l, ~all_axes(axis + 1)) % l->dim[axis];
 }
 
-phrase tpn_index_phrase(const layout *l, int64_t index) {
-    phrase p = {""};
+short_text tpn_index_text(const layout *l, int64_t index) {
+    short_text p = {""};
     for (int axis = 0; axis < l->rank; axis++)
         tpn_append(&p, "%s%lld%s", axis ? "" : "[", (long long)position(l, index, axis),
                    axis + 1 < l->rank ? "," : "]");
@@ -88,8 +88,8 @@ phrase tpn_index_phrase(const layout *l, int64_t index) {
 }
 
 /* As printf's %g, but with no digit that the dtype lacks. */
-static phrase float_phrase(double x, tpn_dtype dtype) {
-    phrase p = {""};
+static short_text float_text(double x, tpn_dtype dtype) {
+    short_text p = {""};
     if (!isfinite(x) || x == 0) {
         tpn_append(&p, "%s", x != x ? "NaN" : x == 0 ? "0" : x > 0 ? "inf" : "-inf");
         return p;
@@ -104,33 +104,33 @@ static phrase float_phrase(double x, tpn_dtype dtype) {
     return p;
 }
 
-phrase tpn_element_phrase(tensor *t, const layout *space, int64_t index) {
+short_text tpn_element_text(tensor *t, const layout *space, int64_t index) {
     tpn_context *ctx = t->handle.ctx;
     int64_t offset = 0;
     for (int axis = 0; axis < space->rank; axis++)
         offset += position(space, index, axis) * broadcast_stride(layout_of(t), space->rank, axis);
     tensor *element = tpn_new_view(t, tpn_scalar_layout(), offset);
     if (is_float(dtype_of(t)))
-        return float_phrase(tpn_item(handle_of(ctx, tpn_convert(ctx, element, TPN_F64))), dtype_of(t));
-    int64_t whole = 0;
-    tpn_read(handle_of(ctx, tpn_convert(ctx, element, TPN_I64)), &whole, sizeof whole);
-    phrase p = {""};
-    tpn_append(&p, "%lld", (long long)whole);
+        return float_text(tpn_item(handle_of(ctx, tpn_convert(ctx, element, TPN_F64))), dtype_of(t));
+    int64_t integer = 0;
+    tpn_read(handle_of(ctx, tpn_convert(ctx, element, TPN_I64)), &integer, sizeof integer);
+    short_text p = {""};
+    tpn_append(&p, "%lld", (long long)integer);
     return p;
 }
 
-phrase tpn_values_phrase(tpn_tensor t) {
-    phrase p = {""};
+short_text tpn_values_text(tpn_tensor t) {
+    short_text p = {""};
     tensor *x = operand(t.ctx, t);
     if (!x) return p;
-    aside a = tpn_begin_aside(t.ctx);
+    side_scope a = tpn_begin_side_scope(t.ctx);
     const layout *l = layout_of(x);
     tpn_append(&p, "%s", l->rank ? "[" : "");
     for (int64_t i = 0; i < l->count && i < SHOWN_ELEMENTS; i++) {
         const char *gap = i == 0 ? "" : i % l->dim[l->rank - 1] ? " " : "; ";
-        tpn_append(&p, "%s%s", gap, tpn_element_phrase(x, l, i).text);
+        tpn_append(&p, "%s%s", gap, tpn_element_text(x, l, i).text);
     }
     tpn_append(&p, "%s%s", l->count > SHOWN_ELEMENTS ? " ..." : "", l->rank ? "]" : "");
-    tpn_end_aside(&a);
+    tpn_end_side_scope(&a);
     return p;
 }

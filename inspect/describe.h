@@ -1,23 +1,23 @@
-/* What traps, tables, pictures and traces share: asking about values on the side, and putting them in words.
+/* What traps, tables, pictures and traces share: asking about values on the side, and putting them in text.
  */
 #ifndef TAPELINE_DESCRIBE_H
 #define TAPELINE_DESCRIBE_H
 
 #include "autograd/ops/ops.h"
 
-/* ---- Computing on the side: not recorded, not trapped, and freed at the end ---- */
+/* ---- A side scope: what is computed in it is not recorded or trapped, and is freed at its end ---- */
 
 typedef struct {
     tpn_context *ctx;
-    traps traps;
+    const trap_hooks *traps;
     bool recording;
     const char *call;
     tensor *recycled;
     region_mark mark;
-} aside;
+} side_scope;
 
-aside tpn_begin_aside(tpn_context *ctx);
-void tpn_end_aside(const aside *a);
+side_scope tpn_begin_side_scope(tpn_context *ctx);
+void tpn_end_side_scope(const side_scope *a);
 
 /* The row-major index of a TPN_BOOL's first true element, or -1. */
 int64_t tpn_first_true(tpn_tensor mask);
@@ -29,53 +29,41 @@ static inline tpn_tensor kinks_of(const node *n, tensor *out) {
     return n->op->kink.find(&(request){.ctx = out->handle.ctx, .in = n->in, .out = out, .args = n->args});
 }
 
-/* ---- Words ---- */
+/* ---- Text ---- */
 
 /* A short text by value, so that it lasts until the end of the statement. */
 typedef struct {
     char text[256];
-} phrase;
+} short_text;
 
 /* What does not fit is cut off, and "..." marks that. */
-void tpn_append(phrase *p, const char *format, ...) PRINTF_LIKE(2);
+void tpn_append(short_text *p, const char *format, ...) PRINTF_LIKE(2);
 
 /* The text as one line of valid UTF-8: any other byte becomes '?'. */
-phrase tpn_printable(const char *text);
+short_text tpn_printable(const char *text);
 
-/* The same for a name, which is cut short enough to leave room for what is said about it. */
-phrase tpn_name_phrase(const char *name);
+/* The same for a name, which is cut short enough to leave space for what is said about it. */
+short_text tpn_name_text(const char *name);
 
 /* "[1,2]" for a row-major index; nothing in a scalar. */
-phrase tpn_index_phrase(const layout *l, int64_t index);
+short_text tpn_index_text(const layout *l, int64_t index);
 
 /* The element of t that broadcasts to a row-major index of `space`, to six digits in any locale. */
-phrase tpn_element_phrase(tensor *t, const layout *space, int64_t index);
+short_text tpn_element_text(tensor *t, const layout *space, int64_t index);
 
 /* "2", "[1 2 3]", "[1 2; 3 4]" or "[1 2 3 4 5 6 7 8 ...]" */
-phrase tpn_values_phrase(tpn_tensor t);
-
-/* ---- Traps ---- */
-
-typedef struct {
-    tensor *result;
-    inputs in; /* any may be NULL */
-    bool by_element;
-    const tensor *gradient_of; /* what the result is the gradient of, or NULL */
-    int input;                 /* which input that is */
-    const char *advice;        /* or NULL for the usual */
-} suspect;
-
-/* Fails if the result holds what is trapped, and the inputs do not. */
-void tpn_trap(tpn_context *ctx, traps on, const suspect *s);
+short_text tpn_values_text(tpn_tensor t);
 
 /* ---- The tape as people see it ---- */
 
 /* The op that the user called to get t, or NULL. */
 static inline const node *shown_node(const tensor *t) {
     const node *n = t->node;
-    return n && n->whole && n->whole->args == t ? n->whole : n;
+    return n && n->parent && n->parent->args == t ? n->parent : n;
 }
 
-static inline inputs shown_inputs(const node *n) { return (inputs){n->count - n->op->hidden, n->in}; }
+static inline inputs shown_inputs(const node *n) {
+    return (inputs){n->count - n->op->internal_inputs, n->in};
+}
 
 #endif

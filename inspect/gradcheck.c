@@ -1,5 +1,5 @@
 /* gradcheck. The inputs' elements form one vector on the host. Backward gives the whole Jacobian there, and
- * each entry is held to the range of slopes that the function's values allow. */
+ * each entry is checked against the range of slopes that the function's values allow. */
 #include "tapeline/gradcheck.h"
 
 #include "autograd/tape.h"
@@ -34,7 +34,7 @@ typedef struct {
     int64_t *start; /* of each input in `at` */
     int64_t elements, outputs;
     double *at, *nearby; /* the point; the outputs at [side, step] from it */
-    double stand_in;     /* for the infinite inputs, or 0 */
+    double substitute;   /* for the infinite inputs, or 0 */
     bool second_look;
     const double *beside[2]; /* the Jacobians a few roundings to either side, on a second look at a kink */
     bool bends, faint;       /* some value has a kink or a jump; some pass needed the absolute tolerance */
@@ -43,8 +43,8 @@ typedef struct {
     tpn_gradcheck_report report;
 } checker;
 
-static void *room(const checker *c, int64_t count, size_t size) {
-    void *memory = take(c->ctx, &c->ctx->scoped.host, (uint64_t)count * size);
+static void *zeroed(const checker *c, int64_t count, size_t size) {
+    void *memory = allocate(c->ctx, &c->ctx->scoped.host, (uint64_t)count * size);
     return memory ? memset(memory, 0, (size_t)count * size) : NULL;
 }
 
@@ -58,7 +58,7 @@ static tpn_tensor gradients(const checker *c, tpn_tensor y, tpn_tensor seed, int
     int floats = 0;
     for (int i = 0; i < count; i++)
         if (varies(c, i)) c->grads[floats++] = c->leaves[i];
-    tpn_pull_back("gradcheck", y, seed, floats, c->grads, c->grads, recorded);
+    tpn_gradients_of("gradcheck", y, seed, floats, c->grads, c->grads, recorded);
     for (int i = 0; i < floats; i++)
         c->grads[i] = tpn_reshape(c->grads[i], TPN_SHAPE(-1));
     return tpn_concat(floats, c->grads, 0);
@@ -106,14 +106,14 @@ static void evaluate(const checker *c, const double *at, double *y, double *jaco
 }
 
 static sample sample_at(const checker *c, const double *at) {
-    sample s = {room(c, c->outputs, sizeof(double)), room(c, c->outputs * c->elements, sizeof(double))};
+    sample s = {zeroed(c, c->outputs, sizeof(double)), zeroed(c, c->outputs * c->elements, sizeof(double))};
     if (!c->ctx->status) evaluate(c, at, s.y, s.jacobian);
     return s;
 }
 
 /* The point, with +-size for each infinity. */
 static double *finite_point(const checker *c, double size) {
-    double *at = room(c, c->elements, sizeof *at);
+    double *at = zeroed(c, c->elements, sizeof *at);
     for (int64_t k = 0; at && k < c->elements; k++)
         at[k] = isinf(c->at[k]) ? copysign(size, c->at[k]) : c->at[k];
     return at;
@@ -221,6 +221,10 @@ static double limit_of(const checker *c, double far, double farther) {
 
 /* ---- Verdicts ---- */
 
+static_assert(TPN_AT_SMOOTH == 0 && TPN_AT_KINK == 1 && TPN_AT_INFINITY == 2 && TPN_AT_NAN == 3 &&
+                  TPN_AT_UNRESOLVED == 4 && TPN_AT_INFINITE_SLOPE == 5,
+              "the texts below, and comparisons of kinds, rely on this order");
+
 static void describe(checker *c) {
     static const char *const places[] = {
         "a smooth point",   "a kink", "an infinite input", "a NaN", "a point that its values cannot resolve",
@@ -238,19 +242,19 @@ static void describe(checker *c) {
     if (r->passed)
         advice = r->kind > TPN_AT_INFINITY ? "numbers say little here, so check nearby too" : "all agree";
     if (r->passed && c->faint) advice = "only the absolute tolerance let a slope through, so lower it";
-    char by[64] = "all the kinks together", slopes[48], stand_in[48] = "";
+    char by[64] = "all the kinks together", slopes[48], substitute[48] = "";
     if (r->input >= 0)
         (void)snprintf(by, sizeof by, "input %d, element %lld", r->input, (long long)r->element);
     if (r->kind == TPN_AT_KINK)
         (void)snprintf(slopes, sizeof slopes, "%.9g to %.9g", c->shown.low, c->shown.high);
     else
         (void)snprintf(slopes, sizeof slopes, "%.9g", r->numeric);
-    if (!r->passed && c->stand_in > 0)
-        (void)snprintf(stand_in, sizeof stand_in, ", with %g for inf", c->stand_in);
+    if (!r->passed && c->substitute > 0)
+        (void)snprintf(substitute, sizeof substitute, ", with %g for inf", c->substitute);
     (void)snprintf(r->message, sizeof r->message,
                    "gradcheck %s: order %d, output %lld by %s: analytic %.9g, numeric %s, at %s%s; %s",
                    r->passed ? "passed" : "failed", r->order, (long long)r->output, by, r->analytic, slopes,
-                   places[r->kind], stand_in, advice);
+                   places[r->kind], substitute, advice);
 }
 
 /* How many tolerances g lies outside the estimate. */
@@ -265,18 +269,18 @@ static double excess(const checker *c, const estimate *e, double y, double g) {
     return fabs(g - nearest) / (tolerance(c, nearest) + e->error);
 }
 
-/* Keeps the worst derivative. A failure outranks every pass, and passes rank by their kind. */
+/* Keeps the worst derivative. A failure is worse than every pass, and passes are ordered by their kind. */
 static void note(checker *c, int64_t output, int64_t k, double g, const estimate *e, double off) {
     bool passed = off <= 1;
-    double rank = passed ? ((int)e->kind + off / 2) / 8 : off;
+    double badness = passed ? ((int)e->kind + off / 2) / 8 : off;
     c->faint |= e->kind == TPN_AT_SMOOTH && fabs(e->low) > 16 * width(e) &&
                 fabs(g - e->low) > c->options.relative * fabs(e->low) + 16 * width(e);
-    if (rank <= c->worst || (passed && c->stand_in > 0)) return;
+    if (badness <= c->worst || (passed && c->substitute > 0)) return;
     int input = -1;
     while (input + 1 < input_count(c) && c->start[input + 1] <= k)
         input++;
     double middle = e->low / 2 + e->high / 2;
-    c->worst = rank;
+    c->worst = badness;
     c->report = (tpn_gradcheck_report){passed,
                                        c->order,
                                        input,
@@ -321,7 +325,7 @@ static void judge_nan(checker *c, int64_t output, const double *row) {
     }
 }
 
-/* Backward at two far points gives the limit; check() holds it to the values at a nearer one. */
+/* Backward at two far points gives the limit; check() compares it with the values at a nearer one. */
 static void judge_limit(checker *c, const sample *s, int64_t output, int64_t k, int64_t infinities) {
     int64_t entry = output * c->elements + k;
     double y = s[0].y[output], g = s[0].jacobian[entry],
@@ -363,8 +367,8 @@ static void allow_other_side(const checker *c, estimate *e, double y, int64_t en
 
 /* s[0] is the point itself; s[1] and s[2] are far points, if it has infinities. */
 static void look(checker *c, const sample *s, int64_t infinities) {
-    estimate *e = room(c, c->outputs, sizeof *e);
-    int64_t *kinks = room(c, c->elements, sizeof *kinks), kink_count = 0;
+    estimate *e = zeroed(c, c->outputs, sizeof *e);
+    int64_t *kinks = zeroed(c, c->elements, sizeof *kinks), kink_count = 0;
     if (!s->y || !s->jacobian || !e || !kinks) return;
     memcpy(c->at + c->elements, c->at, (size_t)c->elements * sizeof *c->at);
     for (int64_t k = 0; k < c->elements && !c->ctx->status; k++) {
@@ -424,14 +428,14 @@ static bool load(checker *c) {
         c->start[i] = c->elements;
         c->elements += varies(c, i) ? tpn_numel(c->given[i]) : 0;
     }
-    c->at = check_size(c) ? room(c, 2 * c->elements, sizeof *c->at) : NULL;
+    c->at = check_size(c) ? zeroed(c, 2 * c->elements, sizeof *c->at) : NULL;
     if (!c->at) return false;
     for (int i = 0; i < input_count(c); i++)
         if (varies(c, i))
             tpn_read(tpn_cast(c->given[i], TPN_F64), c->at + c->start[i],
                      (size_t)tpn_numel(c->given[i]) * sizeof *c->at);
     c->outputs = tpn_numel(call(c, c->at));
-    c->nearby = check_size(c) ? room(c, c->outputs * 2 * STEPS, sizeof *c->nearby) : NULL;
+    c->nearby = check_size(c) ? zeroed(c, c->outputs * 2 * STEPS, sizeof *c->nearby) : NULL;
     return c->nearby != NULL;
 }
 
@@ -440,7 +444,7 @@ static void check(checker *c, int order, bool recorded) {
     tpn_scope scope = tpn_begin(c->ctx);
     c->order = order;
     c->recorded = recorded;
-    c->stand_in = 0;
+    c->substitute = 0;
     if (load(c)) {
         int64_t infinities = 0;
         double largest = 1;
@@ -455,9 +459,9 @@ static void check(checker *c, int order, bool recorded) {
             s[i] = sample_at(c, finite_point(c, fmin(ldexp(largest, 100 * i), ldexp(1, 980 + 20 * i))));
         judge(c, s, infinities);
         if (infinities && c->report.passed && !c->ctx->status) {
-            c->stand_in = fmin(4 * largest, DBL_MAX);
+            c->substitute = fmin(4 * largest, DBL_MAX);
             for (int64_t k = 0; k < c->elements; k++)
-                if (isinf(c->at[k])) c->at[k] = copysign(c->stand_in, c->at[k]);
+                if (isinf(c->at[k])) c->at[k] = copysign(c->substitute, c->at[k]);
             s[0] = sample_at(c, c->at);
             judge(c, s, 0);
         }
@@ -481,8 +485,8 @@ static bool check_arguments(const checker *c, const tpn_tensor *x) {
 
 static void check_orders(checker *c, const tpn_tensor *x) {
     int64_t slots = (int64_t)c->count + 1;
-    c->given = room(c, 3 * slots, sizeof *c->given);
-    c->start = room(c, slots, sizeof *c->start);
+    c->given = zeroed(c, 3 * slots, sizeof *c->given);
+    c->start = zeroed(c, slots, sizeof *c->start);
     if (c->ctx->status) return;
     memcpy(c->given, x, (size_t)c->count * sizeof *x);
     c->leaves = c->given + slots;
@@ -512,10 +516,10 @@ tpn_gradcheck_report tpn_gradcheck(tpn_function *f, void *user, int count, const
     if (begin_call(c.ctx, "gradcheck") && check_arguments(&c, x)) {
         tpn_scope scope = tpn_begin(c.ctx);
         if (!c.ctx->status)
-            c.ctx->recording = true;                /* until the scope ends, even inside an inference scope */
-        traps before = swap_traps(c.ctx, NO_TRAPS); /* it goes looking for edges */
+            c.ctx->recording = true; /* until the scope ends, even inside an inference scope */
+        const trap_hooks *traps = suspend_traps(c.ctx); /* it goes looking for edges */
         check_orders(&c, x);
-        swap_traps(c.ctx, before);
+        c.ctx->traps = traps;
         tpn_end(scope);
     }
     if (c.worst >= 0) describe(&c);

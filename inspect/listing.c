@@ -1,11 +1,11 @@
 /* The tape as an array, and as a table. */
-#include "inspect/watch.h"
+#include "inspect/listing.h"
 
 enum { UNLISTED = -1, WANTED = -2 };
 
 static tensor *tensor_in_place(tpn_context *ctx, const listing *l, uint32_t place) {
-    return place < l->lasting_count ? tensor_at(&ctx->lasting, place)
-                                    : tensor_at(&ctx->scoped, place - l->lasting_count);
+    return place < l->persistent_count ? tensor_at(&ctx->persistent, place)
+                                       : tensor_at(&ctx->scoped, place - l->persistent_count);
 }
 
 /* Inputs come before their op, so one walk down from the root finds them all. Returns how many there are. */
@@ -26,14 +26,15 @@ static int mark_wanted(const listing *l, const tensor *root) {
 
 static const char *kink_met(const node *n, tensor *t) {
     if (!n->op->kink.find) return NULL;
-    aside a = tpn_begin_aside(t->handle.ctx);
+    side_scope a = tpn_begin_side_scope(t->handle.ctx);
     bool met = any(kinks_of(n, t));
-    tpn_end_aside(&a);
+    tpn_end_side_scope(&a);
     return met ? n->op->kink.rule : NULL;
 }
 
 static tpn_tape_entry entry_for(const listing *l, tensor *t, int *unnamed) {
-    static const char *const kinds[] = {"leaf", "constant", "number"};
+    static const char *const kinds[] = {
+        [TPN_TAPE_LEAF] = "leaf", [TPN_TAPE_CONSTANT] = "constant", [TPN_TAPE_NUMBER] = "number"};
     tpn_context *ctx = t->handle.ctx;
     const node *n = shown_node(t);
     tpn_tape_entry e = {.name = t->name, .value = t->handle};
@@ -44,14 +45,14 @@ static tpn_tape_entry entry_for(const listing *l, tensor *t, int *unnamed) {
     e.op = n ? n->op->name : kinds[e.kind];
     if (t->view.kind != IN_MEMORY) e.value = handle_of(ctx, tpn_convert(ctx, t, dtype_of(t)));
     if (!e.name) {
-        phrase name = e.kind == TPN_TAPE_NUMBER ? tpn_values_phrase(e.value) : (phrase){""};
+        short_text name = e.kind == TPN_TAPE_NUMBER ? tpn_values_text(e.value) : (short_text){""};
         if (e.kind != TPN_TAPE_NUMBER) tpn_append(&name, "t%d", (*unnamed)++);
         e.name = tpn_copy_text(ctx, &ctx->scoped, name.text);
     }
     if (!n) return e;
     e.kink = kink_met(n, t);
     e.input_count = shown_inputs(n).count;
-    int *in = take(ctx, &ctx->scoped.host, (uint64_t)e.input_count * sizeof *in);
+    int *in = allocate(ctx, &ctx->scoped.host, (uint64_t)e.input_count * sizeof *in);
     for (int i = 0; in && i < e.input_count; i++)
         in[i] = l->entry_at[place_of(l, n->in[i])];
     e.inputs = in;
@@ -59,7 +60,7 @@ static tpn_tape_entry entry_for(const listing *l, tensor *t, int *unnamed) {
 }
 
 static void add_gradients(tpn_context *ctx, int count, tpn_tape_entry *entries) {
-    tpn_tensor *tracked = take(ctx, &ctx->scoped.host, (uint64_t)count * sizeof *tracked);
+    tpn_tensor *tracked = allocate(ctx, &ctx->scoped.host, (uint64_t)count * sizeof *tracked);
     int found = 0;
     for (int i = 0; tracked && i < count; i++)
         if (tpn_is_tracked(entries[i].value)) tracked[found++] = entries[i].value;
@@ -71,15 +72,16 @@ static void add_gradients(tpn_context *ctx, int count, tpn_tape_entry *entries) 
 listing tpn_list_tape(tensor *root, bool gradients) {
     tpn_context *ctx = root->handle.ctx;
     const char *call = ctx->call;
-    listing l = {.lasting_count = ctx->lasting.count};
+    listing l = {.persistent_count = ctx->persistent.count};
     uint32_t last = place_of(&l, root);
-    if (!check_not_drafting(ctx, "look at the tape")) return l;
-    l.entry_at = take(ctx, &ctx->scoped.host, ((uint64_t)last + 1) * sizeof *l.entry_at);
+    if (!check_not_capturing(ctx, "look at the tape")) return l;
+    l.entry_at = allocate(ctx, &ctx->scoped.host, ((uint64_t)last + 1) * sizeof *l.entry_at);
     tpn_tape_entry *entries =
-        l.entry_at ? take(ctx, &ctx->scoped.host, (uint64_t)mark_wanted(&l, root) * sizeof *entries) : NULL;
+        l.entry_at ? allocate(ctx, &ctx->scoped.host, (uint64_t)mark_wanted(&l, root) * sizeof *entries)
+                   : NULL;
     if (!entries) return l;
 
-    traps before = swap_traps(ctx, NO_TRAPS);
+    const trap_hooks *traps = suspend_traps(ctx);
     int count = 0, unnamed = 0;
     for (uint32_t place = 0; place <= last && !ctx->status; place++) {
         if (l.entry_at[place] != WANTED) continue;
@@ -87,7 +89,7 @@ listing tpn_list_tape(tensor *root, bool gradients) {
         entries[count++] = entry_for(&l, tensor_in_place(ctx, &l, place), &unnamed);
     }
     if (gradients && !ctx->status) add_gradients(ctx, count, entries);
-    swap_traps(ctx, before);
+    ctx->traps = traps;
     ctx->call = call;
     tpn_blame(ctx, call);
     if (!ctx->status) l.tape = (tpn_tape){count, entries};
@@ -111,25 +113,27 @@ tpn_status tpn_leave_printing(tpn_context *ctx, FILE *out) {
     return ctx->status;
 }
 
-phrase tpn_call_phrase(const tpn_tape *tape, const tpn_tape_entry *e) {
-    phrase p = tpn_name_phrase(e->op);
+short_text tpn_call_text(const tpn_tape *tape, const tpn_tape_entry *e) {
+    short_text p = tpn_name_text(e->op);
     for (int i = 0; i < e->input_count; i++)
-        tpn_append(&p, "%s%s%s", i ? " " : "(", tpn_name_phrase(tape->entries[e->inputs[i]].name).text,
+        tpn_append(&p, "%s%s%s", i ? " " : "(", tpn_name_text(tape->entries[e->inputs[i]].name).text,
                    i + 1 < e->input_count ? "," : ")");
     return p;
 }
 
+/* From left to right. */
 typedef enum { NAME, OP, SHAPE, VALUE, GRADIENT, COLUMNS } column;
 
 /* Row -1 is the heading. */
-static phrase cell(const tpn_tape *tape, int row, column c) {
-    static const char *const headings[] = {"name", "op", "shape", "value", "gradient"};
+static short_text cell(const tpn_tape *tape, int row, column c) {
+    static const char *const headings[] = {
+        [NAME] = "name", [OP] = "op", [SHAPE] = "shape", [VALUE] = "value", [GRADIENT] = "gradient"};
     if (row < 0) return tpn_printable(headings[c]);
     const tpn_tape_entry *e = &tape->entries[row];
     if (c == NAME) return tpn_printable(e->name);
-    if (c == OP) return tpn_call_phrase(tape, e);
+    if (c == OP) return tpn_call_text(tape, e);
     if (c == SHAPE) return tpn_printable(tpn_shape_text(tpn_shape_of(e->value)).text);
-    return tpn_values_phrase(c == VALUE ? e->value : e->gradient);
+    return tpn_values_text(c == VALUE ? e->value : e->gradient);
 }
 
 static int characters_in(const char *text) {
@@ -144,7 +148,7 @@ static void lay_out(const tpn_tape *tape, int row, bool gradients, int *widths, 
     if (row >= 0 && tape->entries[row].kind == TPN_TAPE_NUMBER) return;
     column last = gradients && (row < 0 || !is_none(tape->entries[row].gradient)) ? GRADIENT : VALUE;
     for (column c = NAME; c <= last; c++) {
-        phrase p = cell(tape, row, c);
+        short_text p = cell(tape, row, c);
         int width = characters_in(p.text);
         if (width > widths[c]) widths[c] = width;
         if (out)
@@ -156,13 +160,13 @@ static void lay_out(const tpn_tape *tape, int row, bool gradients, int *widths, 
 tpn_status tpn_print_tape(tpn_tensor root, FILE *out, const tpn_tape_options *options) {
     tensor *t = tpn_enter_printing(root, "print_tape", out);
     if (!t) return tpn_error(root.ctx);
-    aside a = tpn_begin_aside(root.ctx);
+    side_scope a = tpn_begin_side_scope(root.ctx);
     bool gradients = options && options->gradients;
     tpn_tape tape = tpn_list_tape(t, gradients).tape;
     int widths[COLUMNS] = {0};
     for (int pass = 0; pass < 2; pass++)
         for (int row = -1; row < tape.count && !root.ctx->status; row++)
             lay_out(&tape, row, gradients, widths, pass ? out : NULL);
-    tpn_end_aside(&a);
+    tpn_end_side_scope(&a);
     return tpn_leave_printing(root.ctx, out);
 }

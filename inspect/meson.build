@@ -1,1 +1,1 @@
-sources += files('describe.c', 'dot.c', 'gradcheck.c', 'listing.c', 'trap.c', 'watch.c')
+sources += files('describe.c', 'dot.c', 'gradcheck.c', 'listing.c', 'observer.c', 'trap.c')

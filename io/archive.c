@@ -8,8 +8,8 @@ static const char *kept(tpn_context *ctx, const char *text) {
 /* ---- The whole file ---- */
 
 static tpn_archive keep_archive(tpn_context *ctx, const directory *d) {
-    tpn_named_tensor *tensors = take(ctx, &ctx->scoped.host, (uint64_t)d->count * sizeof *tensors);
-    tpn_metadata *metadata = take(ctx, &ctx->scoped.host, (uint64_t)d->metadata_count * sizeof *metadata);
+    tpn_named_tensor *tensors = allocate(ctx, &ctx->scoped.host, (uint64_t)d->count * sizeof *tensors);
+    tpn_metadata *metadata = allocate(ctx, &ctx->scoped.host, (uint64_t)d->metadata_count * sizeof *metadata);
     for (int i = 0; i < d->count && !ctx->status; i++)
         tensors[i] = (tpn_named_tensor){kept(ctx, d->entries[i].name), d->entries[i].loaded->handle};
     for (int i = 0; i < d->metadata_count && !ctx->status; i++)

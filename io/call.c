@@ -49,9 +49,9 @@ void tpn_list(listing *l, const char *format, ...) {
     va_end(arguments);
 
     char *end = l->text + l->length;
-    size_t room = sizeof l->text - l->length;
+    size_t available = sizeof l->text - l->length;
     if (l->count++ == l->shown && l->length + 2 + strlen(item) < ROOM)
-        l->length += (size_t)snprintf(end, room, "%s%s", l->shown++ ? ", " : "", item);
+        l->length += (size_t)snprintf(end, available, "%s%s", l->shown++ ? ", " : "", item);
     else
-        (void)snprintf(end, room, " and %lld more", (long long)(l->count - l->shown));
+        (void)snprintf(end, available, " and %lld more", (long long)(l->count - l->shown));
 }

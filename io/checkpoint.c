@@ -28,7 +28,7 @@ static PRINTF_LIKE(2) const char *text_of(tpn_context *ctx, const char *format, 
     va_start(arguments, format);
     size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
     va_end(arguments);
-    char *text = ctx->status ? NULL : take(ctx, &ctx->scoped.host, size);
+    char *text = ctx->status ? NULL : allocate(ctx, &ctx->scoped.host, size);
     if (!text) return "";
     va_start(arguments, format);
     (void)vsnprintf(text, size, format, arguments);
@@ -41,7 +41,8 @@ static void add(state *list, const char *name, const tensor *t) {
     if (!t || !operand(ctx, t->handle)) return;
     if (!list->at || list->count == list->capacity) {
         list->capacity = 2 * list->capacity + 16;
-        tpn_named_tensor *larger = take(ctx, &ctx->scoped.host, (uint64_t)list->capacity * sizeof *larger);
+        tpn_named_tensor *larger =
+            allocate(ctx, &ctx->scoped.host, (uint64_t)list->capacity * sizeof *larger);
         if (!larger) return;
         list->at = list->at ? memcpy(larger, list->at, (size_t)list->count * sizeof *larger) : larger;
     }
@@ -79,7 +80,7 @@ static void add_optimizer(state *list, const tpn_checkpoint *c, int index) {
         if (!holds(c->params, o->params.at[i]) && !holds(c->extra, o->params.at[i]))
             tpn_fail(ctx, TPN_ERROR_ARGUMENT,
                      "optimizer %d updates a \"%.80s\" that is not in params or extra", index, name);
-        add(list, text_of(ctx, "%s.clock.%s", prefix, name), o->state[i].clock);
+        add(list, text_of(ctx, "%s.clock.%s", prefix, name), o->state[i].counter);
         add(list, text_of(ctx, "%s.mean.%s", prefix, name), o->state[i].mean);
         add(list, text_of(ctx, "%s.square.%s", prefix, name), o->state[i].square);
     }
@@ -136,7 +137,8 @@ tpn_bytes tpn_encode_params(const tpn_params *params) {
 /* The library's keys and then the caller's. */
 static tpn_metadata *list_metadata(tpn_context *ctx, const tpn_checkpoint *c) {
     if (!tpn_check_array(ctx, "metadata", c->metadata_count, c->metadata)) return NULL;
-    tpn_metadata *all = take(ctx, &ctx->scoped.host, (OWN_KEYS + (uint64_t)c->metadata_count) * sizeof *all);
+    tpn_metadata *all =
+        allocate(ctx, &ctx->scoped.host, (OWN_KEYS + (uint64_t)c->metadata_count) * sizeof *all);
     if (!all) return NULL;
     all[0] = (tpn_metadata){VERSION_KEY, text_of(ctx, "%d", VERSION)};
     all[1] = (tpn_metadata){POSITION_KEY, text_of(ctx, "%lld", (long long)c->position)};

@@ -89,7 +89,7 @@ static tensor *read_through_heap(source *s, stored_type type, const layout *l) {
 }
 
 tensor *tpn_read_elements(source *s, stored_type type, tpn_shape shape) {
-    const layout *l = tpn_dense_layout(s->ctx, shape);
+    const layout *l = tpn_new_layout(s->ctx, shape);
     if (!l || !tpn_source_check_holds(s, (uint64_t)l->count * type.size, "the data")) return NULL;
     bool in_place = s->left != UNKNOWN_SIZE && s->ctx->backend->shares_host_memory;
     return in_place ? read_in_place(s, type, l) : read_through_heap(s, type, l);

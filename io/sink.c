@@ -20,7 +20,7 @@ static void fail_to_write(const sink *s) {
 void tpn_sink_open(sink *s, uint64_t size) {
     if (s->ctx->status) return;
     if (!s->call.file)
-        s->memory = take(s->ctx, &s->ctx->scoped.host, size);
+        s->memory = allocate(s->ctx, &s->ctx->scoped.host, size);
     else if (!tpn_begin_replacement(&s->out, s->call.file))
         fail_to_write(s);
 }

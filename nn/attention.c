@@ -21,15 +21,15 @@ static tpn_tensor masked(tpn_tensor scores, const tensor *mask) {
     const tensor *t = operand(scores.ctx, scores);
     if (!t || !tpn_check_broadcasts_to(scores.ctx, layout_of(mask), layout_of(t))) return failed(scores.ctx);
     if (dtype_of(mask) == TPN_BOOL) return tpn_hide_over(scores, mask->handle);
-    tpn_tensor bias = widened(mask);
+    tpn_tensor bias = upcast(mask);
     tpn_tensor seen = tpn_ne(bias, constant_like(bias, -INF));
     return tpn_hide_over(tpn_add_over(scores, bias), seen);
 }
 
 /* [queries, keys]: true on and below the diagonal. */
 static tpn_tensor causal_mask(tpn_context *ctx, int64_t queries, int64_t keys) {
-    const layout *rows = tpn_dense_layout(ctx, TPN_SHAPE(queries, 1));
-    const layout *columns = tpn_dense_layout(ctx, TPN_SHAPE(keys));
+    const layout *rows = tpn_new_layout(ctx, TPN_SHAPE(queries, 1));
+    const layout *columns = tpn_new_layout(ctx, TPN_SHAPE(keys));
     return handle_of(ctx,
                      tpn_map(ctx, TPN_BOOL, FORMULA_le, TPN_I64, INPUTS(OFFSETS(columns), OFFSETS(rows))));
 }
@@ -47,12 +47,12 @@ tpn_tensor tpn_attention(tpn_tensor query, tpn_tensor key, tpn_tensor value,
     if (o.scale == 0) o.scale = 1 / sqrt((double)from_end(t[0], 1));
 
     static const op attention = {"attention",
-                                 .words = "its share of g through softmax(scale * $1 @ $2^T) @ $3"};
-    composite whole = begin_composite(ctx, attention, (inputs){4, t});
-    tpn_tensor scaled = tpn_mul_scalar(widened(t[0]), o.scale);
-    tpn_tensor scores = tpn_matmul(scaled, tpn_transpose(widened(t[1]), -1, -2));
+                                 .gradient_text = "its share of g through softmax(scale * $1 @ $2^T) @ $3"};
+    composite parent = begin_composite(ctx, attention, (inputs){4, t});
+    tpn_tensor scaled = tpn_mul_scalar(upcast(t[0]), o.scale);
+    tpn_tensor scores = tpn_matmul(scaled, tpn_transpose(upcast(t[1]), -1, -2));
     if (mask) scores = masked(scores, mask);
     if (o.causal) scores = tpn_hide_over(scores, causal_mask(ctx, from_end(t[0], 2), from_end(t[1], 2)));
     tpn_tensor weights = tpn_dropout(tpn_softmax(scores, -1), o.dropout, true);
-    return tpn_end_composite(&whole, tpn_cast(tpn_chain_matmul(weights, widened(t[2])), dtype_of(t[0])));
+    return tpn_end_composite(&parent, tpn_cast(tpn_chain_matmul(weights, upcast(t[2])), dtype_of(t[0])));
 }

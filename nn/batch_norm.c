@@ -60,7 +60,7 @@ static void track(tpn_tensor x, tpn_axes axes, const tpn_batch_norm_state *s, do
 static tpn_tensor by_batch(const tensor *x, const tpn_batch_norm_state *s, tpn_batch_norm_options o) {
     tpn_axes axes = kept_axes(all_but_channels(x));
     axes.keep = false;
-    tpn_tensor y = scaled_and_shifted(tpn_standardize(widened(x), axes, o.epsilon), s, dtype_of(x));
+    tpn_tensor y = scaled_and_shifted(tpn_standardize(upcast(x), axes, o.epsilon), s, dtype_of(x));
     track(x->handle, axes, s, o.momentum);
     return y;
 }
@@ -75,8 +75,8 @@ static tpn_tensor by_running(const tensor *x, const tpn_batch_norm_state *s, dou
 
 tpn_tensor tpn_batch_norm(tpn_tensor x, tpn_batch_norm_state state, bool training,
                           const tpn_batch_norm_options *options) {
-    static const op batch_norm = {"batch_norm",
-                                  .words = "its share of g through (x - mean) / spread * weight + bias"};
+    static const op batch_norm = {
+        "batch_norm", .gradient_text = "its share of g through (x - mean) / spread * weight + bias"};
     tensor *t = enter(x, "batch_norm");
     if (!t || !check_operands(t, &state, training)) return failed(x.ctx);
     tpn_batch_norm_options o = options ? *options : (tpn_batch_norm_options){0};
@@ -88,6 +88,6 @@ tpn_tensor tpn_batch_norm(tpn_tensor x, tpn_batch_norm_state state, bool trainin
         tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "epsilon must be finite and 0 or more, not %g", o.epsilon);
     tensor *in[] = {t, optional_operand(x.ctx, state.weight), optional_operand(x.ctx, state.bias),
                     look_up(state.running_mean), look_up(state.running_var)};
-    composite whole = begin_composite(x.ctx, batch_norm, (inputs){training ? 3 : 5, in});
-    return tpn_end_composite(&whole, training ? by_batch(t, &state, o) : by_running(t, &state, o.epsilon));
+    composite parent = begin_composite(x.ctx, batch_norm, (inputs){training ? 3 : 5, in});
+    return tpn_end_composite(&parent, training ? by_batch(t, &state, o) : by_running(t, &state, o.epsilon));
 }

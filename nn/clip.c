@@ -11,7 +11,7 @@ static tensor *gradient_at(const tpn_params *params, int index) {
 /* All the gradients, end to end. */
 static tensor *joined(const tpn_params *params, tpn_dtype dtype, int64_t count) {
     tpn_context *ctx = params->ctx;
-    tensor *all = new_tensor(ctx, dtype, tpn_dense_layout(ctx, TPN_SHAPE(count)));
+    tensor *all = new_tensor(ctx, dtype, tpn_new_layout(ctx, TPN_SHAPE(count)));
     int64_t offset = 0;
     for (int i = 0; i < params->count && all; i++) {
         tensor *g = gradient_at(params, i);
@@ -24,12 +24,13 @@ static tensor *joined(const tpn_params *params, tpn_dtype dtype, int64_t count) 
 
 static void clip(const tpn_params *params, tensor *all, double max_norm, double p, tensor *norm) {
     tpn_context *ctx = params->ctx;
-    measure m = tpn_with_scale(ctx, tpn_measure(all, NULL, p, 1U));
-    m.scale = tpn_drop_axes(ctx, m.scale, 1U, false);
-    m.sum = tpn_drop_axes(ctx, m.sum, 1U, false);
-    tpn_map_into(ctx, norm, FORMULA_copy, dtype_of(norm), INPUTS(tpn_norm_of(ctx, m, dtype_of(norm))));
+    norm_parts parts = tpn_with_scale(ctx, tpn_norm_parts(all, NULL, p, 1U));
+    parts.scale = tpn_drop_axes(ctx, parts.scale, 1U, false);
+    parts.sum = tpn_drop_axes(ctx, parts.sum, 1U, false);
+    tpn_map_into(ctx, norm, FORMULA_copy, dtype_of(norm),
+                 INPUTS(tpn_norm_from_parts(ctx, parts, dtype_of(norm))));
     if (dtype_of(norm) != TPN_F64) max_norm = (float)max_norm;
-    scaling s = tpn_plan_scaling(ctx, m, dtype_of(norm), max_norm, max_norm);
+    scaling s = tpn_scaling_for(ctx, parts, dtype_of(norm), max_norm, max_norm);
     for (int i = 0; i < params->count; i++) {
         tensor *g = gradient_at(params, i);
         if (g) tpn_map_over(ctx, g, FORMULA_rescale, dtype_of(norm), INPUTS(g, s.shift, s.divisor, s.factor));

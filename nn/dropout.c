@@ -11,10 +11,10 @@ tpn_tensor tpn_dropout(tpn_tensor x, double probability, bool training) {
     if (!t || !tpn_check_float(ctx, dtype_of(t))) return failed(ctx);
     if (!training || probability == 0) return x;
 
-    composite whole =
-        begin_composite(ctx, (op){"dropout", .words = "g / (1 - probability), where $1 was kept"}, INPUTS(t));
+    composite parent = begin_composite(
+        ctx, (op){"dropout", .gradient_text = "g / (1 - probability), where $1 was kept"}, INPUTS(t));
     tpn_tensor draws = tpn_rand(ctx, TPN_F32, shape_of(layout_of(t)));
     tpn_tensor kept = tpn_ge(draws, constant_like(draws, probability));
     tpn_tensor scaled = tpn_div_scalar(x, 1 - probability);
-    return tpn_end_composite(&whole, tpn_where(kept, scaled, tpn_scalar(ctx, dtype_of(t), 0)));
+    return tpn_end_composite(&parent, tpn_where(kept, scaled, tpn_scalar(ctx, dtype_of(t), 0)));
 }

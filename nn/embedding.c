@@ -8,13 +8,13 @@ tpn_tensor tpn_embedding(tpn_tensor indices, tpn_tensor weight, const tpn_embedd
         tpn_fail(ctx, TPN_ERROR_SHAPE, "the weight is %s, not [count,width]", SHAPE_TEXT(layout_of(t[1])));
     if (ctx->status) return failed(ctx);
 
-    composite whole =
-        begin_composite(ctx, (op){"embedding", .words = "0; g, added up in the rows $1"}, (inputs){2, t});
+    composite parent = begin_composite(
+        ctx, (op){"embedding", .gradient_text = "0; g, added up in the rows $1"}, (inputs){2, t});
     tpn_tensor rows = tpn_take_as("embedding", weight, 0, indices);
     if (options && options->max_norm != 0) {
         tpn_tensor listed = tpn_reshape(rows, TPN_SHAPE(count_of(t[0]), dim_of(t[1], 1)));
         listed = tpn_renorm(listed, options->p != 0 ? options->p : 2, 0, options->max_norm);
         rows = tpn_reshape(listed, tpn_shape_of(rows));
     }
-    return tpn_end_composite(&whole, rows);
+    return tpn_end_composite(&parent, rows);
 }

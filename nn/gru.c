@@ -33,7 +33,8 @@ tpn_tensor tpn_gru_cell(tpn_tensor x, tpn_tensor hidden, tpn_gru_cell_weights we
 
     inputs in = INPUTS(t[0], optional_operand(ctx, hidden), t[1], t[2],
                        optional_operand(ctx, weights.bias_ih), optional_operand(ctx, weights.bias_hh));
-    composite whole = begin_composite(ctx, (op){"gru_cell", .words = "its share of g through the gates"}, in);
+    composite parent =
+        begin_composite(ctx, (op){"gru_cell", .gradient_text = "its share of g through the gates"}, in);
     tpn_tensor from_x = tpn_cast(tpn_linear(x, weights.weight_ih, weights.bias_ih), wide);
     hidden = state_for(t[0], hidden, size);
     tpn_tensor from_hidden = tpn_cast(tpn_linear(hidden, weights.weight_hh, weights.bias_hh), wide);
@@ -44,5 +45,5 @@ tpn_tensor tpn_gru_cell(tpn_tensor x, tpn_tensor hidden, tpn_gru_cell_weights we
     tpn_tensor recalled = tpn_mul(reset, tpn_slice(from_hidden, -1, 2 * size, TPN_END, 1));
     tpn_tensor candidate = tpn_tanh(tpn_add(tpn_slice(from_x, -1, 2 * size, TPN_END, 1), recalled));
     tpn_tensor next = tpn_lerp(candidate, tpn_cast(hidden, wide), update);
-    return tpn_end_composite(&whole, tpn_cast(next, dtype_of(t[0])));
+    return tpn_end_composite(&parent, tpn_cast(next, dtype_of(t[0])));
 }

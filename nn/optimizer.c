@@ -1,5 +1,4 @@
 /* SGD, Adam and AdamW. backends/math/updates.inc has the formulas. */
-#include "inspect/describe.h"
 #include "nn/params.h"
 
 static bool check_range(tpn_context *ctx, const char *name, double value, double limit) {
@@ -10,13 +9,13 @@ static bool check_range(tpn_context *ctx, const char *name, double value, double
 
 static optimizer_state new_state(tpn_context *ctx, update_rule rule, const tensor *param) {
     optimizer_state s = {NULL, NULL,
-                         tpn_new_in(ctx, &ctx->lasting, TPN_F64, tpn_dense_layout(ctx, TPN_SHAPE(3)))};
+                         tpn_new_in(ctx, &ctx->persistent, TPN_F64, tpn_new_layout(ctx, TPN_SHAPE(3)))};
     tpn_dtype dtype = compute_type(dtype_of(param));
-    /* A clock starts at {0, 1, 1}: whether the position is above 0. */
-    if (s.clock)
-        tpn_map_into(ctx, s.clock, FORMULA_lt, TPN_F64, INPUTS(NUMBER(0), OFFSETS(layout_of(s.clock))));
-    if (rule != UPDATE_SGD) s.mean = tpn_filled(ctx, &ctx->lasting, dtype, layout_of(param), 0);
-    if (rule == UPDATE_ADAM) s.square = tpn_filled(ctx, &ctx->lasting, dtype, layout_of(param), 0);
+    /* A counter starts at {0, 1, 1}: whether the position is above 0. */
+    if (s.counter)
+        tpn_map_into(ctx, s.counter, FORMULA_lt, TPN_F64, INPUTS(NUMBER(0), OFFSETS(layout_of(s.counter))));
+    if (rule != UPDATE_SGD) s.mean = tpn_filled(ctx, &ctx->persistent, dtype, layout_of(param), 0);
+    if (rule == UPDATE_ADAM) s.square = tpn_filled(ctx, &ctx->persistent, dtype, layout_of(param), 0);
     return s;
 }
 
@@ -24,19 +23,19 @@ static void *data_of(const tensor *t) { return t ? t->view.data : NULL; }
 
 static tpn_optimizer *with_state(tpn_context *ctx, const tpn_params *params, update_rule rule, double rate,
                                  update_settings s) {
-    tpn_optimizer *o = take(ctx, &ctx->lasting.host, sizeof *o);
-    parameter_block *blocks = take(ctx, &ctx->lasting.host, (uint64_t)params->count * sizeof *blocks);
-    optimizer_state *state = take(ctx, &ctx->lasting.host, (uint64_t)params->count * sizeof *state);
+    tpn_optimizer *o = allocate(ctx, &ctx->persistent.host, sizeof *o);
+    param_arrays *arrays = allocate(ctx, &ctx->persistent.host, (uint64_t)params->count * sizeof *arrays);
+    optimizer_state *state = allocate(ctx, &ctx->persistent.host, (uint64_t)params->count * sizeof *state);
     if (ctx->status) return NULL;
     *o = (tpn_optimizer){*params, state, rule, s,
-                         tpn_filled(ctx, &ctx->lasting, TPN_F64, tpn_scalar_layout(), rate)};
-    o->params.blocks = blocks;
+                         tpn_filled(ctx, &ctx->persistent, TPN_F64, tpn_scalar_layout(), rate)};
+    o->params.arrays = arrays;
     for (int i = 0; i < params->count; i++) {
         state[i] = new_state(ctx, rule, params->at[i]);
-        blocks[i] = params->blocks[i];
-        blocks[i].mean = data_of(state[i].mean);
-        blocks[i].square = data_of(state[i].square);
-        blocks[i].clock = data_of(state[i].clock);
+        arrays[i] = params->arrays[i];
+        arrays[i].mean = data_of(state[i].mean);
+        arrays[i].square = data_of(state[i].square);
+        arrays[i].counter = data_of(state[i].counter);
     }
     return ctx->status ? NULL : o;
 }
@@ -53,9 +52,9 @@ static tpn_optimizer *new_optimizer(const char *call, const tpn_params *params, 
     if (params->count == 0)
         return tpn_fail(ctx, TPN_ERROR_ARGUMENT, "there are no parameters yet; add them first");
 
-    region_mark before = region_position(&ctx->lasting);
+    region_mark before = region_position(&ctx->persistent);
     tpn_optimizer *o = with_state(ctx, params, rule, rate, s);
-    if (!o) tpn_rewind(ctx, &ctx->lasting, before);
+    if (!o) tpn_rewind(ctx, &ctx->persistent, before);
     return o;
 }
 
@@ -89,51 +88,48 @@ void tpn_set_rate(tpn_optimizer *optimizer, double rate) {
 }
 
 /* One command for each run of parameters that are not frozen. */
-static void update(const tpn_optimizer *o, const tensor *permit) {
+static void update(const tpn_optimizer *o, const tensor *condition) {
     const tpn_params *params = &o->params;
     tpn_context *ctx = params->ctx;
     for (int first = 0, end = 0; first < params->count; first = ++end) {
         for (; end < params->count && !params->at[end]->frozen; end++)
-            touch(ctx, params->at[end]);
-        command c = {
-            .code = (int)o->rule,
-            .guarded = true,
-            .update = {params->blocks + first, end - first, &o->settings, data_of(o->rate), data_of(permit)}};
-        if (end > first) launch(ctx, ctx->backend->update, &c);
+            mark_written(ctx, params->at[end]);
+        command c = {.kind = COMMAND_UPDATE,
+                     .code = (int)o->rule,
+                     .guarded = true,
+                     .update = {params->arrays + first, end - first, &o->settings, data_of(o->rate),
+                                data_of(condition)}};
+        if (end > first) issue(ctx, &c);
     }
 }
 
 /* Only the result can tell, so a step that is trapped has been taken. */
-static void trapped_update(const tpn_optimizer *o, const tensor *permit) {
+static void trapped_update(const tpn_optimizer *o, const tensor *condition) {
     const tpn_params *params = &o->params;
     tpn_context *ctx = params->ctx;
-    aside a = tpn_begin_aside(ctx);
-    tensor **before = take(ctx, &ctx->scoped.host, (uint64_t)params->count * sizeof(tensor *));
+    region_mark mark = region_position(&ctx->scoped);
+    tensor **before = allocate(ctx, &ctx->scoped.host, (uint64_t)params->count * sizeof(tensor *));
     for (int i = 0; before && i < params->count; i++) {
         before[i] = tpn_convert(ctx, params->at[i], dtype_of(params->at[i]));
         if (before[i]) before[i]->name = params->names[i];
     }
-    if (!before || ctx->status) {
-        tpn_end_aside(&a);
-        return;
-    }
-    update(o, permit);
+    if (before && !ctx->status) update(o, condition);
     for (int i = 0; i < params->count && !ctx->status; i++) {
         tensor *weight = params->at[i], *g = tpn_new_view(weight->grad, layout_of(weight), 0);
         if (g) g->name = "its gradient";
-        tpn_trap(ctx, a.traps,
-                 &(suspect){weight, INPUTS(before[i], g), true,
-                            .advice = "the step has been taken; go back to a checkpoint, and clip the "
-                                      "gradients or lower the rate"});
+        ctx->traps->check(
+            ctx, &(trap_check){weight, INPUTS(before[i], g), true,
+                               .advice = "the step has been taken; go back to a checkpoint, and clip the "
+                                         "gradients or lower the rate"});
     }
-    tpn_end_aside(&a);
+    tpn_rewind(ctx, &ctx->scoped, mark);
 }
 
-static void step(const tpn_optimizer *o, const tensor *permit) {
-    if (is_trapping(o->params.ctx))
-        trapped_update(o, permit);
+static void step(const tpn_optimizer *o, const tensor *condition) {
+    if (o->params.ctx->traps)
+        trapped_update(o, condition);
     else
-        update(o, permit);
+        update(o, condition);
 }
 
 tpn_status tpn_step(tpn_optimizer *optimizer) {

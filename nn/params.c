@@ -2,7 +2,7 @@
 #include "nn/params.h"
 
 static tpn_params *new_params(tpn_context *ctx) {
-    tpn_params *params = take(ctx, &ctx->lasting.host, sizeof *params);
+    tpn_params *params = allocate(ctx, &ctx->persistent.host, sizeof *params);
     if (params) *params = (tpn_params){.ctx = ctx};
     return params;
 }
@@ -13,7 +13,7 @@ tpn_params *tpn_params_new(tpn_context *ctx) {
 
 /* The old array stays, for the optimizers that hold it. */
 static void *enlarged(const tpn_params *params, const void *array, size_t each, int capacity) {
-    void *larger = take(params->ctx, &params->ctx->lasting.host, (uint64_t)capacity * each);
+    void *larger = allocate(params->ctx, &params->ctx->persistent.host, (uint64_t)capacity * each);
     return larger && params->count ? memcpy(larger, array, (size_t)params->count * each) : larger;
 }
 
@@ -23,16 +23,16 @@ static void append(tpn_params *params, const char *name, tensor *t) {
         grown.capacity = params->capacity ? 2 * params->capacity : 8;
         grown.at = enlarged(params, params->at, sizeof(tensor *), grown.capacity);
         grown.names = enlarged(params, params->names, sizeof(char *), grown.capacity);
-        grown.blocks = enlarged(params, params->blocks, sizeof(parameter_block), grown.capacity);
+        grown.arrays = enlarged(params, params->arrays, sizeof(param_arrays), grown.capacity);
         if (params->ctx->status) return;
         *params = grown;
     }
     params->at[params->count] = t;
     params->names[params->count] = name;
-    params->blocks[params->count++] = (parameter_block){.weight = t->view.data,
-                                                        .gradient = t->grad ? t->grad->view.data : NULL,
-                                                        .count = count_of(t),
-                                                        .dtype = dtype_of(t)};
+    params->arrays[params->count++] = (param_arrays){.weight = t->view.data,
+                                                     .gradient = t->grad ? t->grad->view.data : NULL,
+                                                     .count = count_of(t),
+                                                     .dtype = dtype_of(t)};
 }
 
 static tensor *find(const tpn_params *params, const char *name) {
@@ -64,13 +64,13 @@ static tpn_tensor add(const char *call, tpn_params *params, const char *name, tp
     if (ctx->status || (learns && !tpn_check_float(ctx, dtype_of(values)))) return failed(ctx);
 
     tpn_params *set = learns ? params : buffers_of(params);
-    region_mark before = region_position(&ctx->lasting);
-    tensor *t = tpn_new_in(ctx, &ctx->lasting, dtype_of(values), layout_of(values));
+    region_mark before = region_position(&ctx->persistent);
+    tensor *t = tpn_new_in(ctx, &ctx->persistent, dtype_of(values), layout_of(values));
     tpn_map_into(ctx, t, FORMULA_copy, dtype_of(values), INPUTS(values));
-    if (learns) tpn_make_leaf(ctx, &ctx->lasting, t);
-    if (!ctx->status) t->name = tpn_copy_text(ctx, &ctx->lasting, name);
+    if (learns) tpn_make_leaf(ctx, &ctx->persistent, t);
+    if (!ctx->status) t->name = tpn_copy_text(ctx, &ctx->persistent, name);
     if (!ctx->status) append(set, t->name, t);
-    if (ctx->status) tpn_rewind(ctx, &ctx->lasting, before);
+    if (ctx->status) tpn_rewind(ctx, &ctx->persistent, before);
     return handle_of(ctx, t);
 }
 
@@ -126,11 +126,13 @@ tpn_tensor tpn_params_get(const tpn_params *params, const char *name) {
 
 void tpn_zero_grad(tpn_params *params) {
     if (!begin_call(context_of(params), "zero_grad") || params->count == 0) return;
-    command c = {
-        .code = UPDATE_CLEAR, .guarded = true, .update = {.blocks = params->blocks, .count = params->count}};
-    launch(params->ctx, params->ctx->backend->update, &c);
+    command c = {.kind = COMMAND_UPDATE,
+                 .code = UPDATE_CLEAR,
+                 .guarded = true,
+                 .update = {.arrays = params->arrays, .count = params->count}};
+    issue(params->ctx, &c);
     for (int i = 0; i < params->count; i++)
-        touch(params->ctx, params->at[i]->grad);
+        mark_written(params->ctx, params->at[i]->grad);
 }
 
 void tpn_freeze(tpn_params *params, bool frozen) {
@@ -143,7 +145,7 @@ void tpn_freeze(tpn_params *params, bool frozen) {
 const char *tpn_join_names(tpn_context *ctx, const char *prefix, const char *suffix) {
     if (!prefix) return tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the name is NULL");
     size_t size = strlen(prefix) + strlen(suffix) + 2;
-    char *name = ctx->status ? NULL : take(ctx, &ctx->scoped.host, size);
+    char *name = ctx->status ? NULL : allocate(ctx, &ctx->scoped.host, size);
     if (name) (void)snprintf(name, size, "%s%s%s", prefix, *prefix ? "." : "", suffix);
     return name;
 }

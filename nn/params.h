@@ -1,4 +1,4 @@
-/* The inside of parameter sets and optimizers. All of it is in the context's lasting region. */
+/* The inside of parameter sets and optimizers. All of it is in the context's persistent region. */
 #ifndef TAPELINE_PARAMS_H
 #define TAPELINE_PARAMS_H
 
@@ -12,22 +12,22 @@ struct tpn_params {
     bool is_group; /* from tpn_params_select */
     tensor **at;
     const char **names;
-    parameter_block *blocks; /* without optimizer state */
-    tpn_params *buffers;     /* a set of the same form, whose blocks are unused; NULL until there is one */
+    param_arrays *arrays; /* without optimizer state */
+    tpn_params *buffers;  /* a set of the same form, whose arrays are unused; NULL until there is one */
 };
 
-/* What the blocks point to. mean and square are NULL where the rule has no use for them. */
+/* What the arrays point to. mean and square are NULL where the rule has no use for them. */
 typedef struct {
     tensor *mean, *square;
-    tensor *clock; /* float64 [3]: an update_clock */
+    tensor *counter; /* float64 [3]: a step_counter */
 } optimizer_state;
 
 struct tpn_optimizer {
-    tpn_params params;      /* as they were when it was made; its own blocks have their state */
+    tpn_params params;      /* as they were when it was made; its own arrays have their state */
     optimizer_state *state; /* for each parameter */
     update_rule rule;
     update_settings settings;
-    tensor *rate; /* one float64 on the device, so that a recorded step sees it change */
+    tensor *rate; /* one float64 on the device, so that a captured step sees it change */
 };
 
 static inline tpn_context *context_of(const tpn_params *params) {

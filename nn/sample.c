@@ -34,8 +34,8 @@ static tpn_tensor winner_above(tpn_tensor scores, double floor) {
 static tpn_tensor race(tpn_tensor logits, double temperature, int64_t top_k) {
     if (temperature == 0) return winner_above(logits, -INF);
     if (top_k > 0 && top_k < tpn_dim(logits, -1)) logits = keep_largest(logits, top_k);
-    tpn_tensor shares = tpn_softmax(tpn_div_scalar(tpn_cast(logits, TPN_F64), temperature), -1);
-    return winner_above(tpn_div(shares, exponential(logits.ctx, tpn_shape_of(logits))), 0);
+    tpn_tensor probabilities = tpn_softmax(tpn_div_scalar(tpn_cast(logits, TPN_F64), temperature), -1);
+    return winner_above(tpn_div(probabilities, exponential(logits.ctx, tpn_shape_of(logits))), 0);
 }
 
 tpn_tensor tpn_sample(tpn_tensor logits, double temperature, const tpn_sample_options *options) {
@@ -50,11 +50,11 @@ tpn_tensor tpn_sample(tpn_tensor logits, double temperature, const tpn_sample_op
     if (top_k < 0) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "top_k must be 0 or more, not %lld", (long long)top_k);
 
     tensor *drawn =
-        new_tensor(ctx, TPN_I64, tpn_dense_layout(ctx, tpn_reduced_shape(layout_of(t), classes, false)));
+        new_tensor(ctx, TPN_I64, tpn_new_layout(ctx, tpn_reduced_shape(layout_of(t), classes, false)));
     if (!drawn) return failed(ctx);
-    composite whole = begin_composite(ctx, (op){.name = "sample"}, INPUTS(t));
+    composite parent = begin_composite(ctx, (op){.name = "sample"}, INPUTS(t));
     tpn_scope scope = tpn_begin_inference(ctx);
-    tpn_copy(drawn->handle, race(widened(t), temperature, top_k));
+    tpn_copy(drawn->handle, race(upcast(t), temperature, top_k));
     tpn_end(scope);
-    return tpn_end_composite(&whole, handle_of(ctx, drawn));
+    return tpn_end_composite(&parent, handle_of(ctx, drawn));
 }

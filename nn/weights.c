@@ -61,7 +61,7 @@ static tpn_status load(const char *call, tpn_params *params, const tpn_weights *
     if (!begin_call(ctx, call) || !check_table(ctx, weights)) return ctx->status;
     int count = params->count + tpn_params_count(params->buffers);
     region_mark mark = region_position(&ctx->scoped);
-    tensor **sources = take(ctx, &ctx->scoped.host, (uint64_t)count * sizeof(tensor *));
+    tensor **sources = allocate(ctx, &ctx->scoped.host, (uint64_t)count * sizeof(tensor *));
     for (int i = 0; i < count && !ctx->status; i++) {
         sources[i] = weight_named(ctx, weights, target_at(params, i)->name);
         if (sources[i]) check_fits(ctx, sources[i], target_at(params, i));

@@ -1,5 +1,5 @@
 /* An arena hands out memory by moving a cursor, and takes it back by moving the cursor to an earlier mark.
- * It grows by chunks, and keeps them for reuse. */
+ * It grows by blocks, and keeps them for reuse. */
 #ifndef TAPELINE_ARENA_H
 #define TAPELINE_ARENA_H
 
@@ -7,18 +7,18 @@
 
 enum { ARENA_ALIGNMENT = 16 };
 
-typedef struct chunk {
-    struct chunk *next;
+typedef struct block {
+    struct block *next;
     char *start;
     size_t size;
-} chunk;
+} block;
 
 typedef struct arena {
     char *cursor;
-    size_t room;   /* bytes after the cursor */
-    size_t used;   /* bytes handed out */
-    chunk *filled; /* newest first; the cursor is in the first */
-    chunk *spare;
+    size_t available; /* bytes after the cursor */
+    size_t used;      /* bytes handed out */
+    block *filled;    /* newest first; the cursor is in the first */
+    block *spare;
 
     /* Where more comes from: the device if there is one, else the allocator. But in the caller's fixed memory
      * one arena is `fixed` and gets no more, and the other takes from the far end of that `neighbour`. */
@@ -30,8 +30,8 @@ typedef struct arena {
 } arena;
 
 typedef struct {
-    chunk *chunk;
-    size_t used, used_of_chunk;
+    block *block;
+    size_t used, used_of_block;
 } arena_mark;
 
 /* malloc and free. */
@@ -39,13 +39,13 @@ tpn_allocator tpn_heap(void);
 
 void *tpn_arena_grow(arena *a, size_t bytes);
 
-/* Returns NULL if there is no room. `bytes` is from 1 to SIZE_MAX / 2. */
-static inline void *arena_take(arena *a, size_t bytes) {
+/* Returns NULL if memory has run out. `bytes` is from 1 to SIZE_MAX / 2. */
+static inline void *arena_bump(arena *a, size_t bytes) {
     bytes = (bytes + ARENA_ALIGNMENT - 1) & ~(size_t)(ARENA_ALIGNMENT - 1);
-    if (bytes > a->room) return tpn_arena_grow(a, bytes);
+    if (bytes > a->available) return tpn_arena_grow(a, bytes);
     char *memory = a->cursor;
     a->cursor += bytes;
-    a->room -= bytes;
+    a->available -= bytes;
     a->used += bytes;
     return memory;
 }

@@ -1,21 +1,19 @@
 #include "src/compute.h"
 
-#include "backends/compact.h"
-
 tensor *tpn_constant(tpn_context *ctx, tpn_dtype dtype, double value) {
-    void *data = ctx->status ? NULL : take(ctx, &ctx->scoped.host, sizeof(double));
+    void *data = ctx->status ? NULL : allocate(ctx, &ctx->scoped.host, sizeof(double));
     if (!data) return NULL;
     dtype = compute_type(dtype);
     if (dtype == TPN_F32) *(float *)data = (float)value;
     if (dtype == TPN_F64) *(double *)data = value;
     if (dtype == TPN_I64) *(int64_t *)data = saturate(value, INT64_MIN, INT64_MAX);
-    return tpn_new_record(ctx, &ctx->scoped, (view){data, tpn_scalar_layout(), dtype, IMMEDIATE});
+    return tpn_new_header(ctx, &ctx->scoped, (view){data, tpn_scalar_layout(), dtype, IMMEDIATE});
 }
 
 tensor *tpn_positions(const tensor *x, int axis) {
     tpn_context *ctx = x->handle.ctx;
-    const layout *l = tpn_dense_layout(ctx, tpn_reduced_shape(layout_of(x), ~(1U << axis), true));
-    return tpn_new_record(ctx, &ctx->scoped, (view){NULL, l, TPN_I64, POSITIONS});
+    const layout *l = tpn_new_layout(ctx, tpn_reduced_shape(layout_of(x), ~(1U << axis), true));
+    return tpn_new_header(ctx, &ctx->scoped, (view){NULL, l, TPN_I64, POSITIONS});
 }
 
 static inline const layout *common_shape(tpn_context *ctx, inputs in) {
@@ -30,11 +28,14 @@ static inline const layout *common_shape(tpn_context *ctx, inputs in) {
 }
 
 /* Sets only the fields that every command has: zeroing the rest would cost as much as a one-element op. */
-static inline void prepare(command *c, int code, tpn_dtype compute, const tensor *out, inputs in) {
+static inline void prepare(command *c, command_kind kind, int code, tpn_dtype compute, const tensor *out,
+                           inputs in) {
+    c->kind = kind;
     c->code = code;
     c->compute = compute_type(compute);
     c->guarded = false;
     c->out = &out->view;
+    c->second_out = c->workspace = NULL;
     c->inputs = in.count;
     for (int i = 0; i < in.count; i++)
         c->in[i] = &in.at[i]->view;
@@ -43,12 +44,11 @@ static inline void prepare(command *c, int code, tpn_dtype compute, const tensor
 static inline tensor *map(tpn_context *ctx, tensor *out, formula f, tpn_dtype compute, inputs in,
                           bool guarded) {
     if (ctx->status) return NULL;
-    if (LACKS_IN_FLOAT64(f) && compute == TPN_F64)
-        return tpn_fail(ctx, TPN_ERROR_DTYPE, "a compact build has this for float32 only");
+
     command c;
-    prepare(&c, (int)f, compute, out, in);
+    prepare(&c, COMMAND_MAP, (int)f, compute, out, in);
     c.guarded = guarded;
-    if (count_of(out) > 0) launch(ctx, ctx->backend->map, &c);
+    if (count_of(out) > 0) issue(ctx, &c);
     return out;
 }
 
@@ -57,7 +57,7 @@ tensor *tpn_map_into(tpn_context *ctx, tensor *out, formula f, tpn_dtype compute
 }
 
 void tpn_map_over(tpn_context *ctx, tensor *out, formula f, tpn_dtype compute, inputs in) {
-    if (map(ctx, out, f, compute, in, true)) touch(ctx, out);
+    if (map(ctx, out, f, compute, in, true)) mark_written(ctx, out);
 }
 
 tensor *tpn_map(tpn_context *ctx, tpn_dtype dtype, formula f, tpn_dtype compute, inputs in) {
@@ -78,17 +78,18 @@ tensor *tpn_filled(tpn_context *ctx, region *r, tpn_dtype dtype, const layout *s
 
 reduced tpn_new_results(tpn_context *ctx, reducer r, const layout *shape) {
     tensor *value = new_tensor(ctx, r.dtype, shape);
-    return (reduced){value, fold_has_tally(fold_of(r.code)) ? new_tensor(ctx, r.tally_dtype, shape) : NULL};
+    return (reduced){value,
+                     has_second_output(combiner_of(r.code)) ? new_tensor(ctx, r.second_dtype, shape) : NULL};
 }
 
 static void reduce_chunks(tpn_context *ctx, reducer r, const layout *space, inputs in, reduced out) {
     if (ctx->status) return;
     command c;
-    prepare(&c, (int)r.code, r.compute, out.value, in);
+    prepare(&c, COMMAND_REDUCE, (int)r.code, r.compute, out.value, in);
     c.reduce.space = space;
     c.reduce.axes = r.axes;
-    c.reduce.tally = out.tally ? &out.tally->view : NULL;
-    launch(ctx, ctx->backend->reduce, &c);
+    c.second_out = out.second ? &out.second->view : NULL;
+    issue(ctx, &c);
 }
 
 /* A backend reduces chunk by chunk. The chunks' results are then reduced the same way, until one is left. */
@@ -101,17 +102,17 @@ static void reduce(tpn_context *ctx, reduced result, reducer r, const layout *sp
     }
 
     region_mark mark = region_position(&ctx->scoped);
-    tpn_dtype wide = is_float(r.compute) ? TPN_F64 : TPN_I64;
-    reducer merge = {merging(fold_of(r.code)), wide, wide, wide, 1U << 0};
+    tpn_dtype total = is_float(r.compute) ? TPN_F64 : TPN_I64;
+    reducer merge = {merging(combiner_of(r.code)), total, total, total, 1U << 0};
     tensor *partials[2];
     while (length > CHUNK && !ctx->status) {
         length = (length + CHUNK - 1) / CHUNK;
-        const layout *shape = tpn_dense_layout(ctx, TPN_SHAPE(length, count_of(result.value)));
+        const layout *shape = tpn_new_layout(ctx, TPN_SHAPE(length, count_of(result.value)));
         reduced level = tpn_new_results(ctx, merge, shape);
         reduce_chunks(ctx, r, space, in, level);
         partials[0] = level.value;
-        partials[1] = level.tally;
-        in = (inputs){level.tally ? 2 : 1, partials};
+        partials[1] = level.second;
+        in = (inputs){level.second ? 2 : 1, partials};
         space = shape;
         r = merge;
     }
@@ -126,15 +127,14 @@ void tpn_reduce_into(tpn_context *ctx, reduced result, reducer r, inputs in) {
 reduced tpn_reduce(tpn_context *ctx, reducer r, inputs in) {
     const layout *space = common_shape(ctx, in);
     if (!space) return (reduced){0};
-    reduced result = tpn_new_results(ctx, r, tpn_dense_layout(ctx, tpn_reduced_shape(space, r.axes, true)));
+    reduced result = tpn_new_results(ctx, r, tpn_new_layout(ctx, tpn_reduced_shape(space, r.axes, true)));
     reduce(ctx, result, r, space, in);
     return result;
 }
 
 tensor *tpn_drop_axes(tpn_context *ctx, tensor *t, unsigned axes, bool keep) {
     if (ctx->status) return NULL;
-    const layout *l =
-        keep ? layout_of(t) : tpn_dense_layout(ctx, tpn_reduced_shape(layout_of(t), axes, false));
+    const layout *l = keep ? layout_of(t) : tpn_new_layout(ctx, tpn_reduced_shape(layout_of(t), axes, false));
     if (!l) return NULL;
     t->view.layout = l;
     return t;

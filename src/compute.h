@@ -1,4 +1,8 @@
-/* Running formulas on tensors. Nothing here checks dtypes or is recorded on the tape. */
+/* Running the formulas of backends/math on tensors, by issuing commands. A map applies a formula to each
+ * element, and a reduction combines terms along some axes. Nothing here checks dtypes or is recorded on the
+ * tape.
+ *
+ * An argument named `compute` chooses the arithmetic: it is done in compute_type(compute). */
 #ifndef TAPELINE_COMPUTE_H
 #define TAPELINE_COMPUTE_H
 
@@ -23,38 +27,42 @@ typedef struct {
 tensor *tpn_constant(tpn_context *ctx, tpn_dtype dtype, double value);
 tensor *tpn_positions(const tensor *x, int axis);
 
-/* Every command goes through here. */
-static inline void launch(tpn_context *ctx, kernel *run, const command *c) {
-    if (ctx->draft)
-        tpn_add_to_draft(ctx, run, c);
+/* Every command goes through here: to the backend's kernel, or to the step that is being captured. */
+static inline void issue(tpn_context *ctx, const command *c) {
+    if (ctx->capture)
+        ctx->capture->add(ctx, c);
     else
-        run(ctx->device, c);
+        ctx->backend->kernels[c->kind](ctx->device, c);
     if (ctx->device->fault.status) tpn_report_fault(ctx);
 }
 
-/* out = f(in..), computed in the type that `compute` computes in. Returns out. */
+/* out = f(in..), for each element. Returns out. */
 tensor *tpn_map_into(tpn_context *ctx, tensor *out, formula f, tpn_dtype compute, inputs in);
 
-/* The same into a tensor that the user holds: the tape hears of it, and a fault on the device prevents it. */
+/* The same into a tensor that the user holds: the write is noted for the tape, and a pending fault prevents
+ * it. */
 void tpn_map_over(tpn_context *ctx, tensor *out, formula f, tpn_dtype compute, inputs in);
 
 /* The same into a new tensor of `dtype`, of the shape that the inputs broadcast to. */
 tensor *tpn_map(tpn_context *ctx, tpn_dtype dtype, formula f, tpn_dtype compute, inputs in);
 
-/* A dense copy in any dtype. */
+/* A contiguous copy in any dtype. */
 tensor *tpn_convert(tpn_context *ctx, tensor *x, tpn_dtype dtype);
 
 tensor *tpn_filled(tpn_context *ctx, region *r, tpn_dtype dtype, const layout *shape, double value);
 
+/* A reduction to run. */
 typedef struct {
     reduction code;
-    tpn_dtype compute, dtype, tally_dtype; /* the last for a fold with a tally */
-    unsigned axes;
+    tpn_dtype compute;
+    tpn_dtype dtype, second_dtype; /* of the outputs */
+    unsigned axes;                 /* a bit for each axis to reduce */
 } reducer;
 
 /* The reduced axes stay, at size 1, so that the results broadcast against the inputs. */
 typedef struct {
-    tensor *value, *tally;
+    tensor *value;
+    tensor *second; /* the count of ties or the index, if the combiner has one; else NULL */
 } reduced;
 
 reduced tpn_reduce(tpn_context *ctx, reducer r, inputs in);
@@ -63,13 +71,13 @@ reduced tpn_reduce(tpn_context *ctx, reducer r, inputs in);
 reduced tpn_new_results(tpn_context *ctx, reducer r, const layout *shape);
 void tpn_reduce_into(tpn_context *ctx, reduced result, reducer r, inputs in);
 
-/* For a fold with no tally, into float64. */
-static inline tensor *reduce_wide(tpn_context *ctx, reduction code, tpn_dtype compute, unsigned axes,
-                                  inputs in) {
+/* A reduction with one output, which is float64. */
+static inline tensor *reduce_to_f64(tpn_context *ctx, reduction code, tpn_dtype compute, unsigned axes,
+                                    inputs in) {
     return tpn_reduce(ctx, (reducer){code, compute, TPN_F64, TPN_F64, axes}, in).value;
 }
 
-/* Gives a new, dense result the shape that was asked for. */
+/* Removes the reduced axes from a new result's shape, unless they are to be kept. */
 tensor *tpn_drop_axes(tpn_context *ctx, tensor *t, unsigned axes, bool keep);
 
 #endif

@@ -14,8 +14,8 @@
 
 typedef struct tensor tensor;
 
-/* Tensors, in the order that they were made, and the memory behind them. A handle's slot indexes the pages.
- */
+/* A region holds tensors, in the order that they were made, and the memory behind them. A tensor's slot is
+ * its place in that order. The headers lie in pages, so that they never move. */
 typedef struct {
     tensor **pages;
     uint32_t count, capacity;
@@ -29,6 +29,30 @@ typedef struct {
     arena_mark host, device;
 } region_mark;
 
+/* ---- Hooks. The folders above this one install them, so the core need not know those folders. ---- */
+
+/* While a step is being captured, its commands come here and do not go to the device. */
+typedef struct capture_hook {
+    void (*add)(tpn_context *ctx, const command *c);
+    struct {
+        void *data;
+        size_t bytes;
+        int64_t one_thread; /* the bytes that it would have by now on one thread */
+    } workspace;            /* which the step's ops share; see src/workspace.c */
+} capture_hook;
+
+/* Runs when the tensor in that slot of the scoped region is freed. */
+typedef struct finalizer {
+    struct finalizer *older;
+    uint32_t slot;
+    void (*run)(tpn_context *ctx, struct finalizer *self);
+} finalizer;
+
+/* Checks results for NaN and infinity. autograd/hooks.h defines it. */
+typedef struct trap_hooks trap_hooks;
+
+/* ---- The context ---- */
+
 enum { MESSAGE_SIZE = 512 };
 
 struct tpn_context {
@@ -40,28 +64,23 @@ struct tpn_context {
     tpn_device kind;
 
     region scoped;       /* freed as scopes end. Its tensors, with the ops that made them, are the tape */
-    region lasting;      /* parameters, optimizers and bookkeeping: freed on close */
+    region persistent;   /* parameters, optimizers and bookkeeping: freed on close */
     struct frame *scope; /* the innermost */
     size_t peak;         /* of the bytes in use, as of the last rewind */
     tpn_allocator allocator;
 
     uint32_t generation; /* the last one given to a tensor or scope; never 0 */
-    uint64_t writes;     /* how many times a tensor has been overwritten: the clock for `written_at` */
-    bool recording;
+    uint64_t writes;     /* how many times any tensor has been overwritten */
+    bool recording;      /* whether ops are put on the tape */
 
     uint32_t pass; /* numbers the backward passes */
     bool in_backward;
     tensor *recycled; /* during one, temporaries whose memory is free again */
 
-    struct plan *draft; /* while tpn_record runs, commands go here and not to the device */
-    struct plan *plans; /* those that are alive, newest first */
-    struct {
-        void *data;
-        size_t bytes;
-        int64_t one_thread; /* the bytes that it would have by now on one thread */
-    } scratch;              /* the draft's; see tpn_scratch */
-
-    bool trap_nan, trap_inf;
+    capture_hook *capture;   /* or NULL */
+    finalizer *finalizers;   /* newest first */
+    const trap_hooks *traps; /* NULL while nothing is trapped */
+    bool trap_nan, trap_inf; /* as the context was opened */
 
     tensor *random_state; /* one int64 on the device */
     union {
@@ -70,16 +89,17 @@ struct tpn_context {
     };
 };
 
-/* For memory that a flag keeps from being written: a failed context's status, a tensor's `read_only`. */
-static inline void *without_const(const void *pointer) {
-    union {
-        const void *constant;
-        void *plain;
-    } either = {pointer};
-    return either.plain;
-}
+/* A context for a backend and a config that has been checked, without traps. Never NULL. */
+tpn_context *tpn_new_context(const backend *b, const tpn_config *config);
 
 /* ---- Errors ---- */
+
+/* A context that could not open is a constant. Every call checks the status before it writes. */
+#define RETURN_FAILED(code, text)                                                \
+    do {                                                                         \
+        static const tpn_context failed = {.status = (code), .refusal = (text)}; \
+        return without_const(&failed);                                           \
+    } while (0)
 
 void tpn_set_error(tpn_context *ctx, tpn_status status, const char *format, ...) PRINTF_LIKE(3);
 static inline void *no_result(void) { return NULL; }
@@ -114,8 +134,8 @@ static inline bool begin_call(tpn_context *ctx, const char *call) {
 void *tpn_out_of_memory(tpn_context *ctx, uint64_t bytes);
 
 /* Uninitialised memory from one of the context's arenas, or NULL and an error. */
-static inline void *take(tpn_context *ctx, arena *a, uint64_t bytes) {
-    void *memory = bytes < SIZE_MAX / 2 ? arena_take(a, bytes ? (size_t)bytes : 1) : NULL;
+static inline void *allocate(tpn_context *ctx, arena *a, uint64_t bytes) {
+    void *memory = bytes < SIZE_MAX / 2 ? arena_bump(a, bytes ? (size_t)bytes : 1) : NULL;
     return memory ? memory : tpn_out_of_memory(ctx, bytes);
 }
 
@@ -129,19 +149,14 @@ static inline region_mark region_position(const region *r) {
 /* Frees every tensor and byte that the region has given out since the mark. */
 void tpn_rewind(tpn_context *ctx, region *r, region_mark mark);
 
-/* ---- Recorded steps ---- */
-
-void tpn_add_to_draft(tpn_context *ctx, kernel *run, const command *c);
-
-/* Lets go of the plans in the scoped region's slots from this one on. */
-void tpn_discard_plans(tpn_context *ctx, uint32_t first_slot);
-
-/* Reports that a recorded step cannot `what`, if one is being recorded. */
-static inline bool check_not_drafting(tpn_context *ctx, const char *what) {
-    return !ctx->draft || tpn_fail(ctx, TPN_ERROR_RECORDING,
-                                   "a step that is being recorded cannot %s; do that between replays", what);
+/* Reports that a step cannot `what`, if one is being captured. Users know capturing as tpn_record. */
+static inline bool check_not_capturing(tpn_context *ctx, const char *what) {
+    return !ctx->capture ||
+           tpn_fail(ctx, TPN_ERROR_RECORDING,
+                    "a step that is being recorded cannot %s; do that between replays", what);
 }
 
+/* A handle has its tensor's generation, which tells it from a later tensor in the same slot. */
 static inline uint32_t next_generation(tpn_context *ctx) {
     if (++ctx->generation == 0) ctx->generation = 1;
     return ctx->generation;

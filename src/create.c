@@ -3,7 +3,7 @@
 
 static tpn_tensor full(const char *call, tpn_context *ctx, tpn_dtype dtype, tpn_shape shape, double value) {
     if (!begin_call(ctx, call) || !tpn_check_dtype(ctx, dtype)) return failed(ctx);
-    return handle_of(ctx, tpn_filled(ctx, &ctx->scoped, dtype, tpn_dense_layout(ctx, shape), value));
+    return handle_of(ctx, tpn_filled(ctx, &ctx->scoped, dtype, tpn_new_layout(ctx, shape), value));
 }
 
 tpn_tensor tpn_full(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape, double value) {
@@ -23,7 +23,7 @@ tpn_tensor tpn_ones(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape) {
 
 tpn_tensor tpn_arange(tpn_context *ctx, tpn_dtype dtype, int64_t n) {
     if (!begin_call(ctx, "arange") || !tpn_check_dtype(ctx, dtype)) return failed(ctx);
-    return handle_of(ctx, tpn_convert(ctx, OFFSETS(tpn_dense_layout(ctx, TPN_SHAPE(n))), dtype));
+    return handle_of(ctx, tpn_convert(ctx, OFFSETS(tpn_new_layout(ctx, TPN_SHAPE(n))), dtype));
 }
 
 static uint64_t distance(int64_t stride) { return stride < 0 ? 0 - (uint64_t)stride : (uint64_t)stride; }
@@ -51,7 +51,7 @@ static const layout *with_strides(tpn_context *ctx, layout l, tpn_strides stride
     if (strides.rank != l.rank)
         return tpn_fail(ctx, TPN_ERROR_SHAPE, "%s needs %d strides, not %d", SHAPE_TEXT(&l), l.rank,
                         strides.rank);
-    uint64_t room = PTRDIFF_MAX / 2;
+    uint64_t reach_left = PTRDIFF_MAX / 2;
     for (int axis = 0; axis < l.rank && l.count > 0; axis++) {
         int64_t bytes = strides.bytes[axis];
         if (l.dim[axis] == 1) continue;
@@ -59,23 +59,23 @@ static const layout *with_strides(tpn_context *ctx, layout l, tpn_strides stride
             return tpn_fail(ctx, TPN_ERROR_ARGUMENT,
                             "strides count bytes, and %lld is no multiple of %s's size", (long long)bytes,
                             tpn_dtype_name(dtype));
-        if (distance(bytes) > room / (uint64_t)(l.dim[axis] - 1))
+        if (distance(bytes) > reach_left / (uint64_t)(l.dim[axis] - 1))
             return tpn_fail(ctx, TPN_ERROR_MEMORY, "strides %s reach past all memory",
                             strides_text(strides).text);
-        room -= distance(bytes) * (uint64_t)(l.dim[axis] - 1);
+        reach_left -= distance(bytes) * (uint64_t)(l.dim[axis] - 1);
         l.stride[axis] = bytes / element_size(dtype);
     }
     if (!read_only && l.count > 0 && may_overlap(&l))
         return tpn_fail(ctx, TPN_ERROR_ARGUMENT,
                         "elements of %s may overlap at strides of %s bytes; use tpn_wrap_strided_const",
                         SHAPE_TEXT(&l), strides_text(strides).text);
-    return tpn_keep_layout(ctx, &l);
+    return tpn_copy_layout(ctx, &l);
 }
 
 static tpn_tensor wrap(const char *call, tpn_context *ctx, tpn_dtype dtype, tpn_shape shape,
                        const tpn_strides *strides, const void *data, bool read_only) {
     if (!begin_call(ctx, call) || !tpn_check_dtype(ctx, dtype)) return failed(ctx);
-    const layout *l = tpn_dense_layout(ctx, shape);
+    const layout *l = tpn_new_layout(ctx, shape);
     if (l && strides) l = with_strides(ctx, *l, *strides, dtype, read_only);
     if (!l) return failed(ctx);
     if (!data && l->count > 0) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the data is NULL");
@@ -84,7 +84,7 @@ static tpn_tensor wrap(const char *call, tpn_context *ctx, tpn_dtype dtype, tpn_
                  tpn_dtype_name(dtype));
     /* An empty tensor still has an address, which nothing reads. */
     tensor *t =
-        tpn_new_record(ctx, &ctx->scoped, (view){data ? without_const(data) : ctx, l, dtype, IN_MEMORY});
+        tpn_new_header(ctx, &ctx->scoped, (view){data ? without_const(data) : ctx, l, dtype, IN_MEMORY});
     if (t) t->read_only = read_only;
     return handle_of(ctx, t);
 }

@@ -52,7 +52,8 @@ void tpn_report_fault(tpn_context *ctx) {
         tpn_fail(ctx, fault->status, "index %lld is out of range for an axis of size %lld",
                  (long long)fault->index, (long long)fault->bound);
     } else if (fault->status) {
-        tpn_fail(ctx, fault->status, "the device failed: %s", fault->text);
+        tpn_fail(ctx, fault->status, "%s%s", fault->status == TPN_ERROR_DEVICE ? "the device failed: " : "",
+                 fault->text);
     }
 }
 
@@ -61,7 +62,7 @@ tpn_status tpn_error(const tpn_context *ctx) { return (ctx ? ctx : tpn_no_contex
 const char *tpn_error_message(const tpn_context *ctx) { return (ctx ? ctx : tpn_no_context())->message; }
 
 tpn_status tpn_sync(tpn_context *ctx) {
-    if (begin_call(ctx, "sync") && check_not_drafting(ctx, "wait for the device")) {
+    if (begin_call(ctx, "sync") && check_not_capturing(ctx, "wait for the device")) {
         ctx->backend->sync(ctx->device);
         tpn_report_fault(ctx);
     }

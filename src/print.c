@@ -174,7 +174,7 @@ static tensor *corners(tpn_context *ctx, tensor *t) {
         shape.dim[axis] = 2 * (int64_t)EDGE_ITEMS;
         cut |= 1U << axis;
     }
-    tensor *ends = new_tensor(ctx, dtype_of(t), tpn_dense_layout(ctx, shape));
+    tensor *ends = new_tensor(ctx, dtype_of(t), tpn_new_layout(ctx, shape));
     for (unsigned far = 0; far <= cut && !ctx->status;
          far++) { /* a corner, by the axes that it is far along */
         if (far & ~cut) continue;
@@ -185,8 +185,8 @@ static tensor *corners(tpn_context *ctx, tensor *t) {
             if (far >> axis & 1U) to_offset += EDGE_ITEMS * to.stride[axis];
             if (cut >> axis & 1U) from.dim[axis] = to.dim[axis] = EDGE_ITEMS;
         }
-        tensor *source = tpn_new_view(t, tpn_keep_layout(ctx, &from), from_offset);
-        tensor *target = tpn_new_view(ends, tpn_keep_layout(ctx, &to), to_offset);
+        tensor *source = tpn_new_view(t, tpn_copy_layout(ctx, &from), from_offset);
+        tensor *target = tpn_new_view(ends, tpn_copy_layout(ctx, &to), to_offset);
         tpn_map_into(ctx, target, FORMULA_copy, dtype_of(t), INPUTS(source));
     }
     return ends;
@@ -199,7 +199,7 @@ static void print(tensor *t, printer *p, const char *call) {
     p->whole = layout_of(t);
     tensor *shown = count_of(t) > SUMMARY_THRESHOLD ? corners(ctx, t) : t;
     shown = tpn_convert(ctx, shown, is_float(p->dtype) ? TPN_F64 : TPN_I64);
-    void *values = shown ? take(ctx, &ctx->scoped.host, (uint64_t)bytes_of(shown)) : NULL;
+    void *values = shown ? allocate(ctx, &ctx->scoped.host, (uint64_t)bytes_of(shown)) : NULL;
     if (values && tpn_read(shown->handle, values, (size_t)bytes_of(shown)) == TPN_OK) {
         p->values = values;
         p->shown = layout_of(shown);

@@ -22,7 +22,7 @@ static tensor *draw_bits(tpn_context *ctx, tensor *out, int bits) {
 
 static tensor *begin_floats(const char *call, tpn_context *ctx, tpn_dtype dtype, tpn_shape shape) {
     if (!begin_call(ctx, call) || !tpn_check_float(ctx, dtype)) return NULL;
-    return new_tensor(ctx, dtype, tpn_dense_layout(ctx, shape));
+    return new_tensor(ctx, dtype, tpn_new_layout(ctx, shape));
 }
 
 /* As many bits as the dtype has, so that nothing rounds up to 1. */
@@ -51,7 +51,7 @@ tpn_tensor tpn_randint(tpn_context *ctx, tpn_shape shape, int64_t low, int64_t h
     if (!begin_call(ctx, "randint")) return failed(ctx);
     if (low >= high)
         tpn_fail(ctx, TPN_ERROR_ARGUMENT, "[%lld, %lld) is empty", (long long)low, (long long)high);
-    const layout *l = tpn_dense_layout(ctx, shape);
+    const layout *l = tpn_new_layout(ctx, shape);
     tensor *t = tpn_map(ctx, TPN_I64, FORMULA_draw_between, TPN_I64,
                         INPUTS(ctx->random_state, OFFSETS(l), INTEGER(low), INTEGER(high)));
     if (t) skip(ctx, count_of(t));
@@ -60,7 +60,7 @@ tpn_tensor tpn_randint(tpn_context *ctx, tpn_shape shape, int64_t low, int64_t h
 
 tpn_tensor tpn_randperm(tpn_context *ctx, int64_t n) {
     if (!begin_call(ctx, "randperm")) return failed(ctx);
-    const layout *l = tpn_dense_layout(ctx, TPN_SHAPE(n));
+    const layout *l = tpn_new_layout(ctx, TPN_SHAPE(n));
     tensor *t =
         tpn_map(ctx, TPN_I64, FORMULA_shuffled, TPN_I64, INPUTS(ctx->random_state, OFFSETS(l), INTEGER(n)));
     skip(ctx, 1);

@@ -1,13 +1,13 @@
 /* Scopes: marks in the scoped region, and carrying values out across them. */
 #include "src/compute.h"
 
-/* A scope's record is the first thing in it. */
+/* A scope's frame is the first thing in it. */
 typedef struct frame {
     struct frame *outer;
     region_mark before, inside;
     uint32_t depth, generation;
     bool outer_records, records;
-    const struct plan *draft; /* that was being recorded when it began */
+    const capture_hook *capture; /* of the step that it began in, or NULL */
 } frame;
 
 /* Scopes work while an error is pending. They set it aside, and put it back over any error of their own. */
@@ -28,14 +28,14 @@ static tpn_scope begin(tpn_context *ctx, bool records, const char *call) {
     if (!ctx->backend) return (tpn_scope){ctx, 0, 0};
     ctx->call = call;
     region_mark before = region_position(&ctx->scoped);
-    frame *s = take(ctx, &ctx->scoped.host, sizeof *s);
+    frame *s = allocate(ctx, &ctx->scoped.host, sizeof *s);
     if (!s) return (tpn_scope){ctx, 0, 0};
     *s = (frame){.outer = ctx->scope,
                  .before = before,
                  .inside = region_position(&ctx->scoped),
                  .depth = ctx->scope ? ctx->scope->depth + 1 : 1,
                  .generation = next_generation(ctx),
-                 .draft = ctx->draft,
+                 .capture = ctx->capture,
                  .outer_records = ctx->recording,
                  .records = ctx->recording && records};
     ctx->scope = s;
@@ -48,7 +48,7 @@ tpn_scope tpn_begin_inference(tpn_context *ctx) { return begin(ctx, false, "begi
 
 bool tpn_in_innermost_scope(const tensor *t) {
     const frame *s = t->handle.ctx->scope;
-    return !(t->handle.slot & LASTING_SLOT) && (!s || t->handle.slot >= s->inside.count);
+    return !(t->handle.slot & PERSISTENT_SLOT) && (!s || t->handle.slot >= s->inside.count);
 }
 
 /* NULL for a scope that could not begin, which has been reported, and for one that has ended. */
@@ -60,8 +60,9 @@ static frame *find(tpn_scope scope, const char *call) {
     while (s && s->depth > scope.depth)
         s = s->outer;
     if (s && s->generation == scope.generation)
-        return s->draft == ctx->draft || check_not_drafting(ctx, "end a scope that began outside it") ? s
-                                                                                                      : NULL;
+        return s->capture == ctx->capture || check_not_capturing(ctx, "end a scope that began outside it")
+                   ? s
+                   : NULL;
     return tpn_fail(ctx, TPN_ERROR_SCOPE, "the scope has already ended");
 }
 
@@ -77,48 +78,49 @@ void tpn_end(tpn_scope scope) {
     tpn_rewind(scope.ctx, &scope.ctx->scoped, s->before);
 }
 
-/* ---- Carrying values. They wait at the end of the lasting region while the scope is freed. ---- */
+/* ---- Carrying values. They wait at the end of the persistent region while the scope is freed. ---- */
 
 typedef struct {
     tensor stored; /* its data is NULL where there is nothing to carry */
     layout layout;
-} parcel;
+} carried_value;
 
 static bool is_carried(tpn_tensor h) { return h.generation != 0; }
 
-static parcel *pack(tpn_context *ctx, int count, const tpn_tensor *keep) {
-    region *shelf = ctx->draft ? &ctx->scoped : &ctx->lasting; /* a draft frees no memory */
-    parcel *parcels = take(ctx, &shelf->host, (uint64_t)count * sizeof *parcels);
+static carried_value *stash(tpn_context *ctx, int count, const tpn_tensor *keep) {
+    region *temporary = ctx->capture ? &ctx->scoped : &ctx->persistent; /* a capture frees no memory */
+    carried_value *carried = allocate(ctx, &temporary->host, (uint64_t)count * sizeof *carried);
     for (int i = 0; i < count && !ctx->status; i++) {
-        parcel *p = &parcels[i];
-        p->stored.view.data = NULL;
+        carried_value *value = &carried[i];
+        value->stored.view.data = NULL;
         if (!is_carried(keep[i])) continue;
         tensor *t = look_up(keep[i]);
-        p->layout = *layout_of(t);
-        tpn_pack_layout(&p->layout);
-        void *data = take(ctx, shelf->data, (uint64_t)bytes_of(t));
-        p->stored.view = (view){data, &p->layout, dtype_of(t), IN_MEMORY};
-        tpn_map_into(ctx, &p->stored, FORMULA_copy, dtype_of(t), INPUTS(t));
+        value->layout = *layout_of(t);
+        tpn_make_contiguous(&value->layout);
+        void *data = allocate(ctx, temporary->data, (uint64_t)bytes_of(t));
+        value->stored.view = (view){data, &value->layout, dtype_of(t), IN_MEMORY};
+        tpn_map_into(ctx, &value->stored, FORMULA_copy, dtype_of(t), INPUTS(t));
     }
-    return parcels;
+    return carried;
 }
 
-static void unpack(tpn_context *ctx, int count, parcel *parcels, tpn_tensor *keep) {
+static void restore(tpn_context *ctx, int count, carried_value *carried, tpn_tensor *keep) {
     for (int i = 0; i < count; i++) {
-        tensor *stored = &parcels[i].stored;
+        tensor *stored = &carried[i].stored;
         if (!stored->view.data) continue;
-        tensor *t = new_tensor(ctx, dtype_of(stored), tpn_keep_layout(ctx, layout_of(stored)));
+        tensor *t = new_tensor(ctx, dtype_of(stored), tpn_copy_layout(ctx, layout_of(stored)));
         keep[i] = handle_of(ctx, tpn_map_into(ctx, t, FORMULA_copy, dtype_of(stored), INPUTS(stored)));
     }
 }
 
-/* Checks the handles, and takes as much as unpacking will, so that it cannot fail once the scope is gone. */
-static void rehearse(tpn_context *ctx, int count, const tpn_tensor *keep) {
+/* Checks the handles, and takes as much memory as restoring will, so that it cannot fail once the scope is
+ * gone. */
+static void reserve(tpn_context *ctx, int count, const tpn_tensor *keep) {
     if (count < 0 || (count > 0 && !keep))
         tpn_fail(ctx, TPN_ERROR_ARGUMENT, "keep is NULL or its count negative");
     for (int i = 0; i < count && !ctx->status; i++) {
         const tensor *t = is_carried(keep[i]) ? operand(ctx, keep[i]) : NULL;
-        if (t) new_tensor(ctx, dtype_of(t), tpn_dense_copy(ctx, &ctx->scoped, layout_of(t)));
+        if (t) new_tensor(ctx, dtype_of(t), tpn_contiguous_layout(ctx, &ctx->scoped, layout_of(t)));
     }
 }
 
@@ -132,15 +134,15 @@ static void carry(tpn_scope scope, int count, tpn_tensor *keep, bool stay_inside
     device_fault fault = ctx->device->fault;
     ctx->device->fault.status = TPN_OK;
 
-    rehearse(ctx, count, keep);
-    region_mark shelf = region_position(&ctx->lasting);
-    parcel *parcels = ctx->status ? NULL : pack(ctx, count, keep);
+    reserve(ctx, count, keep);
+    region_mark temporary = region_position(&ctx->persistent);
+    carried_value *carried = ctx->status ? NULL : stash(ctx, count, keep);
     if (!ctx->status) {
         return_to(ctx, s, stay_inside);
         tpn_rewind(ctx, &ctx->scoped, stay_inside ? s->inside : s->before);
-        unpack(ctx, count, parcels, keep);
+        restore(ctx, count, carried, keep);
     }
-    tpn_rewind(ctx, &ctx->lasting, shelf);
+    tpn_rewind(ctx, &ctx->persistent, temporary);
 
     if (!pending.status) return;
     ctx->device->fault = fault;

@@ -14,29 +14,29 @@ shape_text tpn_shape_text(tpn_shape shape) {
 }
 
 const layout *tpn_scalar_layout(void) {
-    static const layout scalar = {.dense = true, .count = 1};
+    static const layout scalar = {.contiguous = true, .count = 1};
     return &scalar;
 }
 
 static layout *copy_layout(tpn_context *ctx, region *r, const layout *l) {
-    layout *copy = ctx->status ? NULL : take(ctx, &r->host, sizeof *copy);
+    layout *copy = ctx->status ? NULL : allocate(ctx, &r->host, sizeof *copy);
     if (copy) *copy = *l;
     return copy;
 }
 
-const layout *tpn_dense_copy(tpn_context *ctx, region *r, const layout *l) {
+const layout *tpn_contiguous_layout(tpn_context *ctx, region *r, const layout *l) {
     layout *copy = copy_layout(ctx, r, l);
-    if (copy) tpn_pack_layout(copy);
+    if (copy) tpn_make_contiguous(copy);
     return copy;
 }
 
-const layout *tpn_keep_layout(tpn_context *ctx, const layout *l) {
+const layout *tpn_copy_layout(tpn_context *ctx, const layout *l) {
     layout *copy = copy_layout(ctx, &ctx->scoped, l);
-    if (copy) tpn_settle_layout(copy);
+    if (copy) tpn_finish_layout(copy);
     return copy;
 }
 
-const layout *tpn_dense_layout(tpn_context *ctx, tpn_shape shape) {
+const layout *tpn_new_layout(tpn_context *ctx, tpn_shape shape) {
     if (shape.rank < 0 || shape.rank > TPN_MAX_RANK)
         return tpn_fail(ctx, TPN_ERROR_SHAPE, "rank %d is not from 0 to %d", shape.rank, TPN_MAX_RANK);
     if (shape.rank == 0) return tpn_scalar_layout();
@@ -50,11 +50,11 @@ const layout *tpn_dense_layout(tpn_context *ctx, tpn_shape shape) {
                             tpn_shape_text(shape).text);
         count *= size ? size : 1;
     }
-    layout *l = ctx->status ? NULL : take(ctx, &ctx->scoped.host, sizeof *l);
+    layout *l = ctx->status ? NULL : allocate(ctx, &ctx->scoped.host, sizeof *l);
     if (!l) return NULL;
     l->rank = shape.rank;
     memcpy(l->dim, shape.dim, sizeof l->dim);
-    tpn_pack_layout(l);
+    tpn_make_contiguous(l);
     return l;
 }
 
@@ -82,7 +82,7 @@ const layout *tpn_broadcast(tpn_context *ctx, const layout *a, const layout *b) 
                             SHAPE_TEXT(b), (long long)left, (long long)right);
         shape.dim[shape.rank - back] = left == 1 ? right : left;
     }
-    return tpn_dense_layout(ctx, shape);
+    return tpn_new_layout(ctx, shape);
 }
 
 bool tpn_check_axis(tpn_context *ctx, const layout *l, int extra, int *axis) {

@@ -24,14 +24,14 @@ shape_text tpn_shape_text(tpn_shape shape);
 
 const layout *tpn_scalar_layout(void);
 
-/* The dense layout of a shape, which it checks. */
-const layout *tpn_dense_layout(tpn_context *ctx, tpn_shape shape);
+/* A contiguous layout for a shape, which it checks. */
+const layout *tpn_new_layout(tpn_context *ctx, tpn_shape shape);
 
-/* A dense layout with l's dims, in the given region. */
-const layout *tpn_dense_copy(tpn_context *ctx, region *r, const layout *l);
+/* A contiguous layout with l's dims, in the given region. */
+const layout *tpn_contiguous_layout(tpn_context *ctx, region *r, const layout *l);
 
-/* A settled copy of a layout that was put together on the stack. */
-const layout *tpn_keep_layout(tpn_context *ctx, const layout *l);
+/* A finished copy of a layout that was put together on the stack. */
+const layout *tpn_copy_layout(tpn_context *ctx, const layout *l);
 
 /* The shape that both broadcast to, which may be one of the two. */
 const layout *tpn_broadcast(tpn_context *ctx, const layout *a, const layout *b);

@@ -1,5 +1,4 @@
 /* The table of tensors, and the questions that a handle answers. */
-#include "backends/compact.h"
 #include "src/shape.h"
 
 /* How many of the most recently freed temporaries are tried for reuse. */
@@ -18,31 +17,32 @@ tensor *tpn_bad_handle(tpn_context *ctx, tpn_tensor h) {
  */
 static bool add_page(tpn_context *ctx, region *r) {
     uint32_t pages = r->capacity / PAGE_TENSORS;
-    if (r->capacity == LASTING_SLOT) return tpn_fail(ctx, TPN_ERROR_MEMORY, "more than 2^31 live tensors");
+    if (r->capacity == PERSISTENT_SLOT) return tpn_fail(ctx, TPN_ERROR_MEMORY, "more than 2^31 live tensors");
     if ((pages & (pages - 1)) == 0) {
-        tensor **directory = take(ctx, &r->host, (pages ? 2 * pages : 1) * (uint64_t)sizeof(tensor *));
+        tensor **directory = allocate(ctx, &r->host, (pages ? 2 * pages : 1) * (uint64_t)sizeof(tensor *));
         if (!directory) return false;
         r->pages = pages ? memcpy(directory, r->pages, pages * sizeof(tensor *)) : directory;
     }
-    r->pages[pages] = take(ctx, &r->host, PAGE_TENSORS * sizeof(tensor));
+    r->pages[pages] = allocate(ctx, &r->host, PAGE_TENSORS * sizeof(tensor));
     if (!r->pages[pages]) return false;
     r->capacity += PAGE_TENSORS;
     return true;
 }
 
-static inline tensor *add_record(tpn_context *ctx, region *r, view v) {
+static inline tensor *add_header(tpn_context *ctx, region *r, view v) {
     static const tensor blank;
     if (r->count == r->capacity && !add_page(ctx, r)) return NULL;
     tensor *t = tensor_at(r, r->count);
     *t = blank;
     t->view = v;
-    t->handle = (tpn_tensor){ctx, r->count++ | (r == &ctx->lasting ? LASTING_SLOT : 0), next_generation(ctx)};
+    t->handle =
+        (tpn_tensor){ctx, r->count++ | (r == &ctx->persistent ? PERSISTENT_SLOT : 0), next_generation(ctx)};
     t->owner = t;
     return t;
 }
 
-tensor *tpn_new_record(tpn_context *ctx, region *r, view v) {
-    return ctx->status ? NULL : add_record(ctx, r, v);
+tensor *tpn_new_header(tpn_context *ctx, region *r, view v) {
+    return ctx->status ? NULL : add_header(ctx, r, v);
 }
 
 /* Gives t the memory of a dead temporary that fits without wasting half. */
@@ -62,34 +62,19 @@ static bool reuse_memory(tpn_context *ctx, tensor *t, uint64_t bytes) {
 tensor *tpn_new_in(tpn_context *ctx, region *r, tpn_dtype dtype, const layout *shape) {
     if (ctx->status) return NULL;
     bool scoped = r == &ctx->scoped;
-    if (!scoped && !check_not_drafting(ctx, "add parameters or optimizers")) return NULL;
-    if (!shape->dense || !scoped) shape = tpn_dense_copy(ctx, r, shape);
-    tensor *t = shape ? add_record(ctx, r, (view){NULL, shape, dtype, IN_MEMORY}) : NULL;
+    if (!scoped && !check_not_capturing(ctx, "add parameters or optimizers")) return NULL;
+    if (!shape->contiguous || !scoped) shape = tpn_contiguous_layout(ctx, r, shape);
+    tensor *t = shape ? add_header(ctx, r, (view){NULL, shape, dtype, IN_MEMORY}) : NULL;
     if (!t) return NULL;
     uint64_t bytes = (uint64_t)bytes_of(t);
     if (ctx->recycled && scoped && reuse_memory(ctx, t, bytes)) return t;
 
     /* Memory of at least a cache line starts on one. */
     size_t slack = bytes < CACHE_LINE ? 0 : CACHE_LINE - ARENA_ALIGNMENT;
-    char *memory = take(ctx, r->data, bytes + slack);
+    char *memory = allocate(ctx, r->data, bytes + slack);
     if (!memory) return NULL;
     t->view.data = memory + (slack ? (0 - (uintptr_t)memory) % CACHE_LINE : 0);
     t->capacity = (size_t)bytes;
-    return t;
-}
-
-tensor *tpn_scratch(tpn_context *ctx, tpn_dtype dtype, const layout *shape) {
-    if (ctx->status) return NULL;
-    if (ctx->draft && ctx->scratch.bytes >= (uint64_t)(shape->count * element_size(dtype)))
-        return add_record(ctx, &ctx->scoped, (view){ctx->scratch.data, shape, dtype, IN_MEMORY});
-    tensor *recycled = ctx->recycled;
-    ctx->recycled = NULL;
-    tensor *t = tpn_new_in(ctx, &ctx->scoped, dtype, shape);
-    ctx->recycled = recycled;
-    if (t && ctx->draft) {
-        ctx->scratch.data = t->view.data;
-        ctx->scratch.bytes = t->capacity;
-    }
     return t;
 }
 
@@ -97,7 +82,7 @@ tensor *tpn_new_view(tensor *x, const layout *l, int64_t offset) {
     tpn_context *ctx = x->handle.ctx;
     if (ctx->status) return NULL;
     char *first = (char *)x->view.data + (l->count ? offset * element_size(dtype_of(x)) : 0);
-    tensor *t = add_record(ctx, &ctx->scoped, (view){first, l, dtype_of(x), x->view.kind});
+    tensor *t = add_header(ctx, &ctx->scoped, (view){first, l, dtype_of(x), x->view.kind});
     if (t) t->owner = x->owner;
     return t;
 }
@@ -117,13 +102,12 @@ const char *tpn_dtype_name(tpn_dtype dtype) {
 }
 
 bool tpn_check_dtype(tpn_context *ctx, tpn_dtype dtype) {
-    if (LACKS_DTYPE(dtype))
-        return tpn_fail(ctx, TPN_ERROR_DTYPE, "a compact build has no %s", tpn_dtype_name(dtype));
+
     return is_dtype(dtype) || tpn_fail(ctx, TPN_ERROR_DTYPE, "%d is not a dtype", (int)dtype);
 }
 
 bool tpn_check_float(tpn_context *ctx, tpn_dtype dtype) {
-    if (LACKS_DTYPE(dtype)) return tpn_check_dtype(ctx, dtype);
+
     return (is_dtype(dtype) && is_float(dtype)) ||
            tpn_fail(ctx, TPN_ERROR_DTYPE, "needs a float dtype, not %s; convert with tpn_cast",
                     tpn_dtype_name(dtype));
@@ -146,7 +130,7 @@ bool tpn_valid(tpn_tensor t) { return t.ctx && look_up(t); }
 
 /* Unlike enter, this answers while an error is pending. */
 static const view *ask(tpn_tensor h, const char *call) {
-    static const layout empty = {.rank = 1, .dense = true};
+    static const layout empty = {.rank = 1, .contiguous = true};
     static const view nothing = {.layout = &empty};
     if (tpn_valid(h)) return &look_up(h)->view;
     enter(h, call);
@@ -168,7 +152,7 @@ tpn_tensor tpn_name(tpn_tensor t, const char *name) {
     if (!x) return t;
     if (!name) tpn_fail(t.ctx, TPN_ERROR_ARGUMENT, "the name is NULL");
     /* The text must live as long as the tensor, which an inner scope would not. */
-    region *r = tpn_in_innermost_scope(x) ? &t.ctx->scoped : &t.ctx->lasting;
+    region *r = tpn_in_innermost_scope(x) ? &t.ctx->scoped : &t.ctx->persistent;
     if (name && !(x->name && strcmp(x->name, name) == 0)) {
         const char *copy = tpn_copy_text(t.ctx, r, name);
         if (copy) x->name = copy;

@@ -1,4 +1,4 @@
-/* The tensor behind a handle.
+/* A tensor's header: the struct behind a handle.
  *
  * Inside the library a failure is a NULL tensor and a pending error. Functions that take the context do
  * nothing while one is pending, so their results can be passed on unchecked, as users do with handles. */
@@ -22,14 +22,14 @@ struct tensor {
 
     /* Of an owner only. */
     bool read_only;
-    uint32_t holders;    /* during backward, the incoming gradients that view this memory */
-    uint64_t written_at; /* on the context's clock of writes */
+    uint32_t references; /* during backward, the incoming gradients that view this memory */
+    uint64_t written_at; /* ctx->writes, when this memory was last overwritten */
     size_t capacity;     /* bytes taken from the arena; 0 for borrowed memory */
     tensor *next_recycled;
 };
 
 enum { PAGE_TENSORS = 16 };
-#define LASTING_SLOT 0x80000000U /* this bit of a slot picks the region */
+#define PERSISTENT_SLOT 0x80000000U /* this bit of a slot picks the region */
 
 static inline tensor *tensor_at(const region *r, uint32_t index) {
     return &r->pages[index / PAGE_TENSORS][index % PAGE_TENSORS];
@@ -50,8 +50,8 @@ static inline bool is_tracked(const tensor *t) { return t->node || (t->grad && !
 
 /* NULL for a handle that is stale or failed. */
 static inline tensor *look_up(tpn_tensor h) {
-    const region *r = h.slot & LASTING_SLOT ? &h.ctx->lasting : &h.ctx->scoped;
-    uint32_t index = h.slot & ~LASTING_SLOT;
+    const region *r = h.slot & PERSISTENT_SLOT ? &h.ctx->persistent : &h.ctx->scoped;
+    uint32_t index = h.slot & ~PERSISTENT_SLOT;
     if (index >= r->count) return NULL;
     tensor *t = tensor_at(r, index);
     return t->handle.generation == h.generation ? t : NULL;
@@ -66,7 +66,7 @@ static inline tensor *operand(tpn_context *ctx, tpn_tensor h) {
     return t ? t : tpn_bad_handle(ctx, h);
 }
 
-/* Starts a public call on one tensor. */
+/* Starts a public call on one tensor: notes its name for messages, and looks the tensor up. */
 static inline tensor *enter(tpn_tensor h, const char *call) {
     return begin_call(h.ctx, call) ? operand(h.ctx, h) : NULL;
 }
@@ -106,19 +106,15 @@ static inline bool is_none(tpn_tensor h) { return !h.ctx; }
 
 /* ---- Making tensors. A layout must live as long as the tensor, and a NULL one is a failure. ---- */
 
-/* A tensor in the region for an existing view, and with no memory of its own. */
-tensor *tpn_new_record(tpn_context *ctx, region *r, view v);
+/* A header in the region for an existing view. It has no memory of its own. */
+tensor *tpn_new_header(tpn_context *ctx, region *r, view v);
 
-/* Uninitialised, with the dims of `shape`, dense. */
+/* Uninitialised, and contiguous, with the dims of `shape`. */
 tensor *tpn_new_in(tpn_context *ctx, region *r, tpn_dtype dtype, const layout *shape);
 
 static inline tensor *new_tensor(tpn_context *ctx, tpn_dtype dtype, const layout *shape) {
     return tpn_new_in(ctx, &ctx->scoped, dtype, shape);
 }
-
-/* A temporary for a dense layout, which its user rewinds before it asks for the next. It takes no part in
- * recycling, so its size changes nothing else. In a recording, which frees no memory, all share theirs. */
-tensor *tpn_scratch(tpn_context *ctx, tpn_dtype dtype, const layout *shape);
 
 /* x's memory, from `offset` elements on. */
 tensor *tpn_new_view(tensor *x, const layout *l, int64_t offset);
@@ -126,7 +122,7 @@ tensor *tpn_new_view(tensor *x, const layout *l, int64_t offset);
 bool tpn_in_innermost_scope(const tensor *t);
 
 /* Notes that t's memory is being overwritten, which the tape must know. */
-static inline void touch(tpn_context *ctx, const tensor *t) { t->owner->written_at = ++ctx->writes; }
+static inline void mark_written(tpn_context *ctx, const tensor *t) { t->owner->written_at = ++ctx->writes; }
 
 /* ---- Checks: each reports what is wrong and returns false ---- */
 

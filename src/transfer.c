@@ -1,9 +1,9 @@
 /* Moving values: in from the host, out to it, between tensors and between contexts. */
 #include "src/compute.h"
 
-/* t is dense. */
+/* t is contiguous. */
 static tensor *upload(tpn_context *ctx, tensor *t, const void *from) {
-    if (ctx->status || !check_not_drafting(ctx, "take values from the host")) return NULL;
+    if (ctx->status || !check_not_capturing(ctx, "take values from the host")) return NULL;
     if (count_of(t) == 0) return t;
     if (!from) return tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the data is NULL");
     if (ctx->backend->shares_host_memory)
@@ -16,9 +16,9 @@ static tensor *upload(tpn_context *ctx, tensor *t, const void *from) {
 
 /* Row-major and as `dtype`. */
 static tpn_status download(tpn_context *ctx, tensor *t, tpn_dtype dtype, void *to) {
-    if (!check_not_drafting(ctx, "give values to the host")) return ctx->status;
+    if (!check_not_capturing(ctx, "give values to the host")) return ctx->status;
     region_mark mark = region_position(&ctx->scoped);
-    if (!layout_of(t)->dense || dtype_of(t) != dtype) t = tpn_convert(ctx, t, dtype);
+    if (!layout_of(t)->contiguous || dtype_of(t) != dtype) t = tpn_convert(ctx, t, dtype);
     if (!ctx->status) {
         if (count_of(t) == 0)
             ctx->backend->sync(ctx->device);
@@ -34,7 +34,7 @@ static tpn_status download(tpn_context *ctx, tensor *t, tpn_dtype dtype, void *t
 
 tpn_tensor tpn_from(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape, const void *data) {
     if (!begin_call(ctx, "from") || !tpn_check_dtype(ctx, dtype)) return failed(ctx);
-    return handle_of(ctx, upload(ctx, new_tensor(ctx, dtype, tpn_dense_layout(ctx, shape)), data));
+    return handle_of(ctx, upload(ctx, new_tensor(ctx, dtype, tpn_new_layout(ctx, shape)), data));
 }
 
 static bool check_buffer(const tensor *t, const void *buffer, size_t bytes, bool exact) {
@@ -68,8 +68,8 @@ double tpn_item(tpn_tensor t) {
 
 void *tpn_data(tpn_tensor t) {
     const tensor *x = enter(t, "data");
-    if (!x || !check_not_drafting(t.ctx, "reach a tensor's memory")) return NULL;
-    if (layout_of(x)->dense) return x->view.data;
+    if (!x || !check_not_capturing(t.ctx, "reach a tensor's memory")) return NULL;
+    if (layout_of(x)->contiguous) return x->view.data;
     return tpn_fail(t.ctx, TPN_ERROR_SHAPE, "the tensor is not contiguous; copy it with tpn_contiguous");
 }
 
@@ -77,7 +77,7 @@ static bool check_writable(const tensor *t) {
     const layout *l = layout_of(t);
     if (t->owner->read_only)
         return tpn_fail(t->handle.ctx, TPN_ERROR_READ_ONLY, "the tensor wraps read-only memory");
-    for (int axis = 0; axis < l->rank && !l->dense; axis++)
+    for (int axis = 0; axis < l->rank && !l->contiguous; axis++)
         if (l->stride[axis] == 0 && l->dim[axis] > 1)
             return tpn_fail(t->handle.ctx, TPN_ERROR_READ_ONLY,
                             "the tensor is a broadcast view, whose elements overlap; copy it with tpn_clone");
@@ -115,8 +115,8 @@ tpn_status tpn_write(tpn_tensor t, const void *in, size_t bytes) {
     tensor *x = enter(t, "write");
     if (!x || !check_writable(x) || !check_buffer(x, in, bytes, true)) return tpn_error(t.ctx);
     tpn_context *ctx = t.ctx;
-    if (layout_of(x)->dense && ctx->backend->shares_host_memory) {
-        if (upload(ctx, x, in)) touch(ctx, x);
+    if (layout_of(x)->contiguous && ctx->backend->shares_host_memory) {
+        if (upload(ctx, x, in)) mark_written(ctx, x);
         return ctx->status;
     }
     /* A kernel does the overwriting, as only it can follow strides and see a fault on the device. */
@@ -128,16 +128,16 @@ tpn_status tpn_write(tpn_tensor t, const void *in, size_t bytes) {
 }
 
 tpn_tensor tpn_to(tpn_context *ctx, tpn_tensor t) {
-    if (!begin_call(ctx, "to") || !check_not_drafting(ctx, "take values from the host")) return failed(ctx);
+    if (!begin_call(ctx, "to") || !check_not_capturing(ctx, "take values from the host")) return failed(ctx);
     tensor *x = tpn_valid(t) ? look_up(t) : NULL;
     if (!x)
         return handle_of(ctx, tpn_bad_handle(ctx, (tpn_tensor){t.ctx ? ctx : NULL, t.slot, t.generation}));
-    tensor *copy = new_tensor(ctx, dtype_of(x), tpn_dense_copy(ctx, &ctx->scoped, layout_of(x)));
+    tensor *copy = new_tensor(ctx, dtype_of(x), tpn_contiguous_layout(ctx, &ctx->scoped, layout_of(x)));
     if (!copy) return failed(ctx);
 
     region_mark mark = region_position(&ctx->scoped);
     bool direct = ctx->backend->shares_host_memory;
-    void *host = direct ? copy->view.data : take(ctx, &ctx->scoped.host, (uint64_t)bytes_of(x));
+    void *host = direct ? copy->view.data : allocate(ctx, &ctx->scoped.host, (uint64_t)bytes_of(x));
     if (host && (!begin_call(t.ctx, "to") || download(t.ctx, x, dtype_of(x), host)))
         tpn_fail(ctx, t.ctx->status, "the tensor's own context has an error: %s", t.ctx->message);
     if (!direct) upload(ctx, copy, host);

@@ -26,8 +26,8 @@ test_deps = [tapeline_internal_dep, check_dep, dependency('threads')]
 if get_option('b_sanitize') != 'none'
   test_deps += declare_dependency(compile_args: '-DTPN_SANITIZED')
 endif
-harness = static_library('harness', 'harness/expect.c', 'harness/op_table.c', 'harness/runner.c',
-  'harness/tensors.c', dependencies: test_deps)
+harness = static_library('harness', 'harness/edge_cases.c', 'harness/expect.c', 'harness/op_table.c',
+  'harness/runner.c', 'harness/tensors.c', dependencies: test_deps)
 
 # Some tests ask for more memory than there is, and AddressSanitizer must answer as malloc would.
 test_env = environment()

@@ -5,32 +5,36 @@
 /* For a, the sum over b's points of g times the norm's slope at a - b. That slope is odd, so for b the two
  * change places. */
 static tpn_tensor cdist_gradient(const request *r) {
-    const measure *saved = r->args;
+    const norm_parts *saved = r->args;
     tpn_context *ctx = r->ctx;
     tensor *own = r->in[r->input], *other = r->in[!r->input];
     tpn_tensor g = tpn_unsqueeze(r->g->handle, -1);
     if (ctx->recording) {
         tpn_tensor from = tpn_cast(other->handle, TPN_F64),
-                   gaps = tpn_sub(tpn_cast(own->handle, TPN_F64), from);
-        tpn_tensor slope = tpn_norm_slope(gaps, saved->p, saved->axes);
-        return tpn_chain(tpn_cast(g, TPN_F64), slope);
+                   differences = tpn_sub(tpn_cast(own->handle, TPN_F64), from);
+        tpn_tensor slope = tpn_norm_slope(differences, saved->p, saved->axes);
+        return tpn_chain_mul(tpn_cast(g, TPN_F64), slope);
     }
-    measure m = tpn_with_scale(ctx, *saved);
-    slope_terms t = tpn_slope_terms(ctx, m, TPN_F64);
+    norm_parts parts = tpn_with_scale(ctx, *saved);
+    slope_terms t = tpn_slope_terms(ctx, parts, TPN_F64);
     int rank = rank_of(r->g) + 1, lead = rank - rank_of(own);
-    reducer sum = {.code = needs_pow(m.p) ? REDUCE_general_gap_gradient : REDUCE_simple_gap_gradient,
+    reducer sum = {.code = needs_pow(parts.p) ? REDUCE_general_distance_gradient
+                                              : REDUCE_simple_distance_gradient,
                    .compute = TPN_F64,
                    .dtype = dtype_of(own)};
     for (int axis = 0; axis < rank - 1; axis++)
         if (axis < lead || dim_of(own, axis - lead) == 1) sum.axes |= 1U << axis;
     return handle_of(
-        ctx, tpn_reduce(ctx, sum, INPUTS(own, other, t.key, t.divisor, NUMBER(m.p), operand(ctx, g))).value);
+        ctx,
+        tpn_reduce(ctx, sum, INPUTS(own, other, t.scale_term, t.divisor, NUMBER(parts.p), operand(ctx, g)))
+            .value);
 }
 
 tpn_tensor tpn_cdist(tpn_tensor a, tpn_tensor b, double p) {
     static const op cdist = {"cdist", cdist_gradient, SAVES_INPUTS,
-                             .words = "g * the norm's slope at $1 - $2, summed over $2; g * the norm's slope "
-                                      "at $2 - $1, summed over $1",
+                             .gradient_text =
+                                 "g * the norm's slope at $1 - $2, summed over $2; g * the norm's slope "
+                                 "at $2 - $1, summed over $1",
                              .kink = {tpn_at_zero_result, "a distance of 0 has slope 0"}};
     tensor *t[2];
     tpn_context *ctx = enter_all("cdist", 2, (tpn_tensor[]){a, b}, t);
@@ -42,10 +46,11 @@ tpn_tensor tpn_cdist(tpn_tensor a, tpn_tensor b, double p) {
         tpn_fail(ctx, TPN_ERROR_SHAPE, "%s and %s are not points [n,d] and [m,d] of one dimension d",
                  SHAPE_TEXT(layout_of(t[0])), SHAPE_TEXT(layout_of(t[1])));
 
-    composite whole = begin_composite(ctx, cdist, (inputs){2, t});
+    composite parent = begin_composite(ctx, cdist, (inputs){2, t});
     tensor *rows = operand(ctx, tpn_unsqueeze(a, -2)), *columns = operand(ctx, tpn_unsqueeze(b, -3));
-    if (ctx->status) return tpn_end_composite(&whole, failed(ctx));
-    measure m = tpn_measure(rows, columns, p, 1U << (rank_a > rank_b ? rank_a : rank_b));
-    tensor *out = tpn_drop_axes(ctx, tpn_norm_of(ctx, m, dtype_of(rows)), m.axes, false);
-    return tpn_end_composite(&whole, record_with(ctx, &cdist, out, INPUTS(rows, columns), &m, sizeof m));
+    if (ctx->status) return tpn_end_composite(&parent, failed(ctx));
+    norm_parts parts = tpn_norm_parts(rows, columns, p, 1U << (rank_a > rank_b ? rank_a : rank_b));
+    tensor *out = tpn_drop_axes(ctx, tpn_norm_from_parts(ctx, parts, dtype_of(rows)), parts.axes, false);
+    return tpn_end_composite(&parent,
+                             record_with(ctx, &cdist, out, INPUTS(rows, columns), &parts, sizeof parts));
 }

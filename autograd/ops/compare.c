@@ -40,8 +40,8 @@ static tpn_tensor masked_gradient(const request *r) {
 }
 
 tpn_tensor tpn_masked(formula f, tpn_dtype compute, tensor *a, tensor *b, tpn_tensor g) {
-    static const op masked = {"mask", masked_gradient, SAVES_INPUTS, .words = "0; 0; g where $1 matches $2",
-                              .by_element = true};
+    static const op masked = {"mask", masked_gradient, SAVES_INPUTS,
+                              .gradient_text = "0; 0; g where $1 matches $2", .elementwise = true};
     tensor *t = operand(g.ctx, g);
     if (!t) return failed(g.ctx);
     inputs in = INPUTS(a, b, t);
@@ -55,7 +55,8 @@ static tpn_tensor where_gradient(const request *r) {
 }
 
 static const op where = {"where", where_gradient, SAVES_INDICES,
-                         .words = "0; g where $1 holds; g where $1 does not hold", .by_element = true};
+                         .gradient_text = "0; g where $1 holds; g where $1 does not hold",
+                         .elementwise = true};
 
 tpn_tensor tpn_where(tpn_tensor condition, tpn_tensor a, tpn_tensor b) {
     tensor *t[3];

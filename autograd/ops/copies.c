@@ -1,9 +1,10 @@
 /* Copies: whole, in another dtype, or of several tensors into one. */
 #include "autograd/ops/ops.h"
 
-static const op clone_op = {"clone", tpn_pass_gradient, SAVES_NOTHING, .words = "g"};
-static const op contiguous = {"contiguous", tpn_pass_gradient, SAVES_NOTHING, .words = "g"};
-static const op cast = {"cast", tpn_pass_gradient, SAVES_NOTHING, .words = "g", .by_element = true};
+static const op clone_op = {"clone", tpn_pass_gradient, SAVES_NOTHING, .gradient_text = "g"};
+static const op contiguous_op = {"contiguous", tpn_pass_gradient, SAVES_NOTHING, .gradient_text = "g"};
+static const op cast_op = {"cast", tpn_pass_gradient, SAVES_NOTHING, .gradient_text = "g",
+                           .elementwise = true};
 
 static tpn_tensor copied(const op *o, tensor *x, tpn_dtype dtype) {
     return record(x->handle.ctx, o, tpn_convert(x->handle.ctx, x, dtype), INPUTS(x));
@@ -17,13 +18,13 @@ tpn_tensor tpn_clone(tpn_tensor x) {
 tpn_tensor tpn_contiguous(tpn_tensor x) {
     tensor *t = enter(x, "contiguous");
     if (!t) return failed(x.ctx);
-    return layout_of(t)->dense ? x : copied(&contiguous, t, dtype_of(t));
+    return layout_of(t)->contiguous ? x : copied(&contiguous_op, t, dtype_of(t));
 }
 
 tpn_tensor tpn_cast(tpn_tensor x, tpn_dtype dtype) {
     tensor *t = enter(x, "cast");
     if (!t || !tpn_check_dtype(x.ctx, dtype)) return failed(x.ctx);
-    return dtype == dtype_of(t) ? x : copied(&cast, t, dtype);
+    return dtype == dtype_of(t) ? x : copied(&cast_op, t, dtype);
 }
 
 typedef struct {
@@ -32,9 +33,9 @@ typedef struct {
     const int64_t *starts; /* of each part along it, and then the end */
 } join_args;
 
-static tpn_tensor part_of(tpn_tensor whole, const join_args *args, int i) {
-    if (args->stacked) return tpn_select(whole, args->axis, i);
-    return tpn_slice(whole, args->axis, args->starts[i], args->starts[i + 1], 1);
+static tpn_tensor part_of(tpn_tensor joined, const join_args *args, int i) {
+    if (args->stacked) return tpn_select(joined, args->axis, i);
+    return tpn_slice(joined, args->axis, args->starts[i], args->starts[i + 1], 1);
 }
 
 static tpn_tensor join_gradient(const request *r) { return part_of(r->g->handle, r->args, r->input); }
@@ -50,8 +51,8 @@ static bool check_part(const tensor *first, const tensor *part, const join_args 
 static tpn_tensor join(const op *o, int count, const tpn_tensor *parts, join_args args) {
     tpn_context *ctx = context_among(parts ? count : 0, parts);
     if (!begin_call(ctx, o->name)) return failed(ctx);
-    tensor **t = take(ctx, &ctx->scoped.host, (uint64_t)count * sizeof(tensor *));
-    int64_t *starts = take(ctx, &ctx->scoped.host, ((uint64_t)count + 1) * sizeof *starts);
+    tensor **t = allocate(ctx, &ctx->scoped.host, (uint64_t)count * sizeof(tensor *));
+    int64_t *starts = allocate(ctx, &ctx->scoped.host, ((uint64_t)count + 1) * sizeof *starts);
     if (ctx->status || enter_all(o->name, count, parts, t)->status ||
         !tpn_check_axis(ctx, layout_of(t[0]), args.stacked, &args.axis))
         return failed(ctx);
@@ -65,7 +66,7 @@ static tpn_tensor join(const op *o, int count, const tpn_tensor *parts, join_arg
     tpn_shape shape = shape_of(layout_of(t[0]));
     if (args.stacked) shape = tpn_insert_axis(shape, args.axis, count);
     if (!args.stacked) shape.dim[args.axis] = starts[count];
-    tensor *out = new_tensor(ctx, dtype_of(t[0]), tpn_dense_layout(ctx, shape));
+    tensor *out = new_tensor(ctx, dtype_of(t[0]), tpn_new_layout(ctx, shape));
 
     region_mark mark = region_position(&ctx->scoped);
     for (int i = 0; i < count && !ctx->status; i++) {
@@ -77,11 +78,11 @@ static tpn_tensor join(const op *o, int count, const tpn_tensor *parts, join_arg
 }
 
 tpn_tensor tpn_concat(int count, const tpn_tensor *parts, int axis) {
-    static const op concat = {"concat", join_gradient, SAVES_NOTHING, .words = "its part of g"};
+    static const op concat = {"concat", join_gradient, SAVES_NOTHING, .gradient_text = "its part of g"};
     return join(&concat, count, parts, (join_args){axis, false, NULL});
 }
 
 tpn_tensor tpn_stack(int count, const tpn_tensor *parts, int axis) {
-    static const op stack = {"stack", join_gradient, SAVES_NOTHING, .words = "its part of g"};
+    static const op stack = {"stack", join_gradient, SAVES_NOTHING, .gradient_text = "its part of g"};
     return join(&stack, count, parts, (join_args){axis, true, NULL});
 }

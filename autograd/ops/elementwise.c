@@ -1,15 +1,15 @@
 /* The elementwise ops. Values and slopes are in backends/math/elementwise.inc; here each op gets its name,
- * its gradient in words and its curvature, the second derivative. That is made of ops, so every higher
+ * its gradient as text, and its second derivative, NAME_second. That is made of ops, so every higher
  * derivative follows from it. */
 #include "autograd/ops/slopes.h"
 
-static tpn_tensor unary(const elementwise *e, tpn_tensor x) { return tpn_apply(e, 1, &x, NULL); }
+static tpn_tensor unary(const elementwise_op *e, tpn_tensor x) { return tpn_apply(e, 1, &x, NULL); }
 
-static tpn_tensor binary(const elementwise *e, tpn_tensor a, tpn_tensor b) {
+static tpn_tensor binary(const elementwise_op *e, tpn_tensor a, tpn_tensor b) {
     return tpn_apply(e, 2, (tpn_tensor[]){a, b}, NULL);
 }
 
-static tpn_tensor with_number(const elementwise *e, tpn_tensor x, double c) {
+static tpn_tensor with_number(const elementwise_op *e, tpn_tensor x, double c) {
     return tpn_apply(e, 1, &x, &c);
 }
 
@@ -18,16 +18,16 @@ static tpn_tensor with_number(const elementwise *e, tpn_tensor x, double c) {
 static tpn_tensor negated_gradient(const request *r) { return tpn_neg(r->g->handle); }
 static tpn_tensor sub_gradient(const request *r) { return r->input ? negated_gradient(r) : r->g->handle; }
 
-#define LINEAR(call, name, arity, gradient, in_words)                                                    \
-    {                                                                                                    \
-        {call, gradient, SAVES_NOTHING, .by_element = true, .words = (in_words)}, arity, FORMULA_##name, \
-            .takes = NUMBERS                                                                             \
+#define LINEAR(call, name, arity, gradient, text)                                             \
+    {                                                                                         \
+        {call, gradient, SAVES_NOTHING, .elementwise = true, .gradient_text = (text)}, arity, \
+            FORMULA_##name, .takes = NUMBERS                                                  \
     }
 
-static const elementwise neg_op = LINEAR("neg", neg, 1, negated_gradient, "-g");
-static const elementwise add_op = LINEAR("add", add, 2, tpn_pass_gradient, "g");
-static const elementwise add_scalar_op = LINEAR("add_scalar", add, 2, tpn_pass_gradient, "g");
-static const elementwise sub_op = LINEAR("sub", sub, 2, sub_gradient, "g; -g");
+static const elementwise_op neg_op = LINEAR("neg", neg, 1, negated_gradient, "-g");
+static const elementwise_op add_op = LINEAR("add", add, 2, tpn_pass_gradient, "g");
+static const elementwise_op add_scalar_op = LINEAR("add_scalar", add, 2, tpn_pass_gradient, "g");
+static const elementwise_op sub_op = LINEAR("sub", sub, 2, sub_gradient, "g; -g");
 
 tpn_tensor tpn_neg(tpn_tensor x) { return unary(&neg_op, x); }
 tpn_tensor tpn_add(tpn_tensor a, tpn_tensor b) { return binary(&add_op, a, b); }
@@ -42,27 +42,25 @@ tpn_tensor tpn_add_over(tpn_tensor x, tpn_tensor y) {
 
 /* ---- Ops that are linear between kinks ---- */
 
-static tpn_tensor equals_input(const request *r, int i) {
-    return tpn_eq(widened(r->in[0]), widened(r->in[i]));
-}
+static tpn_tensor equals_input(const request *r, int i) { return tpn_eq(upcast(r->in[0]), upcast(r->in[i])); }
 static tpn_tensor at_tie(const request *r) { return equals_input(r, 1); }
 static tpn_tensor at_bound(const request *r) { return tpn_maximum(equals_input(r, 1), equals_input(r, 2)); }
 
-static const elementwise abs_op =
-    ELEMENTWISE(abs, 1, NUMBERS, NULL, "g * sign($1)", .kink = {tpn_at_zero, "abs has slope 0 at 0"});
-static const elementwise relu_op =
-    ELEMENTWISE(relu, 1, FLOATS, NULL, "g where $1 > 0", .kink = {tpn_at_zero, "relu has slope 0 at 0"});
-static const elementwise leaky_relu_op =
-    ELEMENTWISE(leaky_relu, 2, FLOATS, NULL, "g where $1 > 0, else g * $2",
+static const elementwise_op abs_op =
+    ELEMENTWISE(abs, UNARY, NUMBERS, NULL, "g * sign($1)", .kink = {tpn_at_zero, "abs has slope 0 at 0"});
+static const elementwise_op relu_op =
+    ELEMENTWISE(relu, UNARY, FLOATS, NULL, "g where $1 > 0", .kink = {tpn_at_zero, "relu has slope 0 at 0"});
+static const elementwise_op leaky_relu_op =
+    ELEMENTWISE(leaky_relu, WITH_NUMBER, FLOATS, NULL, "g where $1 > 0, else g * $2",
                 .kink = {tpn_at_zero, "at 0 the slope is the mean of the two"});
-static const elementwise maximum_op =
-    ELEMENTWISE(maximum, 2, ANY_DTYPE, NULL, "g where $1 > $2; g where $2 > $1",
+static const elementwise_op maximum_op =
+    ELEMENTWISE(maximum, BINARY, ANY_DTYPE, NULL, "g where $1 > $2; g where $2 > $1",
                 .kink = {at_tie, "a tie shares the gradient"});
-static const elementwise minimum_op =
-    ELEMENTWISE(minimum, 2, ANY_DTYPE, NULL, "g where $1 < $2; g where $2 < $1",
+static const elementwise_op minimum_op =
+    ELEMENTWISE(minimum, BINARY, ANY_DTYPE, NULL, "g where $1 < $2; g where $2 < $1",
                 .kink = {at_tie, "a tie shares the gradient"});
-static const elementwise clamp_op =
-    ELEMENTWISE(clamp, 3, NUMBERS, NULL, "g where $2 < $1 < $3",
+static const elementwise_op clamp_op =
+    ELEMENTWISE(clamp, WITH_BOUNDS, NUMBERS, NULL, "g where $2 < $1 < $3",
                 .kink = {at_bound, "a bound has slope 1/2, or 0 if both are equal"});
 
 tpn_tensor tpn_abs(tpn_tensor x) { return unary(&abs_op, x); }
@@ -88,58 +86,60 @@ tpn_tensor tpn_clamp(tpn_tensor x, double low, double high) {
     return tpn_apply(&clamp_op, 1, &x, (double[]){low, high});
 }
 
-/* ---- Curves of one input. Each comment gives the curvature, with s for the slope. ---- */
+/* ---- Curves of one input. Each comment gives the second derivative, with s for the slope. ---- */
 
 /* -2 s^3, which is 0 where s is */
-static tpn_tensor sqrt_curvature(const curve *c) {
+static tpn_tensor sqrt_second(const second_request *c) {
     return tpn_mul(tpn_mul_scalar(tpn_mul(c->slope, c->slope), -2), c->slope);
 }
-static const elementwise sqrt_op = ELEMENTWISE(sqrt, 1, FLOATS, sqrt_curvature, "g / (2 * $y)",
-                                               .kink = {tpn_at_zero, "the infinite slope at 0 counts as 0"});
+static const elementwise_op sqrt_op =
+    ELEMENTWISE(sqrt, UNARY, FLOATS, sqrt_second, "g / (2 * $y)",
+                .kink = {tpn_at_zero, "the infinite slope at 0 counts as 0"});
 tpn_tensor tpn_sqrt(tpn_tensor x) { return unary(&sqrt_op, x); }
 
 /* s */
-static tpn_tensor exp_curvature(const curve *c) { return c->slope; }
-static const elementwise exp_op = ELEMENTWISE(exp, 1, FLOATS, exp_curvature, "g * $y");
-static const elementwise expm1_op = ELEMENTWISE(expm1, 1, FLOATS, exp_curvature, "g * exp($1)");
+static tpn_tensor exp_second(const second_request *c) { return c->slope; }
+static const elementwise_op exp_op = ELEMENTWISE(exp, UNARY, FLOATS, exp_second, "g * $y");
+static const elementwise_op expm1_op = ELEMENTWISE(expm1, UNARY, FLOATS, exp_second, "g * exp($1)");
 tpn_tensor tpn_exp(tpn_tensor x) { return unary(&exp_op, x); }
 tpn_tensor tpn_expm1(tpn_tensor x) { return unary(&expm1_op, x); }
 
 /* -s^2 */
-static tpn_tensor log_curvature(const curve *c) { return tpn_neg(tpn_mul(c->slope, c->slope)); }
-static const elementwise log_op = ELEMENTWISE(log, 1, FLOATS, log_curvature, "g / $1");
-static const elementwise log1p_op = ELEMENTWISE(log1p, 1, FLOATS, log_curvature, "g / (1 + $1)");
+static tpn_tensor log_second(const second_request *c) { return tpn_neg(tpn_mul(c->slope, c->slope)); }
+static const elementwise_op log_op = ELEMENTWISE(log, UNARY, FLOATS, log_second, "g / $1");
+static const elementwise_op log1p_op = ELEMENTWISE(log1p, UNARY, FLOATS, log_second, "g / (1 + $1)");
 tpn_tensor tpn_log(tpn_tensor x) { return unary(&log_op, x); }
 tpn_tensor tpn_log1p(tpn_tensor x) { return unary(&log1p_op, x); }
 
 /* -sin(x) */
-static tpn_tensor sin_curvature(const curve *c) { return tpn_neg(tpn_sin(c->in[0])); }
-static const elementwise sin_op = ELEMENTWISE(sin, 1, FLOATS, sin_curvature, "g * cos($1)");
+static tpn_tensor sin_second(const second_request *c) { return tpn_neg(tpn_sin(c->in[0])); }
+static const elementwise_op sin_op = ELEMENTWISE(sin, UNARY, FLOATS, sin_second, "g * cos($1)");
 tpn_tensor tpn_sin(tpn_tensor x) { return unary(&sin_op, x); }
 
 /* -cos(x) */
-static tpn_tensor cos_curvature(const curve *c) { return tpn_neg(tpn_cos(c->in[0])); }
-static const elementwise cos_op = ELEMENTWISE(cos, 1, FLOATS, cos_curvature, "-g * sin($1)");
+static tpn_tensor cos_second(const second_request *c) { return tpn_neg(tpn_cos(c->in[0])); }
+static const elementwise_op cos_op = ELEMENTWISE(cos, UNARY, FLOATS, cos_second, "-g * sin($1)");
 tpn_tensor tpn_cos(tpn_tensor x) { return unary(&cos_op, x); }
 
 /* -2 tanh(x) s */
-static tpn_tensor tanh_curvature(const curve *c) {
+static tpn_tensor tanh_second(const second_request *c) {
     return tpn_mul(tpn_mul_scalar(tpn_tanh(c->in[0]), -2), c->slope);
 }
-static const elementwise tanh_op = ELEMENTWISE(tanh, 1, FLOATS, tanh_curvature, "g * (1 - $y^2)");
+static const elementwise_op tanh_op = ELEMENTWISE(tanh, UNARY, FLOATS, tanh_second, "g * (1 - $y^2)");
 tpn_tensor tpn_tanh(tpn_tensor x) { return unary(&tanh_op, x); }
 
 /* (1 - 2 sigmoid(x)) s = tanh(-x / 2) s */
-static tpn_tensor sigmoid_curvature(const curve *c) {
+static tpn_tensor sigmoid_second(const second_request *c) {
     return tpn_mul(tpn_tanh(tpn_mul_scalar(c->in[0], -0.5)), c->slope);
 }
-static const elementwise sigmoid_op = ELEMENTWISE(sigmoid, 1, FLOATS, sigmoid_curvature, "g * $y * (1 - $y)");
+static const elementwise_op sigmoid_op =
+    ELEMENTWISE(sigmoid, UNARY, FLOATS, sigmoid_second, "g * $y * (1 - $y)");
 tpn_tensor tpn_sigmoid(tpn_tensor x) { return unary(&sigmoid_op, x); }
 
 /* sigmoid'(x) */
-static tpn_tensor softplus_curvature(const curve *c) { return tpn_slope(&sigmoid_op, 0, c->in); }
-static const elementwise softplus_op =
-    ELEMENTWISE(softplus, 1, FLOATS, softplus_curvature, "g * sigmoid($1)");
+static tpn_tensor softplus_second(const second_request *c) { return tpn_slope(&sigmoid_op, 0, c->in); }
+static const elementwise_op softplus_op =
+    ELEMENTWISE(softplus, UNARY, FLOATS, softplus_second, "g * sigmoid($1)");
 tpn_tensor tpn_softplus(tpn_tensor x) { return unary(&softplus_op, x); }
 
 /* a + b x^2 */
@@ -148,16 +148,16 @@ static tpn_tensor parabola(tpn_tensor x, double a, double b) {
 }
 
 /* (2 - x^2) exp(-x^2 / 2) / sqrt(2 pi) */
-static tpn_tensor gelu_curvature(const curve *c) {
+static tpn_tensor gelu_second(const second_request *c) {
     tpn_tensor bell = tpn_exp(parabola(c->in[0], 0, -0.5));
-    return tpn_chain(bell, parabola(c->in[0], 2 * NORMAL_PEAK, -NORMAL_PEAK));
+    return tpn_chain_mul(bell, parabola(c->in[0], 2 * NORMAL_PEAK, -NORMAL_PEAK));
 }
-static const elementwise gelu_op =
-    ELEMENTWISE(gelu, 1, FLOATS, gelu_curvature, "g * (P($1) + $1 * P'($1)), for the normal distribution P");
+static const elementwise_op gelu_op =
+    ELEMENTWISE(gelu, UNARY, FLOATS, gelu_second, "g * (P($1) + $1 * P'($1)), for the normal distribution P");
 tpn_tensor tpn_gelu(tpn_tensor x) { return unary(&gelu_op, x); }
 
 /* Of x sigmoid(v), for v = a x + b x^3: sigmoid'(v) (2 v' + x v'' + x v'^2 tanh(-v / 2)) */
-static tpn_tensor gate_curvature(tpn_tensor x, double a, double b) {
+static tpn_tensor gate_second(tpn_tensor x, double a, double b) {
     x = tpn_clamp(x, -1000, 1000); /* sigmoid' is 0 beyond, and the rest stays finite */
     tpn_tensor v = tpn_mul(x, parabola(x, a, b)), rise = parabola(x, a, 3 * b);
     tpn_tensor bend = tpn_tanh(tpn_mul_scalar(v, -0.5));
@@ -165,117 +165,119 @@ static tpn_tensor gate_curvature(tpn_tensor x, double a, double b) {
     bend = tpn_add(bend, parabola(x, 2 * a, 12 * b));
     return tpn_mul(bend, tpn_slope(&sigmoid_op, 0, &v));
 }
-static tpn_tensor silu_curvature(const curve *c) { return gate_curvature(c->in[0], 1, 0); }
-static tpn_tensor gelu_tanh_curvature(const curve *c) {
-    return gate_curvature(c->in[0], GELU_LINEAR, GELU_CUBIC);
+static tpn_tensor silu_second(const second_request *c) { return gate_second(c->in[0], 1, 0); }
+static tpn_tensor gelu_tanh_second(const second_request *c) {
+    return gate_second(c->in[0], GELU_LINEAR, GELU_CUBIC);
 }
-static const elementwise silu_op =
-    ELEMENTWISE(silu, 1, FLOATS, silu_curvature, "g * (sigmoid($1) + $1 * sigmoid'($1))");
-static const elementwise gelu_tanh_op =
-    ELEMENTWISE(gelu_tanh, 1, FLOATS, gelu_tanh_curvature, "g * (P($1) + $1 * P'($1)), for P made of tanh");
+static const elementwise_op silu_op =
+    ELEMENTWISE(silu, UNARY, FLOATS, silu_second, "g * (sigmoid($1) + $1 * sigmoid'($1))");
+static const elementwise_op gelu_tanh_op =
+    ELEMENTWISE(gelu_tanh, UNARY, FLOATS, gelu_tanh_second, "g * (P($1) + $1 * P'($1)), for P made of tanh");
 tpn_tensor tpn_silu(tpn_tensor x) { return unary(&silu_op, x); }
 tpn_tensor tpn_gelu_tanh(tpn_tensor x) { return unary(&gelu_tanh_op, x); }
 
 /* The slope of clamp(d, -delta, delta) */
-static tpn_tensor huber_curvature(const curve *c) {
+static tpn_tensor huber_second(const second_request *c) {
     return tpn_slope(&clamp_op, 0, (tpn_tensor[]){c->in[0], tpn_neg(c->in[1]), c->in[1]});
 }
-static const elementwise huber_op = ELEMENTWISE(huber, 2, FLOATS, huber_curvature, "g * clamp($1, -$2, $2)");
+static const elementwise_op huber_op =
+    ELEMENTWISE(huber, WITH_NUMBER, FLOATS, huber_second, "g * clamp($1, -$2, $2)");
 tpn_tensor tpn_huber_terms(tpn_tensor d, double delta) { return with_number(&huber_op, d, delta); }
 
 /* ---- Curves of several inputs ---- */
 
-static bool is_mixed(const curve *c) { return c->first != c->second; }
+static bool is_mixed(const second_request *c) { return c->first != c->second; }
 
 /* mixed: 1 */
-static tpn_tensor mul_curvature(const curve *c) {
+static tpn_tensor mul_second(const second_request *c) {
     return is_mixed(c) ? constant_like(c->slope, 1) : TPN_NONE;
 }
-static const elementwise mul_op = ELEMENTWISE(mul, 2, NUMBERS, mul_curvature, "g * $2; g * $1");
-static const elementwise mul_scalar_op =
-    ELEMENTWISE_AS("mul_scalar", mul, 2, NUMBERS, mul_curvature, "g * $2");
-static const elementwise chain_op = {
-    {"chain", tpn_slope_gradient, SAVES_INPUTS, .by_element = true, .words = "g * $2; g * $1"},
+static const elementwise_op mul_op = ELEMENTWISE(mul, BINARY, NUMBERS, mul_second, "g * $2; g * $1");
+static const elementwise_op mul_scalar_op =
+    ELEMENTWISE_AS("mul_scalar", mul, BINARY, NUMBERS, mul_second, "g * $2");
+static const elementwise_op chain_mul_op = {
+    {"chain_mul", tpn_slope_gradient, SAVES_INPUTS, .elementwise = true, .gradient_text = "g * $2; g * $1"},
     2,
-    FORMULA_chain,
-    FORMULA_mul_gradient0,
+    FORMULA_chain_mul,
+    {FORMULA_mul_gradient0, FORMULA_mul_gradient1},
     FLOATS,
-    mul_curvature};
+    mul_second};
 tpn_tensor tpn_mul(tpn_tensor a, tpn_tensor b) { return binary(&mul_op, a, b); }
 tpn_tensor tpn_mul_scalar(tpn_tensor x, double c) { return with_number(&mul_scalar_op, x, c); }
-tpn_tensor tpn_chain(tpn_tensor a, tpn_tensor b) { return binary(&chain_op, a, b); }
+tpn_tensor tpn_chain_mul(tpn_tensor a, tpn_tensor b) { return binary(&chain_mul_op, a, b); }
 
 /* mixed: -1 / b^2;  twice by b: -2 s / b */
-static tpn_tensor div_curvature(const curve *c) {
+static tpn_tensor div_second(const second_request *c) {
     tpn_tensor b = c->in[1];
     if (is_mixed(c)) return tpn_div(tpn_div(constant_like(b, -1), b), b);
     return c->first == 0 ? TPN_NONE : tpn_mul_scalar(tpn_div(c->slope, b), -2);
 }
-static const elementwise div_op = ELEMENTWISE(div, 2, FLOATS, div_curvature, "g / $2; -g * $y / $2");
-static const elementwise div_scalar_op =
-    ELEMENTWISE_AS("div_scalar", div, 2, FLOATS, div_curvature, "g / $2");
+static const elementwise_op div_op = ELEMENTWISE(div, BINARY, FLOATS, div_second, "g / $2; -g * $y / $2");
+static const elementwise_op div_scalar_op =
+    ELEMENTWISE_AS("div_scalar", div, BINARY, FLOATS, div_second, "g / $2");
 tpn_tensor tpn_div(tpn_tensor a, tpn_tensor b) { return binary(&div_op, a, b); }
 tpn_tensor tpn_div_scalar(tpn_tensor x, double c) { return with_number(&div_scalar_op, x, c); }
 
 /* x = 0 and 0 < y < 1 */
 static tpn_tensor at_steep_zero(const request *r) {
-    tpn_tensor y = widened(r->in[1]), zero = constant_like(y, 0), one = constant_like(y, 1);
+    tpn_tensor y = upcast(r->in[1]), zero = constant_like(y, 0), one = constant_like(y, 1);
     return tpn_minimum(tpn_at_zero(r), tpn_minimum(tpn_gt(y, zero), tpn_lt(y, one)));
 }
 
-static tpn_tensor pow_curvature(const curve *c);
-static const elementwise pow_op =
-    ELEMENTWISE(pow, 2, FLOATS, pow_curvature, "g * $2 * $1^($2 - 1); g * $y * log($1)",
+static tpn_tensor pow_second(const second_request *c);
+static const elementwise_op pow_op =
+    ELEMENTWISE(pow, BINARY, FLOATS, pow_second, "g * $2 * $1^($2 - 1); g * $y * log($1)",
                 .kink = {at_steep_zero, "the infinite slope at 0 counts as 0"});
-static const elementwise pow_scalar_op =
-    ELEMENTWISE_AS("pow_scalar", pow, 2, FLOATS, pow_curvature, "g * $2 * $1^($2 - 1)",
+static const elementwise_op pow_scalar_op =
+    ELEMENTWISE_AS("pow_scalar", pow, BINARY, FLOATS, pow_second, "g * $2 * $1^($2 - 1)",
                    .kink = {at_steep_zero, "the infinite slope at 0 counts as 0"});
 tpn_tensor tpn_pow(tpn_tensor x, tpn_tensor y) { return binary(&pow_op, x, y); }
 tpn_tensor tpn_pow_scalar(tpn_tensor x, double c) { return with_number(&pow_scalar_op, x, c); }
 
 /* Twice by y: s log(x). Otherwise, the derivative of y x^(y-1); but 0 at x = 0 for 0 <= y <= 1, where that
  * slope is a constant by rule, or finite with an infinite slope. */
-static tpn_tensor pow_curvature(const curve *c) {
+static tpn_tensor pow_second(const second_request *c) {
     tpn_tensor x = c->in[0], y = c->in[1];
-    if (c->first == 1 && c->second == 1) return tpn_chain(c->slope, tpn_log(x));
+    if (c->first == 1 && c->second == 1) return tpn_chain_mul(c->slope, tpn_log(x));
     tpn_tensor lower[] = {x, tpn_add_scalar(y, -1)};
-    tpn_tensor curvature = tpn_chain(y, tpn_slope(&pow_op, is_mixed(c), lower));
-    if (is_mixed(c)) curvature = tpn_add(curvature, tpn_pow(lower[0], lower[1]));
-    curvature = tpn_where(tpn_isnan(c->slope), c->slope, curvature); /* y - 1 may round into the domain */
+    tpn_tensor second_derivative = tpn_chain_mul(y, tpn_slope(&pow_op, is_mixed(c), lower));
+    if (is_mixed(c)) second_derivative = tpn_add(second_derivative, tpn_pow(lower[0], lower[1]));
+    second_derivative =
+        tpn_where(tpn_isnan(c->slope), c->slope, second_derivative); /* y - 1 may round into the domain */
     tpn_tensor fraction = tpn_eq(tpn_clamp(y, 0, 1), y);
-    return tpn_where(fraction, tpn_zero_where(x, 0, curvature), curvature);
+    return tpn_where(fraction, tpn_zero_where(x, 0, second_derivative), second_derivative);
 }
 
 static tpn_tensor at_origin(const request *r) { return tpn_minimum(tpn_at_zero(r), at_tie(r)); }
 
-static tpn_tensor atan2_curvature(const curve *c);
-static const elementwise atan2_op =
-    ELEMENTWISE(atan2, 2, FLOATS, atan2_curvature, "g * $2 / ($1^2 + $2^2); -g * $1 / ($1^2 + $2^2)",
+static tpn_tensor atan2_second(const second_request *c);
+static const elementwise_op atan2_op =
+    ELEMENTWISE(atan2, BINARY, FLOATS, atan2_second, "g * $2 / ($1^2 + $2^2); -g * $1 / ($1^2 + $2^2)",
                 .kink = {at_origin, "both slopes are 0 at the origin"});
 tpn_tensor tpn_atan2(tpn_tensor y, tpn_tensor x) { return binary(&atan2_op, y, x); }
 
 /* With slopes u by y and v by x. Twice by y: 2 u v;  twice by x: -2 u v;  mixed: v^2 - u^2 */
-static tpn_tensor atan2_curvature(const curve *c) {
+static tpn_tensor atan2_second(const second_request *c) {
     tpn_tensor u = tpn_slope(&atan2_op, 0, c->in), v = tpn_slope(&atan2_op, 1, c->in);
     if (!is_mixed(c)) return tpn_mul_scalar(tpn_mul(u, v), c->first == 0 ? 2 : -2);
     tpn_tensor difference = tpn_sub(v, u);
-    return tpn_chain(difference, tpn_add(v, u));
+    return tpn_chain_mul(difference, tpn_add(v, u));
 }
 
 /* By the weight and a: -1;  by the weight and b: 1 */
-static tpn_tensor lerp_curvature(const curve *c) {
+static tpn_tensor lerp_second(const second_request *c) {
     if (!is_mixed(c) || (c->first != 2 && c->second != 2)) return TPN_NONE;
     return constant_like(c->slope, c->first == 0 || c->second == 0 ? -1 : 1);
 }
-static const elementwise lerp_op =
-    ELEMENTWISE(lerp, 3, FLOATS, lerp_curvature, "g * (1 - $3); g * $3; g * ($2 - $1)");
+static const elementwise_op lerp_op =
+    ELEMENTWISE(lerp, TERNARY, FLOATS, lerp_second, "g * (1 - $3); g * $3; g * ($2 - $1)");
 
 tpn_tensor tpn_lerp(tpn_tensor a, tpn_tensor b, tpn_tensor weight) {
     return tpn_apply(&lerp_op, 3, (tpn_tensor[]){a, b, weight}, NULL);
 }
 
 tpn_tensor tpn_lerp_scalar(tpn_tensor a, tpn_tensor b, double weight) {
-    static const elementwise lerp_scalar_op =
-        ELEMENTWISE_AS("lerp_scalar", lerp, 3, FLOATS, lerp_curvature, "g * (1 - $3); g * $3");
+    static const elementwise_op lerp_scalar_op =
+        ELEMENTWISE_AS("lerp_scalar", lerp, TERNARY, FLOATS, lerp_second, "g * (1 - $3); g * $3");
     return tpn_apply(&lerp_scalar_op, 2, (tpn_tensor[]){a, b}, &weight);
 }

@@ -1,6 +1,5 @@
 /* Reading and adding by index. Gather and scatter are each other's gradient. */
 #include "autograd/ops/ops.h"
-#include "backends/compact.h"
 
 bool tpn_check_indices(const tensor *indices) {
     tpn_dtype dtype = dtype_of(indices);
@@ -9,71 +8,73 @@ bool tpn_check_indices(const tensor *indices) {
                     "indices and labels are integers, not %s; convert with tpn_cast", tpn_dtype_name(dtype));
 }
 
-static void run_indexed(tpn_context *ctx, kernel *run, tensor *out, tensor *x, int axis, tensor *indices,
-                        bool skips_ignored) {
+static void issue_indexed(tpn_context *ctx, command_kind kind, tensor *out, tensor *x, int axis,
+                          tensor *indices, int64_t ignore_index) {
     if (ctx->status) return;
-    command c = {.compute = compute_type(dtype_of(out)),
+    command c = {.kind = kind,
+                 .compute = compute_type(dtype_of(out)),
                  .inputs = 2,
                  .out = &out->view,
                  .in = {&x->view, &indices->view},
-                 .index = {axis, skips_ignored, ctx->call}};
-    launch(ctx, run, &c);
+                 .index = {axis, ignore_index, ctx->call}};
+    issue(ctx, &c);
 }
 
-/* Only a kernel can check indices, and none runs when there is nothing to move. So they gather from a
- * stand-in, a line as long as x's axis. Its strides are 0: it reads only the indices' first element. */
-static void launch_range_check(tpn_context *ctx, const tensor *x, int axis, tensor *indices) {
+/* Only a kernel can check indices, and none runs when there is nothing to move. So they gather from a dummy,
+ * a line as long as x's axis. Its strides are 0: it reads only the indices' first element. */
+static void check_range_only(tpn_context *ctx, const tensor *x, int axis, tensor *indices) {
     if (ctx->status || count_of(indices) == 0) return;
     region_mark mark = region_position(&ctx->scoped);
     layout line = {.rank = rank_of(x)};
     for (int i = 0; i < line.rank; i++)
         line.dim[i] = i == axis ? dim_of(x, axis) : 1;
-    const layout *kept = tpn_keep_layout(ctx, &line);
-    tensor *stand_in = tpn_new_view(indices, kept, 0);
+    const layout *kept = tpn_copy_layout(ctx, &line);
+    tensor *dummy = tpn_new_view(indices, kept, 0);
     tensor *unused = new_tensor(ctx, dtype_of(indices), layout_of(indices));
-    run_indexed(ctx, LARGE_KERNEL(ctx->backend, gather), unused, stand_in, axis, indices, false);
+    issue_indexed(ctx, COMMAND_GATHER, unused, dummy, axis, indices, 0);
     tpn_rewind(ctx, &ctx->scoped, mark);
 }
 
 static tpn_tensor gather_gradient(const request *r);
 static tpn_tensor scatter_gradient(const request *r);
 
-static const op take_op = {"take", gather_gradient, SAVES_INDICES, .words = "g, added up at the indices $2"};
+static const op take_op = {"take", gather_gradient, SAVES_INDICES,
+                           .gradient_text = "g, added up at the indices $2"};
 static const op gather_op = {"gather", gather_gradient, SAVES_INDICES,
-                             .words = "g, added up at the indices $2"};
+                             .gradient_text = "g, added up at the indices $2"};
 static const op scatter_op = {"scatter_add", scatter_gradient, SAVES_INDICES,
-                              .words = "g; 0; g, read at the indices $2"};
+                              .gradient_text = "g; 0; g, read at the indices $2"};
 
 /* The indices have x's rank, and broadcast to `shape`, the result's. */
 static tensor *gather(tpn_context *ctx, tensor *x, int axis, tensor *indices, const layout *shape,
-                      bool skips_ignored) {
+                      int64_t ignore_index) {
     tensor *out = new_tensor(ctx, dtype_of(x), shape);
     if (out && count_of(out) > 0)
-        run_indexed(ctx, LARGE_KERNEL(ctx->backend, gather), out, x, axis, indices, skips_ignored);
+        issue_indexed(ctx, COMMAND_GATHER, out, x, axis, indices, ignore_index);
     else
-        launch_range_check(ctx, x, axis, indices);
+        check_range_only(ctx, x, axis, indices);
     return out;
 }
 
 static tpn_tensor gathered(const op *o, tensor *x, int axis, tensor *indices, const layout *shape) {
     tpn_context *ctx = x->handle.ctx;
-    return record_with(ctx, o, gather(ctx, x, axis, indices, shape, false), INPUTS(x, indices), &axis,
+    return record_with(ctx, o, gather(ctx, x, axis, indices, shape, 0), INPUTS(x, indices), &axis,
                        sizeof axis);
 }
 
-/* base, with each value added where its index says. The sums are wide, and round once. */
+/* base, with each value added where its index says. The sums are in 64 bits, and round once. */
 static tpn_tensor scattered(tpn_context *ctx, tensor *base, int axis, tensor *indices, tensor *values) {
     if (!begin_call(ctx, scatter_op.name)) return failed(ctx);
     tensor *out = new_tensor(ctx, dtype_of(values), layout_of(base));
     region_mark mark = region_position(&ctx->scoped);
-    tpn_dtype wide = is_float(dtype_of(values)) ? TPN_F64 : TPN_I64;
-    tensor *sums = dtype_of(values) == wide ? out : new_tensor(ctx, wide, layout_of(base));
-    tpn_map_into(ctx, sums, FORMULA_copy, wide, INPUTS(base));
+    tpn_dtype total = is_float(dtype_of(values)) ? TPN_F64 : TPN_I64;
+    tensor *sums = dtype_of(values) == total ? out : new_tensor(ctx, total, layout_of(base));
+    tpn_map_into(ctx, sums, FORMULA_copy, total, INPUTS(base));
     if (count_of(values) > 0)
-        run_indexed(ctx, LARGE_KERNEL(ctx->backend, scatter), sums, values, axis, indices, false);
+        issue_indexed(ctx, COMMAND_SCATTER, sums, values, axis, indices, 0);
     else
-        launch_range_check(ctx, base, axis, indices);
-    if (sums != out) tpn_map_into(ctx, out, FORMULA_copy, wide, INPUTS(sums));
+        check_range_only(ctx, base, axis, indices);
+    if (sums != out) tpn_map_into(ctx, out, FORMULA_copy, total, INPUTS(sums));
     tpn_rewind(ctx, &ctx->scoped, mark);
     return record_with(ctx, &scatter_op, out, INPUTS(base, indices, values), &axis, sizeof axis);
 }
@@ -89,7 +90,7 @@ static tpn_tensor scatter_gradient(const request *r) {
 }
 
 tensor *tpn_pick(tensor *x, tensor *labels) {
-    return gather(x->handle.ctx, x, rank_of(x) - 1, labels, layout_of(labels), true);
+    return gather(x->handle.ctx, x, rank_of(x) - 1, labels, layout_of(labels), TPN_IGNORE_LABEL);
 }
 
 /* A gather by the indices laid out in a line along the axis. */
@@ -104,11 +105,12 @@ tpn_tensor tpn_take_as(const char *call, tpn_tensor x, int axis, tpn_tensor indi
     for (int i = 0; i < rank_of(t[1]); i++)
         result = tpn_insert_axis(result, axis + i, dim_of(t[1], i));
 
-    composite whole = begin_composite(ctx, (op){call, .words = take_op.words}, (inputs){2, t});
+    composite parent =
+        begin_composite(ctx, (op){call, .gradient_text = take_op.gradient_text}, (inputs){2, t});
     tensor *in_line = operand(ctx, tpn_reshape(indices, line));
     begin_call(ctx, call);
-    tpn_tensor taken = gathered(&take_op, t[0], axis, in_line, tpn_dense_layout(ctx, flat));
-    return tpn_end_composite(&whole, rank_of(t[1]) == 1 ? taken : tpn_reshape(taken, result));
+    tpn_tensor taken = gathered(&take_op, t[0], axis, in_line, tpn_new_layout(ctx, flat));
+    return tpn_end_composite(&parent, rank_of(t[1]) == 1 ? taken : tpn_reshape(taken, result));
 }
 
 tpn_tensor tpn_take(tpn_tensor x, int axis, tpn_tensor indices) {
@@ -125,7 +127,7 @@ static const layout *indexed_shape(tpn_context *ctx, const tensor *x, int *axis,
                         SHAPE_TEXT(layout_of(indices)), SHAPE_TEXT(layout_of(x)));
     tpn_shape shape = shape_of(layout_of(x));
     shape.dim[*axis] = dim_of(indices, *axis);
-    const layout *l = tpn_dense_layout(ctx, shape);
+    const layout *l = tpn_new_layout(ctx, shape);
     return l && tpn_check_broadcasts_to(ctx, layout_of(indices), l) ? l : NULL;
 }
 
@@ -142,7 +144,7 @@ tpn_tensor tpn_scatter_add(tpn_tensor x, int axis, tpn_tensor indices, tpn_tenso
     const layout *shape = indexed_shape(ctx, t[0], &axis, t[1]);
     if (!shape || !tpn_check_same_dtype(t[0], t[2]) || !tpn_check_number(ctx, dtype_of(t[0])))
         return failed(ctx);
-    composite whole = begin_composite(ctx, scatter_op, (inputs){3, t});
+    composite parent = begin_composite(ctx, scatter_op, (inputs){3, t});
     tensor *spread = operand(ctx, tpn_expand(values, shape_of(shape)));
-    return tpn_end_composite(&whole, scattered(ctx, t[0], axis, t[1], spread));
+    return tpn_end_composite(&parent, scattered(ctx, t[0], axis, t[1], spread));
 }

@@ -16,70 +16,71 @@ static tpn_tensor mse_gradient(const request *r) {
     tpn_dtype dtype = dtype_of(r->g);
     inputs in = INPUTS(r->in[0], r->in[1], r->g, NUMBER(half_count));
     if (!r->ctx->recording) return handle_of(r->ctx, tpn_map(r->ctx, dtype, FORMULA_mse_gradient, dtype, in));
-    tpn_tensor weight = tpn_div_scalar(widened(r->g), half_count);
-    tpn_tensor prediction = widened(r->in[0]), target = widened(r->in[1]);
-    return tpn_chain(tpn_sub(prediction, target), weight);
+    tpn_tensor weight = tpn_div_scalar(upcast(r->g), half_count);
+    tpn_tensor prediction = upcast(r->in[0]), target = upcast(r->in[1]);
+    return tpn_chain_mul(tpn_sub(prediction, target), weight);
 }
 
 tpn_tensor tpn_mse(tpn_tensor prediction, tpn_tensor target) {
     static const op mse = {"mse", mse_gradient, SAVES_INPUTS,
-                           .words = "g * 2 * ($1 - $2) / n; g * 2 * ($2 - $1) / n"};
+                           .gradient_text = "g * 2 * ($1 - $2) / n; g * 2 * ($2 - $1) / n"};
     tensor *t[2];
     tpn_context *ctx = enter_pair("mse", prediction, target, t);
     if (ctx->status) return failed(ctx);
     inputs in = {2, t};
-    tensor *sum = reduce_wide(ctx, REDUCE_squared_error, dtype_of(t[0]), EVERY_AXIS, in);
+    tensor *sum = reduce_to_f64(ctx, REDUCE_squared_error, dtype_of(t[0]), EVERY_AXIS, in);
     tensor *out =
         tpn_map(ctx, dtype_of(t[0]), FORMULA_div, TPN_F64, INPUTS(sum, NUMBER((double)count_of(t[0]))));
     return record(ctx, &mse, tpn_drop_axes(ctx, out, EVERY_AXIS, false), in);
 }
 
-static tpn_tensor mean_loss(const composite *whole, tpn_tensor terms) {
-    return tpn_end_composite(whole, tpn_cast(tpn_mean(terms, TPN_ALL), dtype_of(whole->in.at[0])));
+static tpn_tensor mean_loss(const composite *parent, tpn_tensor terms) {
+    return tpn_end_composite(parent, tpn_cast(tpn_mean(terms, TPN_ALL), dtype_of(parent->in.at[0])));
 }
 
 tpn_tensor tpn_huber(tpn_tensor prediction, tpn_tensor target, double delta) {
     static const op huber = {
-        "huber", .words = "g * ($1 - $2, clamped to delta) / n; g * ($2 - $1, clamped to delta) / n"};
+        "huber", .gradient_text = "g * ($1 - $2, clamped to delta) / n; g * ($2 - $1, clamped to delta) / n"};
     tensor *t[2];
     tpn_context *ctx = enter_pair("huber", prediction, target, t);
     if (!(delta > 0)) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "delta must be above 0, not %g", delta);
     if (ctx->status) return failed(ctx);
-    composite whole = begin_composite(ctx, huber, (inputs){2, t});
+    composite parent = begin_composite(ctx, huber, (inputs){2, t});
     if (dtype_of(t[0]) != TPN_F64) delta = (float)delta;
     tpn_tensor wide = tpn_cast(prediction, TPN_F64); /* a term may be far larger than the mean */
-    return mean_loss(&whole, tpn_huber_terms(tpn_sub(wide, tpn_cast(target, TPN_F64)), delta));
+    return mean_loss(&parent, tpn_huber_terms(tpn_sub(wide, tpn_cast(target, TPN_F64)), delta));
 }
 
 /* t softplus(-x) + (1 - t) softplus(x) */
 tpn_tensor tpn_bce_with_logits(tpn_tensor logits, tpn_tensor targets) {
-    static const op bce = {"bce_with_logits", .words = "g * (sigmoid($1) - $2) / n; -g * $1 / n"};
+    static const op bce = {"bce_with_logits", .gradient_text = "g * (sigmoid($1) - $2) / n; -g * $1 / n"};
     tensor *in[2];
     tpn_context *ctx = enter_pair("bce_with_logits", logits, targets, in);
     if (ctx->status) return failed(ctx);
-    composite whole = begin_composite(ctx, bce, (inputs){2, in});
-    tpn_tensor x = widened(in[0]), t = widened(in[1]), rest = tpn_sub(constant_like(t, 1), t);
-    tpn_tensor if_true = tpn_chain(t, tpn_softplus(tpn_neg(x))), if_false = tpn_chain(rest, tpn_softplus(x));
-    return mean_loss(&whole, tpn_add(if_true, if_false));
+    composite parent = begin_composite(ctx, bce, (inputs){2, in});
+    tpn_tensor x = upcast(in[0]), t = upcast(in[1]), rest = tpn_sub(constant_like(t, 1), t);
+    tpn_tensor if_true = tpn_chain_mul(t, tpn_softplus(tpn_neg(x))),
+               if_false = tpn_chain_mul(rest, tpn_softplus(x));
+    return mean_loss(&parent, tpn_add(if_true, if_false));
 }
 
 tpn_tensor tpn_cross_entropy_smoothed(tpn_tensor logits, tpn_tensor labels, double smoothing) {
     static const op smoothed = {"cross_entropy_smoothed",
-                                .words = "g * (softmax($1) - smoothed one_hot($2)) / rows"};
+                                .gradient_text = "g * (softmax($1) - smoothed one_hot($2)) / rows"};
     tensor *t[2];
     tpn_context *ctx = enter_all(smoothed.name, 2, (tpn_tensor[]){logits, labels}, t);
     if (!(smoothing >= 0 && smoothing <= 1))
         tpn_fail(ctx, TPN_ERROR_ARGUMENT, "smoothing must be from 0 to 1, not %g", smoothing);
     if (ctx->status || !tpn_check_float(ctx, dtype_of(t[0]))) return failed(ctx);
-    composite whole = begin_composite(ctx, smoothed, (inputs){2, t});
+    composite parent = begin_composite(ctx, smoothed, (inputs){2, t});
     tpn_tensor x = smoothing > 0 ? tpn_cast(logits, TPN_F64) : logits;
     tpn_tensor loss = tpn_cross_entropy_as(smoothed.name, x, labels);
     if (smoothing > 0) {
         tpn_tensor wide = tpn_cast(labels, TPN_I64);
         tpn_tensor counts = tpn_cast(tpn_ne(wide, constant_like(wide, TPN_IGNORE_LABEL)), tpn_dtype_of(x));
-        tpn_tensor rows = tpn_chain(counts, tpn_mean(tpn_log_softmax(x, -1), TPN_AXES(-1)));
+        tpn_tensor rows = tpn_chain_mul(counts, tpn_mean(tpn_log_softmax(x, -1), TPN_AXES(-1)));
         tpn_tensor total = tpn_neg(tpn_sum(rows, TPN_ALL));
         loss = tpn_lerp_scalar(loss, tpn_div(total, tpn_sum(counts, TPN_ALL)), smoothing);
     }
-    return tpn_end_composite(&whole, tpn_cast(loss, dtype_of(t[0])));
+    return tpn_end_composite(&parent, tpn_cast(loss, dtype_of(t[0])));
 }

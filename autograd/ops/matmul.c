@@ -13,17 +13,18 @@ static view as_batch(const tensor *t, bool transposed, layout *l) {
     l->stride[0] = own->rank == 3 ? own->stride[0] : 0;
     l->stride[1] = own->stride[rows];
     l->stride[2] = own->stride[columns];
-    tpn_settle_layout(l);
+    tpn_finish_layout(l);
     return (view){t->view.data, l, dtype_of(t), IN_MEMORY};
 }
 
-void tpn_multiply_into(tpn_context *ctx, tensor *out, inputs in, product_form form) {
+void tpn_matmul_into(tpn_context *ctx, tensor *out, inputs in, matmul_form form) {
     if (ctx->status || count_of(out) == 0) return;
     layout l[3];
     view a = as_batch(in.at[0], form.transpose_a, &l[0]), b = as_batch(in.at[1], form.transpose_b, &l[1]);
     view result = as_batch(out, false, &l[2]);
     bool adds = in.count == 3 && in.at[2] == out;
-    command c = {.compute = a.dtype,
+    command c = {.kind = COMMAND_MATMUL,
+                 .compute = a.dtype,
                  .guarded = adds,
                  .inputs = in.count,
                  .out = &result,
@@ -32,37 +33,37 @@ void tpn_multiply_into(tpn_context *ctx, tensor *out, inputs in, product_form fo
                         : in.count == 3 ? &in.at[2]->view
                                         : NULL},
                  .matmul = {form.strong_zero}};
-    launch(ctx, ctx->backend->matmul, &c);
+    issue(ctx, &c);
 }
 
-static tpn_tensor product(tpn_context *ctx, const op *o, inputs in, product_form form) {
+static tpn_tensor product(tpn_context *ctx, const op *o, inputs in, matmul_form form) {
     if (ctx->status) return failed(ctx);
     const tensor *a = in.at[0], *b = in.at[1];
     int rank = rank_of(a);
     int64_t m = dim_of(a, rank - 2 + form.transpose_a), n = dim_of(b, rank - 1 - form.transpose_b);
     tpn_shape shape = rank == 3 ? TPN_SHAPE(dim_of(a, 0), m, n) : TPN_SHAPE(m, n);
-    tensor *out = new_tensor(ctx, dtype_of(a), tpn_dense_layout(ctx, shape));
-    tpn_multiply_into(ctx, out, in, form);
+    tensor *out = new_tensor(ctx, dtype_of(a), tpn_new_layout(ctx, shape));
+    tpn_matmul_into(ctx, out, in, form);
     return record_with(ctx, o, out, in, &form, sizeof form);
 }
 
 static tpn_tensor product_gradient(const request *r);
-static const op matmul = {"matmul", product_gradient, SAVES_INPUTS, .adds_to_sum = true,
-                          .words = "g @ $2^T; $1^T @ g; g"};
-static const op linear = {"linear", product_gradient, SAVES_INPUTS, .adds_to_sum = true,
-                          .words = "g @ $2; g^T @ $1; g"};
+static const op matmul = {"matmul", product_gradient, SAVES_INPUTS, .accumulates = true,
+                          .gradient_text = "g @ $2^T; $1^T @ g; g"};
+static const op linear = {"linear", product_gradient, SAVES_INPUTS, .accumulates = true,
+                          .gradient_text = "g @ $2; g^T @ $1; g"};
 
 static tpn_tensor gradient_product(const request *r, tensor *a, bool transpose_a, tensor *b,
                                    bool transpose_b) {
-    product_form form = {transpose_a, transpose_b, true};
-    if (!r->sum) return product(r->ctx, &matmul, INPUTS(a, b), form);
-    tpn_multiply_into(r->ctx, r->sum, INPUTS(a, b, r->sum), form);
+    matmul_form form = {transpose_a, transpose_b, true};
+    if (!r->accumulator) return product(r->ctx, &matmul, INPUTS(a, b), form);
+    tpn_matmul_into(r->ctx, r->accumulator, INPUTS(a, b, r->accumulator), form);
     return TPN_NONE;
 }
 
 /* For A B: g B^T and A^T g, each transposed again for an operand that came transposed. */
 static tpn_tensor product_gradient(const request *r) {
-    const product_form *f = r->args;
+    const matmul_form *f = r->args;
     tensor *a = r->in[0], *b = r->in[1], *g = r->g;
     if (r->input == 2) return g->handle;
     if (r->input == 0)
@@ -73,7 +74,7 @@ static tpn_tensor product_gradient(const request *r) {
 }
 
 /* x [.., k] times one matrix is a single product, over all of x's rows. The matrix may be a vector. */
-static tpn_tensor times_matrix(const op *o, int count, tensor **t, product_form form) {
+static tpn_tensor times_matrix(const op *o, int count, tensor **t, matmul_form form) {
     tpn_context *ctx = t[0]->handle.ctx;
     tpn_dtype dtype = dtype_of(t[0]);
     int last = rank_of(t[0]) - 1;
@@ -85,16 +86,16 @@ static tpn_tensor times_matrix(const op *o, int count, tensor **t, product_form 
     bool vector = rank_of(t[1]) == 1;
     if (vector) result.rank--;
     if (!vector) result.dim[last] = dim_of(t[1], !form.transpose_b);
-    composite whole = begin_composite(ctx, *o, (inputs){count, t});
-    tpn_tensor wide[3];
+    composite parent = begin_composite(ctx, *o, (inputs){count, t});
+    tpn_tensor operands[3];
     for (int i = 0; i < count; i++)
-        wide[i] = widened(t[i]);
-    wide[0] = tpn_reshape(wide[0], TPN_SHAPE(rows, k));
-    if (vector) wide[1] = tpn_reshape(wide[1], TPN_SHAPE(k, 1));
+        operands[i] = upcast(t[i]);
+    operands[0] = tpn_reshape(operands[0], TPN_SHAPE(rows, k));
+    if (vector) operands[1] = tpn_reshape(operands[1], TPN_SHAPE(k, 1));
     tensor *flat[3];
-    enter_all(o->name, count, wide, flat);
+    enter_all(o->name, count, operands, flat);
     tpn_tensor out = product(ctx, o, (inputs){count, flat}, form);
-    return tpn_end_composite(&whole, tpn_cast(tpn_reshape(out, result), dtype));
+    return tpn_end_composite(&parent, tpn_cast(tpn_reshape(out, result), dtype));
 }
 
 /* t's axes in the given order, as [batch, rows, columns]. t first gets leading axes of size 1, up to the
@@ -123,7 +124,7 @@ static tpn_axes in_order(unsigned first, unsigned second, unsigned third, unsign
 
 /* A batch axis that only a has becomes more rows, and one that only b has more columns. So neither operand is
  * repeated, and nor is its gradient. */
-static tpn_tensor times_broadcast(tensor *a, tensor *b, const layout *batch, product_form form) {
+static tpn_tensor times_broadcast(tensor *a, tensor *b, const layout *batch, matmul_form form) {
     tpn_context *ctx = a->handle.ctx;
     int rank = batch->rank + 2;
     unsigned shared = 0, only_a = 0, only_b = 0, m = 1U << (rank - 2), n = 1U << (rank - 1);
@@ -133,8 +134,9 @@ static tpn_tensor times_broadcast(tensor *a, tensor *b, const layout *batch, pro
         *(a_has == b_has ? &shared : a_has ? &only_a : &only_b) |= 1U << axis;
     }
     int64_t k = dim_of(b, rank_of(b) - 2), rows = rank_of(a) > 1 ? dim_of(a, rank_of(a) - 2) : 1;
-    tpn_shape whole = tpn_insert_axis(shape_of(batch), batch->rank, rows);
-    const layout *full = tpn_dense_layout(ctx, tpn_insert_axis(whole, whole.rank, dim_of(b, rank_of(b) - 1)));
+    tpn_shape with_rows = tpn_insert_axis(shape_of(batch), batch->rank, rows);
+    const layout *full =
+        tpn_new_layout(ctx, tpn_insert_axis(with_rows, with_rows.rank, dim_of(b, rank_of(b) - 1)));
     if (!full) return failed(ctx);
     int64_t count = tpn_count_along(full, shared);
     tensor *left = regrouped(a, in_order(shared, only_a | only_b, m, n),
@@ -157,7 +159,7 @@ static tpn_tensor times_broadcast(tensor *a, tensor *b, const layout *batch, pro
     return tpn_contiguous(rank_of(a) > 1 ? out : tpn_squeeze(out, -2));
 }
 
-static tpn_tensor times_batch(tensor *a, tensor *b, product_form form) {
+static tpn_tensor times_batch(tensor *a, tensor *b, matmul_form form) {
     tpn_context *ctx = a->handle.ctx;
     layout lead_a = *layout_of(a), lead_b = *layout_of(b);
     lead_a.rank = lead_a.rank == 1 ? 0 : lead_a.rank - 2;
@@ -168,8 +170,8 @@ static tpn_tensor times_batch(tensor *a, tensor *b, product_form form) {
         return failed(ctx);
     }
     tensor *both[] = {a, b};
-    composite whole = begin_composite(ctx, matmul, (inputs){2, both});
-    return tpn_end_composite(&whole, tpn_cast(times_broadcast(a, b, batch, form), dtype_of(a)));
+    composite parent = begin_composite(ctx, matmul, (inputs){2, both});
+    return tpn_end_composite(&parent, tpn_cast(times_broadcast(a, b, batch, form), dtype_of(a)));
 }
 
 static bool check_factors(const tensor *a, const tensor *b, int inner_of_b) {
@@ -183,7 +185,7 @@ static bool check_factors(const tensor *a, const tensor *b, int inner_of_b) {
                                      SHAPE_TEXT(layout_of(b)), (long long)left, (long long)right);
 }
 
-static tpn_tensor multiply(tpn_tensor a, tpn_tensor b, product_form form) {
+static tpn_tensor multiply(tpn_tensor a, tpn_tensor b, matmul_form form) {
     tensor *t[2];
     tpn_context *ctx = enter_all("matmul", 2, (tpn_tensor[]){a, b}, t);
     if (ctx->status || !check_factors(t[0], t[1], rank_of(t[1]) > 2 ? rank_of(t[1]) - 2 : 0))
@@ -191,9 +193,9 @@ static tpn_tensor multiply(tpn_tensor a, tpn_tensor b, product_form form) {
     return rank_of(t[1]) <= 2 ? times_matrix(&matmul, 2, t, form) : times_batch(t[0], t[1], form);
 }
 
-tpn_tensor tpn_matmul(tpn_tensor a, tpn_tensor b) { return multiply(a, b, (product_form){0}); }
+tpn_tensor tpn_matmul(tpn_tensor a, tpn_tensor b) { return multiply(a, b, (matmul_form){0}); }
 tpn_tensor tpn_chain_matmul(tpn_tensor a, tpn_tensor b) {
-    return multiply(a, b, (product_form){.strong_zero = true});
+    return multiply(a, b, (matmul_form){.strong_zero = true});
 }
 
 tpn_tensor tpn_linear(tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
@@ -211,5 +213,5 @@ tpn_tensor tpn_linear(tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
         (rank_of(t[2]) != 1 || dim_of(t[2], 0) != dim_of(t[1], 0)))
         tpn_fail(ctx, TPN_ERROR_SHAPE, "the bias is %s, but the weight %s needs [%lld]",
                  SHAPE_TEXT(layout_of(t[2])), SHAPE_TEXT(layout_of(t[1])), (long long)dim_of(t[1], 0));
-    return ctx->status ? failed(ctx) : times_matrix(&linear, count, t, (product_form){.transpose_b = true});
+    return ctx->status ? failed(ctx) : times_matrix(&linear, count, t, (matmul_form){.transpose_b = true});
 }

@@ -3,18 +3,18 @@
 
 /* Each slice's largest size, which only float64 needs to know. */
 static tensor *largest_of(tensor *x, unsigned axes) {
-    return dtype_of(x) == TPN_F64 ? tpn_measure(x, NULL, INF, axes).scale
+    return dtype_of(x) == TPN_F64 ? tpn_norm_parts(x, NULL, INF, axes).scale
                                   : tpn_constant(x->handle.ctx, TPN_F64, 0);
 }
 
 /* x - mean(x) in float64. Measuring from the first entry makes that exactly 0 for a constant slice. */
 static tpn_tensor centered(tensor *x, unsigned axes) {
-    static const op finite = {"finite", tpn_pass_gradient, SAVES_NOTHING, .words = "g"};
+    static const op finite = {"finite", tpn_pass_gradient, SAVES_NOTHING, .gradient_text = "g"};
     tpn_context *ctx = x->handle.ctx;
-    double stand = dtype_of(x) == TPN_F64 ? WIDE_STAND_IN : STAND_IN;
-    tensor *stood_in =
-        tpn_map(ctx, TPN_F64, FORMULA_finite_for, TPN_F64, INPUTS(x, NUMBER(stand), largest_of(x, axes)));
-    tpn_tensor wide = record(ctx, &finite, stood_in, INPUTS(x));
+    double substitute = dtype_of(x) == TPN_F64 ? INF_SUBSTITUTE_F64 : INF_SUBSTITUTE;
+    tensor *substituted = tpn_map(ctx, TPN_F64, FORMULA_substitute_inf, TPN_F64,
+                                  INPUTS(x, NUMBER(substitute), largest_of(x, axes)));
+    tpn_tensor wide = record(ctx, &finite, substituted, INPUTS(x));
     tpn_tensor first = tpn_detach(wide);
     for (int axis = 0; axis < rank_of(x); axis++)
         if (axes >> axis & 1U) first = tpn_slice(first, axis, 0, 1, 1);
@@ -46,32 +46,32 @@ static tensor *enter_variance(tpn_tensor x, const char *call, tpn_axes axes, int
 static tpn_tensor var_gradient(const request *r) {
     const variance_args *a = r->args;
     tpn_tensor weight = tpn_div_scalar(tpn_cast(tpn_restore_axes(r, a->axes), TPN_F64), a->freedom / 2);
-    return tpn_chain(weight, at_limit(centered(r->in[0], a->axes), r->in[0], a->axes));
+    return tpn_chain_mul(weight, at_limit(centered(r->in[0], a->axes), r->in[0], a->axes));
 }
 
 tpn_tensor tpn_var(tpn_tensor x, tpn_axes axes, int correction) {
     static const op var = {"var", var_gradient, SAVES_INPUTS,
-                           .words = "g * 2 * ($1 - mean($1)) / (n - correction)"};
+                           .gradient_text = "g * 2 * ($1 - mean($1)) / (n - correction)"};
     variance_args a;
     tensor *t = enter_variance(x, "var", axes, correction, &a);
     if (!t) return failed(x.ctx);
     tensor *out = new_tensor(x.ctx, dtype_of(t),
-                             tpn_dense_layout(x.ctx, tpn_reduced_shape(layout_of(t), a.axes, axes.keep)));
-    composite whole = begin_composite(x.ctx, var, INPUTS(t));
+                             tpn_new_layout(x.ctx, tpn_reduced_shape(layout_of(t), a.axes, axes.keep)));
+    composite parent = begin_composite(x.ctx, var, INPUTS(t));
     tpn_scope scope = tpn_begin_inference(x.ctx);
     tensor *squares = operand(x.ctx, tpn_squared_norm(centered(t, a.axes), axes));
     tpn_map_into(x.ctx, out, FORMULA_div, TPN_F64, INPUTS(squares, NUMBER(a.freedom)));
     tpn_end(scope);
-    return tpn_end_composite(&whole, record_with(x.ctx, &var, out, INPUTS(t), &a, sizeof a));
+    return tpn_end_composite(&parent, record_with(x.ctx, &var, out, INPUTS(t), &a, sizeof a));
 }
 
 tpn_tensor tpn_std(tpn_tensor x, tpn_axes axes, int correction) {
-    static const op std = {"std", .words = "g * ($1 - mean($1)) / ((n - correction) * $y)",
+    static const op std = {"std", .gradient_text = "g * ($1 - mean($1)) / ((n - correction) * $y)",
                            .kink = {tpn_at_zero_result, "constant input has slope 0"}};
     variance_args a;
     tensor *t = enter_variance(x, "std", axes, correction, &a);
     if (!t) return failed(x.ctx);
-    composite whole = begin_composite(x.ctx, std, INPUTS(t));
+    composite parent = begin_composite(x.ctx, std, INPUTS(t));
     /* The root of the variance rounds least. The norm takes over at the kink, and where squares leave the
      * range. */
     tpn_tensor c = centered(t, a.axes),
@@ -80,7 +80,8 @@ tpn_tensor tpn_std(tpn_tensor x, tpn_axes axes, int correction) {
     tpn_tensor in_range = tpn_eq(variance, tpn_clamp(variance, 0x1p-400, 0x1p400));
     tpn_tensor spread = tpn_where(in_range, tpn_sqrt(variance), by_norm);
     tpn_tensor result = tpn_cast(at_limit(spread, t, a.axes), dtype_of(t));
-    return tpn_end_composite(&whole, tpn_reshape(result, tpn_reduced_shape(layout_of(t), a.axes, axes.keep)));
+    return tpn_end_composite(&parent,
+                             tpn_reshape(result, tpn_reduced_shape(layout_of(t), a.axes, axes.keep)));
 }
 
 /* ---- Standardising. float64, and any gradient that is recorded, is made of ops; the rest is fused. ---- */
@@ -116,19 +117,20 @@ static tpn_tensor standardize_gradient(const request *r) {
         standardised s = composed(x, a);
         tpn_tensor g = tpn_cast(r->g->handle, TPN_F64), level = tpn_sub(g, tpn_mean(g, kept_axes(a->axes)));
         tpn_tensor vanishes = tpn_lt(s.inverse, constant_like(g, VANISHING));
-        return tpn_chain(tpn_where(vanishes, constant_like(g, 0), s.inverse),
-                         tpn_sub(level, tpn_chain(s.y, tpn_mean(tpn_chain(g, s.y), kept_axes(a->axes)))));
+        return tpn_chain_mul(
+            tpn_where(vanishes, constant_like(g, 0), s.inverse),
+            tpn_sub(level, tpn_chain_mul(s.y, tpn_mean(tpn_chain_mul(g, s.y), kept_axes(a->axes)))));
     }
-    tensor *g_sum = reduce_wide(ctx, REDUCE_sum, dtype_of(x), a->axes, INPUTS(r->g));
+    tensor *g_sum = reduce_to_f64(ctx, REDUCE_sum, dtype_of(x), a->axes, INPUTS(r->g));
     tensor *gy_sum =
-        reduce_wide(ctx, REDUCE_standardized_dot, TPN_F64, a->axes, INPUTS(x, a->mean, a->inverse, r->g));
+        reduce_to_f64(ctx, REDUCE_standardized_dot, TPN_F64, a->axes, INPUTS(x, a->mean, a->inverse, r->g));
     inputs in = INPUTS(x, a->mean, a->inverse, r->g, g_sum, gy_sum, NUMBER(1 / a->count));
     return handle_of(ctx, tpn_map(ctx, dtype_of(x), FORMULA_standardize_gradient, TPN_F64, in));
 }
 
 tpn_tensor tpn_standardize(tpn_tensor x, tpn_axes axes, double epsilon) {
     static const op standardize = {"standardize", standardize_gradient, SAVES_INPUTS,
-                                   .words = "(g - mean(g) - $y * mean(g * $y)) / spread"};
+                                   .gradient_text = "(g - mean(g) - $y * mean(g * $y)) / spread"};
     standard_args a = {.epsilon = epsilon};
     tensor *t = enter_float_reduction(x, "standardize", axes, &a.axes);
     if (t && !(epsilon >= 0))
@@ -137,14 +139,14 @@ tpn_tensor tpn_standardize(tpn_tensor x, tpn_axes axes, double epsilon) {
     tpn_context *ctx = x.ctx;
     a.count = (double)tpn_count_along(layout_of(t), a.axes);
     if (dtype_of(t) == TPN_F64) {
-        composite whole = begin_composite(ctx, standardize, INPUTS(t));
+        composite parent = begin_composite(ctx, standardize, INPUTS(t));
         tpn_tensor y = composed(t, &a).y, infinite = tpn_isinf(handle_of(ctx, largest_of(t, a.axes)));
-        return tpn_end_composite(&whole, tpn_where(infinite, tpn_detach(y), y)); /* a limit has no slope */
+        return tpn_end_composite(&parent, tpn_where(infinite, tpn_detach(y), y)); /* a limit has no slope */
     }
 
-    a.mean = reduce_wide(ctx, REDUCE_finite_sum, TPN_F64, a.axes, INPUTS(t));
+    a.mean = reduce_to_f64(ctx, REDUCE_finite_sum, TPN_F64, a.axes, INPUTS(t));
     tpn_map_into(ctx, a.mean, FORMULA_div, TPN_F64, INPUTS(a.mean, NUMBER(a.count)));
-    a.inverse = reduce_wide(ctx, REDUCE_squared_deviations, TPN_F64, a.axes, INPUTS(t, a.mean));
+    a.inverse = reduce_to_f64(ctx, REDUCE_squared_deviations, TPN_F64, a.axes, INPUTS(t, a.mean));
     tpn_map_into(ctx, a.inverse, FORMULA_inverse_spread, TPN_F64,
                  INPUTS(a.inverse, NUMBER(a.count), NUMBER(epsilon)));
     tensor *out = tpn_map(ctx, dtype_of(t), FORMULA_standardize, TPN_F64, INPUTS(t, a.mean, a.inverse));
@@ -167,7 +169,7 @@ static void check_affine(const tensor *x, tpn_tensor h, const char *role, int *r
 
 tpn_tensor tpn_layer_norm(tpn_tensor x, tpn_tensor weight, tpn_tensor bias, double epsilon) {
     static const op layer_norm = {"layer_norm",
-                                  .words = "its share of g through standardize(x) * weight + bias"};
+                                  .gradient_text = "its share of g through standardize(x) * weight + bias"};
     tensor *t = enter(x, "layer_norm");
     if (!t) return failed(x.ctx);
     int rank = 0;
@@ -178,9 +180,9 @@ tpn_tensor tpn_layer_norm(tpn_tensor x, tpn_tensor weight, tpn_tensor bias, doub
     for (int i = 0; i < axes.count; i++)
         axes.axis[i] = -1 - i;
     tensor *scale = is_none(weight) ? NULL : look_up(weight), *shift = is_none(bias) ? NULL : look_up(bias);
-    composite whole = begin_composite(x.ctx, layer_norm, INPUTS(t, scale, shift));
-    tpn_tensor y = tpn_standardize(widened(t), axes, epsilon);
-    if (scale) y = tpn_mul(y, widened(scale));
-    if (shift) y = tpn_add_over(y, widened(shift));
-    return tpn_end_composite(&whole, tpn_cast(y, dtype_of(t)));
+    composite parent = begin_composite(x.ctx, layer_norm, INPUTS(t, scale, shift));
+    tpn_tensor y = tpn_standardize(upcast(t), axes, epsilon);
+    if (scale) y = tpn_mul(y, upcast(scale));
+    if (shift) y = tpn_add_over(y, upcast(shift));
+    return tpn_end_composite(&parent, tpn_cast(y, dtype_of(t)));
 }

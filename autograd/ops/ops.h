@@ -7,18 +7,18 @@
 
 /* a b, but 0 if either is 0, even against NaN or infinity: the product of the chain rule. Its derivative is
  * the ordinary product's. */
-tpn_tensor tpn_chain(tpn_tensor a, tpn_tensor b);
+tpn_tensor tpn_chain_mul(tpn_tensor a, tpn_tensor b);
 
 /* tpn_matmul without the terms that have a factor of 0. */
 tpn_tensor tpn_chain_matmul(tpn_tensor a, tpn_tensor b);
 
 typedef struct {
     bool transpose_a, transpose_b, strong_zero;
-} product_form;
+} matmul_form;
 
 /* out = a b, off the tape, for matrices or batches of them that fit, of float32 or float64. A third input is
  * a bias that broadcasts, or else `out` itself, which is then added to. */
-void tpn_multiply_into(tpn_context *ctx, tensor *out, inputs in, product_form form);
+void tpn_matmul_into(tpn_context *ctx, tensor *out, inputs in, matmul_form form);
 
 /* tpn_take and tpn_cross_entropy, under the name that a bad index is to be reported by. */
 tpn_tensor tpn_take_as(const char *call, tpn_tensor x, int axis, tpn_tensor indices);
@@ -31,8 +31,8 @@ tpn_tensor tpn_huber_terms(tpn_tensor d, double delta);
  * has a gradient. a and b are compared in the type that `compute` computes in, which must hold g too. */
 tpn_tensor tpn_masked(formula f, tpn_dtype compute, tensor *a, tensor *b, tpn_tensor g);
 
-/* x + y, and x where `seen` holds and -inf elsewhere. Both overwrite x, which must be the dense result of a
- * part of a composite op, that nothing else reads. The other operand broadcasts to it. */
+/* x + y, and x where `seen` holds and -inf elsewhere. Both overwrite x, which must be the contiguous result
+ * of a part of a composite op, that nothing else reads. The other operand broadcasts to it. */
 tpn_tensor tpn_add_over(tpn_tensor x, tpn_tensor y);
 tpn_tensor tpn_hide_over(tpn_tensor x, tpn_tensor seen);
 
@@ -59,7 +59,7 @@ tpn_tensor tpn_tied(tpn_tensor x, tpn_tensor best, unsigned axes);
 tensor *tpn_pick(tensor *x, tensor *labels);
 
 /* A type that holds x, and the keys 0 to count - 1 by which a fold finds the first of a tie. */
-tpn_dtype tpn_counting_type(const tensor *x, int64_t count);
+tpn_dtype tpn_index_type(const tensor *x, int64_t count);
 
 bool tpn_check_indices(const tensor *indices);
 
@@ -74,11 +74,11 @@ static inline tpn_tensor constant_like(tpn_tensor x, double value) {
 
 /* t in the type that it computes in, so that a formula of several ops does not round to 16 bits on the way.
  */
-static inline tpn_tensor widened(const tensor *t) { return tpn_cast(t->handle, compute_type(dtype_of(t))); }
+static inline tpn_tensor upcast(const tensor *t) { return tpn_cast(t->handle, compute_type(dtype_of(t))); }
 
 /* A tensor like g for a fused gradient to write: g itself if that is spare. */
-static inline tensor *room_for_answer(const request *r) {
-    return r->g_is_spare ? r->g : new_tensor(r->ctx, dtype_of(r->g), layout_of(r->g));
+static inline tensor *gradient_buffer(const request *r) {
+    return r->may_overwrite_g ? r->g : new_tensor(r->ctx, dtype_of(r->g), layout_of(r->g));
 }
 
 static inline tpn_axes kept_axes(unsigned mask) {

@@ -5,8 +5,8 @@ static tpn_tensor shifted_gradient(const request *r);
 
 /* a b 2^shift, in float64, for a constant shift. */
 static tpn_tensor shifted(tpn_context *ctx, tensor *a, tensor *b, tensor *shift, bool strong_zero) {
-    static const op product = {"prod", shifted_gradient, SAVES_INPUTS, .words = "g * $2; g * $1",
-                               .hidden = 1};
+    static const op product = {"prod", shifted_gradient, SAVES_INPUTS, .gradient_text = "g * $2; g * $1",
+                               .internal_inputs = 1};
     tensor *out =
         tpn_map(ctx, TPN_F64, FORMULA_shifted_product, TPN_F64, INPUTS(a, b, shift, NUMBER(strong_zero)));
     return record(ctx, &product, out, INPUTS(a, b, shift));
@@ -20,20 +20,20 @@ static tpn_tensor shifted_gradient(const request *r) {
  */
 typedef struct {
     double range; /* of the exponents that may stay; 0 for integers, which wrap around */
-    tpn_tensor owed;
-} ledger;
+    tpn_tensor removed;
+} exponents;
 
-static tpn_tensor times(tpn_tensor a, tpn_tensor b, ledger *l) {
+static tpn_tensor times(tpn_tensor a, tpn_tensor b, exponents *l) {
     if (l->range == 0) return tpn_mul(a, b);
     tensor *t[2];
     tpn_context *ctx = enter_all("prod", 2, (tpn_tensor[]){a, b}, t);
     tensor *shift = tpn_map(ctx, TPN_F64, FORMULA_recentring, TPN_F64, INPUTS(t[0], t[1], NUMBER(l->range)));
-    l->owed = tpn_sub(l->owed, tpn_sum(handle_of(ctx, shift), TPN_KEEP(0)));
+    l->removed = tpn_sub(l->removed, tpn_sum(handle_of(ctx, shift), TPN_KEEP(0)));
     return shifted(ctx, t[0], t[1], shift, false);
 }
 
 tpn_tensor tpn_prod(tpn_tensor x, tpn_axes axes) {
-    static const op prod = {"prod", .words = "g * the product of the other elements"};
+    static const op prod = {"prod", .gradient_text = "g * the product of the other elements"};
     tensor *t = enter(x, "prod");
     unsigned mask;
     if (!t || !tpn_check_axes(x.ctx, layout_of(t), axes, &mask)) return failed(x.ctx);
@@ -42,20 +42,20 @@ tpn_tensor tpn_prod(tpn_tensor x, tpn_axes axes) {
         order.axis[order.count++] = others.axis[i];
     bool floats = is_float(dtype_of(t));
     int64_t n = tpn_count_along(layout_of(t), mask), results = tpn_count_along(layout_of(t), ~mask);
-    composite whole = begin_composite(x.ctx, prod, INPUTS(t));
+    composite parent = begin_composite(x.ctx, prod, INPUTS(t));
     tpn_tensor rows =
         tpn_reshape(tpn_cast(tpn_permute(x, order), floats ? TPN_F64 : TPN_I64), TPN_SHAPE(n, results));
 
     tpn_tensor product = tpn_add_scalar(tpn_sum(tpn_slice(rows, 0, 0, 0, 1), TPN_KEEP(0)), 1);
     /* A partial product's gradient is the result over it, and the range leaves room for that too. */
-    ledger l = {!floats ? 0 : dtype_of(t) == TPN_F64 ? 1000 : 500, constant_like(product, 0)};
+    exponents l = {!floats ? 0 : dtype_of(t) == TPN_F64 ? 1000 : 500, constant_like(product, 0)};
     for (; n > 0; n /= 2) {
         if (n % 2) product = times(product, tpn_slice(rows, 0, n - 1, n, 1), &l);
         tpn_tensor evens = tpn_slice(rows, 0, 0, n - 1, 2);
         rows = times(evens, tpn_slice(rows, 0, 1, n, 2), &l);
     }
     tensor *one = tpn_constant(x.ctx, TPN_F64, 1);
-    if (floats) product = shifted(x.ctx, operand(x.ctx, product), one, operand(x.ctx, l.owed), false);
+    if (floats) product = shifted(x.ctx, operand(x.ctx, product), one, operand(x.ctx, l.removed), false);
     product = tpn_reshape(product, tpn_reduced_shape(layout_of(t), mask, axes.keep));
-    return tpn_end_composite(&whole, tpn_cast(product, floats ? dtype_of(t) : TPN_I64));
+    return tpn_end_composite(&parent, tpn_cast(product, floats ? dtype_of(t) : TPN_I64));
 }

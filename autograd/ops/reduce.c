@@ -13,7 +13,7 @@ static tpn_tensor sum_gradient(const request *r) {
 }
 
 static tpn_tensor summed(tensor *x, unsigned axes, bool keep, tpn_dtype dtype) {
-    static const op sum = {"sum", sum_gradient, SAVES_NOTHING, .words = "g, in every element"};
+    static const op sum = {"sum", sum_gradient, SAVES_NOTHING, .gradient_text = "g, in every element"};
     tpn_context *ctx = x->handle.ctx;
     reducer r = {.code = REDUCE_sum, .compute = dtype_of(x), .dtype = dtype, .axes = axes};
     tensor *out = tpn_drop_axes(ctx, tpn_reduce(ctx, r, INPUTS(x)).value, axes, keep);
@@ -46,11 +46,11 @@ static tpn_tensor mean_gradient(const request *r) {
 }
 
 tpn_tensor tpn_mean(tpn_tensor x, tpn_axes axes) {
-    static const op mean = {"mean", mean_gradient, SAVES_NOTHING, .words = "g / n, in every element"};
+    static const op mean = {"mean", mean_gradient, SAVES_NOTHING, .gradient_text = "g / n, in every element"};
     unsigned mask;
     tensor *t = enter_float_reduction(x, "mean", axes, &mask);
     if (!t) return failed(x.ctx);
-    tensor *sum = reduce_wide(x.ctx, REDUCE_sum, dtype_of(t), mask, INPUTS(t));
+    tensor *sum = reduce_to_f64(x.ctx, REDUCE_sum, dtype_of(t), mask, INPUTS(t));
     double count = (double)tpn_count_along(layout_of(t), mask);
     tensor *out = tpn_map(x.ctx, dtype_of(t), FORMULA_div, TPN_F64, INPUTS(sum, NUMBER(count)));
     return record_with(x.ctx, &mean, tpn_drop_axes(x.ctx, out, mask, axes.keep), INPUTS(t), &mask,
@@ -61,14 +61,14 @@ tpn_tensor tpn_mean(tpn_tensor x, tpn_axes axes) {
 
 typedef struct {
     unsigned axes;
-    tensor *winners, *tally; /* with the axes kept */
+    tensor *winners, *ties; /* with the axes kept */
 } extreme_args;
 
 static tpn_tensor extreme_gradient(const request *r) {
     const extreme_args *args = r->args;
-    tpn_tensor g = tpn_cast(tpn_restore_axes(r, args->axes), dtype_of(args->tally));
-    tpn_tensor share = tpn_cast(tpn_div(g, args->tally->handle), dtype_of(r->g));
-    return tpn_masked(FORMULA_where_winner, dtype_of(r->g), r->in[0], args->winners, share);
+    tpn_tensor g = tpn_cast(tpn_restore_axes(r, args->axes), dtype_of(args->ties));
+    tpn_tensor part = tpn_cast(tpn_div(g, args->ties->handle), dtype_of(r->g));
+    return tpn_masked(FORMULA_where_winner, dtype_of(r->g), r->in[0], args->winners, part);
 }
 
 tpn_tensor tpn_tied(tpn_tensor x, tpn_tensor best, unsigned axes) {
@@ -102,25 +102,25 @@ static tpn_tensor extreme(const op *o, bool max, tpn_tensor x, tpn_axes axes) {
     }
     reducer r = {max ? REDUCE_max_ties : REDUCE_min_ties, dtype, dtype, compute_type(dtype), mask};
     reduced best = tpn_reduce(ctx, r, INPUTS(t, NUMBER(1)));
-    extreme_args args = {mask, best.value, best.tally};
+    extreme_args args = {mask, best.value, best.second};
     return record_with(ctx, o, as_asked(ctx, best.value, mask, axes.keep), INPUTS(t), &args, sizeof args);
 }
 
 tpn_tensor tpn_max(tpn_tensor x, tpn_axes axes) {
-    static const op max = {"max", extreme_gradient, SAVES_BOTH, .words = "g, in the largest element",
+    static const op max = {"max", extreme_gradient, SAVES_BOTH, .gradient_text = "g, in the largest element",
                            .kink = {at_shared_extreme, "a tie shares the gradient"}};
     return extreme(&max, true, x, axes);
 }
 
 tpn_tensor tpn_min(tpn_tensor x, tpn_axes axes) {
-    static const op min = {"min", extreme_gradient, SAVES_BOTH, .words = "g, in the smallest element",
+    static const op min = {"min", extreme_gradient, SAVES_BOTH, .gradient_text = "g, in the smallest element",
                            .kink = {at_shared_extreme, "a tie shares the gradient"}};
     return extreme(&min, false, x, axes);
 }
 
 /* ---- Extremes with an index: the named winner takes it all ---- */
 
-tpn_dtype tpn_counting_type(const tensor *x, int64_t count) {
+tpn_dtype tpn_index_type(const tensor *x, int64_t count) {
     return is_float(dtype_of(x)) && count > 1 << FLT_MANT_DIG ? TPN_F64 : compute_type(dtype_of(x));
 }
 
@@ -142,12 +142,12 @@ static tpn_indexed indexed(const op *o, reduction code, tpn_tensor x, int axis) 
         tpn_fail(x.ctx, TPN_ERROR_SHAPE, "axis %d of %s is empty, so there is no index", axis,
                  SHAPE_TEXT(layout_of(t)));
     if (!t || x.ctx->status) return (tpn_indexed){failed(x.ctx), failed(x.ctx)};
-    reducer r = {code, tpn_counting_type(t, dim_of(t, axis)), dtype_of(t), TPN_I64, 1U << axis};
-    tensor *keys = tpn_positions(t, axis);
-    reduced best = tpn_reduce(x.ctx, r, INPUTS(t, keys));
-    tensor *indices = as_asked(x.ctx, best.tally, r.axes, false),
+    reducer r = {code, tpn_index_type(t, dim_of(t, axis)), dtype_of(t), TPN_I64, 1U << axis};
+    tensor *positions = tpn_positions(t, axis);
+    reduced best = tpn_reduce(x.ctx, r, INPUTS(t, positions));
+    tensor *indices = as_asked(x.ctx, best.second, r.axes, false),
            *values = as_asked(x.ctx, best.value, r.axes, false);
-    tpn_tensor recorded = record_with(x.ctx, o, values, INPUTS(t, keys, best.tally), &r, sizeof r);
+    tpn_tensor recorded = record_with(x.ctx, o, values, INPUTS(t, positions, best.second), &r, sizeof r);
     return (tpn_indexed){recorded, handle_of(x.ctx, indices)};
 }
 
@@ -155,18 +155,18 @@ tpn_indexed tpn_max_indexed(tpn_tensor x, int axis) {
     static const op max = {"max_indexed",
                            first_winner_gradient,
                            SAVES_INPUTS,
-                           .words = "g, in the largest element",
+                           .gradient_text = "g, in the largest element",
                            .kink = {at_first_of_ties, "the first of a tie takes the gradient"},
-                           .hidden = 2};
-    return indexed(&max, REDUCE_max_first, x, axis);
+                           .internal_inputs = 2};
+    return indexed(&max, REDUCE_argmax, x, axis);
 }
 
 tpn_indexed tpn_min_indexed(tpn_tensor x, int axis) {
     static const op min = {"min_indexed",
                            first_winner_gradient,
                            SAVES_INPUTS,
-                           .words = "g, in the smallest element",
+                           .gradient_text = "g, in the smallest element",
                            .kink = {at_first_of_ties, "the first of a tie takes the gradient"},
-                           .hidden = 2};
-    return indexed(&min, REDUCE_min_first, x, axis);
+                           .internal_inputs = 2};
+    return indexed(&min, REDUCE_argmin, x, axis);
 }

@@ -1,7 +1,7 @@
 #include "autograd/ops/slopes.h"
 
 /* An infinite bound means "none" to an integer clamp. */
-static tensor *number_operand(tpn_context *ctx, const elementwise *e, tpn_dtype dtype, double number) {
+static tensor *number_operand(tpn_context *ctx, const elementwise_op *e, tpn_dtype dtype, double number) {
     bool whole = rint(number) == number && (fabs(number) < 0x1p63 || e->value == FORMULA_clamp);
     if (is_float(dtype) || whole) return tpn_constant(ctx, dtype, number);
     return tpn_fail(ctx, TPN_ERROR_ARGUMENT,
@@ -9,7 +9,7 @@ static tensor *number_operand(tpn_context *ctx, const elementwise *e, tpn_dtype 
                     tpn_dtype_name(dtype));
 }
 
-INLINE tpn_tensor apply(const elementwise *e, int count, int arity, const tpn_tensor *x,
+INLINE tpn_tensor apply(const elementwise_op *e, int count, int arity, const tpn_tensor *x,
                         const double *numbers) {
     tensor *t[3] = {NULL};
     tpn_context *ctx = enter_all(e->op.name, count, x, t);
@@ -27,41 +27,41 @@ INLINE tpn_tensor apply(const elementwise *e, int count, int arity, const tpn_te
 }
 
 /* The common counts are constants, which unrolls the loops: those are much of a small op's cost. */
-tpn_tensor tpn_apply(const elementwise *e, int count, const tpn_tensor *x, const double *numbers) {
-    if (!IS_COMPACT && e->arity == 1) return apply(e, 1, 1, x, NULL);
-    if (!IS_COMPACT && e->arity == 2 && count == 2) return apply(e, 2, 2, x, NULL);
+tpn_tensor tpn_apply(const elementwise_op *e, int count, const tpn_tensor *x, const double *numbers) {
+    if (e->arity == 1) return apply(e, 1, 1, x, NULL);
+    if (e->arity == 2 && count == 2) return apply(e, 2, 2, x, NULL);
     return apply(e, count, e->arity, x, numbers);
 }
 
-/* chain(g, slope) by one kernel, into `out` or else a new tensor. */
-static tensor *times_slope(tpn_context *ctx, const elementwise *e, int input, tensor *const *x, tensor *g,
+/* g times the slope, by one kernel, into `out` or else a new tensor. */
+static tensor *times_slope(tpn_context *ctx, const elementwise_op *e, int input, tensor *const *x, tensor *g,
                            tpn_dtype dtype, tensor *out) {
     tensor *t[4];
     for (int i = 0; i < e->arity; i++)
         t[i] = x[i];
     t[e->arity] = g;
     inputs in = {e->arity + 1, t};
-    formula f = (formula)((int)e->gradient + input);
+    formula f = e->gradients[input];
     return out ? tpn_map_into(ctx, out, f, dtype, in) : tpn_map(ctx, dtype, f, dtype, in);
 }
 
 typedef struct {
-    const elementwise *of;
+    const elementwise_op *of;
     int input;
 } slope_args;
 
-static tpn_tensor curvature_gradient(const request *r) {
+static tpn_tensor gradient_of_slope(const request *r) {
     const slope_args *args = r->args;
-    curve c = {.slope = r->out->handle, .first = args->input, .second = r->input};
+    second_request c = {.slope = r->out->handle, .first = args->input, .second = r->input};
     for (int i = 0; i < args->of->arity; i++)
         c.in[i] = r->in[i]->handle;
-    tpn_tensor curvature = args->of->curvature ? args->of->curvature(&c) : TPN_NONE;
-    return is_none(curvature) ? TPN_NONE : tpn_chain(r->g->handle, curvature);
+    tpn_tensor second_derivative = args->of->second_derivative ? args->of->second_derivative(&c) : TPN_NONE;
+    return is_none(second_derivative) ? TPN_NONE : tpn_chain_mul(r->g->handle, second_derivative);
 }
 
-tpn_tensor tpn_slope(const elementwise *e, int input, const tpn_tensor *x) {
-    static const op slope = {"slope", curvature_gradient, SAVES_BOTH, .words = "g * the second derivative",
-                             .by_element = true};
+tpn_tensor tpn_slope(const elementwise_op *e, int input, const tpn_tensor *x) {
+    static const op slope = {"slope", gradient_of_slope, SAVES_BOTH,
+                             .gradient_text = "g * the second derivative", .elementwise = true};
     tensor *t[3] = {NULL};
     tpn_context *ctx = enter_all(e->op.name, e->arity, x, t);
     if (ctx->status) return failed(ctx);
@@ -71,14 +71,14 @@ tpn_tensor tpn_slope(const elementwise *e, int input, const tpn_tensor *x) {
 
 /* Both ways give the same bits: the slope comes from one formula, and is rounded only with the product. */
 tpn_tensor tpn_slope_gradient(const request *r) {
-    const elementwise *e = r->args;
+    const elementwise_op *e = r->args;
     if (!r->ctx->recording) {
         return handle_of(r->ctx,
-                         times_slope(r->ctx, e, r->input, r->in, r->g, dtype_of(r->g), room_for_answer(r)));
+                         times_slope(r->ctx, e, r->input, r->in, r->g, dtype_of(r->g), gradient_buffer(r)));
     }
     tpn_tensor x[3];
     for (int i = 0; i < e->arity; i++)
-        x[i] = widened(r->in[i]);
-    tpn_tensor g = widened(r->g);
-    return tpn_cast(tpn_chain(g, tpn_slope(e, r->input, x)), dtype_of(r->g));
+        x[i] = upcast(r->in[i]);
+    tpn_tensor g = upcast(r->g);
+    return tpn_cast(tpn_chain_mul(g, tpn_slope(e, r->input, x)), dtype_of(r->g));
 }

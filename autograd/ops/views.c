@@ -7,15 +7,18 @@ static tpn_tensor reshape_gradient(const request *r) {
     return tpn_reshape(r->g->handle, shape_of(layout_of(r->in[0])));
 }
 
-static const op reshape = {"reshape", reshape_gradient, SAVES_NOTHING, .words = "g, in the shape of $1"};
-static const op squeeze = {"squeeze", reshape_gradient, SAVES_NOTHING, .words = "g, with the axis put back"};
-static const op unsqueeze = {"unsqueeze", reshape_gradient, SAVES_NOTHING, .words = "g, without the axis"};
+static const op reshape = {"reshape", reshape_gradient, SAVES_NOTHING,
+                           .gradient_text = "g, in the shape of $1"};
+static const op squeeze = {"squeeze", reshape_gradient, SAVES_NOTHING,
+                           .gradient_text = "g, with the axis put back"};
+static const op unsqueeze = {"unsqueeze", reshape_gradient, SAVES_NOTHING,
+                             .gradient_text = "g, without the axis"};
 
 /* Gives `to` the strides that visit from's elements in row-major order, if there are any: no new axis may
  * straddle two of the evenly spaced runs that `from` consists of. */
 static bool find_strides(const view *from, layout *to) {
-    walk runs;
-    tpn_plan_walk(&runs, from->layout, EVERY_AXIS, 1, &from);
+    loop_nest runs;
+    tpn_make_loop_nest(&runs, from->layout, EVERY_AXIS, 1, &from);
     int run = 0;
     int64_t covered = 1;
     for (int axis = to->rank - 1; axis >= 0; axis--) {
@@ -33,9 +36,9 @@ static bool find_strides(const view *from, layout *to) {
 static tpn_tensor reshaped(const op *o, tensor *x, const layout *shape) {
     tpn_context *ctx = x->handle.ctx;
     if (!shape) return failed(ctx);
-    if (layout_of(x)->dense) return record(ctx, o, tpn_new_view(x, shape, 0), INPUTS(x));
+    if (layout_of(x)->contiguous) return record(ctx, o, tpn_new_view(x, shape, 0), INPUTS(x));
     layout l = *shape;
-    tensor *out = find_strides(&x->view, &l) ? tpn_new_view(x, tpn_keep_layout(ctx, &l), 0) : NULL;
+    tensor *out = find_strides(&x->view, &l) ? tpn_new_view(x, tpn_copy_layout(ctx, &l), 0) : NULL;
     if (!out && (out = tpn_convert(ctx, x, dtype_of(x))) != NULL) out->view.layout = shape;
     return record(ctx, o, out, INPUTS(x));
 }
@@ -48,11 +51,11 @@ tpn_tensor tpn_reshape(tpn_tensor x, tpn_shape shape) {
     for (int axis = 0; axis < shape.rank && axis < TPN_MAX_RANK && open < 0; axis++)
         if (shape.dim[axis] == -1) open = axis;
     if (open >= 0) filled.dim[open] = 1;
-    const layout *l = tpn_dense_layout(x.ctx, filled);
+    const layout *l = tpn_new_layout(x.ctx, filled);
     if (!l && open >= 0) tpn_explain(x.ctx, "%s, with 1 for its first -1", tpn_shape_text(shape).text);
     if (l && open >= 0 && l->count > 0) {
         filled.dim[open] = count_of(t) / l->count;
-        l = tpn_dense_layout(x.ctx, filled);
+        l = tpn_new_layout(x.ctx, filled);
     } else if (l && open >= 0) {
         l = tpn_fail(x.ctx, TPN_ERROR_SHAPE, "the -1 in %s could be any size", tpn_shape_text(shape).text);
     }
@@ -70,13 +73,13 @@ tpn_tensor tpn_squeeze(tpn_tensor x, int axis) {
     return x.ctx->status
                ? failed(x.ctx)
                : reshaped(&squeeze, t,
-                          tpn_dense_layout(x.ctx, tpn_reduced_shape(layout_of(t), 1U << axis, false)));
+                          tpn_new_layout(x.ctx, tpn_reduced_shape(layout_of(t), 1U << axis, false)));
 }
 
 tpn_tensor tpn_unsqueeze(tpn_tensor x, int axis) {
     tensor *t = enter(x, "unsqueeze");
     if (!t || !tpn_check_axis(x.ctx, layout_of(t), 1, &axis)) return failed(x.ctx);
-    return reshaped(&unsqueeze, t, tpn_dense_layout(x.ctx, tpn_insert_axis(shape_of(layout_of(t)), axis, 1)));
+    return reshaped(&unsqueeze, t, tpn_new_layout(x.ctx, tpn_insert_axis(shape_of(layout_of(t)), axis, 1)));
 }
 
 /* ---- Reordering axes ---- */
@@ -89,8 +92,9 @@ static tpn_tensor permute_gradient(const request *r) {
     return tpn_permute(r->g->handle, inverse);
 }
 
-static const op permute = {"permute", permute_gradient, SAVES_NOTHING, .words = "g, permuted back"};
-static const op transpose = {"transpose", permute_gradient, SAVES_NOTHING, .words = "g, transposed back"};
+static const op permute = {"permute", permute_gradient, SAVES_NOTHING, .gradient_text = "g, permuted back"};
+static const op transpose = {"transpose", permute_gradient, SAVES_NOTHING,
+                             .gradient_text = "g, transposed back"};
 
 static tpn_tensor permuted(const op *o, tensor *x, tpn_axes order) {
     tpn_context *ctx = x->handle.ctx;
@@ -100,7 +104,7 @@ static tpn_tensor permuted(const op *o, tensor *x, tpn_axes order) {
         l.dim[axis] = dim_of(x, order.axis[axis]);
         l.stride[axis] = layout_of(x)->stride[order.axis[axis]];
     }
-    return record_with(ctx, o, tpn_new_view(x, tpn_keep_layout(ctx, &l), 0), INPUTS(x), &order, sizeof order);
+    return record_with(ctx, o, tpn_new_view(x, tpn_copy_layout(ctx, &l), 0), INPUTS(x), &order, sizeof order);
 }
 
 tpn_tensor tpn_permute(tpn_tensor x, tpn_axes order) {
@@ -136,7 +140,7 @@ static tensor *view_of_range(tensor *x, range r) {
     int64_t offset = r.start * l.stride[r.axis];
     l.dim[r.axis] = r.count;
     if (r.count > 1) l.stride[r.axis] *= r.step;
-    return tpn_new_view(x, tpn_keep_layout(x->handle.ctx, &l), offset);
+    return tpn_new_view(x, tpn_copy_layout(x->handle.ctx, &l), offset);
 }
 
 static tpn_tensor sliced(tensor *x, range r);
@@ -144,21 +148,21 @@ static tpn_tensor sliced(tensor *x, range r);
 static tpn_tensor place_gradient(const request *r) { return sliced(r->g, *(const range *)r->args); }
 
 static tpn_tensor slice_gradient(const request *r) {
-    static const op place = {"place", place_gradient, SAVES_NOTHING, .words = "its slice of g"};
-    if (r->sum) { /* so that slicing a long sequence step by step does not take its square */
-        tensor *part = view_of_range(r->sum, *(const range *)r->args);
+    static const op place = {"place", place_gradient, SAVES_NOTHING, .gradient_text = "its slice of g"};
+    if (r->accumulator) { /* so that slicing a long sequence step by step does not take its square */
+        tensor *part = view_of_range(r->accumulator, *(const range *)r->args);
         tpn_map_over(r->ctx, part, FORMULA_add, dtype_of(r->g), INPUTS(part, r->g));
         return TPN_NONE;
     }
-    tensor *whole = tpn_filled(r->ctx, &r->ctx->scoped, dtype_of(r->g), layout_of(r->in[0]), 0);
-    tensor *part = whole ? view_of_range(whole, *(const range *)r->args) : NULL;
+    tensor *padded = tpn_filled(r->ctx, &r->ctx->scoped, dtype_of(r->g), layout_of(r->in[0]), 0);
+    tensor *part = padded ? view_of_range(padded, *(const range *)r->args) : NULL;
     tpn_map_into(r->ctx, part, FORMULA_copy, dtype_of(r->g), INPUTS(r->g));
-    return record_with(r->ctx, &place, whole, INPUTS(r->g), r->args, sizeof(range));
+    return record_with(r->ctx, &place, padded, INPUTS(r->g), r->args, sizeof(range));
 }
 
 static tpn_tensor sliced(tensor *x, range r) {
-    static const op slice = {"slice", slice_gradient, SAVES_NOTHING, .adds_to_sum = true,
-                             .words = "g in the slice, and 0 around it"};
+    static const op slice = {"slice", slice_gradient, SAVES_NOTHING, .accumulates = true,
+                             .gradient_text = "g in the slice, and 0 around it"};
     return record_with(x->handle.ctx, &slice, view_of_range(x, r), INPUTS(x), &r, sizeof r);
 }
 
@@ -180,7 +184,7 @@ tpn_tensor tpn_slice(tpn_tensor x, int axis, int64_t start, int64_t stop, int64_
 }
 
 tpn_tensor tpn_select(tpn_tensor x, int axis, int64_t index) {
-    static const op select_op = {"select", .words = "g at the index, and 0 around it"};
+    static const op select_op = {"select", .gradient_text = "g at the index, and 0 around it"};
     tensor *t = enter(x, "select");
     if (!t || !tpn_check_axis(x.ctx, layout_of(t), 0, &axis)) return failed(x.ctx);
     int64_t size = dim_of(t, axis);
@@ -188,22 +192,22 @@ tpn_tensor tpn_select(tpn_tensor x, int axis, int64_t index) {
         return handle_of(x.ctx, tpn_fail(x.ctx, TPN_ERROR_INDEX,
                                          "index %lld is out of range for an axis of size %lld",
                                          (long long)index, (long long)size));
-    composite whole = begin_composite(x.ctx, select_op, INPUTS(t));
+    composite parent = begin_composite(x.ctx, select_op, INPUTS(t));
     tpn_tensor one = sliced(t, (range){axis, index < 0 ? index + size : index, 1, 1});
-    return tpn_end_composite(&whole, tpn_squeeze(one, axis));
+    return tpn_end_composite(&parent, tpn_squeeze(one, axis));
 }
 
 /* ---- The rest ---- */
 
 tpn_tensor tpn_expand(tpn_tensor x, tpn_shape shape) {
-    static const op expand = {"expand", tpn_pass_gradient, SAVES_NOTHING, .words = "g"};
+    static const op expand = {"expand", tpn_pass_gradient, SAVES_NOTHING, .gradient_text = "g"};
     tensor *t = enter(x, "expand");
-    const layout *target = t ? tpn_dense_layout(x.ctx, shape) : NULL;
+    const layout *target = t ? tpn_new_layout(x.ctx, shape) : NULL;
     if (!target || !tpn_check_broadcasts_to(x.ctx, layout_of(t), target)) return failed(x.ctx);
     layout l = *target;
     for (int axis = 0; axis < l.rank; axis++)
         l.stride[axis] = broadcast_stride(layout_of(t), l.rank, axis);
-    return record(x.ctx, &expand, tpn_new_view(t, tpn_keep_layout(x.ctx, &l), 0), INPUTS(t));
+    return record(x.ctx, &expand, tpn_new_view(t, tpn_copy_layout(x.ctx, &l), 0), INPUTS(t));
 }
 
 tpn_tensor tpn_detach(tpn_tensor x) {

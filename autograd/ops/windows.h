@@ -1,4 +1,5 @@
-/* What convolution and pooling share: where the windows lie, and unfolding x into them. */
+/* What convolution and pooling share: where the windows lie, and im2col, which copies each window of x
+ * into a column of a matrix. A plane is one channel of one sample. */
 #ifndef TAPELINE_WINDOWS_H
 #define TAPELINE_WINDOWS_H
 
@@ -14,52 +15,53 @@ typedef struct {
 } window_request;
 
 typedef struct {
-    window_plan plan;
+    window_spec spec;
     int64_t batch, channels;
     tpn_shape result; /* with x's channels */
 } windowing;
 
 /* Checks the request against x. */
-bool tpn_plan_windows(const tensor *x, const window_request *q, windowing *w);
+bool tpn_place_windows(const tensor *x, const window_request *q, windowing *w);
 
-/* x as a dense [planes, height, width], in the type that it computes in. */
+/* x as a contiguous [planes, height, width], in the type that it computes in. */
 tpn_tensor tpn_as_planes(const tensor *x, const windowing *w);
 
-/* From planes to their windows [planes, taps, outputs], and back by adding up. Each is the other's gradient.
+/* im2col takes planes to their windows [planes, taps, outputs], and col2im adds windows up into planes. Each
+ * is the other's gradient. */
+tpn_tensor tpn_im2col(tpn_tensor planes, window_spec spec);
+tpn_tensor tpn_col2im(tpn_tensor windows, window_spec spec);
+
+/* The same off the tape, between contiguous tensors of the right sizes. */
+void tpn_col2im_into(tpn_context *ctx, tensor *planes, const tensor *windows, const window_spec *spec);
+
+/* ---- Sub-batches. Windows are many times the size of x, so they are made for a few samples at a time. ----
  */
-tpn_tensor tpn_unfold(tpn_tensor planes, window_plan plan);
-tpn_tensor tpn_fold(tpn_tensor windows, window_plan plan);
-
-/* The same off the tape, between dense tensors of the right sizes. */
-void tpn_fold_into(tpn_context *ctx, tensor *planes, const tensor *windows, const window_plan *plan);
-
-/* ---- Bands. Windows are many times the size of x, so they are made for a few samples at a time. ---- */
 
 /* A view that has no handle. */
 typedef struct {
     tensor tensor;
     layout layout;
-} piece;
+} local_view;
 
 typedef struct {
     tpn_context *ctx;
     int64_t samples;
-    int64_t first, count; /* this band's samples */
+    int64_t first, count; /* this sub-batch's samples */
     region_mark before;
-    const tensor *room; /* for the windows of any band */
-    piece windows;      /* of it, this band's [count, depth, outputs] */
-} band;
+    const tensor *workspace; /* for the windows of any sub-batch */
+    local_view windows;      /* the part of it in use: [count, depth, outputs] */
+} sub_batch;
 
-/* for (band b = tpn_plan_bands(..); tpn_next_band(&b);) visits all samples, unless there is an error, and
- * then frees all that was made since the plan. A sample has `depth` taps, over all its planes. */
-band tpn_plan_bands(tpn_context *ctx, tpn_dtype dtype, int64_t samples, int64_t depth,
-                    const window_plan *plan);
-bool tpn_next_band(band *b);
+/* for (sub_batch b = tpn_sub_batches(..); tpn_next_sub_batch(&b);) visits all samples, unless there is an
+ * error, and then frees all that was made since the start. A sample has `depth` taps, over all its planes. */
+sub_batch tpn_sub_batches(tpn_context *ctx, tpn_dtype dtype, int64_t samples, int64_t depth,
+                          const window_spec *spec);
+bool tpn_next_sub_batch(sub_batch *b);
 
-/* The band's share of t, whose first axis runs over the samples or over their planes. */
-tensor *tpn_share_of(piece *p, const band *b, const tensor *t);
+/* The sub-batch's part of t, whose first axis runs over the samples or over their planes. */
+tensor *tpn_sub_batch_of(local_view *p, const sub_batch *b, const tensor *t);
 
-/* Fills the band's windows from its share of the planes. */
-tensor *tpn_unfold_band(band *b, const tensor *planes, const window_plan *plan);
+/* Fills the sub-batch's windows from its part of the planes. */
+tensor *tpn_im2col_sub_batch(sub_batch *b, const tensor *planes, const window_spec *spec);
 
 #endif

@@ -26,7 +26,8 @@ typedef struct {
     int form, pitch; /* the pitch is 0 for strides that BLAS cannot take */
 } blas_matrix;
 
-/* BLAS takes dense rows or dense columns that run forwards, do not overlap, and have a 32-bit pitch. */
+/* BLAS takes contiguous rows or contiguous columns that run forwards, do not overlap, and have a 32-bit
+ * pitch. */
 static blas_matrix blas_matrix_of(const matrices *x, int64_t rows, int64_t columns) {
     if (x->column == 1 && x->row >= columns && x->row <= INT_MAX)
         return (blas_matrix){BLAS_AS_IS, (int)x->row};
@@ -59,7 +60,7 @@ static bool blas_is_ready(cpu_device *cpu) {
     return get.address && get.thread_count() == cpu->base.threads;
 }
 
-static void spread_bias(const product *p, int64_t size) {
+static void spread_bias(const gemm *p, int64_t size) {
     char *out = p->out;
     for (int64_t i = 0; i < p->batch * p->m; i++) {
         const char *row =
@@ -69,7 +70,7 @@ static void spread_bias(const product *p, int64_t size) {
     }
 }
 
-bool tpn_blas_product(cpu_device *cpu, const product *p) {
+bool tpn_blas_gemm(cpu_device *cpu, const gemm *p) {
     if (p->reproducible || cpu->base.threads == 1) return false;
     if (p->strong_zero && p->bias.data == p->out) return false; /* a NaN could not be redone */
     if (p->k == 0 || p->k > INT_MAX || p->m > INT_MAX || p->n > INT_MAX) return false;
@@ -99,7 +100,7 @@ void tpn_close_blas(cpu_device *cpu) {
 
 #else
 
-bool tpn_blas_product(cpu_device *cpu, const product *p) {
+bool tpn_blas_gemm(cpu_device *cpu, const gemm *p) {
     (void)cpu, (void)p;
     return false;
 }

@@ -6,14 +6,15 @@
 #include <omp.h>
 #endif
 
-/* In elements of a cheap elementwise op. The team wakes as a whole, so once it does, a small share pays. */
-enum { WORK_FOR_TEAM = 1 << 16, WORK_PER_THREAD = 1 << 12 };
+/* In elements of a cheap elementwise op. All threads wake together, so once they do, each is worth a small
+ * task. */
+enum { WORK_FOR_THREADS = 1 << 16, WORK_PER_THREAD = 1 << 12 };
 
 /* Within one core's second cache. A 32-bit machine is short of memory before cache. */
 enum { CACHE_BYTES = SIZE_MAX > UINT32_MAX ? 512 << 10 : 16 << 10 };
 
 int64_t tpn_threads_for(const device *d, int64_t work) {
-    return work < WORK_FOR_TEAM ? 1 : least_i64(work / WORK_PER_THREAD, d->threads);
+    return work < WORK_FOR_THREADS ? 1 : least_i64(work / WORK_PER_THREAD, d->threads);
 }
 
 void tpn_parallel_for(const device *d, int64_t tasks, int64_t work, task_range *run, const void *job) {
@@ -22,7 +23,7 @@ void tpn_parallel_for(const device *d, int64_t tasks, int64_t work, task_range *
         run(job, 0, tasks);
         return;
     }
-    /* The team keeps one size, as OpenMP would otherwise retire threads and start new ones. */
+    /* All threads always take part, as OpenMP would otherwise retire threads and start new ones. */
     int64_t each = tasks / threads, extra = tasks % threads;
 #ifdef _OPENMP
 #pragma omp parallel for num_threads(d->threads) schedule(static, 1)
@@ -46,7 +47,7 @@ static instruction_set best_instruction_set(void) {
 
 static bool cpu_open(device *d) {
     ((cpu_device *)d)->isa = best_instruction_set();
-    d->cache = CACHE_BYTES;
+    d->temporary_bytes = CACHE_BYTES;
 #ifdef _OPENMP
     if (d->threads == 0) d->threads = omp_get_max_threads();
 #else
@@ -59,6 +60,10 @@ static void cpu_close(device *d) { tpn_close_blas((cpu_device *)d); }
 static void cpu_sync(device *d) { (void)d; }
 static void cpu_clear_fault(device *d) { d->fault.status = TPN_OK; }
 
+static int64_t cpu_workspace_bytes(const device *d, const command *c) {
+    return c->kind == COMMAND_RADIUS ? tpn_cpu_radius_workspace(d, c) : 0;
+}
+
 const backend *tpn_cpu_backend(void) {
     static const backend cpu = {
         .device_size = sizeof(cpu_device),
@@ -67,18 +72,20 @@ const backend *tpn_cpu_backend(void) {
         .close = cpu_close,
         .sync = cpu_sync,
         .clear_fault = cpu_clear_fault,
-        .map = tpn_cpu_map,
-        .reduce = tpn_cpu_reduce,
-        .matmul = tpn_cpu_matmul,
-        .update = tpn_cpu_update,
-#ifndef TPN_COMPACT /* see backends/compact.h */
-        .gather = tpn_cpu_gather,
-        .scatter = tpn_cpu_scatter,
-        .unfold = tpn_cpu_unfold,
-        .fold = tpn_cpu_fold,
-        .unpool = tpn_cpu_unpool,
-        .radius = tpn_cpu_radius,
-#endif
+        .workspace_bytes = cpu_workspace_bytes,
+        .kernels =
+            {
+                [COMMAND_MAP] = tpn_cpu_map,
+                [COMMAND_REDUCE] = tpn_cpu_reduce,
+                [COMMAND_MATMUL] = tpn_cpu_matmul,
+                [COMMAND_GATHER] = tpn_cpu_gather,
+                [COMMAND_SCATTER] = tpn_cpu_scatter,
+                [COMMAND_IM2COL] = tpn_cpu_im2col,
+                [COMMAND_COL2IM] = tpn_cpu_col2im,
+                [COMMAND_UNPOOL] = tpn_cpu_unpool,
+                [COMMAND_UPDATE] = tpn_cpu_update,
+                [COMMAND_RADIUS] = tpn_cpu_radius,
+            },
     };
     return &cpu;
 }

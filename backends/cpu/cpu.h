@@ -4,6 +4,14 @@
 
 #include "backends/backend.h"
 
+/* A build with TPN_COMPACT is for microcontrollers. It gives the same bits as any other, from the least code:
+ * its loops are shared and not tuned, and it lacks the transcendental functions of float64. */
+#ifdef TPN_COMPACT
+enum { IS_COMPACT = true };
+#else
+enum { IS_COMPACT = false };
+#endif
+
 /* On x86-64 the inner loops are compiled for each of these, by function attributes, and one is picked at run
  * time. Elsewhere there is only ISA_PLAIN, which is the compiler's baseline: NEON on AArch64. */
 typedef enum { ISA_PLAIN, ISA_AVX2, ISA_AVX512 } instruction_set;
@@ -19,7 +27,7 @@ typedef enum { ISA_PLAIN, ISA_AVX2, ISA_AVX512 } instruction_set;
 
 /* PREFETCH adds to the address as an integer, since the sum may lie outside any array. */
 enum { SECOND_CACHE = 2, FIRST_CACHE = 3 }; /* the builtin's names for the caches */
-#ifdef __GNUC__
+#if defined(__GNUC__) && !defined(TPN_COMPACT)
 #define PREFETCH(base, bytes, cache) \
     __builtin_prefetch((const void *)((uintptr_t)(base) + (uintptr_t)(bytes)), 0, cache) /* NOLINT */
 #else
@@ -43,7 +51,9 @@ typedef void task_range(const void *job, int64_t begin, int64_t end);
 void tpn_parallel_for(const device *d, int64_t tasks, int64_t work, task_range *run, const void *job);
 
 kernel tpn_cpu_map, tpn_cpu_reduce, tpn_cpu_matmul, tpn_cpu_gather, tpn_cpu_scatter, tpn_cpu_update,
-    tpn_cpu_unfold, tpn_cpu_fold, tpn_cpu_unpool, tpn_cpu_radius;
+    tpn_cpu_im2col, tpn_cpu_col2im, tpn_cpu_unpool, tpn_cpu_radius;
+
+int64_t tpn_cpu_radius_workspace(const device *d, const command *c);
 
 /* Lets go of the BLAS library, if it was loaded. */
 void tpn_close_blas(cpu_device *cpu);

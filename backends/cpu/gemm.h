@@ -1,6 +1,6 @@
 /* A matrix product, as the built-in kernels and OpenBLAS both see it. */
-#ifndef TAPELINE_PRODUCT_H
-#define TAPELINE_PRODUCT_H
+#ifndef TAPELINE_CPU_GEMM_H
+#define TAPELINE_CPU_GEMM_H
 
 #include "backends/cpu/cpu.h"
 
@@ -10,7 +10,7 @@ typedef struct {
     int64_t batch, row, column;
 } matrices;
 
-/* out [batch, m, n] = a [batch, m, k] x b [batch, k, n] + bias [batch, m, n], where out is dense. */
+/* out [batch, m, n] = a [batch, m, k] x b [batch, k, n] + bias [batch, m, n], where out is contiguous. */
 typedef struct {
     int64_t batch, m, k, n;
     matrices a, b;
@@ -18,7 +18,7 @@ typedef struct {
     void *out;
     bool is_double, reproducible, strong_zero;
     bool computed; /* by BLAS, so that only strong_zero is left to see to */
-} product;
+} gemm;
 
 /* x y + z, rounded once. Where the processor cannot do that, several C libraries round twice. In double the
  * product is exact, and the sum is rounded to odd, which leaves a trace of all that it lost. */
@@ -35,6 +35,6 @@ INLINE float fused_f32(float x, float y, float z) {
 
 /* Has OpenBLAS compute the product, without regard to strong_zero. Returns false, having written nothing,
  * where it is absent, is not allowed on this device, or cannot take these sizes and strides. */
-bool tpn_blas_product(cpu_device *cpu, const product *p);
+bool tpn_blas_gemm(cpu_device *cpu, const gemm *p);
 
 #endif

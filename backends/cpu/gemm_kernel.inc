@@ -1,18 +1,18 @@
-/* The built-in matrix product, included once for each PRODUCT_ISA and PRODUCT_BITS. Defines OWN(block).
+/* The built-in matrix product, included once for each GEMM_ISA and GEMM_BITS. Defines TYPED(block).
  *
  * A block of outputs is built up from panels: a few rows of b, laid side by side in the cache. A tile of
  * sums stays in registers while it runs down a panel, and takes a's numbers one by one from where they lie.
  * Sums rest in `out` between panels, so each is one chain over rising k, however the work is cut up. */
 
-#if PRODUCT_BITS == 32
+#if GEMM_BITS == 32
 #define PICK(for_float, for_double) for_float
 #else
 #define PICK(for_float, for_double) for_double
 #endif
 #define REAL PICK(float, double)
-#define WIDTH (((int64_t)PRODUCT_ISA + PRODUCT_BITS - 1) / PRODUCT_BITS)
+#define WIDTH (((int64_t)GEMM_ISA + GEMM_BITS - 1) / GEMM_BITS)
 #define PITCH ((int64_t)TILE_VECTORS * WIDTH) /* the columns of a panel */
-#define OWN(name) PRODUCT_NAME(name, PRODUCT_ISA, PRODUCT_BITS)
+#define TYPED(name) GEMM_NAME(name, GEMM_ISA, GEMM_BITS)
 
 #include "backends/cpu/gemm_vectors.inc"
 
@@ -20,10 +20,10 @@
  * A tile is `rows` rows of a strip, from row i on, by `vectors` vectors, the last of which holds `last`
  * numbers. Both counts are constants where these functions are inlined. */
 
-typedef VECTOR OWN(sums)[TILE_ROWS][TILE_VECTORS];
+typedef VECTOR TYPED(sums)[TILE_ROWS][TILE_VECTORS];
 
-INLINE PRODUCT_TARGET void OWN(start_tile)(OWN(sums) sum, const product_strip *s, int64_t i, int rows,
-                                           int vectors, int64_t last) {
+INLINE GEMM_TARGET void TYPED(start_tile)(TYPED(sums) sum, const macro_tile *s, int64_t i, int rows,
+                                          int vectors, int64_t last) {
     EACH(r, rows, TILE_ROWS) {
         const REAL *from = (const REAL *)s->start + (i + r) * s->start_row;
         if (s->start_repeats) {
@@ -40,8 +40,8 @@ INLINE PRODUCT_TARGET void OWN(start_tile)(OWN(sums) sum, const product_strip *s
     }
 }
 
-INLINE PRODUCT_TARGET void OWN(run_tile)(OWN(sums) sum, const product_strip *s, int64_t i, int rows,
-                                         int vectors) {
+INLINE GEMM_TARGET void TYPED(accumulate_tile)(TYPED(sums) sum, const macro_tile *s, int64_t i, int rows,
+                                               int vectors) {
     const REAL *a = (const REAL *)s->a + i * s->a_row, *b = s->b;
 
     /* No processor foresees long strides. So the first few tiles each fetch one cache line in every row of
@@ -66,8 +66,7 @@ INLINE PRODUCT_TARGET void OWN(run_tile)(OWN(sums) sum, const product_strip *s, 
 }
 
 /* A tile one output at a time, each redone with strong zeros if it comes out NaN. */
-static PRODUCT_TARGET void OWN(careful_tile)(const product_strip *s, int64_t first, int rows,
-                                             int64_t columns) {
+static GEMM_TARGET void TYPED(repair_tile)(const macro_tile *s, int64_t first, int rows, int64_t columns) {
     for (int64_t i = first; i < first + rows; i++) {
         for (int64_t j = 0; j < columns; j++) {
             REAL plain = ((const REAL *)s->start)[i * s->start_row + j], strong = plain;
@@ -83,24 +82,24 @@ static PRODUCT_TARGET void OWN(careful_tile)(const product_strip *s, int64_t fir
 }
 
 /* Computes a tile, and adds all its outputs to *probe, to which a NaN then sticks. */
-INLINE PRODUCT_TARGET void OWN(tile)(const product_strip *s, int64_t i, int rows, int vectors, int64_t last,
-                                     VECTOR *probe) {
+INLINE GEMM_TARGET void TYPED(micro_kernel)(const macro_tile *s, int64_t i, int rows, int vectors,
+                                            int64_t last, VECTOR *nan_probe) {
     REAL *out = (REAL *)s->out + i * s->out_row;
     int64_t out_row = s->out_row;
-    OWN(sums) sum;
-    OWN(start_tile)(sum, s, i, rows, vectors, last);
-    OWN(run_tile)(sum, s, i, rows, vectors);
+    TYPED(sums) sum;
+    TYPED(start_tile)(sum, s, i, rows, vectors, last);
+    TYPED(accumulate_tile)(sum, s, i, rows, vectors);
     VECTOR all = SPLAT(0);
     EACH(r, rows, TILE_ROWS) {
         VECTOR row = sum[r][vectors - 1];
         EACH(v, vectors - 1, TILE_VECTORS) { row = ADD(row, sum[r][v]); }
         all = ADD(all, row);
     }
-    if (s->careful && HAS_NAN(all)) {
-        OWN(careful_tile)(s, i, rows, (vectors - 1) * WIDTH + last);
+    if (s->repairs_at_once && HAS_NAN(all)) {
+        TYPED(repair_tile)(s, i, rows, (vectors - 1) * WIDTH + last);
         return;
     }
-    *probe = ADD(*probe, all);
+    *nan_probe = ADD(*nan_probe, all);
     EACH(r, rows, TILE_ROWS) {
         EACH(v, vectors - 1, TILE_VECTORS) { STORE(out + r * out_row + v * WIDTH, sum[r][v]); }
         STORE_PART(out + r * out_row + (vectors - 1) * WIDTH, last, sum[r][vectors - 1]);
@@ -109,127 +108,128 @@ INLINE PRODUCT_TARGET void OWN(tile)(const product_strip *s, int64_t i, int rows
 
 /* Covers the strip's rows with the tallest tiles that fit, but 8 rows as 4 + 4: two have too few sums to
  * keep the processor busy. */
-INLINE PRODUCT_TARGET bool OWN(tiles)(const product_strip *s, int vectors, int64_t last) {
-    VECTOR probe = SPLAT(0);
+INLINE GEMM_TARGET bool TYPED(micro_kernels)(const macro_tile *s, int vectors, int64_t last) {
+    VECTOR nan_probe = SPLAT(0);
     int64_t i = 0;
     for (; TILE_ROWS == 6 && s->rows - i >= 6 && s->rows - i != 8; i += 6)
-        OWN(tile)(s, i, TILE_ROWS, vectors, last, &probe);
+        TYPED(micro_kernel)(s, i, TILE_ROWS, vectors, last, &nan_probe);
     for (; s->rows - i >= 4; i += 4)
-        OWN(tile)(s, i, 4, vectors, last, &probe);
-    if ((s->rows - i) & 2) OWN(tile)(s, i, 2, vectors, last, &probe);
-    if ((s->rows - i) & 1) OWN(tile)(s, s->rows - 1, 1, vectors, last, &probe);
-    return HAS_NAN(probe);
+        TYPED(micro_kernel)(s, i, 4, vectors, last, &nan_probe);
+    if ((s->rows - i) & 2) TYPED(micro_kernel)(s, i, 2, vectors, last, &nan_probe);
+    if ((s->rows - i) & 1) TYPED(micro_kernel)(s, s->rows - 1, 1, vectors, last, &nan_probe);
+    return HAS_NAN(nan_probe);
 }
 
 /* Computes a strip no wider than a tile. Returns false only if no output is NaN. */
-static PRODUCT_TARGET bool OWN(strip)(const product_strip *s, int64_t columns) {
+static GEMM_TARGET bool TYPED(macro_kernel)(const macro_tile *s, int64_t columns) {
     int64_t last = (columns - 1) % WIDTH + 1;
-    if (columns <= WIDTH) return OWN(tiles)(s, 1, last);
+    if (columns <= WIDTH) return TYPED(micro_kernels)(s, 1, last);
 #if TILE_VECTORS == 4
-    if (columns > 3 * WIDTH) return OWN(tiles)(s, 4, last);
-    if (columns > 2 * WIDTH) return OWN(tiles)(s, 3, last);
+    if (columns > 3 * WIDTH) return TYPED(micro_kernels)(s, 4, last);
+    if (columns > 2 * WIDTH) return TYPED(micro_kernels)(s, 3, last);
 #endif
-    return OWN(tiles)(s, 2, last);
+    return TYPED(micro_kernels)(s, 2, last);
 }
 
 /* ---- Panels ---- */
 
-/* Packs from dense columns. At a ragged edge, the last turn steps back and overlaps the one before it. */
-INLINE PRODUCT_TARGET void OWN(transpose)(REAL *panel, const REAL *b, int64_t column, int64_t depth,
-                                          int64_t columns) {
-    for (int64_t j = 0; j < columns; j += TURN_COLUMNS) {
-        int64_t left = least_i64(j, columns - TURN_COLUMNS), top = depth - TURN_DEPTH;
-        for (int64_t l = 0; l < top; l += TURN_DEPTH)
-            OWN(turn)(panel + l * PITCH + left, PITCH, b + left * column + l, column);
-        OWN(turn)(panel + top * PITCH + left, PITCH, b + left * column + top, column);
+/* Packs from contiguous columns. At a ragged edge, the last turn steps back and overlaps the one before it.
+ */
+INLINE GEMM_TARGET void TYPED(transpose)(REAL *packed, const REAL *b, int64_t column, int64_t depth,
+                                         int64_t columns) {
+    for (int64_t j = 0; j < columns; j += TRANSPOSE_COLUMNS) {
+        int64_t left = least_i64(j, columns - TRANSPOSE_COLUMNS), top = depth - TRANSPOSE_DEPTH;
+        for (int64_t l = 0; l < top; l += TRANSPOSE_DEPTH)
+            TYPED(transpose_block)(packed + l * PITCH + left, PITCH, b + left * column + l, column);
+        TYPED(transpose_block)(packed + top * PITCH + left, PITCH, b + left * column + top, column);
     }
 }
 
 /* Copies [depth, columns] of b into a panel, padded with zeros to whole vectors. */
-static PRODUCT_TARGET void OWN(pack)(REAL *restrict panel, const REAL *b, int64_t row, int64_t column,
-                                     int64_t depth, int64_t columns) {
+static GEMM_TARGET void TYPED(pack)(REAL *restrict packed, const REAL *b, int64_t row, int64_t column,
+                                    int64_t depth, int64_t columns) {
     int64_t whole = columns / WIDTH * WIDTH;
     for (int64_t l = 0; l < depth && whole < columns; l++) {
         VECTOR edge = column == 1 ? LOAD_PART(b + l * row + whole, columns - whole) : SPLAT(0);
-        STORE(panel + l * PITCH + whole, edge);
+        STORE(packed + l * PITCH + whole, edge);
     }
     if (column == 1) {
         for (int64_t l = 0; l < depth; l++) {
             EACH(v, whole / WIDTH, TILE_VECTORS) {
-                STORE(panel + l * PITCH + v * WIDTH, LOAD(b + l * row + v * WIDTH));
+                STORE(packed + l * PITCH + v * WIDTH, LOAD(b + l * row + v * WIDTH));
             }
         }
-    } else if (row == 1 && depth >= TURN_DEPTH && columns >= TURN_COLUMNS) {
-        OWN(transpose)(panel, b, column, depth, columns);
+    } else if (row == 1 && depth >= TRANSPOSE_DEPTH && columns >= TRANSPOSE_COLUMNS) {
+        TYPED(transpose)(packed, b, column, depth, columns);
     } else {
         for (int64_t j = 0; j < columns; j++)
             for (int64_t l = 0; l < depth; l++)
-                panel[l * PITCH + j] = b[l * row + j * column];
+                packed[l * PITCH + j] = b[l * row + j * column];
     }
 }
 
-/* A bias that is neither dense nor constant along a row is laid out in the block, where the sums then start.
+/* A bias that is neither contiguous nor constant along a row is laid out in the block, where the sums then
+ * start.
  */
-INLINE bool OWN(is_scattered)(const matrices *bias) { return bias->column != 0 && bias->column != 1; }
+INLINE bool TYPED(is_scattered)(const matrices *bias) { return bias->column != 0 && bias->column != 1; }
 
-static void OWN(spread_bias)(const product *p, const product_block *o) {
+static void TYPED(spread_bias)(const gemm *p, const gemm_block *o) {
     for (int64_t i = 0; i < o->rows; i++)
         for (int64_t j = 0; j < o->columns; j++)
             ((REAL *)o->out)[i * p->n + j] = ((const REAL *)o->bias)[i * p->bias.row + j * p->bias.column];
 }
 
 /* Adds the terms [l, l + depth) to a block, strip by strip. Returns false only if no output is NaN. */
-INLINE PRODUCT_TARGET bool OWN(add_terms)(const product *p, const product_block *o, int64_t l,
-                                          int64_t depth) {
-    _Alignas(CACHE_LINE) REAL panel[PANEL_DEPTH * PITCH];
+INLINE GEMM_TARGET bool TYPED(add_terms)(const gemm *p, const gemm_block *o, int64_t l, int64_t depth) {
+    _Alignas(CACHE_LINE) REAL packed[PACK_DEPTH * PITCH];
     int64_t row = p->b.row, column = p->b.column;
     const REAL *b = (const REAL *)o->b + l * row;
     const void *below = l + depth < p->k ? b + depth * row : o->next_b;
-    bool suspect = false, accumulates = o->bias == o->out,
-         from_out = l > 0 || accumulates || OWN(is_scattered)(&p->bias);
+    bool may_have_nan = false, accumulates = o->bias == o->out,
+         from_out = l > 0 || accumulates || TYPED(is_scattered)(&p->bias);
     for (int64_t j = 0; j < o->columns; j += PITCH) {
         int64_t columns = least_i64(PITCH, o->columns - j);
         const REAL *source = b + j * column, *bias = (const REAL *)o->bias + j * p->bias.column;
         REAL *out = (REAL *)o->out + j;
         /* Rows that are whole vectors already are copied only to bring them together for many tiles. */
         bool in_place = column == 1 && columns % WIDTH == 0 && (o->rows <= 32 || row == columns);
-        if (!in_place) OWN(pack)(panel, source, row, column, depth, columns);
-        product_strip s = {.rows = o->rows,
-                           .depth = depth,
-                           .a = (const REAL *)o->a + l * p->a.column,
-                           .a_row = p->a.row,
-                           .a_column = p->a.column,
-                           .b = in_place ? source : panel,
-                           .b_row = in_place ? row : PITCH,
-                           .start = from_out ? out : bias,
-                           .start_row = from_out ? p->n : p->bias.row,
-                           .start_repeats = !from_out && p->bias.column == 0,
-                           .out = out,
-                           .out_row = p->n,
-                           .next = j + PITCH < o->columns ? source + PITCH * column : below,
-                           .next_pitch = (column == 1 ? row : PITCH) * (int64_t)sizeof(REAL),
-                           .careful = accumulates && p->strong_zero};
-        suspect |= OWN(strip)(&s, columns);
+        if (!in_place) TYPED(pack)(packed, source, row, column, depth, columns);
+        macro_tile s = {.rows = o->rows,
+                        .depth = depth,
+                        .a = (const REAL *)o->a + l * p->a.column,
+                        .a_row = p->a.row,
+                        .a_column = p->a.column,
+                        .b = in_place ? source : packed,
+                        .b_row = in_place ? row : PITCH,
+                        .start = from_out ? out : bias,
+                        .start_row = from_out ? p->n : p->bias.row,
+                        .start_repeats = !from_out && p->bias.column == 0,
+                        .out = out,
+                        .out_row = p->n,
+                        .next = j + PITCH < o->columns ? source + PITCH * column : below,
+                        .next_pitch = (column == 1 ? row : PITCH) * (int64_t)sizeof(REAL),
+                        .repairs_at_once = accumulates && p->strong_zero};
+        may_have_nan |= TYPED(macro_kernel)(&s, columns);
     }
-    return suspect;
+    return may_have_nan;
 }
 
 /* Computes a block by tiles. Returns false only if no output is NaN. */
-static PRODUCT_TARGET bool OWN(by_tiles)(const product *p, const product_block *o) {
-    bool suspect = false;
-    if (OWN(is_scattered)(&p->bias) && o->bias != o->out) OWN(spread_bias)(p, o);
+static GEMM_TARGET bool TYPED(by_tiles)(const gemm *p, const gemm_block *o) {
+    bool may_have_nan = false;
+    if (TYPED(is_scattered)(&p->bias) && o->bias != o->out) TYPED(spread_bias)(p, o);
     for (int64_t l = 0, depth = 0; l < p->k; l += depth) {
         int64_t left = p->k - l; /* the last two panels share what is left, so that neither is thin */
-        depth = left <= PANEL_DEPTH ? left : least_i64(PANEL_DEPTH, left / 2);
-        suspect = OWN(add_terms)(p, o, l, depth);
+        depth = left <= PACK_DEPTH ? left : least_i64(PACK_DEPTH, left / 2);
+        may_have_nan = TYPED(add_terms)(p, o, l, depth);
     }
-    return suspect;
+    return may_have_nan;
 }
 
 /* ---- Dot products ---- */
 
 /* to[j] = a . b[j], for j < 4. */
-INLINE PRODUCT_TARGET void OWN(four_dots)(REAL *to, const REAL *a, const REAL *const *b, int64_t k) {
+INLINE GEMM_TARGET void TYPED(four_dots)(REAL *to, const REAL *a, const REAL *const *b, int64_t k) {
     int64_t whole = (k - 1) / WIDTH * WIDTH;
     VECTOR sum[4], tail = LOAD_PART(a + whole, k - whole);
     EACH(j, 4, 4) { sum[j] = SPLAT(0); }
@@ -237,12 +237,12 @@ INLINE PRODUCT_TARGET void OWN(four_dots)(REAL *to, const REAL *a, const REAL *c
         EACH(j, 4, 4) { sum[j] = MULTIPLY_ADD(LOAD(a + l), LOAD(b[j] + l), sum[j]); }
     }
     EACH(j, 4, 4) { sum[j] = MULTIPLY_ADD(tail, LOAD_PART(b[j] + whole, k - whole), sum[j]); }
-    OWN(total)(to, sum);
+    TYPED(total)(to, sum);
 }
 
 /* Computes up to four columns of a block, from `left` on, and adds each to its probe. */
-INLINE PRODUCT_TARGET void OWN(dots)(const product *p, const product_block *o, int64_t rows, int64_t left,
-                                     int64_t columns, REAL *probe) {
+INLINE GEMM_TARGET void TYPED(dots)(const gemm *p, const gemm_block *o, int64_t rows, int64_t left,
+                                    int64_t columns, REAL *nan_probe) {
     const REAL *b[4];
     REAL bias[4], total[4];
     EACH(j, 4, 4) {
@@ -252,63 +252,63 @@ INLINE PRODUCT_TARGET void OWN(dots)(const product *p, const product_block *o, i
     }
     for (int64_t i = 0; i < rows; i++) {
         REAL *out = (REAL *)o->out + i * p->n + left;
-        OWN(four_dots)(total, (const REAL *)o->a + i * p->a.row, b, p->k);
+        TYPED(four_dots)(total, (const REAL *)o->a + i * p->a.row, b, p->k);
         _Pragma("omp simd") for (int j = 0; j < 4; j++) {
             total[j] += bias[j];
-            probe[j] += total[j];
+            nan_probe[j] += total[j];
         }
         EACH(j, columns, 4) { out[j] = total[j]; }
     }
 }
 
-/* Computes a block where both operands are dense along k. Returns false only if no output is NaN. The three
- * calls differ only in which counts are constants. */
-static PRODUCT_TARGET bool OWN(by_dots)(const product *restrict p, const product_block *restrict o) {
-    REAL probe[4] = {0};
+/* Computes a block where both operands are contiguous along k. Returns false only if no output is NaN. The
+ * three calls differ only in which counts are constants. */
+static GEMM_TARGET bool TYPED(by_dots)(const gemm *restrict p, const gemm_block *restrict o) {
+    REAL nan_probe[4] = {0};
     int64_t j = 0;
     for (; o->rows == 1 && j + 4 <= o->columns; j += 4)
-        OWN(dots)(p, o, 1, j, 4, probe);
+        TYPED(dots)(p, o, 1, j, 4, nan_probe);
     for (; j + 4 <= o->columns; j += 4)
-        OWN(dots)(p, o, o->rows, j, 4, probe);
-    if (j < o->columns) OWN(dots)(p, o, o->rows, j, o->columns - j, probe);
-    return isnan(probe[0] + probe[1] + probe[2] + probe[3]);
+        TYPED(dots)(p, o, o->rows, j, 4, nan_probe);
+    if (j < o->columns) TYPED(dots)(p, o, o->rows, j, o->columns - j, nan_probe);
+    return isnan(nan_probe[0] + nan_probe[1] + nan_probe[2] + nan_probe[3]);
 }
 
 /* ---- Chains ---- */
 
 /* Output [i, j] of a block as backend.h defines it, with or without the terms that have a factor of 0. */
-INLINE PRODUCT_TARGET REAL OWN(chain)(const product *p, const product_block *o, int64_t i, int64_t j,
-                                      bool skips_zeros) {
+INLINE GEMM_TARGET REAL TYPED(serial_dot)(const gemm *p, const gemm_block *o, int64_t i, int64_t j,
+                                          bool skips_zeros) {
     const REAL *a = o->a, *b = o->b;
     REAL sum = ((const REAL *)o->bias)[i * p->bias.row + j * p->bias.column];
     for (int64_t l = 0; l < p->k && !isnan(sum); l++) {
         REAL x = a[i * p->a.row + l * p->a.column], y = b[l * p->b.row + j * p->b.column];
         if (skips_zeros && (x == 0 || y == 0)) continue;
-        sum = PICK(PRODUCT_ISA == PRODUCT_PLAIN ? fused_f32(x, y, sum) : fmaf(x, y, sum), fma(x, y, sum));
+        sum = PICK(GEMM_ISA == GEMM_PLAIN ? fused_f32(x, y, sum) : fmaf(x, y, sum), fma(x, y, sum));
     }
     return sum;
 }
 
 /* Redoes the NaNs of a block with strong zeros. The search within a row vectorises. */
-static PRODUCT_TARGET void OWN(mend)(const product *p, const product_block *o) {
+static GEMM_TARGET void TYPED(repair)(const gemm *p, const gemm_block *o) {
     for (int64_t i = 0; i < o->rows; i++) {
         REAL *out = (REAL *)o->out + i * p->n;
         int found = 0;
         for (int64_t j = 0; j < o->columns; j++)
             found |= out[j] != out[j];
         for (int64_t j = 0; j < o->columns && found; j++)
-            if (isnan(out[j])) out[j] = OWN(chain)(p, o, i, j, true);
+            if (isnan(out[j])) out[j] = TYPED(serial_dot)(p, o, i, j, true);
     }
 }
 
-static PRODUCT_TARGET void OWN(block)(const product *p, const product_block *o) {
-    bool suspect = true;
-    if (p->k == 0 || IS_COMPACT || (p->reproducible && PRODUCT_ISA == PRODUCT_PLAIN)) {
+static GEMM_TARGET void TYPED(block)(const gemm *p, const gemm_block *o) {
+    bool may_have_nan = true;
+    if (p->k == 0 || IS_COMPACT || (p->reproducible && GEMM_ISA == GEMM_PLAIN)) {
         for (int64_t i = 0; i < o->rows; i++) {
             for (int64_t j = 0; j < o->columns; j++) {
-                REAL sum = OWN(chain)(p, o, i, j, false);
+                REAL sum = TYPED(serial_dot)(p, o, i, j, false);
                 ((REAL *)o->out)[i * p->n + j] =
-                    p->strong_zero && isnan(sum) ? OWN(chain)(p, o, i, j, true) : sum;
+                    p->strong_zero && isnan(sum) ? TYPED(serial_dot)(p, o, i, j, true) : sum;
             }
         }
         return;
@@ -320,9 +320,9 @@ static PRODUCT_TARGET void OWN(block)(const product *p, const product_block *o) 
         bool one_bias = p->bias.row == 0 && o->bias != o->out;
         bool dots =
             thin && one_bias && !p->reproducible && p->a.column == 1 && p->b.row == 1 && p->k >= WIDTH;
-        suspect = dots ? OWN(by_dots)(p, o) : OWN(by_tiles)(p, o);
+        may_have_nan = dots ? TYPED(by_dots)(p, o) : TYPED(by_tiles)(p, o);
     }
-    if (suspect && p->strong_zero) OWN(mend)(p, o);
+    if (may_have_nan && p->strong_zero) TYPED(repair)(p, o);
 }
 
 #undef ADD
@@ -333,11 +333,11 @@ static PRODUCT_TARGET void OWN(block)(const product *p, const product_block *o) 
 #undef LOAD_PART
 #undef MULTIPLY_ADD
 #undef NEON
-#undef OWN
-#undef PANEL_DEPTH
+#undef TYPED
+#undef PACK_DEPTH
 #undef PICK
 #undef PITCH
-#undef PRODUCT_TARGET
+#undef GEMM_TARGET
 #undef REAL
 #undef SPLAT
 #undef STORE
@@ -345,9 +345,9 @@ static PRODUCT_TARGET void OWN(block)(const product *p, const product_block *o) 
 #undef TILE_ROWS
 #undef TILE_VECTORS
 #undef TO_256
-#undef TURN_COLUMNS
-#undef TURN_DEPTH
+#undef TRANSPOSE_COLUMNS
+#undef TRANSPOSE_DEPTH
 #undef VECTOR
 #undef WIDTH
 #undef X86
-#undef PRODUCT_BITS
+#undef GEMM_BITS

@@ -1,28 +1,29 @@
-/* What product_kernel.inc needs of an instruction set, given PRODUCT_ISA and PRODUCT_BITS:
+/* What gemm_kernel.inc needs of an instruction set, given GEMM_ISA and GEMM_BITS:
  *
  *   VECTOR                     holds WIDTH numbers
  *   TILE_ROWS, TILE_VECTORS    the largest tile of sums that leaves registers for its operands
- *   PANEL_DEPTH                the rows of a panel, which is as wide as a tile and lives on the stack
+ *   PACK_DEPTH                the rows of a panel, which is as wide as a tile and lives on the stack
  *   LOAD_PART, STORE_PART      touch only the first `count` numbers; the others load as 0
  *   total(to, v)               to[j] = the sum of the numbers in v[j], for j < 4
- *   turn(to, pitch, from, gap) to[l pitch + j] = from[j gap + l], for l < TURN_DEPTH and j < TURN_COLUMNS */
+ *   turn(to, pitch, from, gap) to[l pitch + j] = from[j gap + l], for l < TRANSPOSE_DEPTH and j <
+ * TRANSPOSE_COLUMNS */
 
-#if PRODUCT_ISA == PRODUCT_AVX512 || PRODUCT_ISA == PRODUCT_AVX2
+#if GEMM_ISA == GEMM_AVX512 || GEMM_ISA == GEMM_AVX2
 #define TILE_ROWS 6
-#define TURN_COLUMNS PICK(8, 4)
-#define TURN_DEPTH PICK(4, 2)
+#define TRANSPOSE_COLUMNS PICK(8, 4)
+#define TRANSPOSE_DEPTH PICK(4, 2)
 #define LOAD X86(loadu)
 #define STORE X86(storeu)
 #define SPLAT X86(set1)
 #define ADD X86(add)
 #define MULTIPLY_ADD X86(fmadd)
 
-#if PRODUCT_ISA == PRODUCT_AVX512
-#define PRODUCT_TARGET TARGET_AVX512
+#if GEMM_ISA == GEMM_AVX512
+#define GEMM_TARGET TARGET_AVX512
 #define X86(op) PICK(_mm512_##op##_ps, _mm512_##op##_pd)
 #define VECTOR PICK(__m512, __m512d)
 #define TILE_VECTORS 4
-#define PANEL_DEPTH 224
+#define PACK_DEPTH 224
 #define FIRST(count) ((PICK(__mmask16, __mmask8))((1U << (count)) - 1))
 #define LOAD_PART(from, count) X86(maskz_loadu)(FIRST(count), from)
 #define STORE_PART(to, count, v) X86(mask_storeu)(to, FIRST(count), v)
@@ -30,11 +31,11 @@
 #define HALF(v, which) PICK(_mm512_extractf32x8_ps, _mm512_extractf64x4_pd)(v, which)
 #define TO_256(v) PICK(_mm256_add_ps, _mm256_add_pd)(HALF(v, 0), HALF(v, 1))
 #else
-#define PRODUCT_TARGET TARGET_AVX2
+#define GEMM_TARGET TARGET_AVX2
 #define X86(op) PICK(_mm256_##op##_ps, _mm256_##op##_pd)
 #define VECTOR PICK(__m256, __m256d)
 #define TILE_VECTORS 2
-#define PANEL_DEPTH 256
+#define PACK_DEPTH 256
 #define FIRST(count) \
     _mm256_cmpgt_epi32(_mm256_set1_epi32((int)(count)*PICK(1, 2)), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
 #define LOAD_PART(from, count) X86(maskload)(from, FIRST(count))
@@ -43,8 +44,8 @@
 #define TO_256(v) (v)
 #endif
 
-INLINE PRODUCT_TARGET void OWN(total)(REAL *to, const VECTOR *v) {
-#if PRODUCT_BITS == 32
+INLINE GEMM_TARGET void TYPED(total)(REAL *to, const VECTOR *v) {
+#if GEMM_BITS == 32
     __m256 halves = _mm256_hadd_ps(_mm256_hadd_ps(TO_256(v[0]), TO_256(v[1])),
                                    _mm256_hadd_ps(TO_256(v[2]), TO_256(v[3])));
     _mm_storeu_ps(to, _mm_add_ps(_mm256_castps256_ps128(halves), _mm256_extractf128_ps(halves, 1)));
@@ -55,11 +56,12 @@ INLINE PRODUCT_TARGET void OWN(total)(REAL *to, const VECTOR *v) {
 }
 
 /* The loads put each half of a register in its place, so no shuffle has to cross between halves. */
-INLINE PRODUCT_TARGET void OWN(turn)(REAL *to, int64_t pitch, const REAL *from, int64_t gap) {
-#if PRODUCT_BITS == 32
+INLINE GEMM_TARGET void TYPED(transpose_block)(REAL *to, int64_t pitch, const REAL *from,
+                                               int64_t from_pitch) {
+#if GEMM_BITS == 32
     __m256 v[4];
     for (int64_t j = 0; j < 4; j++)
-        v[j] = _mm256_loadu2_m128(from + (j + 4) * gap, from + j * gap);
+        v[j] = _mm256_loadu2_m128(from + (j + 4) * from_pitch, from + j * from_pitch);
     __m256 low01 = _mm256_unpacklo_ps(v[0], v[1]), high01 = _mm256_unpackhi_ps(v[0], v[1]);
     __m256 low23 = _mm256_unpacklo_ps(v[2], v[3]), high23 = _mm256_unpackhi_ps(v[2], v[3]);
     _mm256_storeu_ps(to, _mm256_shuffle_ps(low01, low23, 0x44));
@@ -67,52 +69,52 @@ INLINE PRODUCT_TARGET void OWN(turn)(REAL *to, int64_t pitch, const REAL *from, 
     _mm256_storeu_ps(to + 2 * pitch, _mm256_shuffle_ps(high01, high23, 0x44));
     _mm256_storeu_ps(to + 3 * pitch, _mm256_shuffle_ps(high01, high23, 0xee));
 #else
-    __m256d x = _mm256_loadu2_m128d(from + 2 * gap, from),
-            y = _mm256_loadu2_m128d(from + 3 * gap, from + gap);
+    __m256d x = _mm256_loadu2_m128d(from + 2 * from_pitch, from),
+            y = _mm256_loadu2_m128d(from + 3 * from_pitch, from + from_pitch);
     _mm256_storeu_pd(to, _mm256_unpacklo_pd(x, y));
     _mm256_storeu_pd(to + pitch, _mm256_unpackhi_pd(x, y));
 #endif
 }
 
-#elif PRODUCT_ISA == PRODUCT_NEON
-#define PRODUCT_TARGET
+#elif GEMM_ISA == GEMM_NEON
+#define GEMM_TARGET
 #define NEON(op) PICK(op##_f32, op##_f64)
 #define VECTOR PICK(float32x4_t, float64x2_t)
 #define TILE_ROWS 6
-#define PANEL_DEPTH 256
+#define PACK_DEPTH 256
 #define TILE_VECTORS 4
-#define TURN_COLUMNS WIDTH
-#define TURN_DEPTH WIDTH
+#define TRANSPOSE_COLUMNS WIDTH
+#define TRANSPOSE_DEPTH WIDTH
 #define LOAD NEON(vld1q)
 #define STORE NEON(vst1q)
 #define SPLAT NEON(vdupq_n)
 #define ADD NEON(vaddq)
 #define MULTIPLY_ADD(x, y, sum) NEON(vfmaq)(sum, x, y)
-#define LOAD_PART OWN(load_part)
-#define STORE_PART OWN(store_part)
+#define LOAD_PART TYPED(load_part)
+#define STORE_PART TYPED(store_part)
 #define HAS_NAN(v) isnan(NEON(vaddvq)(v))
 
-INLINE VECTOR OWN(load_part)(const REAL *from, int64_t count) {
+INLINE VECTOR TYPED(load_part)(const REAL *from, int64_t count) {
     if (count == WIDTH) return LOAD(from);
     REAL part[4] = {from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
     return LOAD(part);
 }
 
-INLINE void OWN(store_part)(REAL *to, int64_t count, VECTOR v) {
+INLINE void TYPED(store_part)(REAL *to, int64_t count, VECTOR v) {
     for (int j = 0; j < WIDTH; j++)
         if (j < count) to[j] = v[j];
 }
 
-INLINE void OWN(total)(REAL *to, const VECTOR *v) {
+INLINE void TYPED(total)(REAL *to, const VECTOR *v) {
     for (int j = 0; j < 4; j++)
         to[j] = NEON(vaddvq)(v[j]);
 }
 
 /* Zipping the first half of the rows with the second, log2(WIDTH) times, transposes them. */
-INLINE void OWN(turn)(REAL *to, int64_t pitch, const REAL *from, int64_t gap) {
+INLINE void TYPED(transpose_block)(REAL *to, int64_t pitch, const REAL *from, int64_t from_pitch) {
     VECTOR v[WIDTH], zipped[WIDTH];
     for (int64_t j = 0; j < WIDTH; j++)
-        v[j] = LOAD(from + j * gap);
+        v[j] = LOAD(from + j * from_pitch);
     for (int round = 1; round < WIDTH; round *= 2) {
         for (int64_t j = 0; j < WIDTH / 2; j++) {
             zipped[2 * j] = NEON(vzip1q)(v[j], v[j + WIDTH / 2]);
@@ -125,13 +127,13 @@ INLINE void OWN(turn)(REAL *to, int64_t pitch, const REAL *from, int64_t gap) {
 }
 
 #else /* Plain C, where a vector is one number, and a fused multiply-add may be a slow library call. */
-#define PRODUCT_TARGET
+#define GEMM_TARGET
 #define VECTOR REAL
 #define TILE_ROWS 4
-#define PANEL_DEPTH 48
+#define PACK_DEPTH 48
 #define TILE_VECTORS 4
-#define TURN_COLUMNS 1
-#define TURN_DEPTH 1
+#define TRANSPOSE_COLUMNS 1
+#define TRANSPOSE_DEPTH 1
 #define LOAD(from) (*(from))
 #define STORE(to, v) (*(to) = (v))
 #define SPLAT(x) (x)
@@ -141,10 +143,10 @@ INLINE void OWN(turn)(REAL *to, int64_t pitch, const REAL *from, int64_t gap) {
 #define STORE_PART(to, count, v) ((void)(count), STORE(to, v))
 #define HAS_NAN(v) isnan(v)
 
-INLINE void OWN(total)(REAL *to, const VECTOR *v) { memcpy(to, v, 4 * sizeof *v); }
+INLINE void TYPED(total)(REAL *to, const VECTOR *v) { memcpy(to, v, 4 * sizeof *v); }
 
-INLINE void OWN(turn)(REAL *to, int64_t pitch, const REAL *from, int64_t gap) {
-    (void)pitch, (void)gap;
+INLINE void TYPED(transpose_block)(REAL *to, int64_t pitch, const REAL *from, int64_t from_pitch) {
+    (void)pitch, (void)from_pitch;
     *to = *from;
 }
 #endif

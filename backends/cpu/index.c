@@ -1,13 +1,13 @@
-/* Gather and scatter. Both walk the view that the indices belong to, and reach into the other by index. */
+/* Gather and scatter. Both visit each element of one view, and index into the other. */
 #include "backends/cpu/tiles.h"
 
-enum { WALKED, INDICES, REACHED };
+enum { VISITED, INDICES, INDEXED };
 
 typedef struct {
     const command *command;
     const loops *loops;
-    walk walk;
-    int64_t bound, stride; /* of the indexed axis in the reached view */
+    loop_nest nest;
+    int64_t bound, stride; /* of the indexed axis in the indexed view */
 } index_job;
 
 static int64_t index_at(const view *indices, int64_t offset) {
@@ -21,29 +21,30 @@ static bool in_range(const index_job *job, int64_t index) { return index >= 0 &&
 /* Before any thread starts, so that the fault is the first bad index. */
 static bool check_indices(device *d, const index_job *job) {
     const command *c = job->command;
-    walk w;
-    tpn_plan_walk(&w, c->in[1]->layout, EVERY_AXIS, 1, &c->in[1]);
-    for (int64_t i = 0; i < w.count; i++) {
+    loop_nest nest;
+    tpn_make_loop_nest(&nest, c->in[1]->layout, EVERY_AXIS, 1, &c->in[1]);
+    for (int64_t i = 0; i < nest.count; i++) {
         int64_t offset = 0;
-        locate(&w, 0, i, 1, &offset);
+        locate(&nest, 0, i, 1, &offset);
         int64_t index = index_at(c->in[1], offset);
-        if (in_range(job, index) || (c->index.skips_ignored && index == TPN_IGNORE_LABEL)) continue;
+        if (in_range(job, index) || (index < 0 && index == c->index.ignore_index)) continue;
         d->fault = (device_fault){TPN_ERROR_INDEX, c->index.call, index, job->bound};
         return false;
     }
     return true;
 }
 
-static bool plan(device *d, const command *c, const view *walked, const view *reached, index_job *job) {
-    layout pinned = *reached->layout;
+static bool prepare_job(device *d, const command *c, const view *visited, const view *indexed,
+                        index_job *job) {
+    layout pinned = *indexed->layout;
     job->command = c;
     job->loops = loops_for(d, c->compute);
     job->bound = pinned.dim[c->index.axis];
     job->stride = pinned.stride[c->index.axis];
     pinned.dim[c->index.axis] = 1;
-    const view *views[] = {[WALKED] = walked, [INDICES] = c->in[1], [REACHED] = &(view){.layout = &pinned}};
-    tpn_plan_walk(&job->walk, walked->layout, EVERY_AXIS, 3, views);
-    return job->walk.count > 0 && check_indices(d, job);
+    const view *views[] = {[VISITED] = visited, [INDICES] = c->in[1], [INDEXED] = &(view){.layout = &pinned}};
+    tpn_make_loop_nest(&job->nest, visited->layout, EVERY_AXIS, 3, views);
+    return job->nest.count > 0 && check_indices(d, job);
 }
 
 /* The sizes are spelled out so that each memcpy is a single move. */
@@ -59,22 +60,23 @@ static void move_element(char *to, const char *from, int64_t size) {
 static void gather_rows(const void *argument, int64_t begin, int64_t end) {
     const index_job *job = argument;
     const command *c = job->command;
-    const walk *w = &job->walk;
+    const loop_nest *nest = &job->nest;
     const char zero[8] = {0}, *source = c->in[0]->data;
-    int64_t size = element_size(c->out->dtype), n = w->dim[0];
-    bool whole_rows = w->stride[INDICES][0] == 0 && w->stride[WALKED][0] == 1 && w->stride[REACHED][0] == 1;
+    int64_t size = element_size(c->out->dtype), n = nest->dim[0];
+    bool whole_rows =
+        nest->stride[INDICES][0] == 0 && nest->stride[VISITED][0] == 1 && nest->stride[INDEXED][0] == 1;
     for (int64_t row = begin; row < end; row++) {
         int64_t offset[3] = {0};
-        locate(w, 1, row, 3, offset);
+        locate(nest, 1, row, 3, offset);
         for (int64_t i = 0; i < n; i++) {
-            int64_t index = index_at(c->in[1], offset[INDICES] + i * w->stride[INDICES][0]);
-            char *to = (char *)c->out->data + (offset[WALKED] + i * w->stride[WALKED][0]) * size;
+            int64_t index = index_at(c->in[1], offset[INDICES] + i * nest->stride[INDICES][0]);
+            char *to = (char *)c->out->data + (offset[VISITED] + i * nest->stride[VISITED][0]) * size;
             if (!in_range(job, index)) {
                 move_element(to, zero, size);
                 continue;
             }
             const char *from =
-                source + (offset[REACHED] + i * w->stride[REACHED][0] + index * job->stride) * size;
+                source + (offset[INDEXED] + i * nest->stride[INDEXED][0] + index * job->stride) * size;
             if (whole_rows) {
                 memcpy(to, from, (size_t)(n * size));
                 break;
@@ -86,23 +88,24 @@ static void gather_rows(const void *argument, int64_t begin, int64_t end) {
 
 void tpn_cpu_gather(device *d, const command *c) {
     index_job job;
-    if (plan(d, c, c->out, c->in[0], &job))
-        tpn_parallel_for(d, job.walk.count / job.walk.dim[0], job.walk.count, gather_rows, &job);
+    if (prepare_job(d, c, c->out, c->in[0], &job))
+        tpn_parallel_for(d, job.nest.count / job.nest.dim[0], job.nest.count, gather_rows, &job);
 }
 
 /* On one thread, in row-major order, which is that of rising j for every target. */
 void tpn_cpu_scatter(device *d, const command *c) {
     index_job job;
-    if (!plan(d, c, c->in[0], c->out, &job)) return;
-    const walk *w = &job.walk;
-    for (int64_t done = 0; done < w->count;) {
-        int64_t offset[3] = {0}, n = least_i64(w->dim[0] - done % w->dim[0], TILE_BYTES / sizeof(double));
-        locate(w, 0, done, 3, offset);
+    if (!prepare_job(d, c, c->in[0], c->out, &job)) return;
+    const loop_nest *nest = &job.nest;
+    for (int64_t done = 0; done < nest->count;) {
+        int64_t offset[3] = {0},
+                n = least_i64(nest->dim[0] - done % nest->dim[0], TILE_BYTES / sizeof(double));
+        locate(nest, 0, done, 3, offset);
         tile_buffer terms;
-        job.loops->load(&terms, c->in[0], &(tile){offset[WALKED], 1, n, 0, w->stride[WALKED][0]});
+        job.loops->load(&terms, c->in[0], &(tile){offset[VISITED], 1, n, 0, nest->stride[VISITED][0]});
         for (int64_t i = 0; i < n; i++) {
-            int64_t index = index_at(c->in[1], offset[INDICES] + i * w->stride[INDICES][0]);
-            int64_t at = offset[REACHED] + i * w->stride[REACHED][0] + index * job.stride;
+            int64_t index = index_at(c->in[1], offset[INDICES] + i * nest->stride[INDICES][0]);
+            int64_t at = offset[INDEXED] + i * nest->stride[INDEXED][0] + index * job.stride;
             if (c->compute == TPN_F64)
                 ((double *)c->out->data)[at] += terms.f64[i];
             else

@@ -1,6 +1,6 @@
-/* The inner loops: plain arrays of one compute type in, one out. They are stamped from the tables in
- * backends/math for each instruction set. The rest of the backend cuts tensors into tiles that they can run
- * on. */
+/* The inner loops, which run over plain arrays of one compute type. loops.inc defines them, for each row of
+ * the tables in backends/math and each instruction set. The rest of the backend cuts tensors into tiles,
+ * which are small rectangles that these loops can run on. */
 #ifndef TAPELINE_CPU_LOOPS_H
 #define TAPELINE_CPU_LOOPS_H
 
@@ -30,25 +30,33 @@ typedef struct {
     int64_t offset, rows, columns, row_stride, column_stride;
 } tile;
 
-typedef void map_loop(int64_t n, void *out, const void *const *in);
+typedef void map_loop(ptrdiff_t n, void *out, const void *const *in);
 
-/* `along` folds n terms into LANES sums or one extreme, which it resets on the first part of a chunk.
- * `across` folds term i into accumulator i, which `reset` has prepared, and prefetches the first input that
- * many bytes `ahead`. */
+/* `along` combines n terms of one result, into its LANES sums or into its max or min. `across` combines term
+ * i into result i, for n results that `reset` has prepared. */
 typedef struct {
-    void (*along)(int64_t n, void *values, void *tallies, const void *const *in, bool first);
-    void (*across)(int64_t n, void *values, void *tallies, const void *const *in, int64_t ahead);
-} fold_loops;
+    ptrdiff_t n;
+    const void *const *in;
+    void *values, *seconds; /* the results; the latter only if the combiner has a second output */
+    bool first;             /* for along: these are the result's first terms */
+    ptrdiff_t ahead;        /* for across: unless it is 0, how many bytes ahead to prefetch the first input */
+} reduce_args;
+
+typedef void reduce_loop(const reduce_args *args);
 
 typedef struct {
-    void (*load)(void *to, const view *from, const tile *t); /* converts, and packs the rows together */
+    reduce_loop *along, *across;
+} reduce_loops;
+
+typedef struct {
+    void (*load)(void *to, const view *from, const tile *t); /* converts, and closes the gaps between rows */
     void (*store)(const view *to, const tile *t, const void *from);
-    void (*reset)(fold_kind kind, int64_t n, void *values, void *tallies);
-    void (*update)(const command *c, update_clock clock, int64_t n, void *weight, const void *gradient,
+    void (*reset)(combiner kind, ptrdiff_t n, void *values, void *seconds);
+    void (*update)(const command *c, step_counter counter, int64_t n, void *weight, const void *gradient,
                    void *mean, void *square);
-    void (*collapse)(void *lanes); /* adds them up pairwise, into the first */
-    map_loop *map[FORMULA_COUNT];
-    fold_loops fold[REDUCTION_COUNT];
+    void (*add_lanes)(void *lanes); /* pairwise, into the first */
+    map_loop *map[FORMULA_COUNT];   /* NULL for a formula that the type lacks */
+    reduce_loops reduce[REDUCTION_COUNT];
 } loops;
 
 /* By compute type. */

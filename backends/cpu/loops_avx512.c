@@ -1,4 +1,4 @@
-#include "backends/cpu/stamps.h"
+#include "backends/cpu/inner_loops.h"
 
 #ifdef HAS_X86_VARIANTS
 #define TARGET TARGET_AVX512

@@ -1,8 +1,4 @@
-#include "backends/cpu/stamps.h"
-
-#ifdef TPN_COMPACT
-#include "backends/cpu/compact_stamps.h"
-#endif
+#include "backends/cpu/inner_loops.h"
 
 #define TARGET
 #define ISA(name) name##_plain

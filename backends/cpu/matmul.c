@@ -1,5 +1,4 @@
 /* The matrix product: cuts it into blocks of outputs, and hands those to the kernel for the processor. */
-#include "backends/compact.h"
 #include "backends/cpu/gemm.h"
 
 /* Some rows and columns of one product of the batch. The pointers are to their first elements. */
@@ -8,28 +7,28 @@ typedef struct {
     const void *next_b; /* of the block that is likely to follow */
     void *out;
     int64_t rows, columns;
-} product_block;
+} gemm_block;
 
-/* out [rows, ..] = start + a [rows, depth] x b [depth, ..], where all but a are dense along a row. */
+/* out [rows, ..] = start + a [rows, depth] x b [depth, ..], where all but a are contiguous along a row. */
 typedef struct {
     const void *a, *b, *start;
     void *out;
     int64_t rows, depth, a_row, a_column, b_row, start_row, out_row;
     const void *next; /* where the next panel comes from, with rows next_pitch bytes apart; only a hint */
     int64_t next_pitch;
-    bool start_repeats; /* it has one number for each row */
-    bool careful;       /* the sums start from numbers that they overwrite, so strong zeros cannot wait */
-} product_strip;
+    bool start_repeats;   /* it has one number for each row */
+    bool repairs_at_once; /* the sums start from numbers that they overwrite, so strong zeros cannot wait */
+} macro_tile;
 
 /* ---- The kernels ---- */
 
 /* Each instruction set goes by the bits in its vectors. */
-#define PRODUCT_PLAIN 1
-#define PRODUCT_NEON 128
-#define PRODUCT_AVX2 256
-#define PRODUCT_AVX512 512
-#define PRODUCT_JOIN(name, isa, bits) product_##name##_v##isa##_f##bits
-#define PRODUCT_NAME(name, isa, bits) PRODUCT_JOIN(name, isa, bits)
+#define GEMM_PLAIN 1
+#define GEMM_NEON 128
+#define GEMM_AVX2 256
+#define GEMM_AVX512 512
+#define GEMM_JOIN(name, isa, bits) gemm_##name##_v##isa##_f##bits
+#define GEMM_NAME(name, isa, bits) GEMM_JOIN(name, isa, bits)
 
 /* EACH is a loop over i < count that is unrolled in full, so that the arrays it indexes can be registers. */
 #ifdef __GNUC__
@@ -41,89 +40,89 @@ typedef struct {
 
 #if defined(__aarch64__) && defined(__GNUC__)
 #include <arm_neon.h>
-#define PRODUCT_BASELINE PRODUCT_NEON
+#define GEMM_BASELINE GEMM_NEON
 #else
-#define PRODUCT_BASELINE PRODUCT_PLAIN
+#define GEMM_BASELINE GEMM_PLAIN
 #endif
 
-#define PRODUCT_ISA PRODUCT_BASELINE
-#define PRODUCT_BITS 32
+#define GEMM_ISA GEMM_BASELINE
+#define GEMM_BITS 32
 #include "backends/cpu/gemm_kernel.inc"
-#define PRODUCT_BITS 64
+#define GEMM_BITS 64
 #include "backends/cpu/gemm_kernel.inc"
-#undef PRODUCT_ISA
+#undef GEMM_ISA
 
 #ifdef HAS_X86_VARIANTS
 #include <immintrin.h>
 
-#define PRODUCT_ISA PRODUCT_AVX2
-#define PRODUCT_BITS 32
+#define GEMM_ISA GEMM_AVX2
+#define GEMM_BITS 32
 #include "backends/cpu/gemm_kernel.inc"
-#define PRODUCT_BITS 64
+#define GEMM_BITS 64
 #include "backends/cpu/gemm_kernel.inc"
-#undef PRODUCT_ISA
+#undef GEMM_ISA
 
-#define PRODUCT_ISA PRODUCT_AVX512
-#define PRODUCT_BITS 32
+#define GEMM_ISA GEMM_AVX512
+#define GEMM_BITS 32
 #include "backends/cpu/gemm_kernel.inc"
-#define PRODUCT_BITS 64
+#define GEMM_BITS 64
 #include "backends/cpu/gemm_kernel.inc"
-#undef PRODUCT_ISA
+#undef GEMM_ISA
 #endif
 
-typedef void product_kernel(const product *p, const product_block *o);
+typedef void gemm_kernel(const gemm *p, const gemm_block *o);
 
-static product_kernel *const product_kernels[][2] = {
-    [ISA_PLAIN] = {PRODUCT_NAME(block, PRODUCT_BASELINE, 32), PRODUCT_NAME(block, PRODUCT_BASELINE, 64)},
+static gemm_kernel *const gemm_kernels[][2] = {
+    [ISA_PLAIN] = {GEMM_NAME(block, GEMM_BASELINE, 32), GEMM_NAME(block, GEMM_BASELINE, 64)},
 #ifdef HAS_X86_VARIANTS
-    [ISA_AVX2] = {PRODUCT_NAME(block, PRODUCT_AVX2, 32), PRODUCT_NAME(block, PRODUCT_AVX2, 64)},
-    [ISA_AVX512] = {PRODUCT_NAME(block, PRODUCT_AVX512, 32), PRODUCT_NAME(block, PRODUCT_AVX512, 64)},
+    [ISA_AVX2] = {GEMM_NAME(block, GEMM_AVX2, 32), GEMM_NAME(block, GEMM_AVX2, 64)},
+    [ISA_AVX512] = {GEMM_NAME(block, GEMM_AVX512, 32), GEMM_NAME(block, GEMM_AVX512, 64)},
 #endif
 };
 
-#undef PRODUCT_PLAIN
-#undef PRODUCT_NEON
-#undef PRODUCT_AVX2
-#undef PRODUCT_AVX512
-#undef PRODUCT_BASELINE
-#undef PRODUCT_JOIN
-#undef PRODUCT_NAME
+#undef GEMM_PLAIN
+#undef GEMM_NEON
+#undef GEMM_AVX2
+#undef GEMM_AVX512
+#undef GEMM_BASELINE
+#undef GEMM_JOIN
+#undef GEMM_NAME
 #undef EACH
 
 /* ---- Tasks ---- */
 
 enum {
-    PRODUCT_ROWS = 192, /* a block is at most this by this, so as to stay in the second-level cache */
-    PRODUCT_COLUMNS = 256,
-    PRODUCT_TASK_WORK = 1 << 15 /* less is not worth a task of its own */
+    GEMM_ROWS = 192, /* a block is at most this by this, so as to stay in the second-level cache */
+    GEMM_COLUMNS = 256,
+    GEMM_TASK_WORK = 1 << 15 /* less is not worth a task of its own */
 };
 
 /* Each product of the batch is `down` by `across` blocks of `rows` by `columns`, and each block is a task. */
 typedef struct {
-    const product *p;
-    product_kernel *run;
+    const gemm *p;
+    gemm_kernel *run;
     int64_t rows, columns, down, across;
-} product_job;
+} gemm_job;
 
-static product_block block_of_task(const product_job *job, int64_t task) {
-    const product *p = job->p;
-    int64_t size = p->is_double ? 8 : 4, band = task / job->across, h = band / job->down;
-    int64_t i = band % job->down * job->rows, j = task % job->across * job->columns;
+static gemm_block block_of_task(const gemm_job *job, int64_t task) {
+    const gemm *p = job->p;
+    int64_t size = p->is_double ? 8 : 4, block_row = task / job->across, h = block_row / job->down;
+    int64_t i = block_row % job->down * job->rows, j = task % job->across * job->columns;
     const char *b = (const char *)p->b.data + (h * p->b.batch + j * p->b.column) * size;
-    return (product_block){.a = (const char *)p->a.data + (h * p->a.batch + i * p->a.row) * size,
-                           .b = b,
-                           .bias = (const char *)p->bias.data +
-                                   (h * p->bias.batch + i * p->bias.row + j * p->bias.column) * size,
-                           .next_b = b,
-                           .out = (char *)p->out + ((h * p->m + i) * p->n + j) * size,
-                           .rows = least_i64(job->rows, p->m - i),
-                           .columns = least_i64(job->columns, p->n - j)};
+    return (gemm_block){.a = (const char *)p->a.data + (h * p->a.batch + i * p->a.row) * size,
+                        .b = b,
+                        .bias = (const char *)p->bias.data +
+                                (h * p->bias.batch + i * p->bias.row + j * p->bias.column) * size,
+                        .next_b = b,
+                        .out = (char *)p->out + ((h * p->m + i) * p->n + j) * size,
+                        .rows = least_i64(job->rows, p->m - i),
+                        .columns = least_i64(job->columns, p->n - j)};
 }
 
-static void run_product_tasks(const void *opaque, int64_t begin, int64_t end) {
-    const product_job *job = opaque;
+static void run_gemm_tasks(const void *opaque, int64_t begin, int64_t end) {
+    const gemm_job *job = opaque;
     for (int64_t task = begin; task < end; task++) {
-        product_block o = block_of_task(job, task);
+        gemm_block o = block_of_task(job, task);
         if (task + 1 < end) o.next_b = block_of_task(job, task + 1).b;
         job->run(job->p, &o);
     }
@@ -132,12 +131,12 @@ static void run_product_tasks(const void *opaque, int64_t begin, int64_t end) {
 /* Blocks are as large as the cache allows, unless that leaves too few tasks to share out evenly. Then they
  * first get narrower, which is nearly free, and only then shorter, which packs each panel more often. They
  * stay whole tiles on every instruction set: a multiple of 12 rows and of 64 columns. */
-static void plan_product(product_job *job, int64_t threads, int64_t work) {
-    const product *p = job->p;
-    int64_t tasks = threads == 1 ? 1 : least_i64(2 * threads, divide_up(work, PRODUCT_TASK_WORK));
-    int64_t down = divide_up(p->m, PRODUCT_ROWS);
-    bool plenty = threads == 1 || p->batch * down * (p->n / PRODUCT_COLUMNS) >= 4 * tasks;
-    job->columns = plenty ? PRODUCT_COLUMNS : 64;
+static void choose_blocks(gemm_job *job, int64_t threads, int64_t work) {
+    const gemm *p = job->p;
+    int64_t tasks = threads == 1 ? 1 : least_i64(2 * threads, divide_up(work, GEMM_TASK_WORK));
+    int64_t down = divide_up(p->m, GEMM_ROWS);
+    bool plenty = threads == 1 || p->batch * down * (p->n / GEMM_COLUMNS) >= 4 * tasks;
+    job->columns = plenty ? GEMM_COLUMNS : 64;
     job->across = divide_up(p->n, job->columns);
     if (p->batch * down * job->across < tasks) down = divide_up(tasks, p->batch * job->across);
     job->rows = divide_up(p->m, down * 12) * 12;
@@ -161,7 +160,7 @@ INLINE void set_bias(matrices *x, const view *v) {
 
 static matrices transposed(matrices x) { return (matrices){x.data, x.batch, x.column, x.row}; }
 
-INLINE void set_product(product *p, const device *d, const command *c) {
+INLINE void set_gemm(gemm *p, const device *d, const command *c) {
     static const union {
         double as_double;
         float as_float;
@@ -198,7 +197,7 @@ INLINE void set_product(product *p, const device *d, const command *c) {
 
 /* The built-in kernels are about as fast as OpenBLAS. Its threads and OpenMP's also spin for milliseconds
  * after their work, in each other's way, so among other ops it breaks even only at 2048 x 2048 x 2048. */
-static bool blas_pays(const product *p) {
+static bool blas_pays(const gemm *p) {
     return least_i64(p->m, least_i64(p->k, p->n)) >= 256 &&
            (double)p->m * (double)p->k * (double)p->n >= 0x1p33;
 }
@@ -206,22 +205,22 @@ static bool blas_pays(const product *p) {
 void tpn_cpu_matmul(device *d, const command *c) {
     if (c->guarded && d->fault.status != TPN_OK) return;
     cpu_device *cpu = (cpu_device *)d;
-    product p;
-    set_product(&p, d, c);
-    product_kernel *run = product_kernels[cpu->isa][p.is_double];
+    gemm p;
+    set_gemm(&p, d, c);
+    gemm_kernel *run = gemm_kernels[cpu->isa][p.is_double];
 
     /* Sixteen multiply-adds cost about as much as moving one element. */
     double m = (double)p.m, k = (double)p.k, n = (double)p.n;
     double cost = (double)p.batch * (m * k * n / 16 + m * k + k * n + m * n);
     int64_t work = (int64_t)(cost < 0x1p62 ? cost : 0x1p62);
-    if (work < PRODUCT_TASK_WORK && p.batch == 1) {
-        run(&p, &(product_block){p.a.data, p.b.data, p.bias.data, p.b.data, p.out, p.m, p.n});
+    if (work < GEMM_TASK_WORK && p.batch == 1) {
+        run(&p, &(gemm_block){p.a.data, p.b.data, p.bias.data, p.b.data, p.out, p.m, p.n});
         return;
     }
 
-    p.computed = blas_pays(&p) && tpn_blas_product(cpu, &p);
+    p.computed = blas_pays(&p) && tpn_blas_gemm(cpu, &p);
     if (p.computed && !p.strong_zero) return;
-    product_job job = {.p = &p, .run = run};
-    plan_product(&job, d->threads, work);
-    tpn_parallel_for(d, p.batch * job.down * job.across, work, run_product_tasks, &job);
+    gemm_job job = {.p = &p, .run = run};
+    choose_blocks(&job, d->threads, work);
+    tpn_parallel_for(d, p.batch * job.down * job.across, work, run_gemm_tasks, &job);
 }

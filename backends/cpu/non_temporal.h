@@ -1,19 +1,19 @@
 /* Writing past the caches. An ordinary store first reads its line, which is wasted on an output that no cache
  * could keep. */
-#ifndef TAPELINE_CPU_BYPASS_H
-#define TAPELINE_CPU_BYPASS_H
+#ifndef TAPELINE_CPU_NON_TEMPORAL_H
+#define TAPELINE_CPU_NON_TEMPORAL_H
 
 #include "backends/cpu/cpu.h"
 
-enum { BYPASS_FROM_BYTES = 32 << 20 };
+enum { NON_TEMPORAL_FROM_BYTES = 32 << 20 };
 
 #ifdef HAS_X86_VARIANTS
 #include <emmintrin.h>
 
-enum { CAN_BYPASS = true };
+enum { HAS_NON_TEMPORAL = true };
 
 /* As memcpy. Only whole lines go past the caches. */
-static inline void bypass(char *to, const char *from, int64_t bytes) {
+static inline void store_non_temporal(char *to, const char *from, int64_t bytes) {
     int64_t done = least_i64(bytes, (int64_t)((0 - (uintptr_t)to) % CACHE_LINE));
     if (done > 0) memcpy(to, from, (size_t)done);
     for (; done + CACHE_LINE <= bytes; done += CACHE_LINE)
@@ -23,11 +23,13 @@ static inline void bypass(char *to, const char *from, int64_t bytes) {
 }
 
 /* Other threads may read the bytes once this one has called this. */
-static inline void end_bypass(void) { _mm_sfence(); }
+static inline void fence_non_temporal(void) { _mm_sfence(); }
 #else
-enum { CAN_BYPASS = false };
-static inline void bypass(char *to, const char *from, int64_t bytes) { memcpy(to, from, (size_t)bytes); }
-static inline void end_bypass(void) {}
+enum { HAS_NON_TEMPORAL = false };
+static inline void store_non_temporal(char *to, const char *from, int64_t bytes) {
+    memcpy(to, from, (size_t)bytes);
+}
+static inline void fence_non_temporal(void) {}
 #endif
 
 #endif

@@ -1,7 +1,6 @@
 /* Radius search: the trees are built by selection, and then the threads share the queries. */
-#include "backends/math/radius.h"
-
 #include "backends/cpu/cpu.h"
+#include "backends/radius_search.h"
 
 enum {
     ROW_WORK = 16, /* of one row in one level */
@@ -73,18 +72,14 @@ static void fit_tree(const kd_tree *t) {
 
 /* The tree's order scatters the queries and their results over memory. */
 INLINE void prefetch_query(const radius_search *s, int64_t i) {
-#ifdef __GNUC__
     int64_t row = s->queries.entries[i].index;
-    __builtin_prefetch(s->queries.rows + row * s->queries.dims);
-    __builtin_prefetch(s->counts + row);
+    PREFETCH(s->queries.rows + row * s->queries.dims, 0, FIRST_CACHE);
+    PREFETCH(s->counts + row, 0, FIRST_CACHE);
     for (int64_t k = 0; k < least_i64(s->cap, 64); k += 8)
-        __builtin_prefetch(s->indices + row * s->cap + k);
-#else
-    (void)s, (void)i;
-#endif
+        PREFETCH(s->indices + row * s->cap + k, 0, FIRST_CACHE);
 }
 
-/* Searchers take turns, so that a crowded region does not fall to one of them. */
+/* Searchers take runs of queries alternately, so that a crowded region does not fall to one of them. */
 static void answer_queries(const void *argument, int64_t begin, int64_t end) {
     const radius_search s = *(const radius_search *)argument;
     for (int64_t searcher = begin; searcher < end; searcher++)
@@ -95,8 +90,17 @@ static void answer_queries(const void *argument, int64_t begin, int64_t end) {
             }
 }
 
+/* Each thread is a searcher, and the trees are ordered in place. */
+static radius_search search_for(const device *d, const command *c) {
+    return tpn_radius_search(c, d->threads, false);
+}
+
+int64_t tpn_cpu_radius_workspace(const device *d, const command *c) {
+    return search_for(d, c).workspace_bytes;
+}
+
 void tpn_cpu_radius(device *d, const command *c) {
-    const radius_search *s = c->radius;
+    const radius_search search = search_for(d, c), *s = &search;
     order_tree(d, &s->points);
     fit_tree(&s->points);
     if (!s->same_rows) order_tree(d, &s->queries);

@@ -7,11 +7,11 @@ enum { SHORT_RUN = 16 };
 
 typedef struct {
     const command *command;
-    fold_kind kind;
+    combiner kind;
     tpn_dtype total;             /* the accumulators' type */
     bool streams;                /* the first input is too large for the cache, and is read where it lies */
     const loops *terms, *totals; /* for the inputs' type and the accumulators' */
-    walk kept, reduced;
+    loop_nest kept, reduced;
     bool reads_across;
     int64_t chunks, width, runs; /* a row of results is cut into `runs` of `width` */
 } reduce_job;
@@ -26,7 +26,7 @@ typedef struct {
 
 /* Room for a row of sums, winners or tallies. Long rows are what lets memory stream, but winners and their
  * tallies must fit the first cache together. */
-enum { ROW_TILES = 3, TALLIED_ROW_TILES = 2 };
+enum { ROW_TILES = 3, ROW_TILES_WITH_SECOND = 2 };
 typedef struct {
     tile_buffer tiles[ROW_TILES];
 } accumulators;
@@ -35,7 +35,7 @@ typedef struct {
 enum { LEVELS = 6 };
 
 /* What the first of those rows hold otherwise: the task's results, and the one that is being folded. */
-enum { VALUES, TALLIES, ONE_VALUE, ONE_TALLY };
+enum { VALUES, SECONDS, ONE_VALUE, ONE_SECOND };
 
 static inline void copy_element(void *to, const void *from, int64_t size) {
     if (size == 4) memcpy(to, from, 4);
@@ -51,15 +51,16 @@ static void locate_element(const reduce_task *task, int64_t index, int64_t *offs
 static void fetch_along(reduce_task *task, int64_t start, int64_t count, const void **in) {
     const reduce_job *job = task->job;
     const command *c = job->command;
-    const walk *w = &job->reduced;
+    const loop_nest *nest = &job->reduced;
     int64_t done = 0;
     do {
         int64_t offset[MAX_INPUTS], run = count;
-        if (w->rank > 1 && count > 0) run = least_i64(count - done, w->dim[0] - (start + done) % w->dim[0]);
+        if (nest->rank > 1 && count > 0)
+            run = least_i64(count - done, nest->dim[0] - (start + done) % nest->dim[0]);
         locate_element(task, start + done, offset);
         for (int v = 0; v < c->inputs; v++) {
             reader *r = &task->readers[v];
-            tile t = {offset[v], count > 0, run, 0, w->stride[v][0]};
+            tile t = {offset[v], count > 0, run, 0, nest->stride[v][0]};
             if (run == count && count > 0) {
                 in[v] = fetch(r, job->terms, c->in[v], c->compute, &t);
             } else {
@@ -72,21 +73,22 @@ static void fetch_along(reduce_task *task, int64_t start, int64_t count, const v
     } while (done < count);
 }
 
-static void fold_along(reduce_task *task, accumulators *sum) {
+static void reduce_along(reduce_task *task, accumulators *sum) {
     const command *c = task->job->command;
     int64_t capacity = TILE_BYTES / element_size(c->compute), start = task->begin;
     do {
         const void *in[MAX_INPUTS];
         int64_t count = least_i64(capacity, task->end - start);
         fetch_along(task, start, count, in);
-        task->job->terms->fold[c->code].along(count, sum, sum + TALLIES, in, start == task->begin);
+        task->job->terms->reduce[c->code].along(
+            &(reduce_args){(ptrdiff_t)count, in, sum, sum + SECONDS, .first = start == task->begin});
         start += count;
     } while (start < task->end);
-    if (task->job->kind == FOLD_SUM) task->job->totals->collapse(sum);
+    if (task->job->kind == COMBINE_SUM) task->job->totals->add_lanes(sum);
 }
 
 /* Several results whose terms share a tile. */
-static void fold_along_each(reduce_task *task, accumulators *sum) {
+static void reduce_along_each(reduce_task *task, accumulators *sum) {
     const reduce_job *job = task->job;
     const command *c = job->command;
     int64_t count = job->reduced.count, size = element_size(job->total),
@@ -97,23 +99,24 @@ static void fold_along_each(reduce_task *task, accumulators *sum) {
         in[v] = fetch(&task->readers[v], job->terms, c->in[v], c->compute, &t);
     }
     for (int64_t i = 0; i < task->results; i++) {
-        job->terms->fold[c->code].along(count, sum + ONE_VALUE, sum + ONE_TALLY, in, true);
-        if (job->kind == FOLD_SUM) job->totals->collapse(sum + ONE_VALUE);
+        job->terms->reduce[c->code].along(
+            &(reduce_args){(ptrdiff_t)count, in, sum + ONE_VALUE, sum + ONE_SECOND, .first = true});
+        if (job->kind == COMBINE_SUM) job->totals->add_lanes(sum + ONE_VALUE);
         copy_element((char *)(sum + VALUES) + i * size, sum + ONE_VALUE, size);
-        if (fold_has_tally(job->kind))
-            copy_element((char *)(sum + TALLIES) + i * size, sum + ONE_TALLY, size);
+        if (has_second_output(job->kind))
+            copy_element((char *)(sum + SECONDS) + i * size, sum + ONE_SECOND, size);
         for (int v = 0; v < c->inputs; v++)
             in[v] = (const char *)in[v] + pitch;
     }
 }
 
 /* Folds elements `index`, `index + step`, .. of a row of results. */
-static void fold_rows(reduce_task *task, int64_t index, int64_t step, accumulators *sum) {
+static void combine_rows(reduce_task *task, int64_t index, int64_t step, accumulators *sum) {
     const reduce_job *job = task->job;
     const command *c = job->command;
     int64_t capacity = TILE_BYTES / element_size(c->compute), size = element_size(job->total);
     int64_t ahead = job->streams ? step * job->reduced.stride[0][0] * element_size(c->compute) : 0;
-    job->totals->reset(job->kind, task->results, sum, sum + TALLIES);
+    job->totals->reset(job->kind, (ptrdiff_t)task->results, sum, sum + SECONDS);
     for (; index < task->end; index += step) {
         int64_t offset[MAX_INPUTS];
         locate_element(task, index, offset);
@@ -126,27 +129,29 @@ static void fold_rows(reduce_task *task, int64_t index, int64_t step, accumulato
                 in[v] = fetch(&task->readers[v], job->terms, c->in[v], c->compute, &t);
             }
             char *values = (char *)(sum + VALUES) + done * size,
-                 *tallies = (char *)(sum + TALLIES) + done * size;
-            job->terms->fold[c->code].across(t.columns, values, tallies, in, ahead);
+                 *seconds = (char *)(sum + SECONDS) + done * size;
+            job->terms->reduce[c->code].across(
+                &(reduce_args){(ptrdiff_t)t.columns, in, values, seconds, .ahead = (ptrdiff_t)ahead});
         }
     }
 }
 
 /* Takes the lanes in bit-reversed order, 0, 16, 8, 24, .., in which each pair that folds is adjacent. Lanes
  * past the elements would only bring the identity. */
-static void fold_across(reduce_task *task, accumulators *sum) {
+static void reduce_across(reduce_task *task, accumulators *sum) {
     const reduce_job *job = task->job;
-    if (job->kind != FOLD_SUM) { /* only a sum depends on the order */
-        fold_rows(task, task->begin, 1, sum);
+    if (job->kind != COMBINE_SUM) { /* only a sum depends on the order */
+        combine_rows(task, task->begin, 1, sum);
         return;
     }
     int lanes = 1;
     while (lanes < LANES && task->begin + lanes < task->end)
         lanes *= 2;
     for (int done = 1, lane = 0; done <= lanes; done++, sum++) {
-        fold_rows(task, task->begin + lane, LANES, sum);
+        combine_rows(task, task->begin + lane, LANES, sum);
         for (int level = done; level % 2 == 0; level /= 2, sum--)
-            job->totals->fold[REDUCE_sum].across(task->results, sum - 1, sum - 1, (const void *[]){sum}, 0);
+            job->totals->reduce[REDUCE_sum].across(
+                &(reduce_args){(ptrdiff_t)task->results, (const void *[]){sum}, .values = sum - 1});
         int bit = lanes / 2;
         for (; lane & bit; bit /= 2)
             lane ^= bit;
@@ -172,15 +177,15 @@ static void reduce_tasks(const void *argument, int64_t begin, int64_t end) {
         memset(task.offset, 0, sizeof task.offset);
         locate(&job->kept, 0, first, c->inputs, task.offset);
         if (job->reads_across)
-            fold_across(&task, sum);
+            reduce_across(&task, sum);
         else if (job->width > 1)
-            fold_along_each(&task, sum);
+            reduce_along_each(&task, sum);
         else
-            fold_along(&task, sum);
+            reduce_along(&task, sum);
 
         tile t = {chunk * job->kept.count + first, 1, task.results, 0, 1};
         job->totals->store(c->out, &t, sum);
-        if (fold_has_tally(job->kind)) job->totals->store(c->reduce.tally, &t, sum + TALLIES);
+        if (has_second_output(job->kind)) job->totals->store(c->second_out, &t, sum + SECONDS);
     }
 }
 
@@ -192,7 +197,7 @@ static bool reads_better_across(const reduce_job *job) {
 }
 
 static int64_t results_of_task(const reduce_job *job, int64_t threads) {
-    int64_t tiles = fold_has_tally(job->kind) ? TALLIED_ROW_TILES : ROW_TILES;
+    int64_t tiles = has_second_output(job->kind) ? ROW_TILES_WITH_SECOND : ROW_TILES;
     int64_t row = tiles * TILE_BYTES / element_size(job->total);
     if (job->reads_across) { /* in shorter rows, if a thread would otherwise have no task */
         int64_t cuts =
@@ -206,12 +211,12 @@ static int64_t results_of_task(const reduce_job *job, int64_t threads) {
 void tpn_cpu_reduce(device *d, const command *c) {
     reduce_job job;
     job.command = c;
-    job.kind = fold_of((reduction)c->code);
-    job.total = job.kind == FOLD_SUM && c->compute == TPN_F32 ? TPN_F64 : c->compute;
+    job.kind = combiner_of((reduction)c->code);
+    job.total = job.kind == COMBINE_SUM && c->compute == TPN_F32 ? TPN_F64 : c->compute;
     job.terms = loops_for(d, c->compute);
     job.totals = loops_for(d, job.total);
-    tpn_plan_walk(&job.kept, c->reduce.space, ~c->reduce.axes, c->inputs, c->in);
-    tpn_plan_walk(&job.reduced, c->reduce.space, c->reduce.axes, c->inputs, c->in);
+    tpn_make_loop_nest(&job.kept, c->reduce.space, ~c->reduce.axes, c->inputs, c->in);
+    tpn_make_loop_nest(&job.reduced, c->reduce.space, c->reduce.axes, c->inputs, c->in);
 
     job.chunks = job.reduced.count ? divide_up(job.reduced.count, CHUNK) : 1;
     job.reads_across = reads_better_across(&job);

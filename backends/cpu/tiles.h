@@ -7,12 +7,12 @@
 static inline int64_t magnitude(int64_t x) { return x < 0 ? -x : x; }
 
 /* Adds to each view's offset that of element `index` of the walk's axes from `axis` outwards. */
-static inline void locate(const walk *w, int axis, int64_t index, int views, int64_t *offset) {
+static inline void locate(const loop_nest *nest, int axis, int64_t index, int views, int64_t *offset) {
     for (; index != 0; axis++) {
-        int64_t outer = axis + 1 < w->rank ? index / w->dim[axis] : 0,
-                position = index - outer * w->dim[axis];
+        int64_t outer = axis + 1 < nest->rank ? index / nest->dim[axis] : 0,
+                position = index - outer * nest->dim[axis];
         for (int v = 0; v < views; v++)
-            offset[v] += position * w->stride[v][axis];
+            offset[v] += position * nest->stride[v][axis];
         index = outer;
     }
 }

@@ -8,7 +8,7 @@ enum { UPDATE_WORK = 4 };
 
 typedef struct {
     const command *command;
-    const parameter_block *block;
+    const param_arrays *arrays;
     const loops *loops;
 } update_job;
 
@@ -19,7 +19,7 @@ static void *element(void *array, int64_t index, tpn_dtype dtype) {
 /* 16-bit weights are updated as floats, a run at a time. */
 static void update_runs(const void *argument, int64_t begin, int64_t end) {
     const update_job *job = argument;
-    const parameter_block *b = job->block;
+    const param_arrays *b = job->arrays;
     tpn_dtype compute = compute_type(b->dtype);
     bool narrow = b->dtype != compute;
     view weights = {.data = b->weight, .dtype = b->dtype},
@@ -33,7 +33,7 @@ static void update_runs(const void *argument, int64_t begin, int64_t end) {
             job->loops->load(&weight, &weights, &t);
             job->loops->load(&gradient, &gradients, &t);
         }
-        job->loops->update(job->command, *b->clock, t.columns,
+        job->loops->update(job->command, *b->counter, t.columns,
                            narrow ? &weight : element(b->weight, t.offset, compute),
                            narrow ? &gradient : element(b->gradient, t.offset, compute),
                            element(b->mean, t.offset, compute), element(b->square, t.offset, compute));
@@ -42,20 +42,20 @@ static void update_runs(const void *argument, int64_t begin, int64_t end) {
 }
 
 static void clear_runs(const void *argument, int64_t begin, int64_t end) {
-    const parameter_block *b = argument;
+    const param_arrays *b = argument;
     int64_t count = least_i64(end * RUN, b->count) - begin * RUN;
     memset(element(b->gradient, begin * RUN, b->dtype), 0, (size_t)(count * element_size(b->dtype)));
 }
 
 void tpn_cpu_update(device *d, const command *c) {
-    if (c->update.permit && !*c->update.permit) return;
+    if (c->update.condition && !*c->update.condition) return;
     for (int i = 0; i < c->update.count; i++) {
-        const parameter_block *b = &c->update.blocks[i];
+        const param_arrays *b = &c->update.arrays[i];
         if (c->code == UPDATE_CLEAR) {
             tpn_parallel_for(d, divide_up(b->count, RUN), b->count, clear_runs, b);
             continue;
         }
-        tick(b->clock, *c->update.settings);
+        count_step(b->counter, *c->update.settings);
         update_job job = {c, b, loops_for(d, compute_type(b->dtype))};
         tpn_parallel_for(d, divide_up(b->count, RUN), UPDATE_WORK * b->count, update_runs, &job);
     }

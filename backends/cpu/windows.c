@@ -7,7 +7,7 @@ enum { GROUP_BYTES = 4 * TILE_BYTES };
 typedef struct {
     const command *command;
     map_loop *add;
-    bool folds;
+    bool is_col2im;
     char *planes, *windows;
 } window_job;
 
@@ -25,8 +25,8 @@ static reach reach_of(const window_axis *a, int64_t tap) {
 
 /* Where the outputs are as wide as the plane and all strides are 1, a tap is the plane shifted: one long run,
  * but for the columns that wrap around. */
-static bool is_shift(const window_plan *w) {
-    return w->down.stride == 1 && w->across.stride == 1 && w->across.outputs == w->across.size;
+static bool is_shift(const window_spec *w) {
+    return !IS_COMPACT && w->down.stride == 1 && w->across.stride == 1 && w->across.outputs == w->across.size;
 }
 
 static int64_t next_padded(reach x, int64_t column) { return column + 1 == x.begin ? x.end : column + 1; }
@@ -40,7 +40,7 @@ static int64_t next_padded(reach x, int64_t column) { return column + 1 == x.beg
 #include "backends/cpu/windows.inc"
 
 static void move(device *d, const command *c, const view *planes, const view *windows) {
-    const window_plan *w = &c->windows;
+    const window_spec *w = &c->windows;
     window_job job = {c, loops_for(d, c->compute)->map[FORMULA_add], planes == c->out, planes->data,
                       windows->data};
     int64_t count = windows->layout->count,
@@ -48,8 +48,8 @@ static void move(device *d, const command *c, const view *planes, const view *wi
     tpn_parallel_for(d, count / each, count, c->compute == TPN_F32 ? move_planes_f32 : move_planes_f64, &job);
 }
 
-void tpn_cpu_unfold(device *d, const command *c) { move(d, c, c->in[0], c->out); }
-void tpn_cpu_fold(device *d, const command *c) { move(d, c, c->out, c->in[0]); }
+void tpn_cpu_im2col(device *d, const command *c) { move(d, c, c->in[0], c->out); }
+void tpn_cpu_col2im(device *d, const command *c) { move(d, c, c->out, c->in[0]); }
 
 void tpn_cpu_unpool(device *d, const command *c) {
     const layout *planes = c->out->layout;

@@ -2,16 +2,17 @@
 
 /* Rows are short. Four at a time, with the last four overlapping those before, leave no slow remainder. */
 INLINE void F(pick_every)(int64_t step, int64_t count, const real *from, real *to) {
-    for (int64_t i = 0; count >= 4 && i < count; i += 4) {
+    bool by_fours = count >= 4 && !IS_COMPACT;
+    for (int64_t i = 0; by_fours && i < count; i += 4) {
         int64_t at = least_i64(i, count - 4);
         real four[] = {from[at * step], from[(at + 1) * step], from[(at + 2) * step], from[(at + 3) * step]};
         memcpy(to + at, four, sizeof four);
     }
-    for (int64_t i = 0; count < 4 && i < count; i++)
+    for (int64_t i = 0; !by_fours && i < count; i++)
         to[i] = from[i * step];
 }
 
-static void F(unfold_tap)(const window_plan *w, reach y, reach x, const real *plane, real *tap) {
+static void F(im2col_tap)(const window_spec *w, reach y, reach x, const real *plane, real *tap) {
     int64_t width = w->across.outputs, size = w->across.size, count = x.end - x.begin;
     int64_t rows = count > 0 ? y.end - y.begin : 0, step = w->across.stride, pitch = w->down.stride * size;
     int64_t from = y.input * size + x.input, to = y.begin * width + x.begin;
@@ -39,19 +40,20 @@ static void F(add_shifted)(map_loop *add, int64_t rows, int64_t width, int64_t c
     for (int64_t column = count; column < width; column++)
         for (int64_t i = column; i < run; i += width)
             passed[i] = plane[i];
-    add(run, plane, (const void *[]){plane, tap});
+    add((ptrdiff_t)run, plane, (const void *[]){plane, tap});
     for (int64_t column = count; column < width; column++)
         for (int64_t i = column; i < run; i += width)
             plane[i] = passed[i];
 }
 
-static void F(fold_tap)(const window_job *job, reach y, reach x, int64_t band, real *plane, const real *tap) {
-    const window_plan *w = &job->command->windows;
+static void F(col2im_tap)(const window_job *job, reach y, reach x, int64_t block_rows, real *plane,
+                          const real *tap) {
+    const window_spec *w = &job->command->windows;
     int64_t width = w->across.outputs, size = w->across.size, count = x.end - x.begin;
     int64_t rows = count > 0 ? y.end - y.begin : 0, step = w->across.stride, pitch = w->down.stride * size;
     int64_t to = y.input * size + x.input, from = y.begin * width + x.begin;
-    for (; is_shift(w) && rows > 0; rows -= band, to += band * width, from += band * width)
-        F(add_shifted)(job->add, least_i64(band, rows), width, count, plane + to, tap + from);
+    for (; is_shift(w) && rows > 0; rows -= block_rows, to += block_rows * width, from += block_rows * width)
+        F(add_shifted)(job->add, least_i64(block_rows, rows), width, count, plane + to, tap + from);
     for (; rows > 0; rows--, to += pitch, from += width)
         for (int64_t i = 0; i < count; i++)
             plane[to + i * step] += tap[from + i];
@@ -59,24 +61,24 @@ static void F(fold_tap)(const window_job *job, reach y, reach x, int64_t band, r
 
 static void F(move_planes)(const void *argument, int64_t begin, int64_t end) {
     const window_job *job = argument;
-    const window_plan *w = &job->command->windows;
+    const window_spec *w = &job->command->windows;
     int64_t size = w->down.size * w->across.size, outputs = w->down.outputs * w->across.outputs;
     int64_t taps = w->down.taps * w->across.taps,
             group = 1 + GROUP_BYTES / (int64_t)sizeof(real) / (size + 1);
-    int64_t band = greatest_i64(1, TILE_BYTES / (int64_t)sizeof(real) / w->across.outputs);
+    int64_t block_rows = greatest_i64(1, TILE_BYTES / (int64_t)sizeof(real) / w->across.outputs);
     real *planes = (real *)job->planes, *windows = (real *)job->windows;
     for (; begin < end; begin += group) {
         group = least_i64(group, end - begin);
-        if (job->folds) memset(planes + begin * size, 0, (size_t)(group * size) * sizeof(real));
+        if (job->is_col2im) memset(planes + begin * size, 0, (size_t)(group * size) * sizeof(real));
         for (int64_t tap = 0; tap < taps; tap++) {
             reach y = reach_of(&w->down, tap / w->across.taps),
                   x = reach_of(&w->across, tap % w->across.taps);
             for (int64_t p = begin; p < begin + group; p++) {
                 real *plane = planes + p * size, *copy = windows + (p * taps + tap) * outputs;
-                if (job->folds)
-                    F(fold_tap)(job, y, x, band, plane, copy);
+                if (job->is_col2im)
+                    F(col2im_tap)(job, y, x, block_rows, plane, copy);
                 else
-                    F(unfold_tap)(w, y, x, plane, copy);
+                    F(im2col_tap)(w, y, x, plane, copy);
             }
         }
     }

@@ -73,7 +73,7 @@ bool tpn_cublas_takes(device *d, const command *c) {
         !describe(c->in[0]->layout, &a) || !describe(c->in[1]->layout, &b) ||
         (needs_scratch(c) && out->count * element_size(c->compute) > SCRATCH_BYTES))
         return false;
-    cuda_device *gpu = enter(d);
+    cuda_device *gpu = make_current(d);
     if (!gpu->blas.tried && !load_cublas(gpu)) tpn_close_cublas(d);
     gpu->blas.tried = true;
     return gpu->blas.handle;

@@ -24,7 +24,7 @@ struct cuda_device {
     device base;
     int ordinal, processors;
     size_t memory_size;
-    bool starts_early; /* see await_turn */
+    bool starts_early; /* see wait_for_previous_kernel */
     cudaStream_t stream;
     fault_line faults;
     struct {
@@ -35,14 +35,16 @@ struct cuda_device {
 
 extern "C" {
 kernel tpn_cuda_map, tpn_cuda_reduce, tpn_cuda_matmul, tpn_cuda_gather, tpn_cuda_scatter, tpn_cuda_update;
-kernel tpn_cuda_unfold, tpn_cuda_fold, tpn_cuda_unpool, tpn_cuda_radius;
+kernel tpn_cuda_im2col, tpn_cuda_col2im, tpn_cuda_unpool, tpn_cuda_radius;
 
 /* Queues a kernel on the device's stream. A failure becomes the device's fault. */
 void tpn_cuda_launch(device *d, const void *function, int64_t blocks, int threads, const void *job);
 
-void *tpn_cuda_compile(device *d, const recorded_command *first);
-void tpn_cuda_run_compiled(device *d, void *compiled);
-void tpn_cuda_discard_compiled(device *d, void *compiled);
+int64_t tpn_cuda_radius_workspace(const command *c);
+
+void *tpn_cuda_build_graph(device *d, const command_list *commands);
+void tpn_cuda_run_graph(device *d, void *graph);
+void tpn_cuda_free_graph(device *d, void *graph);
 
 /* Whether a matmul command is one for cuBLAS, which this loads if so. */
 bool tpn_cublas_takes(device *d, const command *c);
@@ -63,7 +65,7 @@ static inline bool check(device *d, cudaError_t error) {
 }
 
 /* CUDA keeps the current card by host thread, and a context may move between threads. */
-static inline cuda_device *enter(device *d) {
+static inline cuda_device *make_current(device *d) {
     check(d, cudaSetDevice(gpu_of(d)->ordinal));
     return gpu_of(d);
 }
@@ -80,21 +82,21 @@ static inline const int *guard_of(device *d, const command *c) {
 
 /* From compute capability 9 on, a kernel starts while the one before it still runs, which hides the time that
  * a launch takes. So every kernel calls one of these two before it touches memory. */
-DEVICE void await_turn() {
+DEVICE void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
 
-DEVICE bool halted(const int *guard) {
-    await_turn();
+DEVICE bool is_halted(const int *guard) {
+    wait_for_previous_kernel();
     return guard && *guard;
 }
 
 DEVICE int64_t thread_number() { return (int64_t)blockIdx.x * blockDim.x + threadIdx.x; }
 
-/* A team is 2^bits threads of one warp: the fewest that give each of `count` things a thread, or all 32. */
-static inline int team_bits(int64_t count) {
+/* A group is 2^bits threads of one warp: the fewest that give each of `count` things a thread, or all 32. */
+static inline int group_bits(int64_t count) {
     int bits = 0;
     while (1 << bits < least_i64(count, WARP))
         bits++;

@@ -12,7 +12,7 @@ void tpn_cuda_launch(device *d, const void *function, int64_t blocks, int thread
     early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     early.val.programmaticStreamSerializationAllowed = 1;
     dim3 grid((unsigned)least_i64(blocks, UINT_MAX)); /* too many are refused, and never wrap around */
-    cudaLaunchConfig_t config = {grid,   dim3((unsigned)threads), 0, enter(d)->stream,
+    cudaLaunchConfig_t config = {grid,   dim3((unsigned)threads), 0, make_current(d)->stream,
                                  &early, gpu_of(d)->starts_early};
     check(d, cudaLaunchKernelExC(&config, function, arguments));
 }
@@ -20,13 +20,13 @@ void tpn_cuda_launch(device *d, const void *function, int64_t blocks, int thread
 /* ---- Faults ---- */
 
 static void sync_device(device *d) {
-    cuda_device *gpu = enter(d);
+    cuda_device *gpu = make_current(d);
     if (check(d, cudaStreamSynchronize(gpu->stream)) && d->fault.status == TPN_OK)
         d->fault = *gpu->faults.report;
 }
 
 static __global__ void clear_kernel(const fault_line faults) {
-    await_turn();
+    wait_for_previous_kernel();
     *faults.raised = 0;
     *faults.report = {};
 }
@@ -40,21 +40,21 @@ static void clear_fault(device *d) {
 
 static void *allocate(device *d, size_t bytes) {
     void *memory = nullptr;
-    if (bytes > enter(d)->memory_size) return nullptr;
+    if (bytes > make_current(d)->memory_size) return nullptr;
     cudaError_t error = cudaMalloc(&memory, bytes);
     if (error != cudaErrorMemoryAllocation) return check(d, error) ? memory : nullptr;
-    cudaGetLastError(); /* a lack of room is no fault of the device */
+    cudaGetLastError(); /* a lack of memory is no fault of the device */
     return nullptr;
 }
 
 static void release(device *d, void *memory) {
-    check(d, cudaStreamSynchronize(enter(d)->stream));
+    check(d, cudaStreamSynchronize(make_current(d)->stream));
     check(d, cudaFree(memory));
 }
 
 /* CUDA has read ordinary memory by the time that it returns, but reads pinned memory later. */
 static void upload(device *d, void *to, const void *from, size_t bytes) {
-    cudaStream_t stream = enter(d)->stream;
+    cudaStream_t stream = make_current(d)->stream;
     cudaPointerAttributes source;
     if (check(d, cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream)) &&
         check(d, cudaPointerGetAttributes(&source, from)) && source.type != cudaMemoryTypeUnregistered)
@@ -62,14 +62,14 @@ static void upload(device *d, void *to, const void *from, size_t bytes) {
 }
 
 static void download(device *d, void *to, const void *from, size_t bytes) {
-    check(d, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, enter(d)->stream));
+    check(d, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, make_current(d)->stream));
     sync_device(d);
 }
 
 /* ---- Opening and closing ---- */
 
 static void close_device(device *d) {
-    cuda_device *gpu = enter(d);
+    cuda_device *gpu = make_current(d);
     if (gpu->stream) cudaStreamSynchronize(gpu->stream);
     tpn_close_cublas(d);
     if (gpu->faults.raised) cudaFree(gpu->faults.raised);
@@ -92,15 +92,34 @@ static bool open_device(device *d) {
         check(d, cudaHostAlloc((void **)&gpu->faults.report, sizeof(device_fault), cudaHostAllocMapped)))
         clear_fault(d);
     d->threads = 1;
-    d->cache = CACHE_BYTES;
+    d->temporary_bytes = CACHE_BYTES;
     gpu->starts_early = code.ptxVersion >= 90;
     if (d->fault.status == TPN_OK) return true;
     close_device(d);
     return false;
 }
 
+static int64_t workspace_bytes(const device *, const command *c) {
+    return c->kind == COMMAND_RADIUS ? tpn_cuda_radius_workspace(c) : 0;
+}
+
+/* C++ has no designated array entries, so a function fills in the table while compiling. */
+static constexpr backend with_kernels(backend b) {
+    b.kernels[COMMAND_MAP] = tpn_cuda_map;
+    b.kernels[COMMAND_REDUCE] = tpn_cuda_reduce;
+    b.kernels[COMMAND_MATMUL] = tpn_cuda_matmul;
+    b.kernels[COMMAND_GATHER] = tpn_cuda_gather;
+    b.kernels[COMMAND_SCATTER] = tpn_cuda_scatter;
+    b.kernels[COMMAND_IM2COL] = tpn_cuda_im2col;
+    b.kernels[COMMAND_COL2IM] = tpn_cuda_col2im;
+    b.kernels[COMMAND_UNPOOL] = tpn_cuda_unpool;
+    b.kernels[COMMAND_UPDATE] = tpn_cuda_update;
+    b.kernels[COMMAND_RADIUS] = tpn_cuda_radius;
+    return b;
+}
+
 const backend *tpn_cuda_backend(void) {
-    static const backend cuda = {
+    static constexpr backend cuda = with_kernels({
         .device_size = sizeof(cuda_device),
         .shares_host_memory = false,
         .open = open_device,
@@ -111,19 +130,11 @@ const backend *tpn_cuda_backend(void) {
         .release = release,
         .upload = upload,
         .download = download,
-        .compile = tpn_cuda_compile,
-        .run_compiled = tpn_cuda_run_compiled,
-        .discard_compiled = tpn_cuda_discard_compiled,
-        .map = tpn_cuda_map,
-        .reduce = tpn_cuda_reduce,
-        .matmul = tpn_cuda_matmul,
-        .gather = tpn_cuda_gather,
-        .scatter = tpn_cuda_scatter,
-        .unfold = tpn_cuda_unfold,
-        .fold = tpn_cuda_fold,
-        .unpool = tpn_cuda_unpool,
-        .update = tpn_cuda_update,
-        .radius = tpn_cuda_radius,
-    };
+        .build_graph = tpn_cuda_build_graph,
+        .run_graph = tpn_cuda_run_graph,
+        .free_graph = tpn_cuda_free_graph,
+        .workspace_bytes = workspace_bytes,
+        .kernels = {},
+    });
     return &cuda;
 }

@@ -1,4 +1,4 @@
-/* A recorded step as one CUDA graph. Its commands are issued as usual, to a stream that captures them, but
+/* A captured step as one CUDA graph. Its commands are issued as usual, to a stream that captures them, but
  * each is told to wait only for those whose memory it shares. The rest run side by side. */
 #include "backends/cuda/cuda.cuh"
 
@@ -21,14 +21,14 @@ struct byte_range {
 
 struct footprint {
     int count;
-    byte_range range[MAX_INPUTS + 3]; /* and out, a tally or a workspace, and the fault flag */
+    byte_range range[MAX_INPUTS + 4]; /* and two outputs, a workspace and the fault flag */
 
     void add(const void *first, size_t bytes, bool written) {
         range[count++] = {(uintptr_t)first, (uintptr_t)first + bytes, written};
     }
 
     void add(const view *v, bool written) {
-        if (v->kind != IN_MEMORY || v->layout->count == 0) return;
+
         int64_t low = 0, high = 0, size = element_size(v->dtype);
         for (int a = 0; a < v->layout->rank; a++)
             (v->layout->stride[a] < 0 ? low : high) += (v->layout->dim[a] - 1) * v->layout->stride[a];
@@ -38,17 +38,17 @@ struct footprint {
 
 static const footprint EVERYTHING = {1, {{0, UINTPTR_MAX, true}}};
 
-static footprint footprint_of(cuda_device *gpu, const recorded_command *r) {
-    if (r->run == tpn_cuda_update || r->run == tpn_cuda_radius) return EVERYTHING;
-    const command *c = &r->command;
+static void add_access(void *f, const view *v, access_mode mode) {
+    static_cast<footprint *>(f)->add(v, mode != ACCESS_READ);
+}
+
+/* An update has more arrays than a footprint holds, so it waits for everything. */
+static footprint footprint_of(cuda_device *gpu, const command *c) {
+    if (c->kind == COMMAND_UPDATE) return EVERYTHING;
     footprint f = {};
-    f.add(c->out, true);
-    for (int i = 0; i < c->inputs; i++)
-        f.add(c->in[i], false);
-    if (r->run == tpn_cuda_reduce && c->reduce.tally) f.add(c->reduce.tally, true);
-    if (r->run == tpn_cuda_matmul && tpn_cublas_takes(&gpu->base, c)) f.add(gpu->blas.workspace, 1, true);
-    bool may_fault = r->run == tpn_cuda_gather || r->run == tpn_cuda_scatter;
-    if (may_fault || c->guarded) f.add(gpu->faults.raised, 1, may_fault);
+    tpn_for_each_access(c, add_access, &f);
+    if (c->kind == COMMAND_MATMUL && tpn_cublas_takes(&gpu->base, c)) f.add(gpu->blas.workspace, 1, true);
+    if (may_fault(c) || c->guarded) f.add(gpu->faults.raised, 1, may_fault(c));
     return f;
 }
 
@@ -60,26 +60,26 @@ static bool conflict(const footprint &f, const footprint &g) {
 }
 
 /* ---- Capturing ----
- * Commands are compared within a stretch, which keeps the time linear. A stretch begins with an empty node
+ * Commands are compared within a segment, which keeps the time linear. A segment begins with an empty node
  * that waits for all of the one before. */
 
-enum { STRETCH = 512 };
+enum { SEGMENT = 512 };
 
-struct stretch {
+struct segment {
     int count;
     struct {
         footprint touches;
-        std::bitset<STRETCH> follows; /* directly or not */
+        std::bitset<SEGMENT> follows; /* directly or not */
         cudaGraphNode_t last_node;
-    } entry[STRETCH];
+    } entry[SEGMENT];
 };
 
 /* Has the stream's next node wait for the entries that conflict, but for those that it then follows anyway.
  */
-static void open_entry(device *d, stretch *s, const footprint &touches) {
+static void open_entry(device *d, segment *s, const footprint &touches) {
     auto &entry = s->entry[s->count];
     entry = {touches, {}, nullptr};
-    cudaGraphNode_t awaited[STRETCH];
+    cudaGraphNode_t awaited[SEGMENT];
     size_t count = 0;
     for (size_t i = (size_t)s->count; i-- > 0;) {
         if (entry.follows[i] || !conflict(touches, s->entry[i].touches)) continue;
@@ -92,7 +92,7 @@ static void open_entry(device *d, stretch *s, const footprint &touches) {
 }
 
 /* An entry ends in one node, which is an empty one where the stream has more than that to wait for. */
-static void close_entry(device *d, stretch *s) {
+static void close_entry(device *d, segment *s) {
     cudaStreamCaptureStatus status;
     cudaGraph_t graph;
     const cudaGraphNode_t *ends;
@@ -107,47 +107,48 @@ static void close_entry(device *d, stretch *s) {
         check(d, cudaGraphAddEmptyNode(last, graph, ends, count));
 }
 
-static void capture(device *d, stretch *s, const recorded_command *r) {
+static void capture(device *d, segment *s, const command_list *r) {
     for (s->count = 0; r && !d->fault.status; r = r->next) {
-        if (s->count == STRETCH - 1) {
+        if (s->count == SEGMENT - 1) {
             open_entry(d, s, EVERYTHING);
             close_entry(d, s);
-            s->entry[0] = {EVERYTHING, {}, s->entry[STRETCH - 1].last_node};
+            s->entry[0] = {EVERYTHING, {}, s->entry[SEGMENT - 1].last_node};
             s->count = 1;
         }
-        open_entry(d, s, footprint_of(gpu_of(d), r));
-        r->run(d, &r->command);
+        open_entry(d, s, footprint_of(gpu_of(d), &r->command));
+        tpn_cuda_backend()->kernels[r->command.kind](d, &r->command);
         close_entry(d, s);
     }
     open_entry(d, s, EVERYTHING); /* a capture must end with no loose ends */
 }
 
-void *tpn_cuda_compile(device *d, const recorded_command *first) {
-    cudaStream_t stream = enter(d)->stream;
-    for (const recorded_command *r = first; r;
-         r = r->next) /* loading cuBLAS allocates, which a capture cannot */
-        if (r->run == tpn_cuda_matmul) tpn_cublas_takes(d, &r->command);
+void *tpn_cuda_build_graph(device *d, const command_list *commands) {
+    cudaStream_t stream = make_current(d)->stream;
+    /* Loading cuBLAS allocates, which a capture cannot. */
+    for (const command_list *r = commands; r; r = r->next)
+        if (r->command.kind == COMMAND_MATMUL) tpn_cublas_takes(d, &r->command);
 
     cudaGraph_t graph = nullptr;
-    cudaGraphExec_t compiled = nullptr;
-    stretch *s = static_cast<stretch *>(malloc(sizeof *s));
+    cudaGraphExec_t executable = nullptr;
+    segment *s = static_cast<segment *>(malloc(sizeof *s));
     if (check(d,
               s ? cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed) : cudaErrorMemoryAllocation)) {
-        capture(d, s, first);
+        capture(d, s, commands);
         check(d, cudaStreamEndCapture(stream, &graph));
     }
-    if (!d->fault.status && !check(d, cudaGraphInstantiateWithFlags(&compiled, graph, 0))) compiled = nullptr;
+    if (!d->fault.status && !check(d, cudaGraphInstantiateWithFlags(&executable, graph, 0)))
+        executable = nullptr;
     if (graph) cudaGraphDestroy(graph);
     free(s);
-    return compiled;
+    return executable;
 }
 
-void tpn_cuda_run_compiled(device *d, void *compiled) {
-    check(d, cudaGraphLaunch(static_cast<cudaGraphExec_t>(compiled), enter(d)->stream));
+void tpn_cuda_run_graph(device *d, void *executable) {
+    check(d, cudaGraphLaunch(static_cast<cudaGraphExec_t>(executable), make_current(d)->stream));
 }
 
 /* CUDA lets replays that are under way finish first. */
-void tpn_cuda_discard_compiled(device *d, void *compiled) {
-    enter(d);
-    check(d, cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(compiled)));
+void tpn_cuda_free_graph(device *d, void *executable) {
+    make_current(d);
+    check(d, cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(executable)));
 }

@@ -5,22 +5,21 @@ enum { OUT, IN, INDEX, VIEWS };
 
 struct checked_indices {
     operand<int64_t> values;
-    int64_t bound;
-    bool skips_ignored;
+    int64_t bound, ignore_index;
     const char *call;
     fault_line faults;
 };
 
-static checked_indices indices_of(device *d, const command *c, const view *indexed, bool skips_ignored) {
-    return {operand_of<int64_t>(c->in[1]), indexed->layout->dim[c->index.axis], skips_ignored, c->index.call,
-            gpu_of(d)->faults};
+static checked_indices indices_of(device *d, const command *c, const view *indexed) {
+    return {operand_of<int64_t>(c->in[1]), indexed->layout->dim[c->index.axis], c->index.ignore_index,
+            c->index.call, gpu_of(d)->faults};
 }
 
 /* The index at that offset, or -1 for one that is ignored or reported. */
 DEVICE int64_t read_index(const checked_indices &indices, int64_t at) {
     int64_t index = load_one(indices.values, at);
     if (index >= 0 && index < indices.bound) return index;
-    bool ignored = indices.skips_ignored && index == TPN_IGNORE_LABEL;
+    bool ignored = index < 0 && index == indices.ignore_index;
     if (!ignored && atomicExch(indices.faults.raised, 1) == 0)
         *indices.faults.report = {TPN_ERROR_INDEX, indices.call, index, indices.bound};
     return -1;
@@ -34,13 +33,13 @@ struct gather_job {
     const void *in;
     int64_t count, index_stride;
     checked_indices indices;
-    route<VIEWS> path;
+    device_nest<VIEWS> nest;
 };
 
 template <typename bits> static __global__ void gather_kernel(const gather_job job) {
     int64_t at[VIEWS] = {};
-    if (thread_number() >= job.count || halted(job.guard)) return;
-    locate(job.path, thread_number(), at);
+    if (thread_number() >= job.count || is_halted(job.guard)) return;
+    locate(job.nest, thread_number(), at);
     int64_t index = read_index(job.indices, at[INDEX]);
     static_cast<bits *>(job.out)[at[OUT]] =
         index < 0 ? 0 : static_cast<const bits *>(job.in)[at[IN] + index * job.index_stride];
@@ -57,9 +56,9 @@ void tpn_cuda_gather(device *d, const command *c) {
     job.guard = guard_of(d, c);
     job.out = c->out->data;
     job.in = source.data;
-    job.count = plan_route(job.path, c->out->layout, EVERY_AXIS, views);
+    job.count = make_nest(job.nest, c->out->layout, EVERY_AXIS, views);
     job.index_stride = first_slice.stride[c->index.axis];
-    job.indices = indices_of(d, c, c->in[0], c->index.skips_ignored);
+    job.indices = indices_of(d, c, c->in[0]);
 
     int64_t size = element_size(source.dtype);
     auto function = size == 8   ? gather_kernel<uint64_t>
@@ -70,7 +69,7 @@ void tpn_cuda_gather(device *d, const command *c) {
 }
 
 /* ---- Scatter ----
- * A line is the elements that differ only in j. A team of threads scans a line in order, and adds just the
+ * A line is the elements that differ only in j. A group of threads scans a line in order, and adds just the
  * terms whose index falls in its bucket. So each output has one owner, and needs no atomics. */
 
 template <typename real> struct scatter_job {
@@ -80,7 +79,7 @@ template <typename real> struct scatter_job {
     int64_t lines, length, stride[VIEWS]; /* the strides are along j */
     int member_bits, buckets;             /* buckets is a power of two */
     checked_indices indices;
-    route<VIEWS> path; /* over the lines */
+    device_nest<VIEWS> nest; /* over the lines */
 };
 
 DEVICE double plus(double a, double b) { return a + b; }
@@ -88,9 +87,9 @@ DEVICE int64_t plus(int64_t a, int64_t b) { return WRAPPING(a, +, b); }
 
 /* Adds each thread's term to its target, if it has one. Threads that share a target add in their order. */
 template <typename real> DEVICE void add_in_order(real *target, real term) {
-    unsigned sharers = __match_any_sync(WHOLE_WARP, reinterpret_cast<uintptr_t>(target));
+    unsigned peers = __match_any_sync(WHOLE_WARP, reinterpret_cast<uintptr_t>(target));
     real sum = target ? *target : 0;
-    for (unsigned left = target ? sharers : 0; __any_sync(WHOLE_WARP, left); left &= left - 1) {
+    for (unsigned left = target ? peers : 0; __any_sync(WHOLE_WARP, left); left &= left - 1) {
         real next = __shfl_sync(WHOLE_WARP, term, __ffs((int)left) - 1);
         if (left) sum = plus(sum, next);
     }
@@ -99,10 +98,10 @@ template <typename real> DEVICE void add_in_order(real *target, real term) {
 }
 
 template <typename real> static __global__ void scatter_kernel(const scatter_job<real> job) {
-    if (__any_sync(WHOLE_WARP, halted(job.guard))) return;
+    if (__any_sync(WHOLE_WARP, is_halted(job.guard))) return;
     int members = 1 << job.member_bits, member = (int)threadIdx.x & (members - 1);
-    int64_t team = thread_number() >> job.member_bits, bucket = team / job.lines, at[VIEWS] = {};
-    locate(job.path, team - bucket * job.lines, at);
+    int64_t group = thread_number() >> job.member_bits, bucket = group / job.lines, at[VIEWS] = {};
+    locate(job.nest, group - bucket * job.lines, at);
 
     for (int64_t j = member; j - member < job.length; j += members) {
         bool active = bucket < job.buckets && j < job.length;
@@ -123,15 +122,15 @@ template <typename real> static void scatter(device *d, const command *c) {
     job.guard = guard_of(d, c);
     job.out = static_cast<real *>(c->out->data);
     job.in = operand_of<real>(c->in[0]);
-    job.lines = plan_route(job.path, space, ~(1U << c->index.axis), views);
+    job.lines = make_nest(job.nest, space, ~(1U << c->index.axis), views);
     job.length = space->dim[c->index.axis];
     for (int v = 0; v < VIEWS; v++)
         job.stride[v] = broadcast_stride(views[v]->layout, space->rank, c->index.axis);
-    job.indices = indices_of(d, c, c->out, false);
+    job.indices = indices_of(d, c, c->out);
 
-    /* Where lines alone do not fill the card, teams grow, and then buckets multiply. */
+    /* Where lines alone do not fill the card, groups grow, and then buckets multiply. */
     int64_t threads_a_line = divide_up(gpu_of(d)->processors * 1024, job.lines);
-    job.member_bits = team_bits(least_i64(job.length, threads_a_line));
+    job.member_bits = group_bits(least_i64(job.length, threads_a_line));
     int64_t most_buckets = least_i64(threads_a_line / WARP, least_i64(job.indices.bound, job.length));
     for (job.buckets = 1; 2 * job.buckets <= most_buckets;)
         job.buckets *= 2;

@@ -41,145 +41,143 @@ DEVICE real repaired(const matmul_job<real> &job, int64_t batch, int64_t row, in
 }
 
 /* ---- The tiled kernel ----
- * A block computes LINES x LINES outputs, and a thread holds REACH x REACH sums. Where that leaves threads
- * over, they form several crews, which take turns along k. The block passes through k a panel at a time, and
- * fetches the next panel of each factor while it multiplies this one. */
+ * A block computes TILE x TILE outputs, and a thread holds THREAD_TILE x THREAD_TILE sums. Where that leaves
+ * threads over, they form several crews, which take turns along k. The block passes through k a panel at a
+ * time, and fetches the next panel of each factor while it multiplies this one. */
 
-template <typename real, int LINES, int SHARE> struct panel {
-    static constexpr int QUADS = BLOCK * SHARE / LINES; /* SHARE: the quads that one thread fetches */
-    quad<real> line[LINES][QUADS + 1];                  /* the spare quad spreads the lines over the banks */
+template <typename real, int TILE, int LOADS> struct shared_tile {
+    static constexpr int VECS = BLOCK * LOADS / TILE; /* LOADS: the quads that one thread fetches */
+    vec4<real> line[TILE][VECS + 1];                  /* the spare quad spreads the lines over the banks */
 };
 
 /* One thread's part in copying a factor's panels. Neighbouring threads follow the shorter stride. */
-template <typename real, int LINES, int SHARE> struct panel_copier {
-    static constexpr int QUADS = panel<real, LINES, SHARE>::QUADS;
+template <typename real, int TILE, int LOADS> struct tile_loader {
+    static constexpr int VECS = shared_tile<real, TILE, LOADS>::VECS;
     int line, q, line_step, q_step, lines_left;
     bool aligned;
     const real *next;
     int64_t step, k_stride;
-    quad<real> held[SHARE];
+    vec4<real> held[LOADS];
 
-    __device__ panel_copier(const factor<real> &f, int64_t batch, int64_t first_line) {
+    __device__ tile_loader(const factor<real> &f, int64_t batch, int64_t first_line) {
         int thread = (int)threadIdx.x;
         bool along_k = llabs(f.k_stride) <= llabs(f.line_stride);
-        line = along_k ? thread / QUADS : thread % LINES;
-        q = along_k ? thread % QUADS : thread / LINES;
-        line_step = along_k ? BLOCK / QUADS : 0;
-        q_step = along_k ? 0 : BLOCK / LINES;
-        lines_left = (int)least_i64(LINES, f.lines - first_line);
+        line = along_k ? thread / VECS : thread % TILE;
+        q = along_k ? thread % VECS : thread / TILE;
+        line_step = along_k ? BLOCK / VECS : 0;
+        q_step = along_k ? 0 : BLOCK / TILE;
+        lines_left = (int)least_i64(TILE, f.lines - first_line);
         k_stride = f.k_stride;
-        next = line_of(f, batch, first_line + line) + q * QUAD * k_stride;
-        step = line_step * f.line_stride + q_step * QUAD * k_stride;
-        aligned = is_quad(next, {0, k_stride, QUAD}); /* then so is every step, which is a multiple of QUAD */
+        next = line_of(f, batch, first_line + line) + q * VEC * k_stride;
+        step = line_step * f.line_stride + q_step * VEC * k_stride;
+        aligned = is_vec4(next, {0, k_stride, VEC}); /* then so is every step, which is a multiple of VEC */
     }
 
     __device__ void fetch(int64_t k_left, real padding) {
-        int depth = (int)least_i64(QUADS * QUAD, k_left);
-        for (int i = 0; i < SHARE; i++) {
+        int depth = (int)least_i64(VECS * VEC, k_left);
+        for (int i = 0; i < LOADS; i++) {
             const real *p = next + i * step;
-            int count = line + i * line_step < lines_left ? depth - (q + i * q_step) * QUAD : 0;
-            if (aligned && count >= QUAD)
-                held[i] = *reinterpret_cast<const quad<real> *>(p);
+            int count = line + i * line_step < lines_left ? depth - (q + i * q_step) * VEC : 0;
+            if (aligned && count >= VEC)
+                held[i] = *reinterpret_cast<const vec4<real> *>(p);
             else
-                for (int j = 0; j < QUAD; j++)
+                for (int j = 0; j < VEC; j++)
                     held[i].item[j] = j < count ? p[j * k_stride] : padding;
         }
-        next += QUADS * QUAD * k_stride;
+        next += VECS * VEC * k_stride;
     }
 
-    __device__ void put(panel<real, LINES, SHARE> &p) const {
-        for (int i = 0; i < SHARE; i++)
+    __device__ void put(shared_tile<real, TILE, LOADS> &p) const {
+        for (int i = 0; i < LOADS; i++)
             p.line[line + i * line_step][q + i * q_step] = held[i];
     }
 };
 
-template <typename real, int LINES, int REACH>
+template <typename real, int TILE, int THREAD_TILE>
 static __global__ void __launch_bounds__(BLOCK, sizeof(real) == 4 ? 2 : 1)
     tiled_kernel(const matmul_job<real> job) {
-    constexpr int SIDE = LINES / REACH, CREWS = BLOCK / (SIDE * SIDE);
-    constexpr int SHARE = sizeof(real) == 4 ? REACH : (REACH + 1) / 2,
-                  QUADS = panel<real, LINES, SHARE>::QUADS;
+    constexpr int SIDE = TILE / THREAD_TILE, SPLITS = BLOCK / (SIDE * SIDE);
+    constexpr int LOADS = sizeof(real) == 4 ? THREAD_TILE : (THREAD_TILE + 1) / 2,
+                  VECS = shared_tile<real, TILE, LOADS>::VECS;
     __shared__ union {
-        panel<real, LINES, SHARE> panels[2];
-        real sums[CREWS][LINES * LINES + SIDE];
+        shared_tile<real, TILE, LOADS> tiles[2];
+        real sums[SPLITS][TILE * TILE + SIDE];
     } shared;
-    unsigned across = (unsigned)divide_up(job.right.lines, LINES),
-             down = (unsigned)divide_up(job.left.lines, LINES);
+    unsigned across = (unsigned)divide_up(job.right.lines, TILE),
+             down = (unsigned)divide_up(job.left.lines, TILE);
     int64_t batch = blockIdx.x / across / down;
-    int64_t top = (int64_t)(blockIdx.x / across % down) * LINES,
-            edge = (int64_t)(blockIdx.x % across) * LINES;
+    int64_t top = (int64_t)(blockIdx.x / across % down) * TILE, edge = (int64_t)(blockIdx.x % across) * TILE;
     int thread = (int)threadIdx.x, x = thread % SIDE, y = thread / SIDE % SIDE,
-        crew = CREWS > 1 ? thread / (SIDE * SIDE) : 0;
-    panel_copier<real, LINES, SHARE> from_left(job.left, batch, top), from_right(job.right, batch, edge);
+        split = SPLITS > 1 ? thread / (SIDE * SIDE) : 0;
+    tile_loader<real, TILE, LOADS> from_left(job.left, batch, top), from_right(job.right, batch, edge);
     int rows = from_left.lines_left, columns = from_right.lines_left;
-    if (halted(job.guard)) return;
+    if (is_halted(job.guard)) return;
 
     /* Adding -0 changes no sum, not even the sign of a zero. So the other crews start from that, and past the
      * end of k the terms are -0 x +0. */
     from_left.fetch(job.k, -(real)0);
     from_right.fetch(job.k, 0);
-    real sum[REACH][REACH];
-    for (int i = 0; i < REACH * REACH; i++)
-        sum[i / REACH][i % REACH] = crew == 0 ? 0 : -(real)0;
-    if (job.addend && crew == 0) {
+    real sum[THREAD_TILE][THREAD_TILE];
+    for (int i = 0; i < THREAD_TILE * THREAD_TILE; i++)
+        sum[i / THREAD_TILE][i % THREAD_TILE] = split == 0 ? 0 : -(real)0;
+    if (job.addend && split == 0) {
         const int64_t *stride = job.addend_stride;
         const real *addend = job.addend + batch * stride[0] + (top + y) * stride[1] + (edge + x) * stride[2];
-        for (int r = 0; r < REACH; r++, addend += SIDE * stride[1])
-            for (int c = 0; c < REACH; c++)
+        for (int r = 0; r < THREAD_TILE; r++, addend += SIDE * stride[1])
+            for (int c = 0; c < THREAD_TILE; c++)
                 if (y + r * SIDE < rows && x + c * SIDE < columns) sum[r][c] = addend[c * SIDE * stride[2]];
     }
 
     for (int64_t k_left = job.k; k_left > 0;) {
-        from_left.put(shared.panels[0]);
-        from_right.put(shared.panels[1]);
+        from_left.put(shared.tiles[0]);
+        from_right.put(shared.tiles[1]);
         __syncthreads();
-        int quads = (int)least_i64(QUADS, divide_up(k_left, QUAD));
-        k_left -= QUADS * QUAD;
+        int vecs = (int)least_i64(VECS, divide_up(k_left, VEC));
+        k_left -= VECS * VEC;
         if (k_left > 0) {
             from_left.fetch(k_left, -(real)0);
             from_right.fetch(k_left, 0);
         }
-#pragma unroll(REACH == 4 ? 2 : 4)
-        for (int q = crew; q < quads; q += CREWS) {
-            quad<real> a[REACH], b[REACH];
-            for (int r = 0; r < REACH; r++) {
-                a[r] = shared.panels[0].line[y + r * SIDE][q];
-                b[r] = shared.panels[1].line[x + r * SIDE][q];
+#pragma unroll(THREAD_TILE == 4 ? 2 : 4)
+        for (int q = split; q < vecs; q += SPLITS) {
+            vec4<real> a[THREAD_TILE], b[THREAD_TILE];
+            for (int r = 0; r < THREAD_TILE; r++) {
+                a[r] = shared.tiles[0].line[y + r * SIDE][q];
+                b[r] = shared.tiles[1].line[x + r * SIDE][q];
             }
-            for (int i = 0; i < QUAD; i++)
-                for (int r = 0; r < REACH; r++)
-                    for (int c = 0; c < REACH; c++)
+            for (int i = 0; i < VEC; i++)
+                for (int r = 0; r < THREAD_TILE; r++)
+                    for (int c = 0; c < THREAD_TILE; c++)
                         sum[r][c] = fma(a[r].item[i], b[c].item[i], sum[r][c]);
         }
         __syncthreads();
     }
 
-    for (int r = 0; r < REACH; r++)
-        for (int c = 0; c < REACH; c++)
-            shared.sums[crew][(y + r * SIDE) * LINES + x + c * SIDE] = sum[r][c];
+    for (int r = 0; r < THREAD_TILE; r++)
+        for (int c = 0; c < THREAD_TILE; c++)
+            shared.sums[split][(y + r * SIDE) * TILE + x + c * SIDE] = sum[r][c];
     __syncthreads();
-    int row = thread / LINES, column = thread % LINES;
+    int row = thread / TILE, column = thread % TILE;
     real *out = job.out + (batch * job.left.lines + top + row) * job.right.lines + edge + column;
     if (column >= columns) return;
-#pragma unroll(CREWS == 1 && REACH == 4 ? 4 : 1)
-    for (; row < rows; row += BLOCK / LINES, out += BLOCK / LINES * job.right.lines) {
-        real total = shared.sums[0][row * LINES + column];
-        for (int other = 1; other < CREWS; other++)
-            total += shared.sums[other][row * LINES + column];
+#pragma unroll(SPLITS == 1 && THREAD_TILE == 4 ? 4 : 1)
+    for (; row < rows; row += BLOCK / TILE, out += BLOCK / TILE * job.right.lines) {
+        real total = shared.sums[0][row * TILE + column];
+        for (int other = 1; other < SPLITS; other++)
+            total += shared.sums[other][row * TILE + column];
         *out = repaired(job, batch, top + row, edge + column, total);
     }
 }
 
 /* Launches the largest tiles that still give most processors a block, and that the output half fills. */
-template <typename real, int LINES> static void launch_tiled(device *d, const matmul_job<real> &job) {
+template <typename real, int TILE> static void launch_tiled(device *d, const matmul_job<real> &job) {
     int64_t m = job.left.lines, n = job.right.lines;
-    int64_t tiles = job.batch * divide_up(m, LINES) * divide_up(n, LINES);
-    if constexpr (LINES > 16)
-        if (3 * tiles < 2 * gpu_of(d)->processors || 2 * least_i64(m, n) <= LINES)
-            return launch_tiled<real, LINES / 2>(d, job);
-    bool one_crew = d->reproducible || job.k <= 64;
-    launch(d, one_crew ? tiled_kernel<real, LINES, LINES / 16> : tiled_kernel<real, LINES, 4>, tiles, BLOCK,
-           job);
+    int64_t tiles = job.batch * divide_up(m, TILE) * divide_up(n, TILE);
+    if constexpr (TILE > 16)
+        if (3 * tiles < 2 * gpu_of(d)->processors || 2 * least_i64(m, n) <= TILE)
+            return launch_tiled<real, TILE / 2>(d, job);
+    bool unsplit = d->reproducible || job.k <= 64;
+    launch(d, unsplit ? tiled_kernel<real, TILE, TILE / 16> : tiled_kernel<real, TILE, 4>, tiles, BLOCK, job);
 }
 
 /* ---- With cuBLAS ---- */
@@ -187,7 +185,7 @@ template <typename real, int LINES> static void launch_tiled(device *d, const ma
 /* Adds the addend to a bare product, and repairs it. */
 template <typename real> static __global__ void finish_kernel(const matmul_job<real> job) {
     int64_t i = thread_number(), line = i / job.right.lines, batch = line / job.left.lines;
-    if (batch >= job.batch || halted(job.guard)) return;
+    if (batch >= job.batch || is_halted(job.guard)) return;
     int64_t row = line - batch * job.left.lines, column = i - line * job.right.lines;
     real sum = job.bare[i];
     if (job.addend || job.bare != job.out || sum != sum)

@@ -5,35 +5,37 @@
 #define TAPELINE_CUDA_OPERANDS_CUH
 
 #include "backends/cuda/cuda.cuh"
+#include "backends/math/functions.h"
 
 #include <type_traits>
 
 /* ---- Finding ---- */
 
-/* A walk, cut down to the views that a kernel has. */
-template <int VIEWS> struct route {
+/* A loop_nest, cut down to the views that a kernel has. */
+template <int VIEWS> struct device_nest {
     int rank;
     struct {
         int64_t dim, stride[VIEWS];
     } axis[TPN_MAX_RANK];
 };
 
-/* Plans as tpn_plan_walk does, and returns the number of elements. */
+/* As tpn_make_loop_nest. Returns the number of elements. */
 template <int VIEWS>
-static int64_t plan_route(route<VIEWS> &r, const layout *space, unsigned axes, const view *const *views) {
-    walk w;
-    tpn_plan_walk(&w, space, axes, VIEWS, views);
-    r.rank = w.rank;
-    for (int a = 0; a < w.rank; a++) {
-        r.axis[a].dim = w.dim[a];
+static int64_t make_nest(device_nest<VIEWS> &r, const layout *space, unsigned axes,
+                         const view *const *views) {
+    loop_nest nest;
+    tpn_make_loop_nest(&nest, space, axes, VIEWS, views);
+    r.rank = nest.rank;
+    for (int a = 0; a < nest.rank; a++) {
+        r.axis[a].dim = nest.dim[a];
         for (int v = 0; v < VIEWS; v++)
-            r.axis[a].stride[v] = w.stride[v][a];
+            r.axis[a].stride[v] = nest.stride[v][a];
     }
-    return w.count;
+    return nest.count;
 }
 
-/* Adds the offsets of the route's element i to `at`, and returns its place on the innermost axis. */
-template <int VIEWS> DEVICE int64_t locate(const route<VIEWS> &r, int64_t i, int64_t (&at)[VIEWS]) {
+/* Adds the offsets of the nest's element i to `at`, and returns its place on the innermost axis. */
+template <int VIEWS> DEVICE int64_t locate(const device_nest<VIEWS> &r, int64_t i, int64_t (&at)[VIEWS]) {
     int64_t outer = r.rank > 1 ? i / r.axis[0].dim : 0, inner = i - outer * r.axis[0].dim;
     for (int v = 0; v < VIEWS; v++)
         at[v] += inner * r.axis[0].stride[v];
@@ -54,14 +56,12 @@ constexpr tpn_dtype dtype_for = std::is_same_v<real, float>    ? TPN_F32
                                                                : TPN_I64;
 
 template <typename real> INLINE real read_element(const void *data, tpn_dtype dtype, int64_t at) {
-#define READ(code, stored, number, ...)                   \
-    case code: {                                          \
-        stored x = static_cast<const stored *>(data)[at]; \
-        return (real)(number);                            \
-    }
-    switch (dtype) { DTYPES(READ) }
-#undef READ
-    return 0;
+    if constexpr (dtype_for<real> == TPN_F32)
+        return read_element_f32(dtype, data, at);
+    else if constexpr (dtype_for<real> == TPN_F64)
+        return read_element_f64(dtype, data, at);
+    else
+        return read_element_i64(dtype, data, at);
 }
 
 /* These two are calls, which keeps the rarer dtypes from swelling every kernel. */
@@ -72,15 +72,12 @@ static __device__ __noinline__ real load_element(const void *data, tpn_dtype dty
 
 template <typename real>
 static __device__ __noinline__ void store_element(void *data, tpn_dtype dtype, int64_t at, real x) {
-#define WRITE(code, stored, number, from_real, from_integer)          \
-    case code:                                                        \
-        if constexpr (dtype_for<real> == TPN_I64)                     \
-            static_cast<stored *>(data)[at] = (stored)(from_integer); \
-        else                                                          \
-            static_cast<stored *>(data)[at] = (stored)(from_real);    \
-        break;
-    switch (dtype) { DTYPES(WRITE) }
-#undef WRITE
+    if constexpr (dtype_for<real> == TPN_F32)
+        write_element_f32(dtype, data, at, x);
+    else if constexpr (dtype_for<real> == TPN_F64)
+        write_element_f64(dtype, data, at, x);
+    else
+        write_element_i64(dtype, data, at, x);
 }
 
 /* ---- Loading and storing ---- */
@@ -108,14 +105,14 @@ struct span {
 };
 
 /* Neighbours that move in 16-byte transfers. */
-enum { QUAD = 4 };
-template <typename T> struct alignas(16) quad {
-    T item[QUAD];
+enum { VEC = 4 };
+template <typename T> struct alignas(16) vec4 {
+    T item[VEC];
     __device__ T operator[](int i) const { return item[i]; }
 };
 
-template <typename T> DEVICE bool is_quad(const T *first, span s) {
-    return s.stride == 1 && s.count == QUAD && reinterpret_cast<uintptr_t>(first) % alignof(quad<T>) == 0;
+template <typename T> DEVICE bool is_vec4(const T *first, span s) {
+    return s.stride == 1 && s.count == VEC && reinterpret_cast<uintptr_t>(first) % alignof(vec4<T>) == 0;
 }
 
 template <typename stored, typename real, int N> DEVICE void load_as(real (&x)[N], const void *data, span s) {
@@ -124,10 +121,10 @@ template <typename stored, typename real, int N> DEVICE void load_as(real (&x)[N
         real only = (real)*p;
         for (int i = 0; i < N; i++)
             x[i] = only;
-    } else if (N == QUAD && is_quad(p, s)) {
-        quad<stored> q = *reinterpret_cast<const quad<stored> *>(p);
+    } else if (N == VEC && is_vec4(p, s)) {
+        vec4<stored> q = *reinterpret_cast<const vec4<stored> *>(p);
         for (int i = 0; i < N; i++)
-            x[i] = (real)q.item[i % QUAD];
+            x[i] = (real)q.item[i % VEC];
     } else {
         for (int i = 0; i < N; i++, p += s.stride)
             x[i] = (real)(i < s.count ? *p : 0);
@@ -146,7 +143,7 @@ template <typename real, int N> DEVICE void load(real (&x)[N], const operand<rea
         load_as<real>(x, o.data, s);
     } else if (dtype_for<real> == TPN_F64 && o.dtype == TPN_F32) {
         load_as<float>(x, o.data, s);
-    } else if (N > QUAD && dtype_for<real> == TPN_F64 && o.dtype == TPN_I64) {
+    } else if (N > VEC && dtype_for<real> == TPN_F64 && o.dtype == TPN_I64) {
         load_as<int64_t>(x, o.data, s);
     } else if (s.stride == 0 || s.count == 1) {
         real only = load_element<real>(o.data, o.dtype, s.at);
@@ -168,17 +165,17 @@ template <typename real> DEVICE real load_one(const operand<real> &o, int64_t at
     return x[0];
 }
 
-template <typename stored, typename real> DEVICE bool store_quad(void *data, span s, const real (&x)[QUAD]) {
+template <typename stored, typename real> DEVICE bool store_vec4(void *data, span s, const real (&x)[VEC]) {
     stored *p = static_cast<stored *>(data) + s.at;
-    if (!is_quad(p, s)) return false;
-    *reinterpret_cast<quad<stored> *>(p) = {{(stored)x[0], (stored)x[1], (stored)x[2], (stored)x[3]}};
+    if (!is_vec4(p, s)) return false;
+    *reinterpret_cast<vec4<stored> *>(p) = {{(stored)x[0], (stored)x[1], (stored)x[2], (stored)x[3]}};
     return true;
 }
 
-template <typename real> DEVICE void store(const operand<real> &o, span s, const real (&x)[QUAD]) {
-    if (o.dtype == dtype_for<real> && store_quad<real>(o.data, s, x)) return;
-    if (dtype_for<real> == TPN_F64 && o.dtype == TPN_F32 && store_quad<float>(o.data, s, x)) return;
-    for (int i = 0; i < QUAD; i++) {
+template <typename real> DEVICE void store(const operand<real> &o, span s, const real (&x)[VEC]) {
+    if (o.dtype == dtype_for<real> && store_vec4<real>(o.data, s, x)) return;
+    if (dtype_for<real> == TPN_F64 && o.dtype == TPN_F32 && store_vec4<float>(o.data, s, x)) return;
+    for (int i = 0; i < VEC; i++) {
         if (i >= s.count) return;
         if (o.dtype == dtype_for<real>)
             static_cast<real *>(o.data)[s.at + i * s.stride] = x[i];
@@ -187,12 +184,7 @@ template <typename real> DEVICE void store(const operand<real> &o, span s, const
     }
 }
 
-/* ---- Table rows ---- */
-
-/* The inputs that a row's expression may name, and element i of the loaded runs x as those inputs. */
-#define ROW_PARAMETERS                                                                                  \
-    [[maybe_unused]] real a, [[maybe_unused]] real b, [[maybe_unused]] real c, [[maybe_unused]] real d, \
-        [[maybe_unused]] real e, [[maybe_unused]] real f, [[maybe_unused]] real g, [[maybe_unused]] real h
-#define ROW_ARGUMENTS(x, i) x[0][i], x[1][i], x[2][i], x[3][i], x[4][i], x[5][i], x[6][i], x[7][i]
+/* Element i of each loaded run, as the arguments of a scalar function. */
+#define ELEMENTS(x, i) x[0][i], x[1][i], x[2][i], x[3][i], x[4][i], x[5][i], x[6][i], x[7][i]
 
 #endif

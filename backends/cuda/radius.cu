@@ -1,7 +1,7 @@
 /* Radius search: a launch for each step of building the trees, and then a thread for each searcher. No thread
  * reads what another writes in the same launch. */
 #include "backends/cuda/cuda.cuh"
-#include "backends/math/radius.h"
+#include "backends/radius_search.h"
 
 enum tree_step { ENTER, CHOOSE_AXIS, KEY, MERGE, PLACE, FIT };
 
@@ -31,7 +31,7 @@ DEVICE void merge_entry(const kd_tree *t, int64_t run, int64_t i) {
 static __global__ void step_kernel(const step_job job) {
     int64_t i = thread_number();
     if (i >= job.threads) return;
-    await_turn();
+    wait_for_previous_kernel();
     switch (job.step) {
     case ENTER: enter_row(&job.tree, i); break;
     case CHOOSE_AXIS: choose_axis(&job.tree, job.level, first_node(job.level) + i); break;
@@ -65,14 +65,20 @@ static void order_tree(device *d, kd_tree &t) {
 
 static __global__ void search_kernel(const radius_search s) {
     int64_t searcher = thread_number();
-    await_turn();
+    wait_for_previous_kernel();
     if (searcher >= s.searchers) return;
     for (int64_t i = searcher; i < s.queries.count; i += s.searchers)
         answer_query(&s, searcher, i);
 }
 
+enum { SEARCHERS = 1 << 17 }; /* enough to fill a card */
+
+int64_t tpn_cuda_radius_workspace(const command *c) {
+    return tpn_radius_search(c, SEARCHERS, true).workspace_bytes;
+}
+
 void tpn_cuda_radius(device *d, const command *c) {
-    radius_search s = *c->radius;
+    radius_search s = tpn_radius_search(c, SEARCHERS, true);
     order_tree(d, s.points);
     run_step(d, s.points, PLACE);
     for (int level = s.points.depth; level >= 0; level--)

@@ -1,13 +1,13 @@
-/* Reductions in the one order of backend.h, a kernel for each reduction and compute type.
+/* Reductions in the order that command.h sets, with a kernel for each reduction and compute type.
  *
- * An output is one chunk of one kept element. A team of threads computes it, one thread to a lane. A chunk
- * shorter than a warp gets a smaller team, as the lanes left out would hold only the identity; and a fold
- * that adds nothing has no order to keep, so there a thread takes several lanes. Neighbouring threads should
- * read neighbouring memory, so they are either the lanes of one output or, for columns, the same lane of
- * several. */
+ * An output is one chunk of one kept element. A group of threads computes it, with one thread for each lane.
+ * A chunk that is shorter than a warp gets a smaller group, as the other lanes would hold only the identity.
+ * A combiner that adds nothing has no order to keep, so there a thread takes several lanes. Neighbouring
+ * threads should read neighbouring memory. So they are the lanes of one output or, for columns, the same lane
+ * of several outputs. */
 #include "backends/cuda/operands.cuh"
 
-static_assert(int{LANES} == int{WARP}, "lanes are folded by warp shuffles");
+static_assert(int{LANES} == int{WARP}, "lanes are combined by warp shuffles");
 
 enum { ROW_BLOCK_BITS = 8, COLUMN_BLOCK_BITS = 9, LARGEST_BLOCK = 1 << COLUMN_BLOCK_BITS };
 enum { LONG_RUN_BYTES = 128 };
@@ -17,92 +17,98 @@ template <typename real, int INPUTS> struct reduce_job {
     int64_t outputs, kept_count, length;
     int lane_bits;
     bool columns;
-    operand<real> out, tally, in[INPUTS];
-    route<INPUTS> kept, reduced;
+    operand<real> out, second, in[INPUTS];
+    device_nest<INPUTS> kept, reduced;
 };
 
-/* A fold under way. Fold holds the functions of folds.inc for the type that it accumulates in. */
-template <typename Fold, fold_kind KIND> struct partial {
-    using total = typename Fold::type;
-    total value, tally;
+/* A partial result. Combining has the functions of combiners.inc for the type that it accumulates in. */
+template <typename Combining, combiner KIND> struct partial {
+    using total = typename Combining::type;
+    total value, second;
 
-    DEVICE partial identity() { return {Fold::identity(KIND), Fold::no_tally(KIND)}; }
+    DEVICE partial identity() { return {Combining::identity(KIND), Combining::second_identity(KIND)}; }
 
-    __device__ __forceinline__ void take(total term, total term_tally) {
-        if (fold_has_tally(KIND)) tally = Fold::tally(KIND, value, tally, term, term_tally);
-        value = Fold::value(KIND, value, term);
+    __device__ __forceinline__ void add(total term, total term_second) {
+        if (has_second_output(KIND)) second = Combining::second(KIND, value, second, term, term_second);
+        value = Combining::value(KIND, value, term);
     }
 
-    /* The same for a run of terms, with less work: it finds the winner first, and then asks for only the
-     * tallies that go with it. */
-    template <int RUN, typename Tallies>
-    __device__ __forceinline__ void take(const total (&terms)[RUN], int count, Tallies tally_at) {
-        total best = Fold::identity(KIND);
+    /* The same for a run of terms, with less work: it finds the winner first, and then loads the last input
+     * only where a term ties with it. */
+    template <int RUN, typename Seconds>
+    __device__ __forceinline__ void add(const total (&terms)[RUN], int count, Seconds second_at) {
+        total best = Combining::identity(KIND);
         bool has_nan = false;
         for (int j = 0; j < RUN; j++) {
             if (j >= count) continue;
-            best = fold_seeks_max(KIND) ? max(best, terms[j])
-                                        : min(best, terms[j]); /* -0 < +0; NaN is dropped */
+            best = seeks_max(KIND) ? max(best, terms[j]) : min(best, terms[j]); /* -0 < +0; NaN is dropped */
             has_nan |= terms[j] != terms[j];
         }
         if constexpr (std::is_floating_point_v<total>)
             if (has_nan) best = NAN;
-        total winner = Fold::value(KIND, value, best);
-        if (fold_has_tally(KIND)) {
+        total winner = Combining::value(KIND, value, best);
+        if (has_second_output(KIND)) {
             unsigned counted = 0;
             if (winner < 0 || winner > 0) {
                 for (int j = 0; j < RUN; j++)
                     if (j < count && terms[j] == winner) counted |= 1U << j;
             } else {
                 for (int j = 0; j < RUN; j++)
-                    if (j < count && Fold::counts(KIND, terms[j], winner)) counted |= 1U << j;
+                    if (j < count && Combining::counts(KIND, terms[j], winner)) counted |= 1U << j;
             }
-            tally = Fold::tally(KIND, value, tally, winner, Fold::no_tally(KIND));
+            second = Combining::second(KIND, value, second, winner, Combining::second_identity(KIND));
             for (; counted; counted &= counted - 1)
-                tally = Fold::tally(KIND, winner, tally, winner, tally_at(__ffs((int)counted) - 1));
+                second = Combining::second(KIND, winner, second, winner, second_at(__ffs((int)counted) - 1));
         }
         value = winner;
     }
 };
 
-template <typename real> struct fold_in;
+template <typename real> struct combining;
 
-template <typename real, fold_kind KIND>
+template <typename real, combiner KIND>
 using partial_for =
-    partial<fold_in<std::conditional_t<KIND == FOLD_SUM && dtype_for<real> == TPN_F32, double, real>>, KIND>;
+    partial<combining<std::conditional_t<KIND == COMBINE_SUM && dtype_for<real> == TPN_F32, double, real>>,
+            KIND>;
 
-/* The inputs that a row's term names: all but a tally's. */
-template <typename Row> constexpr int term_inputs = Row::inputs - (Row::fold >= FOLD_MAX_TIES);
+/* A row of the table of reductions. The term takes all the inputs, but for the one behind a second output. */
+template <combiner KIND, int INPUTS, auto TERM> struct row {
+    static constexpr combiner kind = KIND;
+    static constexpr int inputs = INPUTS;
+    static constexpr int term_inputs =
+        KIND == COMBINE_SUM || KIND == COMBINE_MAX || KIND == COMBINE_MIN ? INPUTS : INPUTS - 1;
+    template <typename... T> DEVICE auto term(T... x) { return TERM(x...); }
+};
 
-/* Folds the next `count` elements of a lane, at most RUN, which begin at the offsets `at`. */
+/* Combines the next `count` elements of a lane, at most RUN, which begin at the offsets `at`. */
 template <typename Row, int RUN, typename real, typename State>
-DEVICE void fold_run(State &state, const reduce_job<real, Row::inputs> &job, const int64_t *at, int count) {
+DEVICE void reduce_run(State &state, const reduce_job<real, Row::inputs> &job, const int64_t *at, int count) {
     constexpr int LAST = Row::inputs - 1;
     const int64_t *stride = job.reduced.axis[0].stride;
     real x[MAX_INPUTS][RUN] = {};
 #pragma unroll
-    for (int v = 0; v < term_inputs<Row>; v++)
+    for (int v = 0; v < Row::term_inputs; v++)
         load(x[v], job.in[v], {at[v], stride[v] * (1 << job.lane_bits), count});
     typename State::total terms[RUN] = {};
 #pragma unroll
     for (int j = 0; j < RUN; j++) {
-        if (j < count) terms[j] = Row::term(ROW_ARGUMENTS(x, j));
-        if (j < count && Row::fold == FOLD_SUM) state.take(terms[j], 0);
+        if (j < count) terms[j] = (typename State::total)Row::term(ELEMENTS(x, j));
+        if (j < count && Row::kind == COMBINE_SUM) state.add(terms[j], 0);
     }
-    if constexpr (Row::fold != FOLD_SUM)
-        state.take(terms, count, [&](int j) {
+    if constexpr (Row::kind != COMBINE_SUM)
+        state.add(terms, count, [&](int j) {
             return load_one(job.in[LAST], at[LAST] + stride[LAST] * (j << job.lane_bits));
         });
 }
 
-/* Folds one lane of an output's chunk. A run ends where the innermost reduced axis does. Rows with few inputs
- * have the registers for long runs, and take one wherever it is full. */
+/* Combines one lane of an output's chunk. A run ends where the innermost reduced axis does. Rows with few
+ * inputs have the registers for long runs, and take one wherever it is full. */
 template <typename real, typename Row>
-DEVICE partial_for<real, Row::fold> fold_lane(const reduce_job<real, Row::inputs> &job, int64_t output,
-                                              int lane) {
+DEVICE partial_for<real, Row::kind> reduce_lane(const reduce_job<real, Row::inputs> &job, int64_t output,
+                                                int lane) {
     constexpr int INPUTS = Row::inputs,
-                  LONG_RUN = LONG_RUN_BYTES / sizeof(real) / (term_inputs<Row> == 3 ? 4 : term_inputs<Row>);
-    auto result = partial_for<real, Row::fold>::identity();
+                  LONG_RUN = LONG_RUN_BYTES / sizeof(real) / (Row::term_inputs == 3 ? 4 : Row::term_inputs);
+    auto result = partial_for<real, Row::kind>::identity();
     int64_t chunk = output / job.kept_count, start[INPUTS] = {};
     locate(job.kept, output - chunk * job.kept_count, start);
 
@@ -114,14 +120,14 @@ DEVICE partial_for<real, Row::fold> fold_lane(const reduce_job<real, Row::inputs
             at[v] = start[v];
         int64_t row_left = job.reduced.axis[0].dim - locate(job.reduced, chunk * CHUNK + i, at);
         int count = (((int)least_i64(row_left, end - i) - 1) >> job.lane_bits) + 1;
-        if constexpr (LONG_RUN >= 2 * QUAD)
+        if constexpr (LONG_RUN >= 2 * VEC)
             if (count >= LONG_RUN) {
-                fold_run<Row, LONG_RUN>(result, job, at, LONG_RUN);
+                reduce_run<Row, LONG_RUN>(result, job, at, LONG_RUN);
                 i += LONG_RUN << job.lane_bits;
                 continue;
             }
-        fold_run<Row, QUAD>(result, job, at, min(count, QUAD));
-        i += min(count, QUAD) << job.lane_bits;
+        reduce_run<Row, VEC>(result, job, at, min(count, VEC));
+        i += min(count, VEC) << job.lane_bits;
     }
     return result;
 }
@@ -129,33 +135,34 @@ DEVICE partial_for<real, Row::fold> fold_lane(const reduce_job<real, Row::inputs
 template <typename real, typename Row>
 static __global__ void __launch_bounds__(LARGEST_BLOCK, 2)
     reduce_kernel(const reduce_job<real, Row::inputs> job) {
-    using state = partial_for<real, Row::fold>;
-    if (halted(job.guard)) return;
-    int thread = (int)threadIdx.x, lanes = 1 << job.lane_bits, teams = (int)blockDim.x >> job.lane_bits;
-    int lane = thread & (lanes - 1), team = thread >> job.lane_bits;
+    using state = partial_for<real, Row::kind>;
+    if (is_halted(job.guard)) return;
+    int thread = (int)threadIdx.x, lanes = 1 << job.lane_bits, groups = (int)blockDim.x >> job.lane_bits;
+    int lane = thread & (lanes - 1), group = thread >> job.lane_bits;
     int reading_lane = job.columns ? thread >> (COLUMN_BLOCK_BITS - job.lane_bits) : lane;
-    int reading_team = job.columns ? thread & (teams - 1) : team;
-    int64_t first = (int64_t)blockIdx.x * teams;
+    int reading_group = job.columns ? thread & (groups - 1) : group;
+    int64_t first = (int64_t)blockIdx.x * groups;
 
     state mine = state::identity();
-    if (first + reading_team < job.outputs)
-        mine = fold_lane<real, Row>(job, first + reading_team, reading_lane);
+    if (first + reading_group < job.outputs)
+        mine = reduce_lane<real, Row>(job, first + reading_group, reading_lane);
 
-    /* A transpose brings each team into one warp. The odd pitch spreads it over the banks. */
+    /* A transpose brings each group into one warp. The odd pitch spreads it over the banks. */
     if (job.columns) {
-        __shared__ state board[LARGEST_BLOCK + LANES];
-        board[reading_lane * (teams + 1) + reading_team] = mine;
+        __shared__ state transposed[LARGEST_BLOCK + LANES];
+        transposed[reading_lane * (groups + 1) + reading_group] = mine;
         __syncthreads();
-        mine = board[lane * (teams + 1) + team];
+        mine = transposed[lane * (groups + 1) + group];
     }
 #pragma unroll 1
     for (int gap = lanes / 2; gap > 0; gap /= 2)
-        mine.take(__shfl_down_sync(WHOLE_WARP, mine.value, gap),
-                  fold_has_tally(Row::fold) ? __shfl_down_sync(WHOLE_WARP, mine.tally, gap) : 0);
+        mine.add(__shfl_down_sync(WHOLE_WARP, mine.value, gap),
+                 has_second_output(Row::kind) ? __shfl_down_sync(WHOLE_WARP, mine.second, gap) : 0);
 
-    if (lane != 0 || first + team >= job.outputs) return;
-    store_element(job.out.data, job.out.dtype, first + team, mine.value);
-    if (fold_has_tally(Row::fold)) store_element(job.tally.data, job.tally.dtype, first + team, mine.tally);
+    if (lane != 0 || first + group >= job.outputs) return;
+    store_element(job.out.data, job.out.dtype, first + group, mine.value);
+    if (has_second_output(Row::kind))
+        store_element(job.second.data, job.second.dtype, first + group, mine.second);
 }
 
 template <typename real, int INPUTS>
@@ -163,15 +170,15 @@ static void launch_reduce(device *d, const command *c, void (*function)(reduce_j
     reduce_job<real, INPUTS> job;
     job.guard = guard_of(d, c);
     job.out = operand_of<real>(c->out);
-    fold_kind fold = fold_of((reduction)c->code);
-    if (fold_has_tally(fold)) job.tally = operand_of<real>(c->reduce.tally);
+    combiner kind = combiner_of((reduction)c->code);
+    if (has_second_output(kind)) job.second = operand_of<real>(c->second_out);
     for (int v = 0; v < INPUTS; v++)
         job.in[v] = operand_of<real>(c->in[v]);
-    job.kept_count = plan_route(job.kept, c->reduce.space, ~c->reduce.axes, c->in);
-    job.length = plan_route(job.reduced, c->reduce.space, c->reduce.axes, c->in);
+    job.kept_count = make_nest(job.kept, c->reduce.space, ~c->reduce.axes, c->in);
+    job.length = make_nest(job.reduced, c->reduce.space, c->reduce.axes, c->in);
     job.outputs = job.kept_count * greatest_i64(1, divide_up(job.length, CHUNK));
-    bool adds = fold == FOLD_SUM || (fold_has_tally(fold) && !fold_finds_first(fold));
-    job.lane_bits = team_bits(adds ? job.length : divide_up(job.length, QUAD));
+    bool adds = kind == COMBINE_SUM || counts_ties(kind);
+    job.lane_bits = group_bits(adds ? job.length : divide_up(job.length, VEC));
     job.columns =
         job.kept_count > 1 && llabs(job.kept.axis[0].stride[0]) < llabs(job.reduced.axis[0].stride[0]);
 
@@ -179,33 +186,25 @@ static void launch_reduce(device *d, const command *c, void (*function)(reduce_j
     launch(d, function, divide_up(job.outputs, threads >> job.lane_bits), threads, job);
 }
 
-/* For each type: its folds, a struct for each row of its table, and a switch that picks among their kernels.
- */
-#define ROW(name, count, kind, expression)                      \
-    struct F(name##_row) {                                      \
-        static constexpr int inputs = count;                    \
-        static constexpr fold_kind fold = kind;                 \
-        DEVICE auto term(ROW_PARAMETERS) { return expression; } \
-    };
-#define CASE(name, ...) \
-    case REDUCE_##name: \
-        return launch_reduce(d, c, reduce_kernel<real, F(name##_row)>);
-#define STAMP(formulas, reductions)                                                              \
-    template <> struct fold_in<real> {                                                           \
-        using type = real;                                                                       \
-        DEVICE real identity(fold_kind kind) { return F(fold_identity)(kind); }                  \
-        DEVICE real no_tally(fold_kind kind) { return F(tally_identity)(kind); }                 \
-        DEVICE bool counts(fold_kind kind, real x, real winner) {                                \
-            return fold_finds_first(kind) ? F(is_winner)(x, winner) : F(ties_winner)(x, winner); \
-        }                                                                                        \
-        template <typename... T> DEVICE real value(T... x) { return F(fold_value)(x...); }       \
-        template <typename... T> DEVICE real tally(T... x) { return F(fold_tally)(x...); }       \
-    };                                                                                           \
-    reductions(ROW);                                                                             \
-    static void F(reduce)(device * d, const command *c) {                                        \
-        switch (c->code) { reductions(CASE) }                                                    \
-    }
-#include "backends/cuda/each_type.inc"
+#define REDUCE_CASE(name, kind, inputs, term) \
+    case REDUCE_##name:                       \
+        return launch_reduce(d, c, reduce_kernel<real, row<kind, INPUT_COUNT inputs, F(term_##name)>>);
+
+/* Sums of floats accumulate in double, so that type comes first. */
+#define real double
+#define F(name) name##_f64
+#define REDUCTIONS F64_REDUCTIONS
+#include "backends/cuda/typed_reduce.inc"
+
+#define real float
+#define F(name) name##_f32
+#define REDUCTIONS F32_REDUCTIONS
+#include "backends/cuda/typed_reduce.inc"
+
+#define real int64_t
+#define F(name) name##_i64
+#define REDUCTIONS I64_REDUCTIONS
+#include "backends/cuda/typed_reduce.inc"
 
 void tpn_cuda_reduce(device *d, const command *c) {
     (c->compute == TPN_F32 ? reduce_f32 : c->compute == TPN_F64 ? reduce_f64 : reduce_i64)(d, c);

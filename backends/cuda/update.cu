@@ -1,31 +1,33 @@
 /* The optimizers' step. One launch updates a batch of parameters, each cut into tiles of a quad a thread. */
 #include "backends/cuda/operands.cuh"
 
-enum { BATCH = 24, TILE = BLOCK * QUAD };
+enum { BATCH = 24, TILE = BLOCK * VEC };
 
 struct update_job {
     const int *guard;
-    const uint8_t *permit;
+    const uint8_t *condition;
     const double *rate;
     update_settings settings;
     update_rule rule;
     int count;
     unsigned tiles_before[BATCH + 1];
-    parameter_block parameters[BATCH];
+    param_arrays parameters[BATCH];
 };
 
-DEVICE bool is_called_off(const update_job &job) { return halted(job.guard) || (job.permit && !*job.permit); }
+DEVICE bool is_called_off(const update_job &job) {
+    return is_halted(job.guard) || (job.condition && !*job.condition);
+}
 
 /* A launch of its own, as every tile of a parameter must see the clock after the tick. */
-static __global__ void tick_kernel(const update_job job) {
-    if (!is_called_off(job)) tick(job.parameters[threadIdx.x].clock, job.settings);
+static __global__ void count_step_kernel(const update_job job) {
+    if (!is_called_off(job)) count_step(job.parameters[threadIdx.x].counter, job.settings);
 }
 
 template <typename real, auto prepare, auto update_weight>
-DEVICE void update_quad(const update_job &job, const parameter_block &p, span s) {
+DEVICE void update_vec4(const update_job &job, const param_arrays &p, span s) {
     operand<real> weight = {{p.weight}, p.dtype, IN_MEMORY}, gradient = {{p.gradient}, p.dtype, IN_MEMORY};
     operand<real> mean = {{p.mean}, dtype_for<real>, IN_MEMORY}, square = {{p.square}, mean.dtype, IN_MEMORY};
-    real w[QUAD] = {}, g[QUAD] = {}, m[QUAD] = {}, v[QUAD] = {};
+    real w[VEC] = {}, g[VEC] = {}, m[VEC] = {}, v[VEC] = {};
     if (job.rule == UPDATE_CLEAR) return store(gradient, s, g);
 
     bool has_mean = job.rule != UPDATE_SGD, has_square = job.rule == UPDATE_ADAM;
@@ -33,9 +35,9 @@ DEVICE void update_quad(const update_job &job, const parameter_block &p, span s)
     load(g, gradient, s);
     if (has_mean) load(m, mean, s);
     if (has_square) load(v, square, s);
-    auto terms = prepare(job.rule, job.settings, *job.rate, *p.clock);
+    auto terms = prepare(job.rule, job.settings, *job.rate, *p.counter);
 #pragma unroll
-    for (int i = 0; i < QUAD; i++)
+    for (int i = 0; i < VEC; i++)
         w[i] = update_weight(job.rule, terms, w[i], g[i], &m[i], &v[i]);
     store(weight, s, w);
     if (has_mean) store(mean, s, m);
@@ -46,15 +48,15 @@ static __global__ void update_kernel(const update_job job) {
     int which = 0;
     while (blockIdx.x >= job.tiles_before[which + 1])
         which++;
-    const parameter_block p = job.parameters[which];
-    int64_t first = (int64_t)(blockIdx.x - job.tiles_before[which]) * TILE + threadIdx.x * QUAD;
+    const param_arrays p = job.parameters[which];
+    int64_t first = (int64_t)(blockIdx.x - job.tiles_before[which]) * TILE + threadIdx.x * VEC;
     if (first >= p.count || is_called_off(job)) return;
 
-    span s = {first, 1, (int)least_i64(QUAD, p.count - first)};
+    span s = {first, 1, (int)least_i64(VEC, p.count - first)};
     if (p.dtype == TPN_F64)
-        update_quad<double, prepare_update_f64, update_weight_f64>(job, p, s);
+        update_vec4<double, prepare_update_f64, update_weight_f64>(job, p, s);
     else
-        update_quad<float, prepare_update_f32, update_weight_f32>(job, p, s);
+        update_vec4<float, prepare_update_f32, update_weight_f32>(job, p, s);
 }
 
 void tpn_cuda_update(device *d, const command *c) {
@@ -62,18 +64,18 @@ void tpn_cuda_update(device *d, const command *c) {
     job.guard = gpu_of(d)->faults.raised;
     job.rule = (update_rule)c->code;
     if (job.rule != UPDATE_CLEAR) {
-        job.permit = c->update.permit;
+        job.condition = c->update.condition;
         job.rate = c->update.rate;
         job.settings = *c->update.settings;
     }
     for (int done = 0; done < c->update.count; done += job.count) {
         job.count = (int)least_i64(BATCH, c->update.count - done);
         for (int i = 0; i < job.count; i++) {
-            job.parameters[i] = c->update.blocks[done + i];
+            job.parameters[i] = c->update.arrays[done + i];
             job.tiles_before[i + 1] =
                 job.tiles_before[i] + (unsigned)divide_up(job.parameters[i].count, TILE);
         }
-        if (job.rule != UPDATE_CLEAR) launch(d, tick_kernel, 1, job.count, job);
+        if (job.rule != UPDATE_CLEAR) launch(d, count_step_kernel, 1, job.count, job);
         if (job.tiles_before[job.count] > 0)
             launch(d, update_kernel, job.tiles_before[job.count], BLOCK, job);
     }

@@ -5,96 +5,97 @@
 
 #include <limits.h>
 
-enum movement { UNFOLD, FOLD, UNPOOL };
+enum movement { IM2COL, COL2IM, UNPOOL };
 
-template <typename whole> struct narrowed_axis {
-    whole size, taps, outputs, stride, padding, dilation;
+template <typename integer> struct narrowed_axis {
+    integer size, taps, outputs, stride, padding, dilation;
 
     narrowed_axis(const window_axis &a)
-        : size((whole)a.size), taps((whole)a.taps), outputs((whole)a.outputs), stride((whole)a.stride),
-          padding((whole)a.padding), dilation((whole)a.dilation) {}
+        : size((integer)a.size), taps((integer)a.taps), outputs((integer)a.outputs),
+          stride((integer)a.stride), padding((integer)a.padding), dilation((integer)a.dilation) {}
 
     /* The output whose tap reads this input, or -1. */
-    __device__ whole reader_of(whole input, whole tap) const {
-        whole from = input + padding - tap * dilation;
-        whole output = stride == 1 ? from : stride == 2 ? from >> 1 : from / stride;
+    __device__ integer reader_of(integer input, integer tap) const {
+        integer from = input + padding - tap * dilation;
+        integer output = stride == 1 ? from : stride == 2 ? from >> 1 : from / stride;
         return from >= 0 && output < outputs && output * stride == from ? output : -1;
     }
 };
 
-template <typename real, typename whole> struct window_job {
+template <typename real, typename integer> struct window_job {
     real *planes, *windows, fill;
     const real *places; /* for unpooling, in which a window is one value and its place; else null */
     int64_t count;      /* of threads */
-    narrowed_axis<whole> down, across;
+    narrowed_axis<integer> down, across;
 };
 
-template <typename whole> struct place { whole plane, row, column; };
+template <typename integer> struct place { integer plane, row, column; };
 
-template <typename whole> DEVICE place<whole> place_of(whole rows, whole columns) {
-    whole i = (whole)thread_number(), line = i / columns, plane = line / rows;
+template <typename integer> DEVICE place<integer> place_of(integer rows, integer columns) {
+    integer i = (integer)thread_number(), line = i / columns, plane = line / rows;
     return {plane, line - plane * rows, i - line * columns};
 }
 
-template <typename real, typename whole>
-static __global__ void unfold_kernel(const window_job<real, whole> job) {
-    const narrowed_axis<whole> &down = job.down, &across = job.across;
+template <typename real, typename integer>
+static __global__ void im2col_kernel(const window_job<real, integer> job) {
+    const narrowed_axis<integer> &down = job.down, &across = job.across;
     if (thread_number() >= job.count) return;
-    place<whole> p = place_of(down.outputs, across.outputs);
-    whole outputs = down.outputs * across.outputs;
+    place<integer> p = place_of(down.outputs, across.outputs);
+    integer outputs = down.outputs * across.outputs;
     const real *plane = job.planes + p.plane * down.size * across.size;
     real *tap =
         job.windows + (p.plane * down.taps * across.taps * outputs + p.row * across.outputs + p.column);
-    await_turn();
+    wait_for_previous_kernel();
 #pragma unroll 1
-    for (whole i = 0; i < down.taps; i++)
+    for (integer i = 0; i < down.taps; i++)
 #pragma unroll 1
-        for (whole j = 0; j < across.taps; j++, tap += outputs) {
-            whole y = p.row * down.stride - down.padding + i * down.dilation;
-            whole x = p.column * across.stride - across.padding + j * across.dilation;
+        for (integer j = 0; j < across.taps; j++, tap += outputs) {
+            integer y = p.row * down.stride - down.padding + i * down.dilation;
+            integer x = p.column * across.stride - across.padding + j * across.dilation;
             *tap =
                 y >= 0 && y < down.size && x >= 0 && x < across.size ? plane[y * across.size + x] : job.fill;
         }
 }
 
-template <typename real, typename whole, bool UNPOOLS>
-static __global__ void fold_kernel(const window_job<real, whole> job) {
-    const narrowed_axis<whole> &down = job.down, &across = job.across;
+template <typename real, typename integer, bool UNPOOLS>
+static __global__ void col2im_kernel(const window_job<real, integer> job) {
+    const narrowed_axis<integer> &down = job.down, &across = job.across;
     if (thread_number() >= job.count) return;
-    place<whole> p = place_of(down.size, across.size);
-    whole outputs = down.outputs * across.outputs;
-    whole first = p.plane * (UNPOOLS ? 1 : down.taps * across.taps) * outputs;
+    place<integer> p = place_of(down.size, across.size);
+    integer outputs = down.outputs * across.outputs;
+    integer first = p.plane * (UNPOOLS ? 1 : down.taps * across.taps) * outputs;
     real sum = 0, own_place = (real)(p.row * across.size + p.column);
-    await_turn();
+    wait_for_previous_kernel();
 #pragma unroll 1
-    for (whole i = 0; i < down.taps; i++) {
-        whole y = down.reader_of(p.row, i);
+    for (integer i = 0; i < down.taps; i++) {
+        integer y = down.reader_of(p.row, i);
 #pragma unroll 1
-        for (whole j = 0; y >= 0 && j < across.taps; j++) {
-            whole x = across.reader_of(p.column, j);
+        for (integer j = 0; y >= 0 && j < across.taps; j++) {
+            integer x = across.reader_of(p.column, j);
             if (x < 0) continue;
-            whole at = first + (UNPOOLS ? 0 : (i * across.taps + j) * outputs) + y * across.outputs + x;
+            integer at = first + (UNPOOLS ? 0 : (i * across.taps + j) * outputs) + y * across.outputs + x;
             if (!UNPOOLS || job.places[at] == own_place) sum += job.windows[at];
         }
     }
     job.planes[thread_number()] = sum;
 }
 
-template <typename real, typename whole> static void move_in(device *d, const command *c, movement how) {
-    const window_plan &w = c->windows;
-    bool folds = how != UNFOLD;
-    const view *planes = folds ? c->out : c->in[0], *windows = folds ? c->in[0] : c->out;
+template <typename real, typename integer> static void move_in(device *d, const command *c, movement how) {
+    const window_spec &w = c->windows;
+    bool to_planes = how != IM2COL;
+    const view *planes = to_planes ? c->out : c->in[0], *windows = to_planes ? c->in[0] : c->out;
     const real *places = how == UNPOOL ? static_cast<const real *>(c->in[1]->data) : nullptr;
-    int64_t count = c->out->layout->count / (folds ? 1 : w.down.taps * w.across.taps);
-    window_job<real, whole> job = {static_cast<real *>(planes->data),
-                                   static_cast<real *>(windows->data),
-                                   (real)w.fill,
-                                   places,
-                                   count,
-                                   w.down,
-                                   w.across};
-    auto folding = how == UNPOOL ? fold_kernel<real, whole, true> : fold_kernel<real, whole, false>;
-    launch(d, folds ? folding : unfold_kernel<real, whole>, divide_up(count, BLOCK), BLOCK, job);
+    int64_t count = c->out->layout->count / (to_planes ? 1 : w.down.taps * w.across.taps);
+    window_job<real, integer> job = {static_cast<real *>(planes->data),
+                                     static_cast<real *>(windows->data),
+                                     (real)w.fill,
+                                     places,
+                                     count,
+                                     w.down,
+                                     w.across};
+    auto adding_kernel =
+        how == UNPOOL ? col2im_kernel<real, integer, true> : col2im_kernel<real, integer, false>;
+    launch(d, to_planes ? adding_kernel : im2col_kernel<real, integer>, divide_up(count, BLOCK), BLOCK, job);
 }
 
 static int64_t extent(const window_axis &a) { return a.size + 2 * a.padding + a.stride + a.dilation; }
@@ -108,6 +109,6 @@ static void move(device *d, const command *c, movement how) {
         (most <= INT_MAX ? move_in<double, int> : move_in<double, int64_t>)(d, c, how);
 }
 
-void tpn_cuda_unfold(device *d, const command *c) { move(d, c, UNFOLD); }
-void tpn_cuda_fold(device *d, const command *c) { move(d, c, FOLD); }
+void tpn_cuda_im2col(device *d, const command *c) { move(d, c, IM2COL); }
+void tpn_cuda_col2im(device *d, const command *c) { move(d, c, COL2IM); }
 void tpn_cuda_unpool(device *d, const command *c) { move(d, c, UNPOOL); }

@@ -163,7 +163,7 @@ INLINE double portable_sin(double x) {
 
 INLINE double portable_cos(double x) { return shifted_sin(x, 1); }
 
-/* Folds the angle into the first octant, and that around pi/4. Accurate enough for float32 only. */
+/* Reflects the angle into the first octant, and that around pi/4. Accurate enough for float32 only. */
 INLINE double portable_atan2(double y, double x) {
     const double series[] = {ATAN_F64};
     double across = fabs(x), up = fabs(y), low = up < across ? up : across, high = up < across ? across : up;

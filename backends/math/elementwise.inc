@@ -1,11 +1,8 @@
-/* Elementwise ops: each one's value, its slope in each input, and its row in the table at the end.
- *
- * This text is compiled once for float and once for double. `real` is that type, F(name) is a name for it,
- * LIBM(sqrt) is the C library's function for it, and WIDE(log) is a function of doubles that is fit for it.
- */
+/* Elementwise ops, for float and double: each one's value, its slope (derivative) in each input, and its row
+ * in a table at the end. formulas.h explains `real`, F, LIBM and WIDE. */
 
-/* The chain rule's product, in which zero is strong: 0 times anything, even NaN or infinity, is 0. */
-INLINE real F(chain)(real a, real b) {
+/* The multiplication of the chain rule. It has strong zeros: 0 times anything, even NaN or infinity, is 0. */
+INLINE real F(chain_mul)(real a, real b) {
     real product = a * b;
     product = a == 0 ? 0 : product;
     return b == 0 ? 0 : product;
@@ -103,7 +100,7 @@ INLINE real F(gelu_tanh_slope)(real x) { return F(gate_slope)(F(gelu_cubic)(x, 1
 
 /* ---- One input and a number ---- */
 
-INLINE real F(leaky_relu_value)(real x, real leak) { return x <= 0 ? F(chain)(x, leak) : x; }
+INLINE real F(leaky_relu_value)(real x, real leak) { return x <= 0 ? F(chain_mul)(x, leak) : x; }
 INLINE real F(leaky_relu_slope)(real x, real leak) { return x < 0 ? leak : x == 0 ? (1 + leak) / 2 : 1; }
 
 INLINE real F(huber_slope)(real d, real delta) { return F(least)(F(greatest)(d, -delta), delta); }
@@ -148,16 +145,16 @@ INLINE real F(atan2_slope0)(real y, real x) {
 INLINE real F(atan2_slope1)(real y, real x) { return -F(atan2_slope0)(x, y); }
 
 /* a's part of the gradient: all of it alone, half in a tie. */
-INLINE real F(share)(real a, real b, real winner) {
+INLINE real F(tie_weight)(real a, real b, real winner) {
     return F(wins)(a, winner) * (1 - F(wins)(b, winner) / 2);
 }
 
 INLINE real F(maximum_value)(real a, real b) { return F(greatest)(a, b); }
-INLINE real F(maximum_slope0)(real a, real b) { return F(share)(a, b, F(greatest)(a, b)); }
+INLINE real F(maximum_slope0)(real a, real b) { return F(tie_weight)(a, b, F(greatest)(a, b)); }
 INLINE real F(maximum_slope1)(real a, real b) { return F(maximum_slope0)(b, a); }
 
 INLINE real F(minimum_value)(real a, real b) { return F(least)(a, b); }
-INLINE real F(minimum_slope0)(real a, real b) { return F(share)(a, b, F(least)(a, b)); }
+INLINE real F(minimum_slope0)(real a, real b) { return F(tie_weight)(a, b, F(least)(a, b)); }
 INLINE real F(minimum_slope1)(real a, real b) { return F(minimum_slope0)(b, a); }
 
 /* ---- Three inputs ---- */
@@ -196,60 +193,67 @@ INLINE real F(lerp_slope0)(real a, real b, real w) { return (void)a, (void)b, 1 
 INLINE real F(lerp_slope1)(real a, real b, real w) { return (void)a, (void)b, w; }
 INLINE real F(lerp_slope2)(real a, real b, real w) { return (void)w, b - a; }
 
-/* ---- The table. A row is X(name, number of inputs, an expression of the inputs a, b, c, ..). ----
- * The next four macros stand for an op's value, then for each input the product of its slope with the
- * gradient that arrives, which is one more input. */
+/* ---- The tables ----
+ * Each of the next macros stands for several rows: an op's value, and then its gradient for each input that
+ * can have one. A gradient is the slope times g, the gradient that arrives at the op's result. */
 
-#define UNARY(X, op) X(op, 1, F(op##_value)(a)) X(op##_gradient, 2, F(chain)(b, F(op##_slope)(a)))
-#define WITH_NUMBER(X, op) X(op, 2, F(op##_value)(a, b)) X(op##_gradient, 3, F(chain)(c, F(op##_slope)(a, b)))
-#define BINARY(X, op)                                       \
-    X(op, 2, F(op##_value)(a, b))                           \
-    X(op##_gradient0, 3, F(chain)(c, F(op##_slope0)(a, b))) \
-    X(op##_gradient1, 3, F(chain)(c, F(op##_slope1)(a, b)))
-#define TERNARY(X, op)                                         \
-    X(op, 3, F(op##_value)(a, b, c))                           \
-    X(op##_gradient0, 4, F(chain)(d, F(op##_slope0)(a, b, c))) \
-    X(op##_gradient1, 4, F(chain)(d, F(op##_slope1)(a, b, c))) \
-    X(op##_gradient2, 4, F(chain)(d, F(op##_slope2)(a, b, c)))
+#define UNARY(X, op) X(op, (x), F(op##_value)(x)) X(op##_gradient, (x, g), F(chain_mul)(g, F(op##_slope)(x)))
+#define WITH_NUMBER(X, op)                       \
+    X(op, (x, number), F(op##_value)(x, number)) \
+    X(op##_gradient, (x, number, g), F(chain_mul)(g, F(op##_slope)(x, number)))
+#define WITH_BOUNDS(X, op)                             \
+    X(op, (x, low, high), F(op##_value)(x, low, high)) \
+    X(op##_gradient, (x, low, high, g), F(chain_mul)(g, F(op##_slope)(x, low, high)))
+#define BINARY(X, op)                                                   \
+    X(op, (x, y), F(op##_value)(x, y))                                  \
+    X(op##_gradient0, (x, y, g), F(chain_mul)(g, F(op##_slope0)(x, y))) \
+    X(op##_gradient1, (x, y, g), F(chain_mul)(g, F(op##_slope1)(x, y)))
+#define TERNARY(X, op)                                                        \
+    X(op, (x, y, z), F(op##_value)(x, y, z))                                  \
+    X(op##_gradient0, (x, y, z, g), F(chain_mul)(g, F(op##_slope0)(x, y, z))) \
+    X(op##_gradient1, (x, y, z, g), F(chain_mul)(g, F(op##_slope1)(x, y, z))) \
+    X(op##_gradient2, (x, y, z, g), F(chain_mul)(g, F(op##_slope2)(x, y, z)))
 
-#define ELEMENTWISE_FORMULAS(X)                                \
-    UNARY(X, abs)                                              \
-    UNARY(X, sqrt)                                             \
-    UNARY(X, exp)                                              \
-    UNARY(X, expm1)                                            \
-    UNARY(X, log)                                              \
-    UNARY(X, log1p)                                            \
-    UNARY(X, sin)                                              \
-    UNARY(X, cos)                                              \
-    UNARY(X, sigmoid)                                          \
-    UNARY(X, tanh)                                             \
-    UNARY(X, relu)                                             \
-    UNARY(X, softplus)                                         \
-    UNARY(X, gelu)                                             \
-    UNARY(X, silu)                                             \
-    UNARY(X, gelu_tanh)                                        \
-    WITH_NUMBER(X, leaky_relu)                                 \
-    WITH_NUMBER(X, huber)                                      \
-    BINARY(X, mul)                                             \
-    BINARY(X, div)                                             \
-    BINARY(X, pow)                                             \
-    BINARY(X, atan2)                                           \
-    BINARY(X, maximum)                                         \
-    BINARY(X, minimum)                                         \
-    TERNARY(X, lerp)                                           \
-    X(clamp, 3, F(clamp_value)(a, b, c))                       \
-    X(clamp_gradient, 4, F(chain)(d, F(clamp_slope)(a, b, c))) \
-    X(copy, 1, a)                                              \
-    X(neg, 1, -a)                                              \
-    X(add, 2, a + b)                                           \
-    X(sub, 2, a - b)                                           \
-    X(chain, 2, F(chain)(a, b))                                \
-    X(where, 3, a != 0 ? b : c)                                \
-    X(eq, 2, a == b ? 1 : 0)                                   \
-    X(ne, 2, a != b ? 1 : 0)                                   \
-    X(lt, 2, a < b ? 1 : 0)                                    \
-    X(le, 2, a <= b ? 1 : 0)                                   \
-    X(isinf, 1, LIBM(fabs)(a) == (real)INFINITY ? 1 : 0)       \
-    X(mse_gradient, 4, F(chain)(a - b, c / d))                 \
-    X(where_equal, 3, a == b ? c : 0)                          \
-    X(where_winner, 3, F(wins)(a, b) != 0 ? c : 0)
+/* In float64, these call the C library's exp, log, sin and so on. */
+#define TRANSCENDENTAL_FORMULAS(X) \
+    UNARY(X, exp)                  \
+    UNARY(X, expm1)                \
+    UNARY(X, log)                  \
+    UNARY(X, log1p)                \
+    UNARY(X, sin)                  \
+    UNARY(X, cos)                  \
+    UNARY(X, sigmoid)              \
+    UNARY(X, tanh)                 \
+    UNARY(X, softplus)             \
+    UNARY(X, gelu)                 \
+    UNARY(X, silu)                 \
+    UNARY(X, gelu_tanh)            \
+    BINARY(X, pow)                 \
+    BINARY(X, atan2)
+
+#define BASIC_FORMULAS(X)                                                                                   \
+    UNARY(X, abs)                                                                                           \
+    UNARY(X, sqrt)                                                                                          \
+    UNARY(X, relu)                                                                                          \
+    WITH_NUMBER(X, leaky_relu)                                                                              \
+    WITH_NUMBER(X, huber)                                                                                   \
+    WITH_BOUNDS(X, clamp)                                                                                   \
+    BINARY(X, mul)                                                                                          \
+    BINARY(X, div)                                                                                          \
+    BINARY(X, maximum)                                                                                      \
+    BINARY(X, minimum)                                                                                      \
+    TERNARY(X, lerp)                                                                                        \
+    X(copy, (x), x)                                                                                         \
+    X(neg, (x), -x)                                                                                         \
+    X(add, (x, y), x + y)                                                                                   \
+    X(sub, (x, y), x - y)                                                                                   \
+    X(chain_mul, (x, y), F(chain_mul)(x, y))                                                                \
+    X(where, (condition, x, y), condition != 0 ? x : y)                                                     \
+    X(eq, (x, y), x == y ? 1 : 0)                                                                           \
+    X(ne, (x, y), x != y ? 1 : 0)                                                                           \
+    X(lt, (x, y), x < y ? 1 : 0)                                                                            \
+    X(le, (x, y), x <= y ? 1 : 0)                                                                           \
+    X(isinf, (x), LIBM(fabs)(x) == (real)INFINITY ? 1 : 0)                                                  \
+    X(mse_gradient, (prediction, target, g, half_count), F(chain_mul)(prediction - target, g / half_count)) \
+    X(where_equal, (x, y, g), x == y ? g : 0)                                                               \
+    X(where_winner, (x, winner, g), F(wins)(x, winner) != 0 ? g : 0)

@@ -10,22 +10,22 @@ INLINE int64_t least_i64(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t greatest_i64(int64_t a, int64_t b) { return a > b ? a : b; }
 INLINE int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-/* Each name is a row of ELEMENTWISE_FORMULAS too. */
-#define INTEGER_ELEMENTWISE_FORMULAS(X)           \
-    X(abs, 1, a < 0 ? WRAPPING(0, -, a) : a)      \
-    X(mul, 2, WRAPPING(a, *, b))                  \
-    X(maximum, 2, greatest_i64(a, b))             \
-    X(minimum, 2, least_i64(a, b))                \
-    X(clamp, 3, least_i64(greatest_i64(a, b), c)) \
-    X(copy, 1, a)                                 \
-    X(neg, 1, WRAPPING(0, -, a))                  \
-    X(add, 2, WRAPPING(a, +, b))                  \
-    X(sub, 2, WRAPPING(a, -, b))                  \
-    X(where, 3, a != 0 ? b : c)                   \
-    X(eq, 2, a == b)                              \
-    X(ne, 2, a != b)                              \
-    X(lt, 2, a < b)                               \
-    X(le, 2, a <= b)                              \
-    X(isinf, 1, 0)
+/* Each name is a row of BASIC_FORMULAS too. */
+#define INTEGER_FORMULAS(X)                                         \
+    X(abs, (x), x < 0 ? WRAPPING(0, -, x) : x)                      \
+    X(mul, (x, y), WRAPPING(x, *, y))                               \
+    X(maximum, (x, y), greatest_i64(x, y))                          \
+    X(minimum, (x, y), least_i64(x, y))                             \
+    X(clamp, (x, low, high), least_i64(greatest_i64(x, low), high)) \
+    X(copy, (x), x)                                                 \
+    X(neg, (x), WRAPPING(0, -, x))                                  \
+    X(add, (x, y), WRAPPING(x, +, y))                               \
+    X(sub, (x, y), WRAPPING(x, -, y))                               \
+    X(where, (condition, x, y), condition != 0 ? x : y)             \
+    X(eq, (x, y), x == y)                                           \
+    X(ne, (x, y), x != y)                                           \
+    X(lt, (x, y), x < y)                                            \
+    X(le, (x, y), x <= y)                                           \
+    X(isinf, (x), 0)
 
 #endif

@@ -24,7 +24,7 @@ typedef struct {
     int64_t first_cloud, last_cloud, least_index; /* of its rows that have no NaN */
 } kd_node;
 
-/* The arrays are dense, and on the device. */
+/* The arrays are contiguous, and on the device. */
 typedef struct {
     int64_t count, dims;
     int depth, leaf_bits;      /* 2^depth leaves of 2^leaf_bits entries */
@@ -105,10 +105,10 @@ INLINE void place_row(const kd_tree *t, int64_t i) {
 INLINE double *box_of(const kd_tree *t, int64_t node) { return t->boxes + node * 2 * t->dims; }
 
 INLINE void enclose(const kd_tree *t, int64_t node, kd_node part, const double *low, const double *high) {
-    kd_node *whole = &t->nodes[node];
-    whole->first_cloud = least_i64(part.first_cloud, whole->first_cloud);
-    whole->last_cloud = greatest_i64(part.last_cloud, whole->last_cloud);
-    whole->least_index = least_i64(part.least_index, whole->least_index);
+    kd_node *parent = &t->nodes[node];
+    parent->first_cloud = least_i64(part.first_cloud, parent->first_cloud);
+    parent->last_cloud = greatest_i64(part.last_cloud, parent->last_cloud);
+    parent->least_index = least_i64(part.least_index, parent->least_index);
     double *lowest = box_of(t, node), *highest = lowest + t->dims;
     for (int64_t axis = 0; axis < t->dims; axis++) {
         lowest[axis] = low[axis] < lowest[axis] ? low[axis] : lowest[axis];

@@ -1,20 +1,24 @@
-/* p-norms, of x or of the differences a - b, in double.
+/* p-norms, in double, of x or of the differences x - origin.
  *
- * A slice is measured by a scale and a sum of (|x| / scale)^p, and its norm is scale sum^(1/p). The scale is
- * near the entry that dominates, so no power overflows, and infinite entries count as equal because each is
- * 1 times an infinite scale. For p = +-inf the sum counts the entries that tie.
+ * A slice is the set of entries that one norm is taken over. Its norm is computed in two parts:
  *
- * p = 0, 1, 2, 3 and +-inf are "simple": they need no pow, and their formulas for each entry, in scaling.inc,
- * run in the compute type. Here is what is done once a slice, and what is done for any other p. */
+ *     norm = scale * sum^(1/p),  where  sum = the sum of (|x| / scale)^p
+ *
+ * The scale is near the largest |x|, or the smallest for p < 0, so no power overflows. If it is infinite,
+ * each infinite entry counts as 1. For p = +-inf, the sum counts the entries that tie for the scale.
+ *
+ * The values p = 0, 1, 2, 3 and +-inf are called "simple", as they need no pow, and any other p is "general".
+ * This file has what is done once for each slice, and all that a general p needs. norms.inc has what a simple
+ * p does for each entry. */
 #ifndef TAPELINE_MATH_NORMS_H
 #define TAPELINE_MATH_NORMS_H
 
-/* For p = 1, 2 and 3, float32 entries need no scale, which saves a pass: their powers fit a double. So do
- * those of this stand-in for infinity, beside which they vanish. */
-#define STAND_IN 0x1p300
+/* For p = 1, 2 and 3, the powers of float32 entries fit a double. So their sum needs no scale, which saves a
+ * pass. An infinite entry enters such an unscaled sum as this number, beside which all others vanish. */
+#define INF_SUBSTITUTE 0x1p300
 
 INLINE double at_most(double x, double bound) { return bound < x ? bound : x; } /* NaN passes */
-INLINE double stand_in(double x) { return at_most(fabs(x), STAND_IN); }
+INLINE double capped_abs(double x) { return at_most(fabs(x), INF_SUBSTITUTE); }
 INLINE double squared(double x) { return x * x; }
 INLINE double cubed(double x) { return x * x * x; }
 
@@ -36,17 +40,17 @@ INLINE double mantissa_of(double x) {
 
 /* The power of two near x^(1/p), by which division is exact. `range` bounds its exponent, so that a compute
  * type holds it and its inverse. 0, infinity and NaN stay. */
-INLINE double binade(double x, double p, double range) {
+INLINE double power_of_two(double x, double p, double range) {
     double power = two_to_f64(within(round_small(exponent_of(x) / p), range));
     return choose(x > 0, choose(x < INF, power, x), x);
 }
 
-/* The scale and the sum that an unscaled sum amounts to. */
+/* Splits an unscaled sum into a scale and a scaled sum. */
 INLINE double scale_of_unscaled(double sum, double p, double range) {
-    return choose(sum >= simple_power(STAND_IN, p), INF, binade(sum, p, range));
+    return choose(sum >= simple_power(INF_SUBSTITUTE, p), INF, power_of_two(sum, p, range));
 }
 INLINE double sum_of_unscaled(double sum, double p, double scale) {
-    return sum / simple_power(choose(scale == INF, STAND_IN, choose(scale == 0, 1, scale)), p);
+    return sum / simple_power(choose(scale == INF, INF_SUBSTITUTE, choose(scale == 0, 1, scale)), p);
 }
 
 INLINE double ratio(double x, double scale) { return choose(fabs(x) == scale, 1, fabs(x) / scale); }
@@ -77,25 +81,25 @@ INLINE double norm_value(double scale, double sum, double p) {
     return sum == 0 ? (p < 0 ? INF : 0) : norm;
 }
 
-/* sum^(1 - 1/p), by which the slope divides: NaN for a slice with a NaN, inf where the slope is 0 throughout.
- */
+/* sum^(1 - 1/p), by which the slope divides. It is NaN for a slice with a NaN, and inf where every slope is
+ * 0. */
 INLINE double norm_divisor(double scale, double sum, double p) {
     double root = norm_root(sum, p), divisor = p == 2 ? root : sum / root;
     divisor = p == 0 ? INF : scale == 0 ? INF : sum == 0 ? INF : divisor;
     return scale != scale || sum != sum ? NOT_A_NUMBER : divisor;
 }
 
-/* chain(g, sign(x) (|x| / norm)^(p - 1)), for any p */
+/* g times the norm's slope in x, which is sign(x) (|x| / norm)^(p - 1), for any p. */
 INLINE double times_general_slope(double x, double scale, double divisor, double p, double g) {
     double slope = copysign(ratio_power(x, scale, p - 1, true) / divisor, x);
     slope = choose(x == 0, 0, choose(divisor == INF, 0, slope));
-    return chain_f64(g, choose(divisor != divisor, divisor, slope));
+    return chain_mul_f64(g, choose(divisor != divisor, divisor, slope));
 }
 
 /* ---- Rescaling to a length ----
  * length / norm may be far outside the compute type's range where x length / norm is not. So it is split into
  * shift / divisor * factor, applied in that order: a power of two, the norm's digits and the length's, each
- * taking as much of the exponent as it has room for. The shift is 0 where only infinite entries remain. A
+ * taking as much of the exponent as it can hold. The shift is 0 where only infinite entries remain. A
  * slice whose norm is at most the threshold is left alone. */
 
 typedef struct {
@@ -118,41 +122,50 @@ INLINE scaling_parts split_scaling(double scale, double root, double length, dou
 }
 
 /* sum(g x / norm) from sum(g x inverse), or 0 for a slice that is left alone. */
-INLINE double pull_of(double sum, double scale, double root, double inverse, double threshold) {
-    double pull = chain_f64(sum, 1 / root / choose(scale == INF, 1, scale * inverse));
-    return choose(scale * root <= threshold, 0, choose(scale == 0, 0, pull));
+INLINE double projection_of(double sum, double scale, double root, double inverse, double threshold) {
+    double projection = chain_mul_f64(sum, 1 / root / choose(scale == INF, 1, scale * inverse));
+    return choose(scale * root <= threshold, 0, choose(scale == 0, 0, projection));
 }
 
-#define NORM_FORMULAS(X)                                            \
-    X(binade, 2, binade(a, 1, b))                                   \
-    X(inverse_binade, 2, 1 / binade(a, 1, b))                       \
-    X(scale_of_unscaled, 3, scale_of_unscaled(a, b, c))             \
-    X(sum_of_unscaled, 3, sum_of_unscaled(a, b, c))                 \
-    X(norm_root, 2, norm_root(a, b))                                \
-    X(norm_value, 3, norm_value(a, b, c))                           \
-    X(norm_divisor, 3, norm_divisor(a, b, c))                       \
-    X(scaling_shift, 5, split_scaling(a, b, c, d, e).shift)         \
-    X(scaling_divisor, 5, split_scaling(a, b, c, d, e).divisor)     \
-    X(scaling_factor, 5, split_scaling(a, b, c, d, e).factor)       \
-    X(pull, 5, pull_of(a, b, c, d, e))                              \
-    X(general_norm_gradient, 5, times_general_slope(a, b, c, e, d)) \
-    X(general_rescale_gradient, 8, scaled_back_f64(d - times_general_slope(a, b, c, h, e), f, g))
+#define SCALING_PART(X, part)                                  \
+    X(scaling_##part, (scale, root, length, threshold, range), \
+      split_scaling(scale, root, length, threshold, range).part)
+
+#define NORM_FORMULAS(X)                                                                              \
+    X(power_of_two, (x, range), power_of_two(x, 1, range))                                            \
+    X(inverse_power_of_two, (x, range), 1 / power_of_two(x, 1, range))                                \
+    X(scale_of_unscaled, (sum, p, range), scale_of_unscaled(sum, p, range))                           \
+    X(sum_of_unscaled, (sum, p, scale), sum_of_unscaled(sum, p, scale))                               \
+    X(norm_root, (sum, p), norm_root(sum, p))                                                         \
+    X(norm_value, (scale, sum, p), norm_value(scale, sum, p))                                         \
+    X(norm_divisor, (scale, sum, p), norm_divisor(scale, sum, p))                                     \
+    X(general_norm_gradient, (x, scale, divisor, g, p), times_general_slope(x, scale, divisor, p, g)) \
+    SCALING_PART(X, shift)                                                                            \
+    SCALING_PART(X, divisor)                                                                          \
+    SCALING_PART(X, factor)                                                                           \
+    X(projection, (sum, scale, root, inverse, threshold),                                             \
+      projection_of(sum, scale, root, inverse, threshold))                                            \
+    X(general_rescale_gradient, (x, scale, divisor, g, projection, shift, quotient, p),               \
+      scaled_back_f64(g - times_general_slope(x, scale, divisor, p, projection), shift, quotient))
 
 /* These read float32 as it is stored. */
-#define UNSCALED_NORM_REDUCTIONS(X)                                               \
-    X(unscaled_sum1, 1, FOLD_SUM, at_most(LIBM(fabs)(a), STAND_IN))               \
-    X(unscaled_sum2, 1, FOLD_SUM, at_most(squared(a), squared(STAND_IN)))         \
-    X(unscaled_sum3, 1, FOLD_SUM, at_most(cubed(LIBM(fabs)(a)), cubed(STAND_IN))) \
-    X(largest_size, 2, FOLD_MAX_TIES, LIBM(fabs)(a))
+#define UNSCALED_NORM_REDUCTIONS(X)                                                          \
+    X(unscaled_sum1, COMBINE_SUM, (x), at_most(LIBM(fabs)(x), INF_SUBSTITUTE))               \
+    X(unscaled_sum2, COMBINE_SUM, (x), at_most(squared(x), squared(INF_SUBSTITUTE)))         \
+    X(unscaled_sum3, COMBINE_SUM, (x), at_most(cubed(LIBM(fabs)(x)), cubed(INF_SUBSTITUTE))) \
+    X(max_abs_ties, COMBINE_MAX_TIES, (x, count), LIBM(fabs)(x))
 
-#define NORM_REDUCTIONS(X)                                                         \
-    X(nonzero_gaps, 2, FOLD_SUM, fabs(abs_slope_f64(a - b)))                       \
-    X(unscaled_gap_sum, 3, FOLD_SUM, simple_power(stand_in(a - b), c))             \
-    X(largest_gap, 3, FOLD_MAX_TIES, fabs(a - b))                                  \
-    X(smallest_gap, 3, FOLD_MIN_TIES, fabs(a - b))                                 \
-    X(simple_power_sum, 4, FOLD_SUM, ratio_power(a - b, c, d, false))              \
-    X(general_power_sum, 4, FOLD_SUM, ratio_power(a - b, c, d, true))              \
-    X(simple_gap_gradient, 6, FOLD_SUM, times_simple_slope_f64(a - b, c, d, e, f)) \
-    X(general_gap_gradient, 6, FOLD_SUM, times_general_slope(a - b, c, d, e, f))
+/* count_nonzero counts with |sign(x)|, which is NaN for a NaN. */
+#define NORM_REDUCTIONS(X)                                                                            \
+    X(count_nonzero, COMBINE_SUM, (x, origin), fabs(abs_slope_f64(x - origin)))                       \
+    X(unscaled_distance_sum, COMBINE_SUM, (x, origin, p), simple_power(capped_abs(x - origin), p))    \
+    X(max_distance, COMBINE_MAX_TIES, (x, origin, count), fabs(x - origin))                           \
+    X(min_distance, COMBINE_MIN_TIES, (x, origin, count), fabs(x - origin))                           \
+    X(simple_power_sum, COMBINE_SUM, (x, origin, scale, p), ratio_power(x - origin, scale, p, false)) \
+    X(general_power_sum, COMBINE_SUM, (x, origin, scale, p), ratio_power(x - origin, scale, p, true)) \
+    X(simple_distance_gradient, COMBINE_SUM, (x, origin, scale_term, divisor, p, g),                  \
+      times_simple_slope_f64(x - origin, scale_term, divisor, p, g))                                  \
+    X(general_distance_gradient, COMBINE_SUM, (x, origin, scale, divisor, p, g),                      \
+      times_general_slope(x - origin, scale, divisor, p, g))
 
 #endif

@@ -10,15 +10,17 @@ typedef struct {
     int64_t index;
 } neighbor;
 
-typedef struct radius_search {
+typedef struct {
     kd_tree points;
     kd_tree queries; /* ordered but not fitted: queries that are taken together then read the same nodes */
     bool same_rows;  /* the queries are the points, whose order serves for both */
     double radius;
     int64_t cap;
     int64_t *indices, *counts; /* the results: [queries, cap] and [queries] */
-    int64_t searchers, room;   /* how many queries may be under way at once, and the room for each */
-    neighbor *found;           /* [searchers, room], with room for the cap or for all the points */
+    int64_t searchers,
+        capacity;            /* how many queries may be under way at once, and each one's places in `found` */
+    neighbor *found;         /* [searchers, capacity]: enough for the cap, or for all the points */
+    int64_t workspace_bytes; /* that the trees and `found` take */
 } radius_search;
 
 /* ---- Distances ---- */
@@ -33,14 +35,14 @@ INLINE double scaled_squares(const double *query, const double *low, const doubl
             nearest = x > nearest ? x : nearest;
             nearest = nearest < high[axis] ? nearest : high[axis];
         }
-        double gap = (nearest - x) * scale;
-        sum += gap * gap;
+        double difference = (nearest - x) * scale;
+        sum += difference * difference;
     }
     return sum;
 }
 
-/* Never falls as a gap grows, rounding included, so that a box is no farther than any point in it. That is
- * why a sum that was scaled into range is held to its own side of the threshold. */
+/* Never falls as a difference grows, rounding included, so that a box is no farther than any point in it.
+ * That is why a sum that was scaled into range is kept on its own side of the threshold. */
 INLINE double distance_to(const double *query, const double *low, const double *high, int64_t dims) {
     double sum = scaled_squares(query, low, high, dims, 1);
     if (sum < 0x1p-900) {
@@ -104,7 +106,7 @@ INLINE void write_in_order(shortlist *best, int64_t *row) {
     }
 }
 
-/* ---- The walk ---- */
+/* ---- Searching the tree ---- */
 
 typedef struct {
     int64_t node;
@@ -112,7 +114,7 @@ typedef struct {
 } visit;
 
 /* A box that shares an infinity with the query may also hold points that do not, and are infinitely far. */
-INLINE visit plan_visit(const kd_tree *t, int64_t node, const double *query, int64_t cloud) {
+INLINE visit visit_of(const kd_tree *t, int64_t node, const double *query, int64_t cloud) {
     visit v = {node, NOT_A_NUMBER};
     if (cloud < t->nodes[node].first_cloud || cloud > t->nodes[node].last_cloud) return v;
     double distance = distance_to(query, box_of(t, node), box_of(t, node) + t->dims, t->dims);
@@ -131,12 +133,12 @@ INLINE void find_nearest(const kd_tree *t, const double *query, int64_t cloud, s
     visit pending[56]; /* one for each level over 2^59 rows, and within the 1 KiB that a GPU thread starts
                           with */
     int count = 0;
-    pending[count++] = plan_visit(t, 1, query, cloud);
+    pending[count++] = visit_of(t, 1, query, cloud);
     while (count > 0) {
         visit v = pending[--count];
         while (nearer(bound_of(t, v), best->limit) && v.node < first_node(t->depth)) {
-            visit left = plan_visit(t, 2 * v.node, query, cloud);
-            visit right = plan_visit(t, 2 * v.node + 1, query, cloud);
+            visit left = visit_of(t, 2 * v.node, query, cloud);
+            visit right = visit_of(t, 2 * v.node + 1, query, cloud);
             bool right_first = nearer(bound_of(t, right), bound_of(t, left));
             pending[count++] = right_first ? left : right;
             v = right_first ? right : left;
@@ -155,7 +157,7 @@ INLINE void find_nearest(const kd_tree *t, const double *query, int64_t cloud, s
 INLINE void answer_query(const radius_search *s, int64_t searcher, int64_t i) {
     kd_entry entry = s->queries.entries[i];
     const double *query = s->queries.rows + entry.index * s->points.dims;
-    shortlist best = {s->found + searcher * s->room, 0, s->cap, {s->radius, INT64_MAX}};
+    shortlist best = {s->found + searcher * s->capacity, 0, s->cap, {s->radius, INT64_MAX}};
     if (!has_nan(query, s->points.dims)) find_nearest(&s->points, query, entry.cloud, &best);
     s->counts[entry.index] = best.count;
     write_in_order(&best, s->indices + entry.index * s->cap);

@@ -35,9 +35,9 @@ INLINE int64_t shuffled(int64_t state, int64_t i, int64_t n) {
     uint64_t mask = (1ULL << half) - 1, x = (uint64_t)i;
     int64_t key = (int64_t)draw(state, 0);
     do {
-        for (uint64_t turn = 0; turn < 12; turn++) {
+        for (uint64_t round = 0; round < 12; round++) {
             uint64_t left = x >> half, right = x & mask;
-            x = right << half | ((left ^ draw(key, (int64_t)(turn << 32 | right))) & mask);
+            x = right << half | ((left ^ draw(key, (int64_t)(round << 32 | right))) & mask);
         }
     } while (x >= (uint64_t)n);
     return (int64_t)x;
@@ -49,12 +49,12 @@ INLINE double normal(double first, double second) {
     return sqrt(-2 * portable_log((first + 1) * 0x1p-53)) * sin_of_quarters(whole, quarters - whole);
 }
 
-#define RANDOM_INTEGER_FORMULAS(X)                     \
-    X(skip_draws, 2, (int64_t)skip_draws(a, b))        \
-    X(draw_bits, 3, (int64_t)(draw(a, b) >> (64 - c))) \
-    X(draw_between, 4, draw_between(a, b, c, d))       \
-    X(shuffled, 3, shuffled(a, b, c))
+#define RANDOM_INTEGER_FORMULAS(X)                                            \
+    X(skip_draws, (state, draws), (int64_t)skip_draws(state, draws))          \
+    X(draw_bits, (state, i, bits), (int64_t)(draw(state, i) >> (64 - bits)))  \
+    X(draw_between, (state, i, low, high), draw_between(state, i, low, high)) \
+    X(shuffled, (state, i, n), shuffled(state, i, n))
 
-#define RANDOM_FORMULAS(X) X(normal, 2, normal(a, b))
+#define RANDOM_FORMULAS(X) X(normal, (first, second), normal(first, second))
 
 #endif

@@ -6,8 +6,9 @@
 #ifndef TAPELINE_MATH_SCALAR_H
 #define TAPELINE_MATH_SCALAR_H
 
-#include "tapeline/ops.h"
+#include "tapeline/tensor.h"
 
+#include <assert.h>
 #include <float.h>
 #include <math.h>
 #include <string.h>
@@ -31,6 +32,8 @@ INLINE uint64_t bits_f64(double x) {
     memcpy(&bits, &x, sizeof bits);
     return bits;
 }
+
+INLINE uint64_t bits_i64(int64_t x) { return (uint64_t)x; }
 
 INLINE float from_bits_f32(uint32_t bits) {
     float x;
@@ -63,8 +66,11 @@ INLINE float choose_f32(bool condition, float a, float b) {
 
 /* ---- Dtypes ---- */
 
+static_assert(TPN_F32 == 0 && TPN_F64 == 1 && TPN_F16 == 2 && TPN_BF16 == 3 && TPN_BOOL == 7,
+              "the float dtypes come first, and TPN_BOOL is the last");
 INLINE bool is_float(tpn_dtype dtype) { return dtype <= TPN_BF16; }
 
+/* The type in which arithmetic on a dtype is done: float32, float64 or int64. */
 INLINE tpn_dtype compute_type(tpn_dtype dtype) {
     return dtype == TPN_F64 ? TPN_F64 : is_float(dtype) ? TPN_F32 : TPN_I64;
 }
@@ -116,15 +122,50 @@ INLINE double with_sticky_bit(int64_t n) {
     return (double)(n > INT32_MAX || n < INT32_MIN ? (int64_t)marked : n);
 }
 
-/* X(dtype, how it is stored, the number in a stored x, a real x as stored, an int64 x as stored) */
-#define DTYPES(X)                                                                                       \
-    X(TPN_F32, float, x, (float)x, (float)x)                                                            \
-    X(TPN_F64, double, x, (double)x, (double)x)                                                         \
-    X(TPN_F16, uint16_t, widen_f16(x), narrow((double)x, 10, 15), narrow((double)x, 10, 15))            \
-    X(TPN_BF16, uint16_t, widen_bf16(x), narrow((double)x, 7, 127), narrow(with_sticky_bit(x), 7, 127)) \
-    X(TPN_I64, int64_t, x, saturate((double)x, INT64_MIN, INT64_MAX), x)                                \
-    X(TPN_I32, int32_t, x, (int32_t)saturate((double)x, INT32_MIN, INT32_MAX), (int32_t)x)              \
-    X(TPN_U8, uint8_t, x, (uint8_t)saturate((double)x, 0, UINT8_MAX), (uint8_t)x)                       \
-    X(TPN_BOOL, uint8_t, (x ? 1 : 0), (uint8_t)(x != 0), (uint8_t)(x != 0))
+/* ---- Element `at` of an array of any dtype, to or from a compute type, as tpn_cast converts ---- */
+
+#define real float
+#define F(name) name##_f32
+#include "backends/math/read_element.inc"
+
+#define real double
+#define F(name) name##_f64
+#include "backends/math/read_element.inc"
+
+#define real int64_t
+#define F(name) name##_i64
+#include "backends/math/read_element.inc"
+
+INLINE void write_element_f64(tpn_dtype dtype, void *data, int64_t at, double x) {
+    switch (dtype) {
+    case TPN_F32: ((float *)data)[at] = (float)x; break;
+    case TPN_F64: ((double *)data)[at] = x; break;
+    case TPN_F16: ((uint16_t *)data)[at] = narrow(x, 10, 15); break;
+    case TPN_BF16: ((uint16_t *)data)[at] = narrow(x, 7, 127); break;
+    case TPN_I64: ((int64_t *)data)[at] = saturate(x, INT64_MIN, INT64_MAX); break;
+    case TPN_I32: ((int32_t *)data)[at] = (int32_t)saturate(x, INT32_MIN, INT32_MAX); break;
+    case TPN_U8: ((uint8_t *)data)[at] = (uint8_t)saturate(x, 0, UINT8_MAX); break;
+    case TPN_BOOL: ((uint8_t *)data)[at] = x != 0; break;
+    }
+}
+
+INLINE void write_element_f32(tpn_dtype dtype, void *data, int64_t at, float x) {
+    if (dtype == TPN_F32)
+        ((float *)data)[at] = x;
+    else
+        write_element_f64(dtype, data, at, x);
+}
+
+INLINE void write_element_i64(tpn_dtype dtype, void *data, int64_t at, int64_t x) {
+    switch (dtype) {
+    case TPN_F32: ((float *)data)[at] = (float)x; break;
+    case TPN_BF16: ((uint16_t *)data)[at] = narrow(with_sticky_bit(x), 7, 127); break;
+    case TPN_I64: ((int64_t *)data)[at] = x; break;
+    case TPN_I32: ((int32_t *)data)[at] = (int32_t)x; break;
+    case TPN_U8: ((uint8_t *)data)[at] = (uint8_t)x; break;
+    case TPN_BOOL: ((uint8_t *)data)[at] = x != 0; break;
+    default: write_element_f64(dtype, data, at, (double)x);
+    }
+}
 
 #endif

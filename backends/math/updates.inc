@@ -10,17 +10,17 @@ typedef struct {
 } F(update_terms);
 
 INLINE F(update_terms)
-    F(prepare_update)(update_rule rule, update_settings s, double rate, update_clock clock) {
+    F(prepare_update)(update_rule rule, update_settings s, double rate, step_counter counter) {
     bool adam = rule == UPDATE_ADAM;
     F(update_terms) t;
-    t.rate = (real)(adam ? rate / (1 - clock.beta1_power) : rate);
+    t.rate = (real)(adam ? rate / (1 - counter.beta1_power) : rate);
     t.decay = (real)(s.decoupled ? 0 : s.weight_decay);
     t.shrink = (real)(s.decoupled ? 1 - rate * s.weight_decay : 1);
     t.keep_mean = (real)s.beta1;
     t.take_mean = (real)(1 - s.beta1);
     t.keep_square = (real)s.beta2;
     t.take_square = (real)(1 - s.beta2);
-    t.unbias = (real)(1 / sqrt(1 - clock.beta2_power));
+    t.unbias = (real)(1 / sqrt(1 - counter.beta2_power));
     t.epsilon = (real)s.epsilon;
     t.nesterov = s.nesterov;
     return t;

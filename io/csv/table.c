@@ -82,7 +82,7 @@ static void name_columns(reader *r) {
         left++;
     r->column_count = right - left;
     r->surveys = tpn_heap_array(ctx, (uint64_t)r->column_count, sizeof *r->surveys);
-    r->columns = take(ctx, &ctx->scoped.host, (uint64_t)r->column_count * sizeof *r->columns);
+    r->columns = allocate(ctx, &ctx->scoped.host, (uint64_t)r->column_count * sizeof *r->columns);
     const char *sign = has_numbers_for_names(r) ? "#" : "";
     for (int i = 0; i < r->column_count && !ctx->status; i++) {
         char number[16];
@@ -253,7 +253,7 @@ static void read_classes(reader *r, int column, placed_text *cells) {
         if (i == 0 || strcmp(cell.text, cells[c->class_count - 1].text) != 0) cells[c->class_count++] = cell;
         *value_at(r, cell.index, column) = (double)(c->class_count - 1);
     }
-    const char **classes = take(ctx, &ctx->scoped.host, (uint64_t)c->class_count * sizeof *classes);
+    const char **classes = allocate(ctx, &ctx->scoped.host, (uint64_t)c->class_count * sizeof *classes);
     for (int64_t i = 0; i < c->class_count && !ctx->status; i++)
         classes[i] = tpn_copy_text(ctx, &ctx->scoped, cells[i].text);
     c->classes = classes;

@@ -149,12 +149,12 @@ TEST_EACH(bands_and_recording_change_no_bit, 3) {
             tpn_variable(special_tensor(TPN_F32, TPN_SHAPE(p.batch, p.groups * p.in, p.size[0], p.size[1])));
         if (round % 2) x = random_leaf(TPN_F32, tpn_shape_of(x));
         tpn_tensor weight = random_leaf(TPN_F32, TPN_SHAPE(p.groups * p.out, p.in, p.window[0], p.window[1]));
-        ctx->device->cache = INT64_MAX;
+        ctx->device->temporary_bytes = INT64_MAX;
         tpn_tensor whole = apply(&p, x, weight, TPN_NONE),
                    seed = random_tensor(TPN_F32, tpn_shape_of(whole), -1, 1);
         tpn_tensor loss = tpn_sum(tpn_mul(whole, seed), TPN_ALL), grads[2];
 
-        ctx->device->cache = 1 + random_below(2000);
+        ctx->device->temporary_bytes = 1 + random_below(2000);
         tpn_tensor banded = apply(&p, x, weight, TPN_NONE);
         tpn_vjp(banded, seed, 2, (tpn_tensor[]){x, weight}, grads);
         expect_same_bits(banded, whole);
@@ -220,7 +220,7 @@ CPU_TEST(nor_where_they_save_a_recording_a_band) {
     size_t peaks[2];
     for (int i = 0; i < 2; i++) {
         reopen((tpn_config){.threads = 1 + i});
-        stage s = {.x = tpn_ones(ctx, TPN_F32, TPN_SHAPE(ctx->device->cache / 64 + 1, 1, 4, 4))};
+        stage s = {.x = tpn_ones(ctx, TPN_F32, TPN_SHAPE(ctx->device->temporary_bytes / 64 + 1, 1, 4, 4))};
         tpn_replay(tpn_record(ctx, pool_stage, &s));
         peaks[i] = tpn_peak_memory(ctx);
     }

@@ -1,5 +1,5 @@
 /* Ops that users write. */
-#include "tests/autograd/printed.h"
+#include "tests/printed.h"
 
 /* a b^2, of one shape. `user` counts the calls of backward. */
 static tpn_tensor cubic_forward(tpn_custom_call *c) { return tpn_mul(c->x[0], tpn_mul(c->x[1], c->x[1])); }

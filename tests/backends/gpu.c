@@ -39,7 +39,7 @@ CUDA_TEST_EACH(large_maps_reach_every_element_once, 4) {
 
 typedef enum { BY_COLUMN, BY_ROW, BY_BATCH, IN_PLACE, ADDENDS } addend_kind;
 
-/* Sums of whole numbers are exact in any order. The first row meets an infinity, which is mended where its
+/* Sums of whole numbers are exact in any order. The first row meets an infinity, which is repaired where its
  * factor is 0. */
 static tpn_tensor product_with_addend(tpn_context *context, tpn_dtype dtype, const int64_t *size,
                                       addend_kind kind) {
@@ -52,12 +52,13 @@ static tpn_tensor product_with_addend(tpn_context *context, tpn_dtype dtype, con
     tpn_tensor out = whole_numbers(context, dtype, TPN_SHAPE(batch, m, n));
     tpn_tensor addend = kind == IN_PLACE ? out : whole_numbers(context, dtype, shapes[kind]);
     expect_ok_(HERE_("context"), context);
-    command c = {.compute = dtype,
+    command c = {.kind = COMMAND_MATMUL,
+                 .compute = dtype,
                  .inputs = 3,
                  .out = &look_up(out)->view,
                  .in = {&look_up(a)->view, &look_up(b)->view, &look_up(addend)->view},
                  .matmul = {.strong_zero = true}};
-    launch(context, context->backend->matmul, &c);
+    issue(context, &c);
     return out;
 }
 

@@ -8,7 +8,7 @@ static const int64_t widths[] = {37, 3001, 4096};
 
 CPU_TEST_EACH(every_element_is_written, 2 * COUNT(widths)) {
     reopen((tpn_config){.threads = _i % 2 ? 3 : 1});
-    int64_t width = widths[_i / 2], height = BYPASS_FROM_BYTES / (int64_t)sizeof(float) / width + 2,
+    int64_t width = widths[_i / 2], height = NON_TEMPORAL_FROM_BYTES / (int64_t)sizeof(float) / width + 2,
             count = height * width;
     tpn_tensor x = tpn_reshape(tpn_arange(ctx, TPN_F32, count), TPN_SHAPE(height, width));
     const float *sums = tpn_data(tpn_add(x, tpn_arange(ctx, TPN_F32, width)));

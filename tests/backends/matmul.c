@@ -38,7 +38,7 @@ static void put(const operand *x, int64_t h, int64_t i, int64_t j, double value)
 
 /* Random numbers in exactly the memory that the layout spans, so that a sanitizer sees any stray access. */
 static void fill(operand *x, tpn_dtype dtype, layout l) {
-    tpn_settle_layout(&l);
+    tpn_finish_layout(&l);
     int64_t before = 0, span = 1, size = element_size(dtype);
     for (int axis = 0; axis < l.rank && l.count > 0; axis++) {
         int64_t reach = (l.dim[axis] - 1) * l.stride[axis];
@@ -75,7 +75,7 @@ static void fill_problem(problem *p, storage a, storage b) {
     fill(&p->a, p->dtype, stored(a, p->batch, p->m, p->k));
     fill(&p->b, p->dtype, stored(b, p->batch, p->k, p->n));
     layout out = {.rank = 3, .dim = {p->batch, p->m, p->n}};
-    tpn_pack_layout(&out);
+    tpn_make_contiguous(&out);
     fill(&p->out, p->dtype, out);
     layout row = {.rank = 1, .dim = {p->n}, .stride = {random_below(4) - 1}};
     int kind = random_below(4);
@@ -249,16 +249,16 @@ static matrices strides_of(const operand *x) {
 
 /* Offers the problem to OpenBLAS, however small it is. */
 static bool offer_to_blas(cpu_device *cpu, const problem *p) {
-    return tpn_blas_product(cpu, &(product){.batch = p->batch,
-                                            .m = p->m,
-                                            .k = p->k,
-                                            .n = p->n,
-                                            .a = strides_of(&p->a),
-                                            .b = strides_of(&p->b),
-                                            .bias = strides_of(&p->bias),
-                                            .out = p->out.view.data,
-                                            .is_double = p->dtype == TPN_F64,
-                                            .reproducible = cpu->base.reproducible});
+    return tpn_blas_gemm(cpu, &(gemm){.batch = p->batch,
+                                      .m = p->m,
+                                      .k = p->k,
+                                      .n = p->n,
+                                      .a = strides_of(&p->a),
+                                      .b = strides_of(&p->b),
+                                      .bias = strides_of(&p->bias),
+                                      .out = p->out.view.data,
+                                      .is_double = p->dtype == TPN_F64,
+                                      .reproducible = cpu->base.reproducible});
 }
 
 CPU_TEST(blas_is_not_loaded_unless_it_may_and_should_be_used) {

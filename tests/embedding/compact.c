@@ -1,5 +1,4 @@
 /* A compact build has all of float32, with the bits of any other build, and names what it lacks. */
-#include "backends/compact.h"
 #include "tests/op_table.h"
 
 static void write_values(FILE *out, const char *name, tpn_tensor t) {
@@ -38,16 +37,22 @@ CPU_TEST(the_large_kernels_and_the_random_tools_are_there) {
     expect_values(tpn_sample(F32(-INF, 0, -INF), 0.7, NULL), 1);
 }
 
-#if IS_COMPACT
+CPU_TEST(so_are_the_16_bit_floats_and_traces) {
+    expect_values(tpn_mul(VECTOR(TPN_F16, 1.5, 3), VECTOR(TPN_F16, 2, 0.25)), 3, 0.75);
+    expect_values(tpn_cast(F32(1 + 0x1p-8, 3), TPN_BF16), 1, 3);
+    tpn_tensor x = tpn_variable(F32(3));
+    FILE *trace = tmpfile();
+    expect(trace && tpn_trace_backward(tpn_mul(x, x), trace) == TPN_OK && ftell(trace) > 0 &&
+           fclose(trace) == 0);
+    expect_values(tpn_grad(x), 6);
+}
+
+#ifdef TPN_COMPACT
 CPU_TEST(what_is_left_out_is_refused_by_name) {
-    expect_refused(tpn_zeros(ctx, TPN_F16, TPN_SCALAR), TPN_ERROR_DTYPE, "zeros", "compact", "float16");
-    expect_refused(tpn_randn(ctx, TPN_BF16, TPN_SCALAR), TPN_ERROR_DTYPE, "randn", "compact", "bfloat16");
-    expect_refused(tpn_cast(F32(1), TPN_F16), TPN_ERROR_DTYPE, "cast", "compact");
     expect_refused(tpn_exp(F64(1)), TPN_ERROR_DTYPE, "exp", "compact", "float32 only");
     expect_refused(tpn_atan2(F64(1), F64(1)), TPN_ERROR_DTYPE, "atan2", "compact");
     expect_values(tpn_sqrt(tpn_add(F64(1), F64(3))), 2);
-    expect_refused(tpn_trace_backward(tpn_variable(F32(1)), stdout), TPN_ERROR_ARGUMENT, "trace_backward",
-                   "compact");
+
     expect(strstr(tpn_error_message(open_another((tpn_config){.trap_nan = true})), "compact") != NULL);
 }
 #endif

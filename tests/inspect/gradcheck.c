@@ -1,6 +1,6 @@
 /* gradcheck accepts what is right, and catches what is wrong. */
 #include "autograd/tape.h"
-#include "tests/autograd/edge_table.h"
+#include "tests/edge_cases.h"
 
 static const tpn_gradcheck_options both_orders = {.order = 2};
 

@@ -1,6 +1,6 @@
 /* The tape as a table, an array, a picture and a trace. */
-#include "tests/autograd/printed.h"
 #include "tests/op_table.h"
+#include "tests/printed.h"
 
 #include <locale.h>
 

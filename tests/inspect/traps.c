@@ -1,5 +1,5 @@
 /* trap_nan and trap_inf. */
-#include "tests/autograd/printed.h"
+#include "tests/printed.h"
 
 static void trap_both(void) { reopen((tpn_config){.trap_nan = true, .trap_inf = true}); }
 

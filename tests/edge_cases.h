@@ -1,6 +1,6 @@
 /* The lines of edge_table.tsv, whose format edge_table.c gives. */
-#ifndef TAPELINE_TESTS_AUTOGRAD_EDGE_TABLE_H
-#define TAPELINE_TESTS_AUTOGRAD_EDGE_TABLE_H
+#ifndef TAPELINE_TESTS_EDGE_CASES_H
+#define TAPELINE_TESTS_EDGE_CASES_H
 
 #include "tests/harness.h"
 

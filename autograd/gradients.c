@@ -1,0 +1,147 @@
+/* tpn_backward and tpn_vjp: they check their arguments, and set up a pass for the walk in backward.c. */
+#include "autograd/pass.h"
+#include "tapeline/ops.h"
+
+static void check_unchanged(tpn_context *ctx, const node *n, const tensor *t, const char *role) {
+    if (t->owner->written_at <= n->recorded_at) return;
+    /* A composite op's own views would mean nothing to its user. */
+    const tensor *seen = n->parent ? t->owner : t;
+    tpn_fail(ctx, TPN_ERROR_GRADIENT,
+             "%s saved its %s %s, which has been modified since; write after backward, or to a tpn_clone",
+             (n->parent ? n->parent : n)->op->name, role,
+             name_or(t, name_or(t->owner, SHAPE_TEXT(layout_of(seen)))));
+}
+
+void tpn_check_unchanged_since_recorded(tpn_context *ctx, const tensor *t) {
+    const node *n = t->node;
+    if (n->op->saves & SAVES_OUTPUT) check_unchanged(ctx, n, t, "output");
+    for (int i = 0; i < n->count; i++)
+        if (n->op->saves & SAVES_INPUTS || (n->op->saves & SAVES_INDICES && !is_float(dtype_of(n->in[i]))))
+            check_unchanged(ctx, n, n->in[i], i < n->count - n->op->internal_inputs ? "input" : "tensor");
+}
+
+/* A NULL seed means ones. Traps are off inside the gradients, as the observer checks what comes out of each.
+ */
+static void run(backward_pass *p, tensor *y, tensor *seed, bool recorded) {
+    tpn_context *ctx = p->ctx;
+    const trap_hooks *traps = suspend_traps(ctx);
+    if (traps && !p->observer) p->observer = traps->new_observer(ctx);
+    bool was_recording = ctx->recording;
+    ctx->recording = was_recording && recorded;
+    ctx->in_backward = true;
+    if (!seed) seed = tpn_filled(ctx, &ctx->scoped, dtype_of(y), layout_of(y), 1);
+    if (seed) tpn_walk_backward(p, y, seed);
+    if (p->observer) p->observer->on_end(p->observer);
+    ctx->in_backward = false;
+    ctx->recycled = NULL;
+    ctx->recording = was_recording;
+    ctx->traps = traps;
+    tpn_blame(ctx, p->call);
+}
+
+static bool check_no_pass_runs(tpn_context *ctx) {
+    return !ctx->in_backward || tpn_fail(ctx, TPN_ERROR_GRADIENT,
+                                         "one backward pass cannot start inside another; write the gradient "
+                                         "with ops, or compute it in a second context");
+}
+
+tpn_status tpn_observed_backward(const char *call, tpn_tensor loss, observer *o) {
+    tensor *y = enter(loss, call);
+    if (!y || !check_no_pass_runs(loss.ctx)) return tpn_error(loss.ctx);
+    tpn_context *ctx = loss.ctx;
+
+    if (!is_tracked(y))
+        tpn_fail(
+            ctx, TPN_ERROR_GRADIENT,
+            "%s has no gradient; compute it from a tpn_variable or a parameter, outside inference scopes",
+            name_or(y, "the loss"));
+    if (count_of(y) != 1)
+        tpn_fail(ctx, TPN_ERROR_SHAPE,
+                 "the loss is %s, not one element; reduce it with tpn_sum, or use tpn_vjp",
+                 SHAPE_TEXT(layout_of(y)));
+    if (ctx->status) return ctx->status;
+
+    region_mark mark = region_position(&ctx->scoped);
+    run(&(backward_pass){ctx, call, .to_leaves = true, .first_slot = mark.count, .observer = o}, y, NULL,
+        false);
+    tpn_rewind(ctx, &ctx->scoped, mark);
+    return ctx->status;
+}
+
+tpn_status tpn_backward(tpn_tensor loss) { return tpn_observed_backward("backward", loss, NULL); }
+
+/* Marks the x[], and all that comes from them up to y: nothing else needs a gradient. */
+static void mark_paths(tpn_context *ctx, const tensor *y, int count, const tpn_tensor *x) {
+    if (++ctx->pass == 0) ctx->pass = 1;
+    uint32_t from = UINT32_MAX;
+    for (int i = 0; i < count; i++) {
+        tensor *t = look_up(x[i]);
+        t->pass = ctx->pass;
+        t->asked_for = true;
+        uint32_t slot = x[i].slot & PERSISTENT_SLOT ? 0 : x[i].slot;
+        if (slot < from) from = slot;
+    }
+    for (uint32_t slot = from; y->node && slot <= y->handle.slot; slot++) {
+        tensor *t = tensor_at(&ctx->scoped, slot);
+        for (int i = 0; t->node && i < t->node->count; i++)
+            if (t->node->in[i]->pass == ctx->pass) t->pass = ctx->pass;
+    }
+}
+
+/* A result has memory of its own, so it is copied if it is the seed, a view, or another's result too. */
+static tpn_tensor collect(const backward_pass *p, tensor *t, bool recorded) {
+    tensor *g = t->incoming;
+    if (!g) return handle_of(p->ctx, tpn_filled(p->ctx, &p->ctx->scoped, dtype_of(t), layout_of(t), 0));
+    bool fresh = g == g->owner && was_made_by(p, g) && g->references == 1;
+    if (fresh) return handle_of(p->ctx, g);
+    return recorded ? tpn_clone(g->handle) : handle_of(p->ctx, tpn_convert(p->ctx, g, dtype_of(g)));
+}
+
+static bool check_request(tpn_context *ctx, const tensor *y, const tensor *seed, int count,
+                          const tpn_tensor *x, const tpn_tensor *grads) {
+    if (count < 0 || (count > 0 && (!x || !grads)))
+        tpn_fail(ctx, TPN_ERROR_ARGUMENT, "x or grads is NULL, or their count negative");
+    if (ctx->status || !check_no_pass_runs(ctx) || !tpn_check_float(ctx, dtype_of(y)) ||
+        (seed && !tpn_check_same_dtype(y, seed)))
+        return false;
+    if (seed && !same_shape(layout_of(y), layout_of(seed)))
+        tpn_fail(ctx, TPN_ERROR_SHAPE, "the seed is %s, but y is %s", SHAPE_TEXT(layout_of(seed)),
+                 SHAPE_TEXT(layout_of(y)));
+    for (int i = 0; i < count && !ctx->status; i++)
+        if (operand(ctx, x[i]) && !is_tracked(look_up(x[i])))
+            tpn_fail(ctx, TPN_ERROR_GRADIENT, "%s has no gradient; compute y from the result of tpn_variable",
+                     name_or(look_up(x[i]), "x"));
+    return !ctx->status;
+}
+
+tpn_status tpn_gradients_of(const char *call, tpn_tensor y, tpn_tensor seed, int count, const tpn_tensor *x,
+                            tpn_tensor *grads, bool recorded) {
+    tensor *t[2] = {NULL, NULL};
+    tpn_context *ctx = enter_all(call, is_none(seed) ? 1 : 2, (tpn_tensor[]){y, seed}, t);
+    if (check_request(ctx, t[0], t[1], count, x, grads)) {
+        /* The caller may pass one array as both x and grads. */
+        tensor **asked = allocate(ctx, &ctx->scoped.host, (uint64_t)count * sizeof(tensor *));
+        for (int i = 0; asked && i < count; i++)
+            asked[i] = look_up(x[i]);
+        if (asked) {
+            backward_pass p = {ctx, call, .first_slot = ctx->scoped.count};
+            mark_paths(ctx, t[0], count, x);
+            run(&p, t[0], t[1], recorded);
+            for (int i = 0; i < count; i++)
+                grads[i] = collect(&p, asked[i], recorded);
+            for (int i = 0; i < count; i++) {
+                if (asked[i]->incoming) asked[i]->incoming->owner->references--;
+                asked[i]->incoming = NULL;
+                asked[i]->asked_for = false;
+            }
+            tpn_blame(ctx, call);
+        }
+    }
+    for (int i = 0; ctx->status && grads && i < count; i++)
+        grads[i] = failed(ctx);
+    return ctx->status;
+}
+
+tpn_status tpn_vjp(tpn_tensor y, tpn_tensor seed, int count, const tpn_tensor *x, tpn_tensor *grads) {
+    return tpn_gradients_of("vjp", y, seed, count, x, grads, false);
+}

@@ -1,0 +1,55 @@
+/* What the tape knows of an op: how to get its gradients, and how to show it to people. */
+#ifndef TAPELINE_OP_H
+#define TAPELINE_OP_H
+
+#include "src/compute.h"
+
+/* The backward pass asks an op for the gradient of one input. */
+typedef struct {
+    tpn_context *ctx;
+    int input; /* which one */
+    tensor *const *in;
+    tensor *out;
+    const void *args; /* what the op recorded beside its inputs */
+    tensor *g;        /* the gradient that has arrived at `out`, of its shape and dtype */
+
+    /* An op may ignore the rest, which only saves work. */
+    bool may_overwrite_g; /* g is contiguous, and nothing will read it again */
+    void **cache;        /* NULL at first, and the op's to set. It is shared by the requests for all inputs */
+    tensor *accumulator; /* if not NULL, the op may add its answer to this itself, and answer TPN_NONE */
+} request;
+
+typedef enum {
+    SAVES_NOTHING = 0,
+    SAVES_INPUTS = 1,
+    SAVES_OUTPUT = 2,
+    SAVES_BOTH = SAVES_INPUTS | SAVES_OUTPUT,
+    SAVES_INDICES = 4 /* the inputs that are not floats */
+} saved_values;
+
+/* A kink is a point where an op has no one derivative, such as abs at 0, so that a rule decides. */
+typedef struct {
+    tpn_tensor (*find)(const request *r); /* a TPN_BOOL that is true there; it reads only in, out and args */
+    const char *rule;
+} kink;
+
+typedef struct {
+    const char *name;
+
+    /* Answers with any float dtype, and any shape that the input broadcasts to: the pass sums and casts the
+     * answer. TPN_NONE means zero. ctx->recording is set when the gradient will be differentiated too, and
+     * the answer must then be made of ops. */
+    tpn_tensor (*gradient)(const request *r);
+
+    saved_values saves; /* whose values `gradient` reads, so that changing them is an error */
+    bool accumulates;   /* `gradient` can use the request's accumulator */
+
+    /* The rest is for people: for traces, pictures and traps. */
+    const char
+        *gradient_text; /* for each input, parted by ';'. $1, $2, .. are the inputs and $y the result */
+    kink kink;
+    bool elementwise;    /* an element of the result depends on one element of each input */
+    int internal_inputs; /* how many of the last inputs the op made itself; they are not shown */
+} op;
+
+#endif

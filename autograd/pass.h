@@ -1,0 +1,128 @@
+/* The state of a backward pass, and the helpers of its walk. They are inline because, on small tensors, the
+ * walk costs as much as the arithmetic. */
+#ifndef TAPELINE_PASS_H
+#define TAPELINE_PASS_H
+
+#include "autograd/tape.h"
+
+typedef struct {
+    tpn_context *ctx;
+    const char *call;    /* the public function that started it */
+    bool to_leaves;      /* add into the leaves' gradients; else only the tensors that were asked for count */
+    uint32_t first_slot; /* of the tensors that the pass made itself */
+    int64_t pending;     /* ops that a gradient has arrived at, and that the walk has not come to */
+    observer *observer;  /* or NULL */
+} backward_pass;
+
+/* Sends the seed, which is the gradient of y, back through the tape. */
+void tpn_walk_backward(backward_pass *p, tensor *y, tensor *seed);
+
+static inline bool needs_gradient(const backward_pass *p, const tensor *t) {
+    return p->to_leaves ? is_tracked(t) : t->pass == p->ctx->pass;
+}
+
+static inline bool any_needs_gradient(const backward_pass *p, const node *n, int first_input) {
+    for (int i = first_input; i < n->count; i++)
+        if (needs_gradient(p, n->in[i])) return true;
+    return false;
+}
+
+/* A leaf sums its gradients in `grad`, where they outlast the pass. Any other tensor uses `incoming`. */
+static inline bool sums_into_grad(const backward_pass *p, const tensor *t) { return p->to_leaves && t->grad; }
+static inline tensor *gradient_so_far(const backward_pass *p, const tensor *t) {
+    return sums_into_grad(p, t) ? t->grad : t->incoming;
+}
+
+/* ---- Saved values ---- */
+
+void tpn_check_unchanged_since_recorded(tpn_context *ctx, const tensor *t);
+
+/* Fails if a value that the gradient of t's op reads has been overwritten since the op ran. */
+static inline void check_saved_values(const backward_pass *p, const tensor *t) {
+    p->ctx->call = p->call;
+    if (t->node->recorded_at != p->ctx->writes && any_needs_gradient(p, t->node, 0))
+        tpn_check_unchanged_since_recorded(p->ctx, t);
+}
+
+/* ---- Reusing memory ----
+ * A tensor that the pass made is a temporary, unless the pass is itself being recorded. A temporary counts
+ * the incoming gradients that refer to it. With one it may be overwritten, and with none it is recycled. */
+
+/* Smaller temporaries are not worth recycling. */
+enum { RECYCLE_FROM_BYTES = 256 };
+
+static inline bool was_made_by(const backward_pass *p, const tensor *owner) {
+    return owner->handle.slot >= p->first_slot && owner->handle.slot < PERSISTENT_SLOT && owner->capacity > 0;
+}
+
+static inline bool is_temporary(const backward_pass *p, const tensor *owner) {
+    return !p->ctx->recording && was_made_by(p, owner);
+}
+
+static inline bool may_overwrite(const backward_pass *p, const tensor *g) {
+    return is_temporary(p, g->owner) && g->owner->references == 1 && layout_of(g)->contiguous;
+}
+
+static inline void recycle_if_unused(const backward_pass *p, tensor *owner) {
+    if (owner->capacity < RECYCLE_FROM_BYTES || owner->references > 0 || !is_temporary(p, owner)) return;
+    owner->references = 1; /* by the list */
+    owner->next_recycled = p->ctx->recycled;
+    p->ctx->recycled = owner;
+}
+
+static inline void clear_incoming(const backward_pass *p, tensor *t) {
+    if (!t->incoming) return;
+    t->incoming->owner->references--;
+    recycle_if_unused(p, t->incoming->owner);
+    t->incoming = NULL;
+}
+
+/* A NULL g is a failure, and changes nothing. */
+static inline void set_incoming(const backward_pass *p, tensor *t, tensor *g) {
+    if (!g) return;
+    g->owner->references++;
+    clear_incoming(p, t);
+    t->incoming = g;
+}
+
+/* Adds g to t's gradient so far, if that may be overwritten. Returns whether it did. */
+static inline bool add_in_place(const backward_pass *p, const tensor *t, tensor *g) {
+    tensor *sum = gradient_so_far(p, t);
+    if (sums_into_grad(p, t))
+        tpn_map_over(p->ctx, sum, FORMULA_add, dtype_of(t), INPUTS(sum, g));
+    else if (may_overwrite(p, sum))
+        tpn_map_into(p->ctx, sum, FORMULA_add, dtype_of(t), INPUTS(sum, g));
+    else
+        return false;
+    return true;
+}
+
+/* The input's gradient so far, if the op may add to it by itself. That saves a temporary, and a pass over it.
+ */
+static inline tensor *accumulator_for(const backward_pass *p, const node *n, const tensor *input) {
+    tensor *sum = n->op->accumulates ? gradient_so_far(p, input) : NULL;
+    if (!sum || (!sums_into_grad(p, input) && !may_overwrite(p, sum))) return NULL;
+    for (int i = 0; i < n->count; i++)
+        if (n->in[i]->owner == sum) return NULL;
+    mark_written(p->ctx, sum);
+    return sum;
+}
+
+/* Tells the op which memory it may write its answer to. An observer must see every value, so then there is
+ * none. */
+static inline void offer_memory(const backward_pass *p, request *r) {
+    if (p->observer) return;
+    const node *n = r->out->node;
+    r->may_overwrite_g =
+        !r->out->asked_for && may_overwrite(p, r->g) && !any_needs_gradient(p, n, r->input + 1);
+    r->accumulator = accumulator_for(p, n, n->in[r->input]);
+}
+
+/* After t's op has answered, recycles t's gradient, and the temporaries that the op made. */
+static inline void release_temporaries(const backward_pass *p, tensor *t, uint32_t first_slot) {
+    if (!t->asked_for) clear_incoming(p, t);
+    for (uint32_t slot = first_slot; slot < p->ctx->scoped.count; slot++)
+        recycle_if_unused(p, tensor_at(&p->ctx->scoped, slot));
+}
+
+#endif

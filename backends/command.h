@@ -1,0 +1,160 @@
+/* A command is one kernel call as plain data: what to compute, and the views to do it on. It holds no handles
+ * and nothing of the tape, so it can be run at once, or kept in a list and run later.
+ *
+ * Whoever issues a command has checked its shapes and dtypes, and its output is not empty. Only indices are
+ * left for the kernel to check, as their values are on the device. */
+#ifndef TAPELINE_COMMAND_H
+#define TAPELINE_COMMAND_H
+
+#include "backends/layout.h"
+#include "backends/math/formulas.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Every device adds a sum in this order, and so gets the same bits. The elements, counted row-major, are cut
+ * into chunks. A chunk has LANES running sums, and its element i is added to lane i % LANES. Then lane l
+ * takes in lane l + 16, then l + 8, l + 4, l + 2 and l + 1. */
+enum { CHUNK = 1024, LANES = 32 };
+
+typedef enum {
+    /* out = formula(in..), element by element, with the inputs broadcast to out. out may be the very same
+     * view as an input. */
+    COMMAND_MAP,
+
+    /* Combines the reduction's terms over each chunk of the reduced axes. The outputs are contiguous, and
+     * hold [chunks, kept elements]. An empty reduction has one chunk, which gives the combiner's identity. */
+    COMMAND_REDUCE,
+
+    /* out [batch, m, n] = in[0] [batch, m, k] x in[1] [batch, k, n], plus in[2] if there are three inputs: a
+     * bias that broadcasts to out, or the very same view as out. All are of the compute type, float or
+     * double, and out is contiguous. On a reproducible device, an output starts from its bias or +0, and
+     * takes one fused multiply-add for each k in rising order. With strong_zero, each output that came out
+     * NaN is repaired: it is computed again in that way, without the terms that have a factor of 0. */
+    COMMAND_MATMUL,
+
+    /* gather:  out[i, j, k] = in[0][i, in[1][i, j, k], k], for axis 1; any one dtype.
+     * scatter: out[i, in[1][i, j, k], k] += in[0][i, j, k], in order of rising j. out is of the compute type,
+     *          double or int64.
+     * All three views have one rank. The indices in[1], of any integer dtype, broadcast to the other view
+     * that has j. An index out of range is a fault. */
+    COMMAND_GATHER,
+    COMMAND_SCATTER,
+
+    /* im2col: out [planes, taps down, taps across, outputs down, outputs across] = the windows of
+     *         in[0] [planes, size down, size across].
+     * col2im: the reverse. Each element is the sum, from +0 and in the order of the taps, of its copies.
+     * Both are contiguous, of the compute type, float or double. Only their counts matter, not their shapes.
+     */
+    COMMAND_IM2COL,
+    COMMAND_COL2IM,
+
+    /* The gradient of max pooling: a col2im, into out [planes, size down, size across], of windows that each
+     * have only one entry that is not 0. in[0] [planes, 1, outputs] has that entry. in[1] has its position in
+     * the plane, which lies in its window, or infinity for none. All three are contiguous, of the compute
+     * type. */
+    COMMAND_UNPOOL,
+
+    /* An optimizer's step: counts the step of each parameter, and applies the rule to it. It is always
+     * guarded. Its arrays are in `update`, and it has no views. */
+    COMMAND_UPDATE,
+
+    /* For each query in[1] [m, d], the nearest points of in[0] [n, d] within the radius: their indices in out
+     * [m, most], and their number in second_out [m]. If there are four inputs, in[2] [n] and in[3] [m] are
+     * each row's cloud. All are contiguous; the rows are double, and the rest int64. If in[1] has in[0]'s
+     * memory, in[3] has in[2]'s. It needs a workspace. */
+    COMMAND_RADIUS,
+
+    COMMAND_KINDS
+} command_kind;
+
+/* One parameter as an update sees it: contiguous arrays of `count` elements on the device. */
+typedef struct {
+    void *weight, *gradient; /* of the dtype */
+    void *mean, *square;     /* of the dtype's compute type; NULL where the rule has no use for them */
+    step_counter *counter;
+    int64_t count;
+    tpn_dtype dtype;
+} param_arrays;
+
+/* A tap is one position in a window. Along one axis, tap t of output o reads input o stride + t dilation -
+ * padding, if that lies in [0, size). */
+typedef struct {
+    int64_t size, taps, outputs, stride, padding, dilation;
+} window_axis;
+
+typedef struct {
+    window_axis down, across;
+    double fill; /* what padding reads as */
+} window_spec;
+
+typedef struct command {
+    command_kind kind;
+    int code;          /* a formula, a reduction or an update_rule */
+    tpn_dtype compute; /* TPN_F32, TPN_F64 or TPN_I64: views of other dtypes convert on load and store */
+    bool guarded;      /* do nothing if a fault is pending, as the command overwrites what the user holds */
+    int inputs;
+    const view *in[MAX_INPUTS];
+    const view *out, *second_out; /* the second is NULL unless the kind or the combiner has one */
+    const view *workspace;        /* or NULL; bytes that mean nothing before the command, or after it */
+    union {
+        struct {
+            const layout *space; /* what the inputs broadcast to */
+            unsigned axes;       /* a bit for each axis of the space to reduce */
+        } reduce;
+        struct {
+            int axis;
+            int64_t ignore_index; /* if it is negative, this index is no fault, and gathers 0 */
+            const char *call;     /* for the fault's message */
+        } index;
+        struct {
+            bool strong_zero; /* a term with a factor of 0 is 0, whatever the other factor */
+        } matmul;
+        window_spec windows;
+        struct {
+            const param_arrays *arrays; /* on the host */
+            int count;
+            const update_settings *settings; /* on the host */
+            const double *rate;              /* on the device */
+            const uint8_t *condition;        /* on the device, or NULL; where it is 0, nothing happens */
+        } update;
+        double radius;
+    };
+} command;
+
+/* The commands of a captured step. They stay as they are, with all that they point to, while they may be run.
+ */
+typedef struct command_list {
+    struct command_list *next;
+    struct command command;
+} command_list;
+
+/* ---- Effects: all that is needed to reorder commands, or to reuse their memory ---- */
+
+typedef enum {
+    ACCESS_READ,
+    ACCESS_WRITE,    /* sets every element of the view, whatever it held */
+    ACCESS_MODIFY,   /* reads and writes; some elements may keep their values */
+    ACCESS_WORKSPACE /* writes, but only to read it back */
+} access_mode;
+
+/* Calls visit for each view of device memory that the command uses. It skips empty views, and the inputs that
+ * the formula ignores. A view is valid only during its call. A guarded command may leave its outputs
+ * unwritten. */
+typedef void access_visitor(void *user, const view *v, access_mode mode);
+void tpn_for_each_access(const command *c, access_visitor *visit, void *user);
+
+/* A bit for each input whose values can change the result. */
+unsigned tpn_inputs_read(const command *c);
+
+/* Whether the values of its inputs can make the command raise a fault. */
+static inline bool may_fault(const command *c) {
+    return c->kind == COMMAND_GATHER || c->kind == COMMAND_SCATTER;
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,52 @@
+/* Loads a tile of any dtype into a plain array of the compute type, and stores one back. */
+
+/* Unit strides get a loop of their own, which vectorises. */
+GENERIC_LOOP void LOOP(read_row)(tpn_dtype dtype, real *to, const void *data, int64_t offset, int64_t stride,
+                                 int64_t n) {
+    if (stride == 1 && !IS_COMPACT) {
+        SIMD for (int64_t i = 0; i < n; i++) to[i] = F(read_element)(dtype, data, offset + i);
+    } else {
+        for (int64_t i = 0; i < n; i++)
+            to[i] = F(read_element)(dtype, data, offset + i * stride);
+    }
+}
+
+GENERIC_LOOP void LOOP(write_row)(tpn_dtype dtype, const real *from, void *data, int64_t offset,
+                                  int64_t stride, int64_t n) {
+    if (stride == 1 && !IS_COMPACT) {
+        SIMD for (int64_t i = 0; i < n; i++) F(write_element)(dtype, data, offset + i, from[i]);
+    } else {
+        for (int64_t i = 0; i < n; i++)
+            F(write_element)(dtype, data, offset + i * stride, from[i]);
+    }
+}
+
+TARGET static inline void LOOP(load_row)(real *to, const view *from, int64_t offset, int64_t stride,
+                                         int64_t n) {
+    if (from->kind == POSITIONS) {
+        real first = (real)offset, step = (real)stride;
+        SIMD for (int i = 0; i < (int)n; i++) to[i] = first + step * (real)i;
+        return;
+    }
+    CALL_WITH_DTYPE(LOOP(read_row), from->dtype, to, from->data, offset, stride, n);
+}
+
+TARGET static void LOOP(load)(void *buffer, const view *from, const tile *t) {
+    real *to = buffer;
+    int64_t n = t->columns;
+    for (int64_t row = 0; row < t->rows; row++, to += n) {
+        bool repeats = t->column_stride == 0;
+        LOOP(load_row)(to, from, t->offset + row * t->row_stride, t->column_stride, repeats ? 1 : n);
+        if (!repeats) continue;
+        real same = to[0];
+        SIMD for (int64_t i = 0; i < n; i++) to[i] = same;
+    }
+}
+
+TARGET static void LOOP(store)(const view *to, const tile *t, const void *buffer) {
+    const real *from = buffer;
+    for (int64_t row = 0; row < t->rows; row++, from += t->columns) {
+        int64_t offset = t->offset + row * t->row_stride;
+        CALL_WITH_DTYPE(LOOP(write_row), to->dtype, from, to->data, offset, t->column_stride, t->columns);
+    }
+}
