@@ -4,7 +4,7 @@
 #include "autograd/pass.h"
 
 /* A tensor that was used several times gets the sum of the gradients from all its uses. */
-static void accumulate(backward_pass *p, tensor *t, tensor *g) {
+static inline void accumulate(backward_pass *p, tensor *t, tensor *g) {
     tensor *sum = gradient_so_far(p, t);
     if (!sum && t->node) p->pending++;
     if (!sum)
@@ -36,7 +36,7 @@ static void apply_chain_rule(backward_pass *p, tensor *t) {
 
 /* Inputs lie before their op on the tape. So when the walk comes to a tensor, its gradient is complete. After
  * an error the walk goes on without computing, to clear the gradients that have arrived. */
-void tpn_walk_backward(backward_pass *p, tensor *y, tensor *seed) {
+void tpn_walk_backward(backward_pass *restrict p, tensor *y, tensor *seed) {
     if (needs_gradient(p, y)) accumulate(p, y, seed);
     for (uint32_t slot = y->handle.slot; p->pending > 0; slot--) {
         tensor *t = tensor_at(&p->ctx->scoped, slot);

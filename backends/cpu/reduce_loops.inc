@@ -32,12 +32,14 @@ GENERIC_LOOP void LOOP(across)(const reduce_args *args, combiner kind, int input
         if (ahead) LOOP(prefetch)(x.at[0] + start, TERMS_PER_PREFETCH, ahead, false);
         SIMD for (ptrdiff_t i = start; i < end; i++) {
             TOTAL t = term(ELEMENTS(x, i));
-            if (has_second_output(kind))
-                second[i] = F(combine_second)(kind, extreme[i], second[i], (real)t, last_input[i]);
-            if (kind == COMBINE_SUM)
+            if (kind == COMBINE_SUM) {
                 sum[i] = TOTAL_F(combine)(kind, sum[i], t);
-            else
-                extreme[i] = F(combine)(kind, extreme[i], (real)t);
+            } else {
+                real held = extreme[i];
+                if (has_second_output(kind))
+                    second[i] = F(combine_second)(kind, held, second[i], (real)t, last_input[i]);
+                extreme[i] = F(combine)(kind, held, (real)t);
+            }
         }
     }
 }
