@@ -7,7 +7,7 @@ suites = {
     'elementwise', 'gradients', 'higher_order', 'indexing', 'losses', 'products', 'reductions', 'statistics',
     'tape', 'views',
   ],
-  'plan': ['replay'],
+  'plan': ['effects', 'every_op', 'program', 'random_programs', 'replay'],
   'inspect': ['gradcheck', 'inspect', 'traps'],
   'geometry': ['radius'],
   'nn': ['attention', 'batch_norm', 'layers', 'optimizers', 'params', 'training'],

@@ -1,5 +1,6 @@
 /* Every differentiable op as a row of one table. An op that joins it is checked against finite differences,
- * in every float dtype, and for the same bits whatever the strides, threads and instruction set. */
+ * in every float dtype, and for the same bits whatever the strides, threads and instruction set, and whether
+ * it is called or replayed. */
 #ifndef TAPELINE_TESTS_OP_TABLE_H
 #define TAPELINE_TESTS_OP_TABLE_H
 

@@ -28,9 +28,24 @@ static tpn_tensor cdist(const op_case *op, const tpn_tensor *x) {
     return tpn_cdist(x[0], x[1], op->number[0]);
 }
 
-static tpn_tensor picks(tpn_context *context) {
-    return tpn_from(context, TPN_I64, TPN_SHAPE(3, 2), (int64_t[]){2, 2, 0, 3, 1, 0});
+/* Indices that are made on the device, as a captured step cannot take values from the host. */
+static tpn_tensor indices_of(tpn_context *context, tpn_shape shape, const double *values) {
+    tpn_tensor each[6];
+    for (int i = 0; i < numel_of(shape); i++)
+        each[i] = tpn_scalar(context, TPN_I64, values[i]);
+    return tpn_reshape(tpn_stack((int)numel_of(shape), each, 0), shape);
 }
+
+static tpn_tensor picks(tpn_context *context) {
+    return indices_of(context, TPN_SHAPE(3, 2), (double[]){2, 2, 0, 3, 1, 0});
+}
+static tpn_tensor repeated_rows(tpn_context *context) {
+    return indices_of(context, TPN_SHAPE(2, 2), (double[]){2, 0, 2, 2});
+}
+static tpn_tensor labels(tpn_context *context) {
+    return indices_of(context, TPN_SHAPE(3), (double[]){2, TPN_IGNORE_LABEL, 0});
+}
+
 static tpn_tensor gather(tpn_tensor x) { return tpn_gather(x, 1, picks(x.ctx)); }
 static tpn_tensor scatter_add(tpn_tensor x, tpn_tensor values) {
     return tpn_scatter_add(x, 1, picks(x.ctx), values);
@@ -49,22 +64,17 @@ static tpn_tensor square(tpn_tensor x) { return tpn_mul(x, x); }
 static tpn_tensor linear_no_bias(tpn_tensor x, tpn_tensor weight) { return tpn_linear(x, weight, TPN_NONE); }
 static tpn_tensor where_less(tpn_tensor a, tpn_tensor b) { return tpn_where(tpn_gt(a, b), b, a); }
 
-static tpn_tensor take(tpn_tensor x, int axis) {
-    return tpn_take(x, axis, tpn_from(x.ctx, TPN_I64, TPN_SHAPE(2, 2), (int64_t[]){2, 0, 2, 2}));
-}
+static tpn_tensor take(tpn_tensor x, int axis) { return tpn_take(x, axis, repeated_rows(x.ctx)); }
 
-static tpn_tensor cross_entropy(tpn_tensor logits) {
-    const int64_t labels[] = {2, TPN_IGNORE_LABEL, 0};
-    return tpn_cross_entropy(logits, tpn_from(logits.ctx, TPN_I64, TPN_SHAPE(3), labels));
-}
+static tpn_tensor cross_entropy(tpn_tensor logits) { return tpn_cross_entropy(logits, labels(logits.ctx)); }
 
 static tpn_tensor huber(tpn_tensor prediction, tpn_tensor target) {
     return tpn_huber(prediction, target, 1.25);
 }
 
 static tpn_tensor smoothed(tpn_tensor logits, double smoothing) {
-    const int64_t labels[] = {2, TPN_IGNORE_LABEL, 0};
-    return tpn_cross_entropy_smoothed(logits, tpn_from(logits.ctx, TPN_I64, TPN_SHAPE(3), labels), smoothing);
+
+    return tpn_cross_entropy_smoothed(logits, labels(logits.ctx), smoothing);
 }
 
 /* ---- Layers ---- */
@@ -94,8 +104,7 @@ static tpn_tensor batch_norm(const op_case *op, const tpn_tensor *x) {
 }
 
 static tpn_tensor embedding(tpn_tensor weight, double max_norm) {
-    tpn_tensor indices = tpn_from(weight.ctx, TPN_I64, TPN_SHAPE(2, 2), (int64_t[]){2, 0, 2, 2});
-    return tpn_embedding(indices, weight, &(tpn_embedding_options){.max_norm = max_norm});
+    return tpn_embedding(repeated_rows(weight.ctx), weight, &(tpn_embedding_options){.max_norm = max_norm});
 }
 
 static tpn_tensor dropout(tpn_tensor x, double probability) {
