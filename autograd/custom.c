@@ -1,6 +1,5 @@
 /* Ops that users write. On the tape, what forward saved follows the inputs, so that it is checked as they
- * are.
- */
+ * are. */
 #include "tapeline/custom.h"
 
 #include "autograd/ops/ops.h"

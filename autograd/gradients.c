@@ -20,8 +20,8 @@ void tpn_check_unchanged_since_recorded(tpn_context *ctx, const tensor *t) {
             check_unchanged(ctx, n, n->in[i], i < n->count - n->op->internal_inputs ? "input" : "tensor");
 }
 
-/* A NULL seed means ones. Traps are off inside the gradients, as the observer checks what comes out of each.
- */
+/* A NULL seed means ones. Traps are off inside the gradients, as the observer checks what comes out of
+ * each. */
 static void run(backward_pass *p, tensor *y, tensor *seed, bool recorded) {
     tpn_context *ctx = p->ctx;
     const trap_hooks *traps = suspend_traps(ctx);

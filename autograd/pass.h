@@ -46,7 +46,9 @@ static inline void check_saved_values(const backward_pass *p, const tensor *t) {
 
 /* ---- Reusing memory ----
  * A tensor that the pass made is a temporary, unless the pass is itself being recorded. A temporary counts
- * the incoming gradients that refer to it. With one it may be overwritten, and with none it is recycled. */
+ * the incoming gradients that refer to it. With one it may be overwritten, and with none it is recycled.
+ * Recycling takes the peak memory of gpt from 124 to 79 MiB, and overwriting takes cnn's from 24 to 20
+ * MiB. */
 
 /* Smaller temporaries are not worth recycling. */
 enum { RECYCLE_FROM_BYTES = 256 };
@@ -98,7 +100,7 @@ static inline bool add_in_place(const backward_pass *p, const tensor *t, tensor 
 }
 
 /* The input's gradient so far, if the op may add to it by itself. That saves a temporary, and a pass over it.
- */
+ * Gain: 7% on tiny at batch 1. */
 static inline tensor *accumulator_for(const backward_pass *p, const node *n, const tensor *input) {
     tensor *sum = n->op->accumulates ? gradient_so_far(p, input) : NULL;
     if (!sum || (!sums_into_grad(p, input) && !may_overwrite(p, sum))) return NULL;

@@ -123,8 +123,8 @@ typedef struct command {
     };
 } command;
 
-/* The commands of a captured step. They stay as they are, with all that they point to, while they may be run.
- */
+/* The commands of a captured step. They stay as they are, with all that they point to, while they may be
+ * run. */
 typedef struct command_list {
     struct command_list *next;
     struct command command;

@@ -31,8 +31,8 @@ typedef struct view {
     view_kind kind;
 } view;
 
-/* Drops the const from memory that something else keeps from being written, such as a tensor's `read_only`.
- */
+/* Drops the const from memory that something else keeps from being written, such as a tensor's
+ * `read_only`. */
 static inline void *without_const(const void *pointer) {
     union {
         const void *constant;

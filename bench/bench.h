@@ -1,5 +1,5 @@
-/* Tapeline's side of the benchmark. It uses the public API alone; compare.py drives it, and holds each result
- * against PyTorch's on the same data. */
+/* Tapeline's side of the benchmark. It uses the public API alone; compare.py drives it, and checks each
+ * result against PyTorch's on the same data. */
 #ifndef BENCH_H
 #define BENCH_H
 

@@ -1,6 +1,6 @@
 /* The most memory that training holds at once: the model, its gradients, Adam's state, a batch and a step's
- * tensors. Each model gets a context of its own, since a context's peak never falls. memory.py has the twins.
- */
+ * tensors. Each model gets a context of its own, since a context's peak never falls. memory.py has the
+ * twins. */
 #include "bench/bench.h"
 
 #include "examples/models/cnn.h"

@@ -87,17 +87,17 @@ typedef struct {
     tpn_tensor inputs, targets, prediction;
     tpn_plan plan;
     bool on_gpu;
-} recording;
+} captured_step;
 
 static void recorded_step(void *state) {
-    recording *r = state;
+    captured_step *r = state;
     r->prediction = train(r->net, r->inputs, r->targets);
 }
 
-/* Once it has been checked, a GPU stays on one batch, as PyTorch's graph does. Its speed is the same on any.
- */
+/* Once it has been checked, a GPU stays on one batch, as PyTorch's graph does. Its speed is the same on
+ * any. */
 static void replayed_step(void *state, tpn_tensor *results) {
-    recording *r = state;
+    captured_step *r = state;
     if (!r->on_gpu || r->net->next < CHECKED_STEP) {
         int64_t batch = next_batch(r->net);
         tpn_copy(r->inputs, r->net->inputs[batch]);
@@ -108,10 +108,10 @@ static void replayed_step(void *state, tpn_tensor *results) {
 }
 
 static measurement measure_replays(bench *b, network *net) {
-    recording r = {.net = net,
-                   .inputs = tpn_clone(net->inputs[0]),
-                   .targets = tpn_clone(net->targets[0]),
-                   .on_gpu = tpn_device_of(b->ctx) == TPN_CUDA};
+    captured_step r = {.net = net,
+                       .inputs = tpn_clone(net->inputs[0]),
+                       .targets = tpn_clone(net->targets[0]),
+                       .on_gpu = tpn_device_of(b->ctx) == TPN_CUDA};
     r.plan = tpn_record(b->ctx, recorded_step, &r);
     return measure(b, replayed_step, &r, CHECKED_STEP);
 }

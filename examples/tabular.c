@@ -2,8 +2,7 @@
  *
  *     tabular houses.csv --describe
  *     tabular houses.csv --target price --save houses.safetensors
- *     tabular --resume houses.safetensors --predict for_sale.csv
- */
+ *     tabular --resume houses.safetensors --predict for_sale.csv */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -157,8 +156,8 @@ static uint64_t hash_of(tpn_tensor x, uint64_t hash) {
     return hash;
 }
 
-/* The held-out rows go by their places. In another table, those places may hold rows that the model has seen.
- */
+/* The held-out rows go by their places. In another table, those places may hold rows that the model has
+ * seen. */
 static void check_same_rows(tpn_tensor kept, examples all, bool resumed) {
     double digest = (double)(hash_of(all.inputs, hash_of(all.targets, 1)) >> 11);
     if (!resumed) tpn_write(kept, &digest, sizeof digest);
@@ -212,8 +211,8 @@ static void print_predictions(const model *m, const tpn_table *table) {
     if (fflush(stdout) != 0 || ferror(stdout)) fail("could not write all the predictions");
 }
 
-/* Whether a column holds a few whole numbers, such as 0 and 1, which more likely name classes than measure.
- */
+/* Whether a column holds a few whole numbers, such as 0 and 1, which more likely name classes than
+ * measure. */
 static bool holds_labels(const tpn_table *table, int column) {
     const double *values = read_all(tpn_select(table->values, 1, column));
     double low = INFINITY, high = -INFINITY;

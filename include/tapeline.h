@@ -18,7 +18,7 @@
 #include "tapeline/layers.h"      /* what models are made of */
 #include "tapeline/neighbors.h"   /* radius search */
 #include "tapeline/nn.h"          /* parameters and optimizers */
-#include "tapeline/replay.h"      /* recorded steps */
+#include "tapeline/replay.h"      /* captured steps */
 #include "tapeline/training.h"    /* clipping, averaging, batches, sampling */
 #include "tapeline/weights.h"     /* compiled into the program */
 

@@ -1,5 +1,5 @@
-/* What traps, tables, pictures and traces share: asking about values on the side, and putting them in text.
- */
+/* What traps, tables, pictures and traces share: asking about values on the side, and putting them in
+ * text. */
 #ifndef TAPELINE_DESCRIBE_H
 #define TAPELINE_DESCRIBE_H
 

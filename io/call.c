@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-enum { LONGEST_NAME = 120 }; /* of a longer one a message shows the end, to leave room for the cause */
+enum { LONGEST_NAME = 120 }; /* of a longer one a message shows the end, to leave space for the cause */
 
 file_call tpn_begin_file_call(tpn_context *ctx, const char *name) {
     return begin_call(ctx, name) ? (file_call){name, NULL, region_position(&ctx->scoped)} : (file_call){0};
@@ -41,8 +41,8 @@ void *tpn_heap_array(tpn_context *ctx, uint64_t count, size_t each) {
 }
 
 void tpn_list(listing *l, const char *format, ...) {
-    enum { ROOM = sizeof l->text - sizeof " and 9223372036854775807 more" };
-    char item[ROOM - 3];
+    enum { CAPACITY = sizeof l->text - sizeof " and 9223372036854775807 more" };
+    char item[CAPACITY - 3];
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(item, sizeof item, format, arguments);
@@ -50,7 +50,7 @@ void tpn_list(listing *l, const char *format, ...) {
 
     char *end = l->text + l->length;
     size_t available = sizeof l->text - l->length;
-    if (l->count++ == l->shown && l->length + 2 + strlen(item) < ROOM)
+    if (l->count++ == l->shown && l->length + 2 + strlen(item) < CAPACITY)
         l->length += (size_t)snprintf(end, available, "%s%s", l->shown++ ? ", " : "", item);
     else
         (void)snprintf(end, available, " and %lld more", (long long)(l->count - l->shown));

@@ -108,7 +108,7 @@ static size_t inflate_stored(source *s, unsigned char *to, size_t size) {
         done = (size_t)(z->next_out - to);
 
         s->inflater->member_ended = result == Z_STREAM_END;
-        if (result == Z_BUF_ERROR) /* no progress, though there was room */
+        if (result == Z_BUF_ERROR) /* no progress, though there was space */
             tpn_fail(s->ctx, TPN_ERROR_FORMAT, "the gzip stream is cut short");
         else if (result == Z_MEM_ERROR)
             tpn_fail(s->ctx, TPN_ERROR_MEMORY, "out of memory for gzip");

@@ -47,7 +47,7 @@ tpn_tensor tpn_attention(tpn_tensor query, tpn_tensor key, tpn_tensor value,
     if (o.scale == 0) o.scale = 1 / sqrt((double)from_end(t[0], 1));
 
     static const op attention = {"attention",
-                                 .gradient_text = "its share of g through softmax(scale * $1 @ $2^T) @ $3"};
+                                 .gradient_text = "its part of g through softmax(scale * $1 @ $2^T) @ $3"};
     composite parent = begin_composite(ctx, attention, (inputs){4, t});
     tpn_tensor scaled = tpn_mul_scalar(upcast(t[0]), o.scale);
     tpn_tensor scores = tpn_matmul(scaled, tpn_transpose(upcast(t[1]), -1, -2));

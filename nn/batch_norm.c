@@ -43,7 +43,7 @@ static tpn_tensor moved_towards(tpn_tensor running, tpn_tensor target, double mo
     return tpn_cast(tpn_lerp_scalar(tpn_cast(running, TPN_F64), target, momentum), tpn_dtype_of(running));
 }
 
-/* In float64, where a variance has room until the momentum has shrunk it. The writes come last, so that a
+/* In float64, where a variance fits until the momentum has shrunk it. The writes come last, so that a
  * failure leaves the state as it was. */
 static void track(tpn_tensor x, tpn_axes axes, const tpn_batch_norm_state *s, double momentum) {
     tpn_scope scope = tpn_begin_inference(x.ctx);
@@ -76,7 +76,7 @@ static tpn_tensor by_running(const tensor *x, const tpn_batch_norm_state *s, dou
 tpn_tensor tpn_batch_norm(tpn_tensor x, tpn_batch_norm_state state, bool training,
                           const tpn_batch_norm_options *options) {
     static const op batch_norm = {
-        "batch_norm", .gradient_text = "its share of g through (x - mean) / spread * weight + bias"};
+        "batch_norm", .gradient_text = "its part of g through (x - mean) / spread * weight + bias"};
     tensor *t = enter(x, "batch_norm");
     if (!t || !check_operands(t, &state, training)) return failed(x.ctx);
     tpn_batch_norm_options o = options ? *options : (tpn_batch_norm_options){0};

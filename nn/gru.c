@@ -34,7 +34,7 @@ tpn_tensor tpn_gru_cell(tpn_tensor x, tpn_tensor hidden, tpn_gru_cell_weights we
     inputs in = INPUTS(t[0], optional_operand(ctx, hidden), t[1], t[2],
                        optional_operand(ctx, weights.bias_ih), optional_operand(ctx, weights.bias_hh));
     composite parent =
-        begin_composite(ctx, (op){"gru_cell", .gradient_text = "its share of g through the gates"}, in);
+        begin_composite(ctx, (op){"gru_cell", .gradient_text = "its part of g through the gates"}, in);
     tpn_tensor from_x = tpn_cast(tpn_linear(x, weights.weight_ih, weights.bias_ih), wide);
     hidden = state_for(t[0], hidden, size);
     tpn_tensor from_hidden = tpn_cast(tpn_linear(hidden, weights.weight_hh, weights.bias_hh), wide);

@@ -10,7 +10,7 @@ static const backend *backend_for(tpn_device kind) {
     return kind == TPN_CPU ? tpn_cpu_backend() : NULL;
 }
 
-/* Traps would take a fifth of a microcontroller's flash. */
+/* Traps need many ops and the printing of floats, which a microcontroller's flash has no space for. */
 static const trap_hooks *available_traps(void) {
 #ifdef TPN_COMPACT
     return NULL;

@@ -1,4 +1,4 @@
-"""Runs each lesson, and holds its section of docs/tutorial.md to it.
+"""Runs each lesson, and checks its section of docs/tutorial.md against it.
 
 usage: check_tutorial.py BUILD_FOLDER
 

@@ -14,8 +14,8 @@ typedef struct {
     const layout *whole, *shown; /* `shown` lacks the middle of each long axis */
     const void *values;          /* double or int64 */
 
-    /* Every element has one notation and one width: characters before the point, after it, and of exponent.
-     */
+    /* Every element has one notation and one width: characters before the point, after it, and of
+     * exponent. */
     bool scientific;
     int before, after, exponent_width;
 } printer;

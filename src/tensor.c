@@ -13,8 +13,8 @@ tensor *tpn_bad_handle(tpn_context *ctx, tpn_tensor h) {
     return tpn_fail(ctx, TPN_ERROR_HANDLE, "%s", cause);
 }
 
-/* Pages never move, and go with their scope. Their directory doubles whenever their number is a power of two.
- */
+/* Pages never move, and go with their scope. Their directory doubles whenever their number is a power of
+ * two. */
 static bool add_page(tpn_context *ctx, region *r) {
     uint32_t pages = r->capacity / PAGE_TENSORS;
     if (r->capacity == PERSISTENT_SLOT) return tpn_fail(ctx, TPN_ERROR_MEMORY, "more than 2^31 live tensors");

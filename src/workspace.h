@@ -9,8 +9,8 @@
 bool tpn_add_workspace(tpn_context *ctx, command *c);
 
 /* For an op that goes through its samples a few at a time, and needs [rows, columns] elements for each.
- * Returns [n, rows, columns], where n is as many samples as suit the device, and at least 1 if there are any.
- */
+ * Returns [n, rows, columns], where n is as many samples as suit the device, and at least 1 if there are
+ * any. */
 tensor *tpn_workspace_for_samples(tpn_context *ctx, tpn_dtype dtype, int64_t samples, int64_t rows,
                                   int64_t columns);
 

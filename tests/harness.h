@@ -7,8 +7,8 @@
  *     }
  *
  * Each test gets a fresh `ctx` on the device under test, and fails if it leaves an error there. A suite's
- * program takes the device, cpu or cuda, as its argument. CK_RUN_CASE=views runs only the tests in views.c.
- */
+ * program takes the device, cpu or cuda, as its argument. CK_RUN_CASE=views runs only the tests in
+ * views.c. */
 #ifndef TAPELINE_TESTS_HARNESS_H
 #define TAPELINE_TESTS_HARNESS_H
 
@@ -102,8 +102,8 @@ const char *arrangement_name(arrangement how);
 #define expect_string(text, want) expect_string_(HERE_(#text), text, want)
 #define expect_shape(t, shape) expect_shape_(HERE_(#t), t, shape)
 
-/* Two tensors of one shape, in any contexts. For the same bits they need one dtype; NaN payloads may differ.
- */
+/* Two tensors of one shape, in any contexts. For the same bits they need one dtype; NaN payloads may
+ * differ. */
 #define expect_close(t, want, relative, absolute) expect_close_(HERE_(#t), t, want, relative, absolute)
 #define expect_equal(t, want) expect_close(t, want, 0, 0)
 #define expect_same_bits(t, want) expect_same_bits_(HERE_(#t), t, want)

@@ -1,7 +1,6 @@
 /* A convolution is a matrix product for each sample: filters^T [out, depth] x windows [depth, outputs], where
  * a group of channels counts as a sample of its own. The windows are never kept, so the gradient runs im2col
- * again. The filters come transposed so that their gradient has to transpose only g, and not the windows.
- */
+ * again. The filters come transposed so that their gradient has to transpose only g, and not the windows. */
 #include "autograd/ops/windows.h"
 
 /* ---- The product. Its inputs are the planes, the filters of each sample, and perhaps their biases. ---- */

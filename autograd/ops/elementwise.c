@@ -196,7 +196,7 @@ static const elementwise_op mul_op = ELEMENTWISE(mul, BINARY, NUMBERS, mul_secon
 static const elementwise_op mul_scalar_op =
     ELEMENTWISE_AS("mul_scalar", mul, BINARY, NUMBERS, mul_second, "g * $2");
 static const elementwise_op chain_mul_op = {
-    {"chain_mul", tpn_slope_gradient, SAVES_INPUTS, .elementwise = true, .gradient_text = "g * $2; g * $1"},
+    {"chain", tpn_slope_gradient, SAVES_INPUTS, .elementwise = true, .gradient_text = "g * $2; g * $1"},
     2,
     FORMULA_chain_mul,
     {FORMULA_mul_gradient0, FORMULA_mul_gradient1},

@@ -141,7 +141,8 @@ static tpn_tensor times_broadcast(tensor *a, tensor *b, const layout *batch, mat
     int64_t count = tpn_count_along(full, shared);
     tensor *left = regrouped(a, in_order(shared, only_a | only_b, m, n),
                              TPN_SHAPE(count, tpn_count_along(full, only_a | m), k));
-    /* A b that lies transposed, as keys do, stays so: its copy and its gradient then run along memory. */
+    /* A b that lies transposed, as keys do, stays so: its copy and its gradient then run along memory.
+     * Gain: 1% to 2% on gpt. */
     form.transpose_b = layout_of(b)->stride[rank_of(b) - 2] == 1 && layout_of(b)->stride[rank_of(b) - 1] != 1;
     int64_t columns = tpn_count_along(full, only_b | n);
     tensor *right = form.transpose_b

@@ -1,7 +1,7 @@
 /* Variance, standard deviation and standardising. backends/math/moments.h says how infinity is met. */
 #include "autograd/ops/norm.h"
 
-/* Each slice's largest size, which only float64 needs to know. */
+/* Each slice's largest |x|, which only float64 needs to know. */
 static tensor *largest_of(tensor *x, unsigned axes) {
     return dtype_of(x) == TPN_F64 ? tpn_norm_parts(x, NULL, INF, axes).scale
                                   : tpn_constant(x->handle.ctx, TPN_F64, 0);
@@ -22,7 +22,7 @@ static tpn_tensor centered(tensor *x, unsigned axes) {
     return tpn_sub(shifted, tpn_mean(shifted, kept_axes(axes)));
 }
 
-/* y, which was computed from centered(x), with the stand-ins of a float64 x turned back into infinity. */
+/* y, which was computed from centered(x), with the substitutes of a float64 x turned back into infinity. */
 static tpn_tensor at_limit(tpn_tensor y, tensor *x, unsigned axes) {
     if (dtype_of(x) != TPN_F64) return y;
     tensor *largest = largest_of(x, axes);
@@ -169,7 +169,7 @@ static void check_affine(const tensor *x, tpn_tensor h, const char *role, int *r
 
 tpn_tensor tpn_layer_norm(tpn_tensor x, tpn_tensor weight, tpn_tensor bias, double epsilon) {
     static const op layer_norm = {"layer_norm",
-                                  .gradient_text = "its share of g through standardize(x) * weight + bias"};
+                                  .gradient_text = "its part of g through standardize(x) * weight + bias"};
     tensor *t = enter(x, "layer_norm");
     if (!t) return failed(x.ctx);
     int rank = 0;

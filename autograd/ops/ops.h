@@ -5,8 +5,8 @@
 #include "autograd/tape.h"
 #include "tapeline/ops.h"
 
-/* a b, but 0 if either is 0, even against NaN or infinity: the product of the chain rule. Its derivative is
- * the ordinary product's. */
+/* a * b, but 0 if either is 0, even against NaN or infinity: the multiplication of the chain rule. Its
+ * derivative is the ordinary product's. */
 tpn_tensor tpn_chain_mul(tpn_tensor a, tpn_tensor b);
 
 /* tpn_matmul without the terms that have a factor of 0. */
@@ -54,11 +54,11 @@ tpn_tensor tpn_restore_axes(const request *r, unsigned axes);
 /* The entries that equal their slice's `best`, which keeps the axes, where more than one does. */
 tpn_tensor tpn_tied(tpn_tensor x, tpn_tensor best, unsigned axes);
 
-/* x[.., index, ..] along the last axis, off the tape, for a column of indices. An ignored label reads as 0.
- */
+/* x[.., index, ..] along the last axis, off the tape, for a column of indices. An ignored label reads as
+ * 0. */
 tensor *tpn_pick(tensor *x, tensor *labels);
 
-/* A type that holds x, and the keys 0 to count - 1 by which a fold finds the first of a tie. */
+/* A compute type that holds both x and the indices 0 to count - 1 exactly, for an argmax. */
 tpn_dtype tpn_index_type(const tensor *x, int64_t count);
 
 bool tpn_check_indices(const tensor *indices);
@@ -72,15 +72,16 @@ static inline tpn_tensor constant_like(tpn_tensor x, double value) {
     return handle_of(x.ctx, t ? tpn_constant(x.ctx, dtype_of(t), value) : NULL);
 }
 
-/* t in the type that it computes in, so that a formula of several ops does not round to 16 bits on the way.
- */
+/* t in the type that it computes in, so that a formula of several ops does not round to 16 bits on the
+ * way. */
 static inline tpn_tensor upcast(const tensor *t) { return tpn_cast(t->handle, compute_type(dtype_of(t))); }
 
-/* A tensor like g for a fused gradient to write: g itself if that is spare. */
+/* A tensor like g for a fused gradient to write: g itself if that may be overwritten. */
 static inline tensor *gradient_buffer(const request *r) {
     return r->may_overwrite_g ? r->g : new_tensor(r->ctx, dtype_of(r->g), layout_of(r->g));
 }
 
+/* The axes whose bits are set, to be reduced and kept. */
 static inline tpn_axes kept_axes(unsigned mask) {
     tpn_axes axes = {.keep = true};
     for (int axis = 0; axis < TPN_MAX_RANK; axis++)
@@ -88,7 +89,8 @@ static inline tpn_axes kept_axes(unsigned mask) {
     return axes;
 }
 
-/* Starts a reduction of a float tensor. */
+/* Starts a public reduction of a float tensor: checks the arguments, and sets a bit of *mask for each
+ * axis. */
 static inline tensor *enter_float_reduction(tpn_tensor x, const char *call, tpn_axes axes, unsigned *mask) {
     tensor *t = enter(x, call);
     return t && tpn_check_float(x.ctx, dtype_of(t)) && tpn_check_axes(x.ctx, layout_of(t), axes, mask) ? t

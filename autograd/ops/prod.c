@@ -16,8 +16,8 @@ static tpn_tensor shifted_gradient(const request *r) {
     return shifted(r->ctx, r->g, r->in[!r->input], r->in[2], true);
 }
 
-/* A partial product that strays too far from 1 is brought back by a power of two, and its column owes that.
- */
+/* A partial product that strays too far from 1 is brought back by a power of two, and `removed` sums those
+ * exponents for each column. */
 typedef struct {
     double range; /* of the exponents that may stay; 0 for integers, which wrap around */
     tpn_tensor removed;
@@ -47,7 +47,7 @@ tpn_tensor tpn_prod(tpn_tensor x, tpn_axes axes) {
         tpn_reshape(tpn_cast(tpn_permute(x, order), floats ? TPN_F64 : TPN_I64), TPN_SHAPE(n, results));
 
     tpn_tensor product = tpn_add_scalar(tpn_sum(tpn_slice(rows, 0, 0, 0, 1), TPN_KEEP(0)), 1);
-    /* A partial product's gradient is the result over it, and the range leaves room for that too. */
+    /* A partial product's gradient is the result over it, and the range leaves a margin for that too. */
     exponents l = {!floats ? 0 : dtype_of(t) == TPN_F64 ? 1000 : 500, constant_like(product, 0)};
     for (; n > 0; n /= 2) {
         if (n % 2) product = times(product, tpn_slice(rows, 0, n - 1, n, 1), &l);

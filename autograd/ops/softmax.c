@@ -1,7 +1,7 @@
 /* logsumexp, softmax, log_softmax and cross entropy. backends/math/softmax.h has the formulas. */
 #include "autograd/ops/ops.h"
 
-/* For each slice: its maximum, how many entries tie for it, and the others' sum of exp(x - top). */
+/* For each slice: its maximum, how many entries tie for it, and the others' sum of exp(x - max). */
 typedef struct {
     unsigned axes;
     tensor *max, *ties, *rest;
@@ -36,7 +36,7 @@ static tensor *pivot_of(const request *r, tpn_dtype compute) {
     return tpn_map(r->ctx, compute_type(compute), FORMULA_pivot, TPN_F64, INPUTS(sum, t->ties));
 }
 
-/* y (g - sum(g y)), about the pivot, for the shares y of the op's input. */
+/* y (g - sum(g y)), about the pivot, for the softmax y of the op's input. */
 static tpn_tensor through_softmax(const request *r, tpn_tensor probabilities) {
     tpn_tensor y = tpn_cast(probabilities, TPN_F64), pivot = handle_of(r->ctx, pivot_of(r, TPN_F64));
     tpn_tensor g = tpn_sub(tpn_cast(r->g->handle, TPN_F64), pivot);
@@ -70,10 +70,10 @@ static tpn_tensor excess_gradient(const request *r) {
     return through_softmax(r, tpn_softmax_over(r->in[0]->handle, ((const softmax_parts *)r->args)->axes));
 }
 
-/* softmax(x) w - v in float64. A share that is nearly 1 is taken as 1 plus its excess, so that it can meet a
- * v that is nearly w without cancelling. */
+/* softmax(x) w - v in float64. A probability that is nearly 1 is taken as 1 plus its excess, so that it can
+ * meet a v that is nearly w without cancelling. */
 static tpn_tensor softmax_minus(tensor *x, const softmax_parts *t, tpn_tensor w, tpn_tensor v) {
-    static const op excess = {"softmax", excess_gradient, SAVES_INPUTS, .gradient_text = "as for the shares"};
+    static const op excess = {"softmax", excess_gradient, SAVES_INPUTS, .gradient_text = "as for softmax"};
     tensor *wide = operand(w.ctx, tpn_cast(x->handle, TPN_F64));
     if (!wide) return failed(w.ctx);
     tpn_tensor over = normalised(&excess, FORMULA_softmax_excess, wide, t->axes);
@@ -111,7 +111,7 @@ tpn_tensor tpn_logsumexp(tpn_tensor x, tpn_axes axes) {
     unsigned mask;
     tensor *in = enter_float_reduction(x, "logsumexp", axes, &mask);
     if (!in) return failed(x.ctx);
-    softmax_parts t = softmax_parts_of(in, mask, TPN_F64); /* as the logarithm may all but cancel the top */
+    softmax_parts t = softmax_parts_of(in, mask, TPN_F64); /* as the logarithm may all but cancel the max */
     tensor *out = tpn_map(x.ctx, dtype_of(in), FORMULA_logsumexp, TPN_F64, INPUTS(t.max, t.ties, t.rest));
     return record_with(x.ctx, &logsumexp, tpn_drop_axes(x.ctx, out, mask, axes.keep), INPUTS(in), &mask,
                        sizeof mask);

@@ -72,7 +72,7 @@ static void spread_bias(const gemm *p, int64_t size) {
 
 bool tpn_blas_gemm(cpu_device *cpu, const gemm *p) {
     if (p->reproducible || cpu->base.threads == 1) return false;
-    if (p->strong_zero && p->bias.data == p->out) return false; /* a NaN could not be redone */
+    if (p->strong_zero && p->bias.data == p->out) return false; /* a NaN could not be repaired */
     if (p->k == 0 || p->k > INT_MAX || p->m > INT_MAX || p->n > INT_MAX) return false;
     blas_matrix a = blas_matrix_of(&p->a, p->m, p->k), b = blas_matrix_of(&p->b, p->k, p->n);
     if (!a.pitch || !b.pitch || !blas_is_ready(cpu)) return false;

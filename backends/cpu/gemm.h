@@ -1,4 +1,4 @@
-/* A matrix product, as the built-in kernels and OpenBLAS both see it. */
+/* A gemm (general matrix multiplication), as the built-in kernels and OpenBLAS both see it. */
 #ifndef TAPELINE_CPU_GEMM_H
 #define TAPELINE_CPU_GEMM_H
 
@@ -17,7 +17,7 @@ typedef struct {
     matrices bias; /* without one, a zero with strides of 0. It may be out itself */
     void *out;
     bool is_double, reproducible, strong_zero;
-    bool computed; /* by BLAS, so that only strong_zero is left to see to */
+    bool computed; /* by BLAS, so that only the repair of NaNs is left */
 } gemm;
 
 /* x y + z, rounded once. Where the processor cannot do that, several C libraries round twice. In double the

@@ -2,11 +2,10 @@
  *
  *   VECTOR                     holds WIDTH numbers
  *   TILE_ROWS, TILE_VECTORS    the largest tile of sums that leaves registers for its operands
- *   PACK_DEPTH                the rows of a panel, which is as wide as a tile and lives on the stack
- *   LOAD_PART, STORE_PART      touch only the first `count` numbers; the others load as 0
- *   total(to, v)               to[j] = the sum of the numbers in v[j], for j < 4
- *   turn(to, pitch, from, gap) to[l pitch + j] = from[j gap + l], for l < TRANSPOSE_DEPTH and j <
- * TRANSPOSE_COLUMNS */
+ *   PACK_DEPTH                the rows of the packed buffer, which is as wide as a tile and lives on the
+ * stack LOAD_PART, STORE_PART      touch only the first `count` numbers; the others load as 0 total(to, v)
+ * to[j] = the sum of the numbers in v[j], for j < 4 transpose_block            to[l pitch + j] = from[j
+ * from_pitch + l], for l < TRANSPOSE_DEPTH and j < TRANSPOSE_COLUMNS */
 
 #if GEMM_ISA == GEMM_AVX512 || GEMM_ISA == GEMM_AVX2
 #define TILE_ROWS 6

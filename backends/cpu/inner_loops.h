@@ -2,8 +2,8 @@
  *
  * map_loop.inc and reduce_loops.inc have generic loops, which take a row's scalar function as an argument.
  * Each row gets a one-line wrapper that calls such a loop. The compiler inlines the loop and the function
- * into the wrapper, and vectorises the result. A compact build inlines neither, so all rows share one loop.
- */
+ * into the wrapper, and vectorises the result. A compact build inlines neither, so all rows share one
+ * loop. */
 #ifndef TAPELINE_CPU_INNER_LOOPS_H
 #define TAPELINE_CPU_INNER_LOOPS_H
 

@@ -1,5 +1,5 @@
-/* The table of loops for one instruction set and one compute type. Undefines the names that loops.inc gave.
- */
+/* The table of loops for one instruction set and one compute type. Undefines the names that loops.inc
+ * gave. */
 
 #include "backends/cpu/convert_loops.inc"
 #include "backends/cpu/map_loop.inc"

@@ -1,5 +1,6 @@
-/* Matrix products. A tiled kernel takes any strides. On a reproducible device it gives each output one chain
- * of fused multiply-adds; otherwise it may share k among threads, and large products go to cuBLAS. */
+/* Matrix products. A tiled kernel takes any strides. On a reproducible device each output takes its fused
+ * multiply-adds in the order of k. Otherwise the kernel may split k among threads, and large products go to
+ * cuBLAS. */
 #include "backends/cuda/operands.cuh"
 
 /* A factor as lines that run along k: the rows of the left one, or the columns of the right. */
@@ -27,7 +28,8 @@ template <typename real> DEVICE const real *line_of(const factor<real> &f, int64
     return f.data + batch * f.batch_stride + line * f.line_stride;
 }
 
-/* An output from its sum. Under strong_zero, a NaN is redone without the terms that have a factor of 0. */
+/* An output from its sum. Under strong_zero, a NaN is repaired: computed again without the terms that have a
+ * factor of 0. */
 template <typename real>
 DEVICE real repaired(const matmul_job<real> &job, int64_t batch, int64_t row, int64_t column, real sum) {
     if (job.strong_zero && sum != sum) {
@@ -42,15 +44,16 @@ DEVICE real repaired(const matmul_job<real> &job, int64_t batch, int64_t row, in
 
 /* ---- The tiled kernel ----
  * A block computes TILE x TILE outputs, and a thread holds THREAD_TILE x THREAD_TILE sums. Where that leaves
- * threads over, they form several crews, which take turns along k. The block passes through k a panel at a
- * time, and fetches the next panel of each factor while it multiplies this one. */
+ * threads over, they split k among them (split-K), which gains 1.1x on the replayed mlp and gpt steps. The
+ * block goes through k one shared tile at a time, and fetches the next tile of each factor while it
+ * multiplies this one. */
 
 template <typename real, int TILE, int LOADS> struct shared_tile {
-    static constexpr int VECS = BLOCK * LOADS / TILE; /* LOADS: the quads that one thread fetches */
-    vec4<real> line[TILE][VECS + 1];                  /* the spare quad spreads the lines over the banks */
+    static constexpr int VECS = BLOCK * LOADS / TILE; /* LOADS: the vectors that one thread fetches */
+    vec4<real> line[TILE][VECS + 1];                  /* the spare vector spreads the lines over the banks */
 };
 
-/* One thread's part in copying a factor's panels. Neighbouring threads follow the shorter stride. */
+/* One thread's part in copying a factor's tiles. Neighbouring threads follow the shorter stride. */
 template <typename real, int TILE, int LOADS> struct tile_loader {
     static constexpr int VECS = shared_tile<real, TILE, LOADS>::VECS;
     int line, q, line_step, q_step, lines_left;
@@ -113,8 +116,8 @@ static __global__ void __launch_bounds__(BLOCK, sizeof(real) == 4 ? 2 : 1)
     int rows = from_left.lines_left, columns = from_right.lines_left;
     if (is_halted(job.guard)) return;
 
-    /* Adding -0 changes no sum, not even the sign of a zero. So the other crews start from that, and past the
-     * end of k the terms are -0 x +0. */
+    /* Adding -0 changes no sum, not even the sign of a zero. So the other splits start from that, and past
+     * the end of k the terms are -0 x +0. */
     from_left.fetch(job.k, -(real)0);
     from_right.fetch(job.k, 0);
     real sum[THREAD_TILE][THREAD_TILE];

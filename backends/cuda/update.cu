@@ -1,4 +1,5 @@
-/* The optimizers' step. One launch updates a batch of parameters, each cut into tiles of a quad a thread. */
+/* The optimizers' step. One launch updates a batch of parameters, each cut into tiles of four elements a
+ * thread. */
 #include "backends/cuda/operands.cuh"
 
 enum { BATCH = 24, TILE = BLOCK * VEC };
@@ -18,7 +19,7 @@ DEVICE bool is_called_off(const update_job &job) {
     return is_halted(job.guard) || (job.condition && !*job.condition);
 }
 
-/* A launch of its own, as every tile of a parameter must see the clock after the tick. */
+/* A launch of its own, as every tile of a parameter must see the counter after this step. */
 static __global__ void count_step_kernel(const update_job job) {
     if (!is_called_off(job)) count_step(job.parameters[threadIdx.x].counter, job.settings);
 }

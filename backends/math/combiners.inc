@@ -28,8 +28,8 @@ INLINE real F(combine)(combiner kind, real value, real term) {
 INLINE bool F(is_winner)(real term, real winner) { return (F(bits)(term) == F(bits)(winner)) | IS_NAN(term); }
 INLINE bool F(ties_winner)(real term, real winner) { return (term == winner) | IS_NAN(term); }
 
-/* The second output that goes with combine(kind, value, term). -0 and +0 tie, but only one of them is first.
- */
+/* The second output that goes with combine(kind, value, term). -0 and +0 tie, but only one of them is
+ * first. */
 INLINE real F(combine_second)(combiner kind, real value, real second, real term, real term_second) {
     ORDINAL best = F(winning_ordinal)(kind, value, term);
     bool holds = F(ordinal)(value) == best, wins = F(ordinal_of_term)(kind, term) == best;

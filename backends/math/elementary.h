@@ -73,8 +73,8 @@ INLINE double portable_expm1(double x) {
     return fabs(x) < 0.35 ? near : far;
 }
 
-/* Splits a finite x > 0 into 2^exponent m, with m within a factor sqrt(2) of 1. Returns
- * log(m) = 2 atanh(s), where s = (m - 1) / (m + 1), and 2 s = f - f s for f = m - 1. */
+/* Splits a finite x > 0 into 2^exponent m, with m within a factor sqrt(2) of 1. Returns log(m) = 2 atanh(s),
+ * where s = (m - 1) / (m + 1), and 2 s = f - f s for f = m - 1. */
 INLINE double log_of_mantissa(double x, double *exponent) {
     const double series[] = {ATANH_F64};
     const uint64_t one = 1023ULL << 52, root_half = 0x3fe6a09e667f3bcdULL;

@@ -47,8 +47,8 @@ INLINE double from_bits_f64(uint64_t bits) {
     return x;
 }
 
-/* condition ? a : b, on the bits. In a long run of ?: the compiler builds branches that it cannot vectorise.
- */
+/* condition ? a : b, on the bits. In a long run of ?: the compiler builds branches that it cannot
+ * vectorise. */
 INLINE double choose(bool condition, double a, double b) {
     uint64_t mask = 0 - (uint64_t)condition;
     return from_bits_f64((bits_f64(a) & mask) | (bits_f64(b) & ~mask));
@@ -97,8 +97,8 @@ INLINE float widen_f16(uint16_t x) {
 }
 
 /* Rounds once, to nearest even, to a 16-bit float with the given fraction bits and exponent bias. Adding a
- * power of two whose last place is the result's makes the FPU round, and leaves the fraction in the low bits.
- */
+ * power of two whose last place is the result's makes the FPU round, and leaves the fraction in the low
+ * bits. */
 INLINE uint16_t narrow(double x, unsigned fraction_bits, uint64_t bias) {
     uint64_t least = 1024 - bias, infinity = (2 * bias + 1) << fraction_bits;
     uint64_t exponent = bits_f64(fabs(x)) >> 52;
@@ -115,8 +115,7 @@ INLINE int64_t saturate(double x, int64_t low, int64_t high) {
 }
 
 /* n as a double that rounds to 16 bits as n would: the bits that do not fit leave a mark in the last that
- * does.
- */
+ * does. */
 INLINE double with_sticky_bit(int64_t n) {
     uint64_t bits = (uint64_t)n, marked = (bits | ((bits & 0x7ffU) + 0x7ffU)) & ~(uint64_t)0x7ffU;
     return (double)(n > INT32_MAX || n < INT32_MIN ? (int64_t)marked : n);

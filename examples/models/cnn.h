@@ -1,5 +1,5 @@
-/* A small convolutional classifier: twice a 3x3 convolution, ReLU and 2x2 pooling, and then a linear layer.
- */
+/* A small convolutional classifier: twice a 3x3 convolution, ReLU and 2x2 pooling, and then a linear
+ * layer. */
 #ifndef MODELS_CNN_H
 #define MODELS_CNN_H
 

@@ -1,5 +1,5 @@
-/* A small GPT: embeddings of tokens and places, pre-norm blocks of causal attention and an MLP, and a head.
- */
+/* A small GPT: embeddings of tokens and places, pre-norm blocks of causal attention and an MLP, and a
+ * head. */
 #ifndef MODELS_GPT_H
 #define MODELS_GPT_H
 

@@ -10,11 +10,11 @@ typedef struct {
     tpn_tensor labels; /* TPN_I64 [count] */
 } dataset;
 
-/* Loads the part called "train" or "t10k" from a folder, gzipped or not. Exits with a message if it cannot.
- */
+/* Loads the part called "train" or "t10k" from a folder, gzipped or not. Exits with a message if it
+ * cannot. */
 dataset load_mnist(tpn_context *ctx, const char *folder, const char *part);
 
-/* Room for a batch, which a recorded step can read. */
+/* Memory for a batch, which a captured step can read. */
 dataset make_batch(tpn_context *ctx, int64_t count);
 
 /* Copies some rows of the data into a batch. Any rows left over are labelled TPN_IGNORE_LABEL. */

@@ -27,7 +27,7 @@ void *read_all(tpn_tensor t) {
     return elements;
 }
 
-/* The words of a list such as "id,notes", which may be NULL, with room for some more. A comma is part of a
+/* The words of a list such as "id,notes", which may be NULL, with space for some more. A comma is part of a
  * word if a space follows it or a backslash comes before it. */
 static const char **split_list(const char *list, int more, int *count) {
     int64_t size = list ? (int64_t)strlen(list) + 1 : 1;

@@ -36,8 +36,8 @@ TPN_API tpn_status tpn_vjp(tpn_tensor y, tpn_tensor seed, int count, const tpn_t
 /* The gradient of sum(y), of x's shape. */
 TPN_API tpn_tensor tpn_derivative(tpn_tensor y, tpn_tensor x);
 
-/* Each element of y by each of x: of y's shape followed by x's. Takes a backward pass for each element of y.
- */
+/* Each element of y by each of x: of y's shape followed by x's. Takes a backward pass for each element of
+ * y. */
 TPN_API tpn_tensor tpn_jacobian(tpn_tensor y, tpn_tensor x);
 
 /* The second derivatives of sum(y): of x's shape twice over. */

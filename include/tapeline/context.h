@@ -49,12 +49,12 @@ typedef enum {
     TPN_ERROR_FILE,      /* a file that cannot be opened, read or written */
     TPN_ERROR_FORMAT,    /* a file whose content is malformed or cut short */
     TPN_ERROR_TRAP,      /* a NaN or an infinity that the context was asked to trap */
-    TPN_ERROR_RECORDING  /* a call that a recorded step cannot hold */
+    TPN_ERROR_RECORDING  /* a call that a captured step cannot hold */
 } tpn_status;
 
 /* Where a context gets its host memory, in place of malloc and free. It asks for few, large blocks. */
 typedef struct {
-    void *(*allocate)(void *user, size_t size); /* aligned as malloc's; NULL if there is no room */
+    void *(*allocate)(void *user, size_t size); /* aligned as malloc's; NULL if memory has run out */
     void (*release)(void *user, void *memory, size_t size);
     void *user;
 } tpn_allocator;

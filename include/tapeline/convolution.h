@@ -1,6 +1,6 @@
 /* Convolution and pooling, in PyTorch's layouts: x is [batch, channels, length] or [batch, channels, height,
- * width], of floats, and may lack the batch axis. Along each axis, a window of size k gives
- * (n + 2 padding - dilation (k - 1) - 1) / stride + 1 outputs, rounded down, and must fit at least once. */
+ * width], of floats, and may lack the batch axis. Along each axis, a window of size k gives (n + 2 padding -
+ * dilation (k - 1) - 1) / stride + 1 outputs, rounded down, and must fit at least once. */
 #ifndef TAPELINE_CONVOLUTION_H
 #define TAPELINE_CONVOLUTION_H
 
@@ -19,7 +19,7 @@ typedef struct {
     int64_t stride;                /* default: 1 for a convolution, the window's size for pooling */
     int64_t padding;               /* added on each side */
     int64_t dilation;              /* the distance between a window's taps; default 1 */
-    int64_t groups;                /* a convolution's; each sees its own share of the channels; default 1 */
+    int64_t groups;                /* a convolution's; each sees its own part of the channels; default 1 */
     tpn_window_axis height, width; /* in two dimensions, those that are not zero replace the three above */
 } tpn_window_options;
 

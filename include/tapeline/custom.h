@@ -31,8 +31,7 @@ typedef struct {
 
     /* Sets grads[i] to the gradient of x[i], of its shape and dtype. One left at TPN_NONE is zero. It runs
      * once a pass for all inputs, and cannot start a pass of its own. The tensors that it makes are not to be
-     * kept.
-     */
+     * kept. */
     void (*backward)(const tpn_custom_call *call, tpn_tensor *grads);
 
     /* Says that backward is made of ops on x, y and g, so that it can be differentiated too. Without this, or
@@ -50,7 +49,7 @@ typedef struct {
 
 /* Applies the op to x[0] to x[count - 1], for a count of 1 or more, and records it if one of them is tracked.
  * The op is copied; `user` must last as long as the result. An error inside either function bears the op's
- * name. In a recorded step both run once, and only the ops that they call are replayed. */
+ * name. In a captured step both run once, and only the ops that they call are replayed. */
 TPN_API tpn_tensor tpn_custom(const tpn_custom_op *op, void *user, int count, const tpn_tensor *x);
 
 #ifdef __cplusplus

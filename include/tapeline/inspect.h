@@ -4,12 +4,12 @@
  * name that tpn_name gave it, or else by t0, t1, ..; what no leaf went into is not recorded, and shows as a
  * constant. An op shows once, as it was called, even where the library makes it of others.
  *
- * All wait for the device, so a recorded step cannot call them. Only a trace sets off a trap.
+ * All wait for the device, so a captured step cannot call them. Only a trace sets off a trap.
  *
  * The traps, trap_nan and trap_inf in tpn_config, fail an op or its gradient that makes such a value from
  * inputs that hold none: "log: NaN at [2] from speeds = -6". An elementwise op is judged element by element;
  * for any other, one such value anywhere in the inputs excuses it. A trap waits for the device after every
- * op, so a recorded step refuses it. */
+ * op, so a captured step refuses it. */
 #ifndef TAPELINE_INSPECT_H
 #define TAPELINE_INSPECT_H
 

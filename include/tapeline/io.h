@@ -77,8 +77,8 @@ TPN_API tpn_bytes tpn_encode_params(const tpn_params *params);
 TPN_API tpn_status tpn_load_params(tpn_params *params, const char *path);
 TPN_API tpn_status tpn_decode_params(tpn_params *params, const void *data, size_t size);
 
-/* The same from a file that may hold more: for a group from tpn_params_select, or a model without its head.
- */
+/* The same from a file that may hold more: for a group from tpn_params_select, or a model without its
+ * head. */
 TPN_API tpn_status tpn_load_params_subset(tpn_params *params, const char *path);
 TPN_API tpn_status tpn_decode_params_subset(tpn_params *params, const void *data, size_t size);
 
@@ -90,8 +90,7 @@ TPN_API tpn_status tpn_decode_params_subset(tpn_params *params, const void *data
  *         train_one_epoch();
  *         run.position++;
  *         tpn_save_checkpoint(&run, path);
- *     }
- */
+ *     } */
 
 /* Only `params` is required. Names and keys that start with "tapeline." are the library's. */
 typedef struct {

@@ -70,8 +70,8 @@ typedef struct {
 /* (x - mean) / sqrt(variance + epsilon) weight + bias, for each channel of x [batch, channels, ..]. In
  * training the statistics are the batch's, which needs two values a channel, and the running ones move
  * towards its mean and unbiased variance by the momentum. Otherwise they are the running ones. Gradients as
- * in tpn_layer_norm; but the running statistics are constants, so with them the slope is
- * weight / sqrt(variance + epsilon). */
+ * in tpn_layer_norm; but the running statistics are constants, so with them the slope is weight /
+ * sqrt(variance + epsilon). */
 TPN_API tpn_tensor tpn_batch_norm(tpn_tensor x, tpn_batch_norm_state state, bool training,
                                   const tpn_batch_norm_options *options);
 

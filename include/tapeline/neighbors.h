@@ -24,9 +24,8 @@ typedef struct {
  * is at least 1, and NULL batches mean one cloud.
  *
  * Distances are computed in float64, where no square overflows or underflows, and every device gives the same
- * answer. A NaN distance matches nothing: it comes from a NaN coordinate, or from infinity minus itself.
- * Each call builds a k-d tree, in memory linear in n + m. Its gain over trying every pair fades as d grows.
- */
+ * answer. A NaN distance matches nothing: it comes from a NaN coordinate, or from infinity minus itself. Each
+ * call builds a k-d tree, in memory linear in n + m. Its gain over trying every pair fades as d grows. */
 TPN_API tpn_neighbors tpn_radius(tpn_tensor points, tpn_tensor queries, double radius, int max_neighbors,
                                  const tpn_radius_batches *batches);
 

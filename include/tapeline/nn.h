@@ -75,7 +75,7 @@ TPN_API tpn_status tpn_step(tpn_optimizer *optimizer);
 /* The same, unless a parameter's gradient holds a NaN or an infinity, or is so large that its squared
  * norm overflows (a norm over 1.8e19, or 1.3e154 in float64): then the parameters and the optimizer's state
  * stay as they are. Returns whether it stepped, as a TPN_BOOL scalar in the current scope. The device
- * decides, so this never waits, and a recorded step decides anew at each replay. */
+ * decides, so this never waits, and a captured step decides anew at each replay. */
 TPN_API tpn_tensor tpn_step_if_finite(tpn_optimizer *optimizer);
 
 #ifdef __cplusplus

@@ -1,4 +1,5 @@
-/* Ops. Each returns a tensor in the current scope, and is recorded on the tape if an input is tracked.
+/* Ops. Each returns a tensor in the current scope, and is recorded on the tape if an input is tracked, which
+ * means that it needs a gradient (see autograd.h).
  *
  * Axes and broadcasting are NumPy's; negative axes count from the end. Operands have one dtype, which the
  * result keeps unless the op says otherwise. An op takes the four float dtypes, and integers where it says
@@ -19,9 +20,8 @@ extern "C" {
 /* ---- Views: any dtype. They share x's memory, so a write through one shows in the other. ----
  * Each element of x gets the sum of g over the places where the view shows it, and 0 if there are none. */
 
-#define TPN_END                                                                                 \
-    INT64_MAX /* a slice's stop: through the last element, or the first if the step is negative \
-               */
+/* A slice's stop: through the last element, or the first if the step is negative. */
+#define TPN_END INT64_MAX
 
 /* The same elements in row-major order; one size may be -1. Copies only where the strides allow no view. */
 TPN_API tpn_tensor tpn_reshape(tpn_tensor x, tpn_shape shape);
@@ -54,8 +54,8 @@ TPN_API tpn_tensor tpn_cast(tpn_tensor x, tpn_dtype dtype);
 TPN_API tpn_tensor tpn_concat(int count, const tpn_tensor *parts, int axis);
 TPN_API tpn_tensor tpn_stack(int count, const tpn_tensor *parts, int axis);
 /* Whole slices by index: x [a, n, b] and indices [i, j] give [a, i, j, b] for axis 1. Indices are TPN_I64,
- * TPN_I32 or TPN_U8, from 0 to n - 1: a negative one is an error. The gradients of a repeated index add up.
- */
+ * TPN_I32 or TPN_U8, from 0 to n - 1: a negative one is an error. The gradients of a repeated index add
+ * up. */
 TPN_API tpn_tensor tpn_take(tpn_tensor x, int axis, tpn_tensor indices);
 /* One element for each index: out[i, j, k] = x[i, indices[i, j, k], k] for axis 1. The indices have x's rank,
  * and broadcast against its other axes. */
@@ -107,8 +107,8 @@ TPN_API tpn_tensor tpn_atan2(tpn_tensor y, tpn_tensor x);
 /* NaN wins. The winner takes the gradient, and a tie shares it. Any dtype: on TPN_BOOL, "or" and "and". */
 TPN_API tpn_tensor tpn_maximum(tpn_tensor a, tpn_tensor b);
 TPN_API tpn_tensor tpn_minimum(tpn_tensor a, tpn_tensor b);
-/* a + weight (b - a): exact at weights 0 and 1, monotone, and free of overflow on the way. Slopes
- * 1 - weight, weight and b - a. */
+/* a + weight (b - a): exact at weights 0 and 1, monotone, and free of overflow on the way. Slopes 1 - weight,
+ * weight and b - a. */
 TPN_API tpn_tensor tpn_lerp(tpn_tensor a, tpn_tensor b, tpn_tensor weight);
 /* a where the TPN_BOOL condition holds, else b; any dtype. The branch not picked gets gradient 0, which no
  * NaN or infinity further back can spoil. */
@@ -162,8 +162,9 @@ typedef struct {
 TPN_API tpn_indexed tpn_max_indexed(tpn_tensor x, int axis);
 TPN_API tpn_indexed tpn_min_indexed(tpn_tensor x, int axis);
 
-/* (sum |x|^p)^(1/p) for any p but NaN, without overflow on the way: the count of non-zeros for p = 0, the
- * largest |x| for INFINITY, the smallest for -INFINITY. Slope sign(x) (|x| / norm)^(p-1), and 0 at x = 0. */
+/* The p-norm over the axes, (sum |x|^p)^(1/p), for any p but NaN. Nothing overflows on the way. For p = 0 it
+ * counts the entries that are not 0, for INFINITY it is the largest |x|, and for -INFINITY the smallest. Its
+ * slope is sign(x) (|x| / norm)^(p-1), and 0 at x = 0. */
 TPN_API tpn_tensor tpn_norm(tpn_tensor x, double p, tpn_axes axes);
 
 /* sum(x^2), with slope 2 x. Unlike the square of tpn_norm, it has the right second derivative at 0. */
@@ -229,7 +230,7 @@ TPN_API tpn_tensor tpn_bce_with_logits(tpn_tensor logits, tpn_tensor targets);
 #define TPN_IGNORE_LABEL (-100)
 TPN_API tpn_tensor tpn_cross_entropy(tpn_tensor logits, tpn_tensor labels);
 
-/* The same against a target that spreads a share `smoothing`, from 0 to 1, evenly over all classes.
+/* The same against a target that spreads a fraction `smoothing`, from 0 to 1, evenly over all classes.
  * Gradient (softmax - that target) / rows that count. */
 TPN_API tpn_tensor tpn_cross_entropy_smoothed(tpn_tensor logits, tpn_tensor labels, double smoothing);
 

@@ -135,7 +135,7 @@ TPN_API const char *tpn_dtype_name(tpn_dtype dtype); /* "float32", "int64", "boo
 
 /* ---- Values in and out ---- */
 
-/* Copies the elements to the host, row-major and in t's dtype. `bytes` is the room in `out`, and must be
+/* Copies the elements to the host, row-major and in t's dtype. `bytes` is the size of `out`, and must be
  * enough. Waits for the device. */
 TPN_API tpn_status tpn_read(tpn_tensor t, void *out, size_t bytes);
 
@@ -161,11 +161,11 @@ TPN_API tpn_status tpn_format(tpn_tensor t, char *out, size_t size);
 TPN_API tpn_tensor tpn_name(tpn_tensor t, const char *name);
 
 /* ---- Carrying values out of a scope ----
- * Both free all that the scope holds but the values of keep[], take those off the tape, and update keep[]
- * in place. tpn_end_detach moves them to the outer scope. tpn_restart leaves the scope open, so that a loop
- * carries its state in flat memory. An entry may be TPN_NONE. One from outside the scope is
- * replaced by an untracked copy like any other, so leave parameters out. If a handle is bad or memory runs
- * out, nothing changes and the scope stays open. */
+ * Both free all that the scope holds but the values of keep[], take those off the tape, and update keep[] in
+ * place. tpn_end_detach moves them to the outer scope. tpn_restart leaves the scope open, so that a loop
+ * carries its state in flat memory. An entry may be TPN_NONE. One from outside the scope is replaced by an
+ * untracked copy like any other, so leave parameters out. If a handle is bad or memory runs out, nothing
+ * changes and the scope stays open. */
 TPN_API void tpn_end_detach(tpn_scope scope, int count, tpn_tensor *keep);
 TPN_API void tpn_restart(tpn_scope scope, int count, tpn_tensor *keep);
 

@@ -31,8 +31,8 @@ typedef struct {
 TPN_API int64_t tpn_batches_per_epoch(const tpn_batches *batches);
 
 /* The TPN_I64 row numbers of one batch, for tpn_take. Steps count from 0, on through the epochs. The result
- * depends on the arguments alone, so a resumed run needs only its step, and processes agree without a word.
- */
+ * depends on the arguments alone, so a resumed run needs only its step, and processes agree without a
+ * word. */
 TPN_API tpn_tensor tpn_batch_indices(tpn_context *ctx, const tpn_batches *batches, int64_t step);
 
 /* ---- Sampling ---- */

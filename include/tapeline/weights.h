@@ -31,8 +31,8 @@ TPN_API tpn_tensor tpn_weights_get(tpn_context *ctx, const tpn_weights *weights,
  * both sides. Float dtypes convert. A failure changes nothing. */
 TPN_API tpn_status tpn_load_weights(tpn_params *params, const tpn_weights *weights);
 
-/* The same from a table that may hold more: for a group from tpn_params_select, or a model without its head.
- */
+/* The same from a table that may hold more: for a group from tpn_params_select, or a model without its
+ * head. */
 TPN_API tpn_status tpn_load_weights_subset(tpn_params *params, const tpn_weights *weights);
 
 #ifdef __cplusplus

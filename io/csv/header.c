@@ -59,8 +59,8 @@ typedef struct {
     bool names; /* more like names of columns than like data */
 } series;
 
-/* Names are years in order, or 0, 1, 2 above fractions, or any that rise above columns of mostly fractions.
- */
+/* Names are years in order, or 0, 1, 2 above fractions, or any that rise above columns of mostly
+ * fractions. */
 static series series_in(const grid *g, int row) {
     int count = 0;
     double first = 0, last = 0;
@@ -106,8 +106,8 @@ static bool is_title(const grid *g, int row, int width, int used) {
     return *text == '#' || (g->rows[row].width == 1 && !is_numeric(tpn_cell_kind(text)));
 }
 
-/* How many cells the rows of the usual width fill, which is less than that width if all end in a separator.
- */
+/* How many cells the rows of the usual width fill, which is less than that width if all end in a
+ * separator. */
 static int used_width(const grid *g, int width) {
     int used = 0;
     for (int row = 0; row < sample_end(g); row++)

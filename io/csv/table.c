@@ -164,8 +164,8 @@ static char only_mark(bool points, bool commas) {
     return commas ? ',' : '.';
 }
 
-/* Other columns never make a mark a thousands mark: their 12.03 may be a date, or come from another source.
- */
+/* Other columns never make a mark a thousands mark: their 12.03 may be a date, or come from another
+ * source. */
 static void check_ambiguous_cells(const reader *r, const survey *s, char sure_mark) {
     for (int row = s->first_row[CELL_AMBIGUOUS]; row < r->grid.row_count && !r->grid.ctx->status; row++) {
         const char *text = cell_at(&r->grid, row, s->place);

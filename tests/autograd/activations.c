@@ -37,8 +37,8 @@ static tpn_tensor slope_at(tpn_tensor x, tpn_tensor y) {
     return slope;
 }
 
-/* Relative, even in the left tail, where 1 + erf(x) would cancel. Only near the slope's zero is it absolute.
- */
+/* Relative, even in the left tail, where 1 + erf(x) would cancel. Only near the slope's zero is it
+ * absolute. */
 TEST_EACH(curves_follow_their_formulas, 2 * COUNT(curves)) {
     enum { N = 2000 };
     tpn_dtype dtype = _i % 2 ? TPN_F64 : TPN_F32;

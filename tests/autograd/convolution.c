@@ -138,7 +138,7 @@ TEST_EACH(values_and_gradients_match_plain_loops, 6) {
 }
 
 /* A gradient that is recorded is made of ops, on all the samples at once. */
-TEST_EACH(bands_and_recording_change_no_bit, 3) {
+TEST_EACH(sub_batches_and_recording_change_no_bit, 3) {
     reopen((tpn_config){.reproducible = true, .threads = 1});
     for (int round = 0; round < 60; round++) {
         note("round %d", round);
@@ -155,9 +155,9 @@ TEST_EACH(bands_and_recording_change_no_bit, 3) {
         tpn_tensor loss = tpn_sum(tpn_mul(whole, seed), TPN_ALL), grads[2];
 
         ctx->device->temporary_bytes = 1 + random_below(2000);
-        tpn_tensor banded = apply(&p, x, weight, TPN_NONE);
-        tpn_vjp(banded, seed, 2, (tpn_tensor[]){x, weight}, grads);
-        expect_same_bits(banded, whole);
+        tpn_tensor in_sub_batches = apply(&p, x, weight, TPN_NONE);
+        tpn_vjp(in_sub_batches, seed, 2, (tpn_tensor[]){x, weight}, grads);
+        expect_same_bits(in_sub_batches, whole);
         expect_same_bits(grads[0], tpn_derivative(loss, x));
         expect_same_bits(grads[1], tpn_derivative(loss, weight));
         tpn_end(scope);
@@ -215,8 +215,8 @@ CPU_TEST_EACH(more_threads_never_lower_the_peak, 8) {
 
 static void pool_stage(void *user) { tpn_max_pool2d(((const stage *)user)->x, 2, 2, NULL); }
 
-/* With one thread, these need a second band, whose commands take more than its one small sample. */
-CPU_TEST(nor_where_they_save_a_recording_a_band) {
+/* With one thread, these need a second sub-batch, whose commands take more than its one small sample. */
+CPU_TEST(nor_where_they_save_a_capture_a_sub_batch) {
     size_t peaks[2];
     for (int i = 0; i < 2; i++) {
         reopen((tpn_config){.threads = 1 + i});
@@ -235,8 +235,8 @@ static void deep_stage(void *user) {
     tpn_backward(tpn_sum(y, TPN_ALL));
 }
 
-/* With more threads, it also sets one thread's room aside. */
-TEST_EACH(a_recording_shares_one_room_for_windows, 3) {
+/* With more threads, it also sets one thread's workspace aside. */
+TEST_EACH(a_capture_shares_one_workspace_for_windows, 3) {
     reopen((tpn_config){.threads = 1 << 2 * _i});
     stage s = {random_tensor(TPN_F32, TPN_SHAPE(1, 4, 64, 64), -1, 1),
                tpn_variable(random_tensor(TPN_F32, TPN_SHAPE(4, 4, 5, 5), -0.2, 0.2))};

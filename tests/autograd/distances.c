@@ -9,8 +9,8 @@ static tpn_tensor composed(tpn_tensor a, tpn_tensor b, double p) {
     return tpn_norm(tpn_sub(tpn_unsqueeze(a, -2), tpn_unsqueeze(b, -3)), p, TPN_AXES(-1));
 }
 
-/* Small whole numbers, so that ties and coincident points are common; with `wild`, a few that are not finite.
- */
+/* Small whole numbers, so that ties and coincident points are common; with `wild`, a few that are not
+ * finite. */
 static tpn_tensor lattice(tpn_dtype dtype, tpn_shape shape, bool wild) {
     double *values = scratch(numel_of(shape), sizeof *values);
     for (int64_t i = 0; i < numel_of(shape); i++)

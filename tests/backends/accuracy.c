@@ -1,5 +1,5 @@
-/* The library's own float32 functions against libm's double. With TPN_EVERY_FLOAT=1, as in
- * `meson compile every-float`, those of one argument meet all 2^32 inputs and print their worst errors. */
+/* The library's own float32 functions against libm's double. With TPN_EVERY_FLOAT=1, as in `meson compile
+ * every-float`, those of one argument meet all 2^32 inputs and print their worst errors. */
 #include "tests/harness.h"
 
 #include <float.h>

@@ -1,5 +1,5 @@
-/* The same bits everywhere. The device under test, a GPU or a CPU with several threads, is held against one
- * CPU thread, forward and backward. float64 takes part where the platform's libm does not. */
+/* The same bits everywhere. The device under test, a GPU or a CPU with several threads, is checked against
+ * one CPU thread, forward and backward. float64 takes part where the platform's libm does not. */
 #include "tests/op_table.h"
 
 enum { TESTED, REFERENCE, SIDES };

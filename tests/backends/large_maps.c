@@ -1,9 +1,9 @@
-/* The CPU prefetches for large maps, and writes the largest past the caches. Neither may change an element.
- */
+/* The CPU prefetches for large maps, and writes the largest past the caches. Neither may change an
+ * element. */
 #include "backends/cpu/non_temporal.h"
 #include "tests/harness.h"
 
-/* Rows that go several to a tile, that go abreast, and that are whole cache lines. */
+/* Rows that go several to a tile, that go in row blocks, and that are whole cache lines. */
 static const int64_t widths[] = {37, 3001, 4096};
 
 CPU_TEST_EACH(every_element_is_written, 2 * COUNT(widths)) {

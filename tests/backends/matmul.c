@@ -85,7 +85,7 @@ static void fill_problem(problem *p, storage a, storage b) {
          p->dtype, a, b);
 }
 
-/* Often tiny, mostly about a tile, and now and then several panels or blocks. */
+/* Often tiny, mostly about a tile, and now and then several packings or blocks. */
 static int64_t random_size(int large) {
     int kind = random_below(8);
     return 1 + random_below(kind < 3 ? 5 : kind < 7 ? 80 : large);
@@ -133,7 +133,8 @@ static reference chain(const problem *p, tpn_dtype precision, bool skips_zeros, 
     return (reference){sum, magnitude};
 }
 
-/* Holds every `every`th output to the bits of its chain, or else to float64 within the bound on rounding. */
+/* Checks every `every`th output against the bits of a serial sum, or else against float64 within the bound on
+ * rounding. */
 static void expect_product(const problem *p, bool exact, int64_t every) {
     tpn_dtype precision = exact ? p->dtype : TPN_F64;
     for (int64_t i = 0; i < p->out.layout.count; i += every) {
@@ -208,7 +209,7 @@ CPU_TEST(zero_times_infinity_is_nan_unless_zeros_are_strong) {
     }
 }
 
-CPU_TEST(one_nan_is_mended_wherever_it_lies) {
+CPU_TEST(one_nan_is_repaired_wherever_it_lies) {
     for (int trial = 0; trial < 200; trial++) {
         problem p = {.batch = 1, .m = 1 + random_below(15), .k = 20, .strong_zero = true};
         p.n = 1 + random_below(70);
@@ -274,8 +275,8 @@ CPU_TEST(blas_is_not_loaded_unless_it_may_and_should_be_used) {
 #ifdef TPN_WITH_BLAS
 #include <dlfcn.h>
 
-/* Opens a device with as many threads as OpenBLAS has. Returns false if that is one, or it is not installed.
- */
+/* Opens a device with as many threads as OpenBLAS has. Returns false if that is one, or it is not
+ * installed. */
 static bool open_for_blas(cpu_device *cpu) {
     problem p = {.batch = 1, .m = 2, .k = 2, .n = 2};
     fill_problem(&p, BY_ROWS, BY_ROWS);

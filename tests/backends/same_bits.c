@@ -10,8 +10,8 @@ typedef struct {
     op_result want;
 } trial;
 
-/* An op's result in ctx. Where there are special values, they fill half of the first 40 places of each input.
- */
+/* An op's result in ctx. Where there are special values, they fill half of the first 40 places of each
+ * input. */
 static trial new_trial(const op_case *op, tpn_dtype dtype, int64_t free_size, bool special) {
     trial t = {.op = op};
     draw_inputs(op, dtype, free_size, t.x);

@@ -65,8 +65,8 @@ TEST(a_step_that_repeats_asks_for_nothing_more) {
     tpn_close(hosted);
 }
 
-/* The first run refuses one request, which a smaller one may make up for. The second refuses all from it on.
- */
+/* The first run refuses one request, which a smaller one may make up for. The second refuses all from it
+ * on. */
 TEST_EACH(the_nth_allocation_may_fail, 2) {
     int failures = 0;
     for (int n = 0, requests = 1; n < requests; n++) {

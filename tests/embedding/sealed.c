@@ -212,15 +212,15 @@ static void *run_everything(void *memory) {
 }
 
 CPU_TEST(no_call_needs_more_stack_than_stated) {
-    enum { ROOM = 1 << 20, STATED = 128 << 10 };
-    char *stack = memset(scratch(ROOM, 1), 'x', ROOM);
+    enum { CAPACITY = 1 << 20, STATED = 128 << 10 };
+    char *stack = memset(scratch(CAPACITY, 1), 'x', CAPACITY);
     pthread_attr_t attributes;
     pthread_t thread;
     void *worked = NULL;
-    expect(pthread_attr_init(&attributes) == 0 && pthread_attr_setstack(&attributes, stack, ROOM) == 0);
+    expect(pthread_attr_init(&attributes) == 0 && pthread_attr_setstack(&attributes, stack, CAPACITY) == 0);
     expect(pthread_create(&thread, &attributes, run_everything, scratch(MEMORY, 1)) == 0);
     expect(pthread_join(thread, &worked) == 0 && worked);
     pthread_attr_destroy(&attributes);
-    ck_assert_uint_le(ROOM - strspn(stack, "x"), STATED);
+    ck_assert_uint_le(CAPACITY - strspn(stack, "x"), STATED);
 }
 #endif

@@ -38,8 +38,8 @@ static void careful_step(void *user) {
     l->stepped = tpn_step_if_finite(l->optimizer);
 }
 
-/* A twin that never saw the bad readings ends in the same bits only if the state and the clocks stood still.
- */
+/* A twin that never saw the bad readings ends in the same bits only if the state and the clocks stood
+ * still. */
 TEST_EACH(a_skipped_step_is_as_if_it_had_not_been, FLOAT_DTYPES * 3 * 2) {
     tpn_dtype dtype = (tpn_dtype)(_i % FLOAT_DTYPES);
     int rule = _i / FLOAT_DTYPES % 3;

@@ -163,7 +163,7 @@ tpn_tensor special_tensor(tpn_dtype dtype, tpn_shape shape) {
 
 /* ---- Strided variants ---- */
 
-static tpn_tensor room_for(tpn_tensor t, arrangement how) {
+static tpn_tensor storage_for(tpn_tensor t, arrangement how) {
     tpn_shape shape = tpn_shape_of(t), stored = shape;
     tpn_axes backwards = {.count = shape.rank};
     for (int axis = 0; axis < shape.rank; axis++) {
@@ -173,20 +173,20 @@ static tpn_tensor room_for(tpn_tensor t, arrangement how) {
             stored.dim[axis] = axis == shape.rank - 1 ? 2 * shape.dim[axis] + 1 : shape.dim[axis] + 1;
     }
 
-    tpn_tensor room =
+    tpn_tensor storage =
         tpn_full(t.ctx, tpn_dtype_of(t), stored, 77); /* shows if an op reads between elements */
-    if (how == TRANSPOSED) return tpn_permute(room, backwards);
+    if (how == TRANSPOSED) return tpn_permute(storage, backwards);
     for (int axis = 0; axis < shape.rank; axis++) {
-        if (how == SLICED) room = tpn_slice(room, axis, 1, TPN_END, axis == shape.rank - 1 ? 2 : 1);
-        if (how == REVERSED) room = tpn_slice(room, axis, -1, TPN_END, -1);
+        if (how == SLICED) storage = tpn_slice(storage, axis, 1, TPN_END, axis == shape.rank - 1 ? 2 : 1);
+        if (how == REVERSED) storage = tpn_slice(storage, axis, -1, TPN_END, -1);
     }
-    return room;
+    return storage;
 }
 
 tpn_tensor arranged(tpn_tensor t, arrangement how) {
-    tpn_tensor room = room_for(t, how);
-    tpn_copy(room, t);
-    return room;
+    tpn_tensor storage = storage_for(t, how);
+    tpn_copy(storage, t);
+    return storage;
 }
 
 const char *arrangement_name(arrangement how) {

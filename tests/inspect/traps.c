@@ -19,7 +19,7 @@ TEST(a_trap_names_the_op_the_input_and_the_element) {
                    "mean: NaN from input 1; an input is empty");
 }
 
-TEST(long_names_leave_room_for_the_values) {
+TEST(long_names_leave_space_for_the_values) {
     trap_both();
     char name[400] = "";
     memset(name, 'n', sizeof name - 1);
@@ -120,7 +120,7 @@ TEST(a_step_is_trapped) {
 static void one_op(void *x) { tpn_exp(*(tpn_tensor *)x); }
 static void only_backward(void *loss) { tpn_backward(*(tpn_tensor *)loss); }
 
-TEST(a_recorded_step_cannot_be_trapped) {
+TEST(a_captured_step_cannot_be_trapped) {
     trap_both();
     tpn_tensor x = leaf("x", F32(1)), loss = tpn_exp(x);
     expect(tpn_record(ctx, one_op, &x).generation == 0);

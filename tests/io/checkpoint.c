@@ -129,15 +129,15 @@ TEST(refuses_to_save_what_could_not_be_resumed) {
     expect(tpn_save_params(NULL, "unused") != TPN_OK && tpn_load_params(NULL, "unused") != TPN_OK);
 }
 
-/* Leaves the load a little more room each time, until it has enough. */
+/* Leaves the load a little more memory each time, until it has enough. */
 CPU_TEST(running_out_of_memory_changes_nothing) {
-    enum { ROOM = 1 << 17 };
+    enum { CAPACITY = 1 << 17 };
     bytes file = snapshot(trained(2));
-    reopen((tpn_config){.memory = scratch(ROOM, 1), .memory_size = ROOM});
+    reopen((tpn_config){.memory = scratch(CAPACITY, 1), .memory_size = CAPACITY});
     run *r = begin_run(ctx);
     bytes before = snapshot(r);
     int refusals = 0;
-    for (int64_t ballast = ROOM; r->checkpoint.position == 0; ballast -= 64) {
+    for (int64_t ballast = CAPACITY; r->checkpoint.position == 0; ballast -= 64) {
         expect(ballast > 0);
         tpn_scope scope = tpn_begin(ctx);
         if (tpn_valid(tpn_zeros(ctx, TPN_U8, TPN_SHAPE(ballast))))

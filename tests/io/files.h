@@ -41,12 +41,12 @@ static inline bytes joined(bytes first, bytes second) {
 static inline bytes gzipped(bytes plain) {
     z_stream z = {.next_in = plain.at, .avail_in = (uInt)plain.size};
     expect(deflateInit2(&z, Z_BEST_SPEED, Z_DEFLATED, 16 + MAX_WBITS, 8, Z_DEFAULT_STRATEGY) == Z_OK);
-    bytes room = zeroed(deflateBound(&z, z.avail_in) + 64);
-    z.next_out = room.at;
-    z.avail_out = (uInt)room.size;
+    bytes buffer = zeroed(deflateBound(&z, z.avail_in) + 64);
+    z.next_out = buffer.at;
+    z.avail_out = (uInt)buffer.size;
     expect(deflate(&z, Z_FINISH) == Z_STREAM_END);
     deflateEnd(&z);
-    return part(room, 0, z.total_out);
+    return part(buffer, 0, z.total_out);
 }
 
 static inline bytes text_bytes(const char *text) { return copied(text, strlen(text)); }
@@ -75,12 +75,12 @@ static inline bytes safetensors(const char *header, bytes data) {
 }
 
 static inline bytes read_file(const char *path) {
-    bytes room = zeroed(1 << 20);
+    bytes buffer = zeroed(1 << 20);
     FILE *file = fopen(path, "rb");
     expect(file != NULL);
-    size_t size = fread(room.at, 1, room.size, file);
-    expect(size < room.size && fclose(file) == 0);
-    return part(room, 0, size);
+    size_t size = fread(buffer.at, 1, buffer.size, file);
+    expect(size < buffer.size && fclose(file) == 0);
+    return part(buffer, 0, size);
 }
 
 /* Writes a new temporary file, whose name holds FILE_PREFIX, and returns its path. The caller removes it. */

@@ -131,9 +131,9 @@ TEST(does_nothing_while_an_error_is_pending) {
 }
 
 CPU_TEST(a_file_too_large_for_fixed_memory_is_an_ordinary_error) {
-    enum { ROOM = 1 << 16 };
-    reopen((tpn_config){.memory = scratch(ROOM, 1), .memory_size = ROOM});
-    expect_refused(load(joined(BYTES(START(0x08, 1), SIZE(ROOM)), random_bytes(ROOM))), TPN_ERROR_MEMORY,
-                   "load_idx");
+    enum { CAPACITY = 1 << 16 };
+    reopen((tpn_config){.memory = scratch(CAPACITY, 1), .memory_size = CAPACITY});
+    expect_refused(load(joined(BYTES(START(0x08, 1), SIZE(CAPACITY)), random_bytes(CAPACITY))),
+                   TPN_ERROR_MEMORY, "load_idx");
     expect_two_by_three(load(two_by_three()));
 }

@@ -92,10 +92,10 @@ TEST(a_pipe_is_written_to_and_not_replaced) {
     expect(mkfifo(path, 0600) == 0);
     int reader = open(path, O_RDONLY | O_NONBLOCK);
     tpn_save_npy(F32(4), path);
-    bytes room = zeroed(1000);
-    ssize_t size = read(reader, room.at, room.size);
+    bytes buffer = zeroed(1000);
+    ssize_t size = read(reader, buffer.at, buffer.size);
     expect(size > 0 && close(reader) == 0);
-    expect_values(tpn_decode_npy(ctx, room.at, (size_t)size), 4);
+    expect_values(tpn_decode_npy(ctx, buffer.at, (size_t)size), 4);
     expect(remove_folder(folder) == 1);
 }
 

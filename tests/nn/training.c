@@ -3,8 +3,8 @@
 
 /* ---- Clipping ---- */
 
-/* A scalar parameter for each entry of the vector, with that as its gradient; and a buffer, which has none.
- */
+/* A scalar parameter for each entry of the vector, with that as its gradient; and a buffer, which has
+ * none. */
 static tpn_params *with_gradients(tpn_tensor vector) {
     tpn_params *params = tpn_params_new(ctx);
     for (int i = 0; i < tpn_numel(vector); i++) {

@@ -1,5 +1,5 @@
-/* Tapeline's side of test_models.py: trains one of the examples' models from given weights on given batches.
- */
+/* Tapeline's side of test_models.py: trains one of the examples' models from given weights on given
+ * batches. */
 #include <stdlib.h>
 #include <string.h>
 

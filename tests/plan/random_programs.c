@@ -23,8 +23,8 @@ typedef struct {
     int kept[KEPT_VALUES]; /* the values that are outputs, and that the loss is made of */
 } source;
 
-/* Any value as an operand of this shape: itself where it fits, and else its elements, repeated or cut short.
- */
+/* Any value as an operand of this shape: itself where it fits, and else its elements, repeated or cut
+ * short. */
 static tpn_tensor fitted(tpn_tensor value, tpn_shape shape) {
     int64_t has = tpn_numel(value), needs = numel_of(shape);
     tpn_tensor flat = tpn_reshape(value, TPN_SHAPE(has));

@@ -57,7 +57,7 @@ static void double_it(void *user) {
     tpn_copy(*x, sum);
 }
 
-TEST(recording_computes_nothing_and_replays_spare_later_tensors) {
+TEST(capturing_computes_nothing_and_replays_spare_later_tensors) {
     tpn_tensor x = F32(1, 2, 3);
     tpn_plan plan = tpn_record(ctx, double_it, &x);
     expect_values(x, 1, 2, 3);

@@ -1,5 +1,5 @@
-/* The tiny model trains at batch 1 on a bare processor. The linker holds the program to its budget of flash
- * and RAM, and the program checks that its stack stayed within its share. */
+/* The tiny model trains at batch 1 on a bare processor. The linker keeps the program within its budget of
+ * flash and RAM, and the program checks that its stack stayed within its share. */
 #include <stdlib.h>
 #include <tapeline.h>
 

@@ -1,4 +1,5 @@
-/* What a release saved opens, whole, in every later one. save_files.c wrote these files, with that release. */
+/* What a release saved opens, whole, in every later one. save_files.c wrote these files, with that
+ * release. */
 #include "tests/harness.h"
 #include "tests/release/saved_run.h"
 

@@ -51,7 +51,8 @@ static inline void train_saved_run(saved_run *run, int64_t until) {
         tpn_scope scope = tpn_begin(run->ctx);
         tpn_tensor x = tpn_randn(run->ctx, TPN_F32, TPN_SHAPE(8, 3));
         tpn_tensor target = tpn_rand(run->ctx, TPN_F32, TPN_SHAPE(8, 4));
-        tpn_tensor y = tpn_batch_norm(tpn_linear(x, run->linear.weight, run->linear.bias), run->norm, true, NULL);
+        tpn_tensor y =
+            tpn_batch_norm(tpn_linear(x, run->linear.weight, run->linear.bias), run->norm, true, NULL);
         tpn_zero_grad(run->checkpoint.params);
         tpn_backward(tpn_mse(tpn_mul(y, tpn_cast(run->gain, TPN_F32)), target));
         tpn_step(run->optimizer);

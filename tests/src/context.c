@@ -14,7 +14,7 @@ CPU_TEST(no_config_means_the_defaults) {
     tpn_close(plain);
 }
 
-/* Every kind of call, none of which may crash or mend the context. */
+/* Every kind of call, none of which may crash or repair the context. */
 static void expect_dead(tpn_context *dead, tpn_status status) {
     expect_that(tpn_error(dead) == status, "status %d \"%s\"", (int)tpn_error(dead), tpn_error_message(dead));
     expect(strstr(tpn_error_message(dead), "open") != NULL);

@@ -115,8 +115,8 @@ TEST(views_copy_nothing) {
     ck_assert_uint_lt(tpn_peak_memory(ctx) - before, 1 << 16);
 }
 
-/* Trains in exactly `size` bytes that start `offset` into an allocation, so that a sanitizer sees an overrun.
- */
+/* Trains in exactly `size` bytes that start `offset` into an allocation, so that a sanitizer sees an
+ * overrun. */
 static tpn_status train_within(size_t size, size_t offset, double *loss) {
     char *memory = malloc(offset + size);
     expect(memory != NULL);
@@ -166,7 +166,7 @@ CPU_TEST(too_little_fixed_memory_is_an_error_wherever_it_runs_out) {
     ck_assert_uint_gt(largest_refused, peak / 2);
 }
 
-CPU_TEST(a_full_context_has_all_its_room_again_after_its_scope_ends) {
+CPU_TEST(a_full_context_has_all_its_memory_again_after_its_scope_ends) {
     enum { SIZE = 1 << 16 };
     tpn_context *fixed = open_another((tpn_config){.memory = scratch(SIZE, 1), .memory_size = SIZE});
     tpn_tensor x = tpn_arange(fixed, TPN_F32, 3);

@@ -4,9 +4,9 @@
 #define expect_text(t, want) expect_string(text_of(t), want)
 
 static const char *text_of(tpn_tensor t) {
-    enum { ROOM = 2000 };
-    char *text = scratch(ROOM, 1);
-    tpn_format(t, text, ROOM);
+    enum { CAPACITY = 2000 };
+    char *text = scratch(CAPACITY, 1);
+    tpn_format(t, text, CAPACITY);
     expect_ok();
     return text;
 }
