@@ -11,8 +11,7 @@ typedef struct {
     tpn_tensor result; /* as forward returned it */
 } custom;
 
-/* ---- Calling the user's code, which can neither end the scopes around it nor write to what it is given ----
- */
+/* ---- Calling the user's code, which may not end the scopes around it or write to its arguments ---- */
 
 typedef struct {
     struct frame *scope;

@@ -45,8 +45,7 @@ typedef enum {
     /* im2col: out [planes, taps down, taps across, outputs down, outputs across] = the windows of
      *         in[0] [planes, size down, size across].
      * col2im: the reverse. Each element is the sum, from +0 and in the order of the taps, of its copies.
-     * Both are contiguous, of the compute type, float or double. Only their counts matter, not their shapes.
-     */
+     * Both are contiguous, of the compute type, float or double. Their shapes do not matter. */
     COMMAND_IM2COL,
     COMMAND_COL2IM,
 

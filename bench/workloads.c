@@ -30,8 +30,7 @@ static measurement chain(bench *b, const double *arguments) {
     return measure(b, chain_step, &c, 1);
 }
 
-/* ---- Single ops on a large matrix. Arguments: whether to go backward too, the axis (-1: all), and p. ----
- */
+/* ---- Single ops on a large matrix. Arguments: whether to go backward, the axis (-1: all), and p. ---- */
 
 typedef struct op_state op_state;
 typedef tpn_tensor op_function(const op_state *op);

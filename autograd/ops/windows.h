@@ -34,8 +34,7 @@ tpn_tensor tpn_col2im(tpn_tensor windows, window_spec spec);
 /* The same off the tape, between contiguous tensors of the right sizes. */
 void tpn_col2im_into(tpn_context *ctx, tensor *planes, const tensor *windows, const window_spec *spec);
 
-/* ---- Sub-batches. Windows are many times the size of x, so they are made for a few samples at a time. ----
- */
+/* ---- Sub-batches. Windows are many times larger than x, so they are made for a few samples at a time. */
 
 /* A view that has no handle. */
 typedef struct {

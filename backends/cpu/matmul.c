@@ -144,7 +144,6 @@ static void choose_blocks(gemm_job *job, int64_t threads, int64_t work) {
     job->down = divide_up(p->m, job->rows);
 }
 
-/* Field by field: gcc copies a struct in wide pieces, which wait for the narrow stores that built it. */
 INLINE void set_matrices(matrices *x, const view *v) {
     x->data = v->data;
     x->batch = broadcast_stride(v->layout, 3, 0);

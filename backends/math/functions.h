@@ -7,7 +7,10 @@
 #ifndef TAPELINE_MATH_FUNCTIONS_H
 #define TAPELINE_MATH_FUNCTIONS_H
 
+#include "backends/layout.h"
 #include "backends/math/formulas.h"
+
+static_assert(MAX_INPUTS == 8, "the macros here list eight parameters");
 
 #ifdef __GNUC__
 #define MAYBE_UNUSED __attribute__((unused))
