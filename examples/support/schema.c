@@ -143,8 +143,7 @@ schema choose_schema(const tpn_table *table, const char *target, const char *ign
 }
 
 /* ---- As metadata: "column.0000002" holds a name, and "column.0000002.0000000005" one of its classes. The
- * target is column 0. Sorted by key, all come back in order. "decimals" has a mark or a space for each. ----
- */
+ * target is column 0. Sorted by key, all come back in order. "decimals" has a mark or a space for each. */
 
 void store_schema(const schema *s, tpn_checkpoint *checkpoint) {
     int64_t most = 3 + s->target.class_count + s->feature_count + input_count(s);
