@@ -50,9 +50,6 @@ static inline void check_saved_values(const backward_pass *p, const tensor *t) {
  * Recycling takes the peak memory of gpt from 124 to 79 MiB, and overwriting takes cnn's from 24 to 20
  * MiB. */
 
-/* Smaller temporaries are not worth recycling. */
-enum { RECYCLE_FROM_BYTES = 256 };
-
 static inline bool was_made_by(const backward_pass *p, const tensor *owner) {
     return owner->handle.slot >= p->first_slot && owner->handle.slot < PERSISTENT_SLOT && owner->capacity > 0;
 }
@@ -66,7 +63,7 @@ static inline bool may_overwrite(const backward_pass *p, const tensor *g) {
 }
 
 static inline void recycle_if_unused(const backward_pass *p, tensor *owner) {
-    if (owner->capacity < RECYCLE_FROM_BYTES || owner->references > 0 || !is_temporary(p, owner)) return;
+    if (owner->references > 0 || !is_temporary(p, owner)) return;
     owner->references = 1; /* by the list */
     owner->next_recycled = p->ctx->recycled;
     p->ctx->recycled = owner;
