@@ -24,7 +24,7 @@ add_project_arguments(cc.get_supported_arguments(numeric_flags + warning_flags),
 m_dep = cc.find_library('m', required: false)
 compact = get_option('compact')
 has_system = host_machine.system() not in ['none', 'emscripten']
-openmp_dep = dependency('openmp', required: get_option('openmp').disable_auto_if(not has_system))
+subdir('backends/cpu')
 io_deps = [
   dependency('zlib', required: get_option('io')),
   dependency('jansson', version: '>=2.11', required: get_option('io')),
@@ -39,8 +39,8 @@ dl_dep = cc.find_library('dl', required: false)
 with_blas = get_option('blas').require(has_dlopen, error_message: 'it needs dlopen').allowed()
 with_io = io_deps[0].found() and io_deps[1].found()
 
-feature_defines = []
-library_deps = [m_dep, openmp_dep]
+feature_defines = threads_defines
+library_deps = [m_dep, threads_dep]
 if with_io
   library_deps += io_deps
 endif
@@ -102,7 +102,7 @@ else
   shared_tapeline = shared_library('tapeline', link_whole: static_tapeline, dependencies: library_deps,
     link_args: cuda_link_args + cc.get_supported_link_arguments(export_list), link_depends: 'exports.map',
     version: meson.project_version(), install: true,
-    soversion: 0) # rises whenever a public struct grows
+    soversion: 1) # rises whenever a public struct grows
   tapeline_dep = declare_dependency(link_with: shared_tapeline, include_directories: public_includes)
 endif
 meson.override_dependency('tapeline', tapeline_dep)
@@ -148,7 +148,7 @@ endif
 summary({
   'CUDA': nvcc.found(),
   'OpenBLAS, where installed': with_blas,
-  'OpenMP': openmp_dep.found(),
+  'threads': threads_dep.found(),
   'files': with_io,
   'examples': with_examples,
   'tests': check_dep.found(),

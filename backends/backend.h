@@ -34,7 +34,7 @@ typedef struct {
 
     /* Completes a device that is zeroed but for its threads, 0 for every core, and `reproducible`. Returns
      * false, holding nothing, if there is no such device. */
-    bool (*open)(device *d);
+    bool (*open)(device *d, const tpn_config *config);
     void (*close)(device *d);
     void (*sync)(device *d);        /* waits for all commands, and brings d->fault up to date */
     void (*clear_fault)(device *d); /* forgets a fault, even one that the host has not seen */

@@ -8,7 +8,7 @@ if with_io
   static_needs += ['-lz', '-ljansson']
 endif
 static_needs += cuda_link_args
-foreach flag, needed : {'-fopenmp': openmp_dep.found(), '-ldl': with_blas and dl_dep.found(), '-lm': m_dep.found()}
+foreach flag, needed : {'-fopenmp': threads_dep.found(), '-ldl': with_blas and dl_dep.found(), '-lm': m_dep.found()}
   if needed
     static_needs += flag
   endif

@@ -19,7 +19,9 @@ static const trap_hooks *available_traps(void) {
 #endif
 }
 
-static bool wants_traps(const tpn_config *config) { return config->trap_nan || config->trap_inf; }
+static bool wants_traps(const tpn_config *config) {
+    return config->trap_nan || config->trap_inf || config->trap_singular;
+}
 
 /* A failed context if the config is refused, and otherwise NULL. */
 static tpn_context *refusal(const tpn_config *config) {

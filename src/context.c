@@ -58,7 +58,7 @@ tpn_context *tpn_new_context(const backend *b, const tpn_config *config) {
     ctx->device = (device *)(ctx->message + MESSAGE_SIZE);
     ctx->device->threads = config->memory ? 1 : config->threads;
     ctx->device->reproducible = config->reproducible;
-    if (!b->open(ctx->device)) {
+    if (!b->open(ctx->device, config)) {
         release_context(ctx);
         RETURN_FAILED(TPN_ERROR_DEVICE,
                       "open: no usable CUDA GPU; check the card and its driver with nvidia-smi");
@@ -68,6 +68,7 @@ tpn_context *tpn_new_context(const backend *b, const tpn_config *config) {
     ctx->recording = true;
     ctx->trap_nan = config->trap_nan;
     ctx->trap_inf = config->trap_inf;
+    ctx->trap_singular = config->trap_singular;
     prepare_region(ctx, &ctx->scoped);
     prepare_region(ctx, &ctx->persistent);
 

@@ -45,7 +45,8 @@ static instruction_set best_instruction_set(void) {
 #endif
 }
 
-static bool cpu_open(device *d) {
+static bool cpu_open(device *d, const tpn_config *config) {
+    (void)config;
     ((cpu_device *)d)->isa = best_instruction_set();
     d->temporary_bytes = CACHE_BYTES;
 #ifdef _OPENMP

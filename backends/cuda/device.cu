@@ -79,7 +79,7 @@ static void close_device(device *d) {
 }
 
 /* Opens the calling thread's current card. Any kernel shows whether this build has code for it, and which. */
-static bool open_device(device *d) {
+static bool open_device(device *d, const tpn_config *) {
     cuda_device *gpu = gpu_of(d);
     size_t unused;
     cudaFuncAttributes code = {};

@@ -59,6 +59,14 @@ typedef struct {
     void *user;
 } tpn_allocator;
 
+/* The host's own threads, which a context then uses in place of starting any. */
+typedef struct {
+    /* Calls task(data, i) once for each i from 0 to count - 1, on any threads and in any order, and returns
+     * when all those calls have. The count is at most the context's threads. No task waits for another. */
+    void (*parallel_for)(void *user, int count, void (*task)(void *data, int index), void *data);
+    void *user;
+} tpn_job_system;
+
 /* Zero means default, so name only the fields that you need. */
 typedef struct {
     tpn_device device;
@@ -70,6 +78,10 @@ typedef struct {
     bool trap_nan;     /* the op that first makes a NaN, forward or backward, is an error; see inspect.h */
     bool trap_inf;     /* likewise for an infinity */
     tpn_allocator allocator;
+    bool trap_singular;  /* a derivative through a point where an op has none is an error; see inspect.h */
+    int device_index;    /* which CUDA card, from 0 */
+    tpn_job_system jobs; /* for work on the CPU */
+    void *cuda_stream;   /* a cudaStream_t of that card, for all the context's work; default: its own */
 } tpn_config;
 
 /* Opens a context; a NULL config means the defaults. Never returns NULL: a context that could not open is

@@ -102,7 +102,7 @@ static void random_problem(problem *p) {
 
 static cpu_device open_cpu(int threads, bool reproducible) {
     cpu_device cpu = {.base = {.threads = threads, .reproducible = reproducible}};
-    expect(tpn_cpu_backend()->open(&cpu.base));
+    expect(tpn_cpu_backend()->open(&cpu.base, &(tpn_config){0}));
     return cpu;
 }
 
