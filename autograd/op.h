@@ -44,9 +44,9 @@ typedef struct {
     saved_values saves; /* whose values `gradient` reads, so that changing them is an error */
     bool accumulates;   /* `gradient` can use the request's accumulator */
 
-    /* The rest is for people: for traces, pictures and traps. */
-    const char
-        *gradient_text; /* for each input, parted by ';'. $1, $2, .. are the inputs and $y the result */
+    /* The rest is for people: for traces, pictures and traps. The text has each input's gradient, parted by
+     * ';'. In it $1, $2, .. are the inputs, and $y is the result. */
+    const char *gradient_text;
     kink kink;
     bool elementwise;    /* an element of the result depends on one element of each input */
     int internal_inputs; /* how many of the last inputs the op made itself; they are not shown */

@@ -12,8 +12,8 @@ typedef struct node {
     const op *op;
     const void *args;
     uint64_t recorded_at; /* ctx->writes at the time */
-    const struct node
-        *parent; /* the composite op that it is a part of, whose `args` is its result; or NULL */
+    /* The composite op that it is a part of, whose `args` is its result; or NULL. */
+    const struct node *parent;
     int count;
     tensor *in[];
 } node;

@@ -61,8 +61,8 @@ typedef enum {
 
     /* For each query in[1] [m, d], the nearest points of in[0] [n, d] within the radius: their indices in out
      * [m, most], and their number in second_out [m]. If there are four inputs, in[2] [n] and in[3] [m] are
-     * each row's cloud. All are contiguous; the rows are double, and the rest int64. If in[1] has in[0]'s
-     * memory, in[3] has in[2]'s. It needs a workspace. */
+     * each row's cloud. All are contiguous; the rows are double, and the rest int64.  It needs a workspace.
+     */
     COMMAND_RADIUS,
 
     COMMAND_KINDS
@@ -118,7 +118,10 @@ typedef struct command {
             const double *rate;              /* on the device */
             const uint8_t *condition;        /* on the device, or NULL; where it is 0, nothing happens */
         } update;
-        double radius;
+        struct {
+            double length;
+            bool same_rows; /* the queries and their clouds are the points and theirs */
+        } radius;
     };
 } command;
 

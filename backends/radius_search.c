@@ -43,14 +43,14 @@ radius_search tpn_radius_search(const command *c, int64_t searchers, bool with_s
     const view *points = c->in[0], *queries = c->in[1];
     const view *point_clouds = c->inputs == 4 ? c->in[2] : NULL,
                *query_clouds = c->inputs == 4 ? c->in[3] : NULL;
-    radius_search s = {.radius = c->radius,
+    radius_search s = {.radius = c->radius.length,
                        .cap = c->out->layout->dim[1],
                        .indices = c->out->data,
                        .counts = c->second_out->data};
     s.points = new_tree(&w, points, point_clouds, INT_MAX, with_spare);
     s.points.placed = next_array(&w, s.points.count, s.points.dims, sizeof(double));
     s.points.boxes = next_array(&w, first_node(s.points.depth + 1), s.points.dims, 2 * sizeof(double));
-    s.same_rows = queries->data == points->data;
+    s.same_rows = c->radius.same_rows;
     s.queries =
         s.same_rows ? s.points : new_tree(&w, queries, query_clouds, s.points.depth - COARSENESS, with_spare);
     s.searchers = least_i64(s.queries.count, searchers);

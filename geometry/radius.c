@@ -31,13 +31,13 @@ static bool check_search(tpn_context *ctx, tensor *const *t, double radius, int 
 /* The kernel takes contiguous float64 rows. Where the queries are the points, one copy serves as both. */
 static void search(tpn_context *ctx, tensor *const *t, double radius, tensor *indices, tensor *counts) {
     region_mark mark = region_position(&ctx->scoped);
+    bool same_rows = t[QUERIES] == t[POINTS] && t[QUERY_BATCH] == t[POINT_BATCH];
     command c = {.kind = COMMAND_RADIUS,
                  .compute = TPN_F64,
                  .inputs = t[POINT_BATCH] ? 4 : 2,
                  .out = &indices->view,
                  .second_out = &counts->view,
-                 .radius = dtype_of(t[POINTS]) == TPN_F64 ? radius : (float)radius};
-    bool same_rows = t[QUERIES] == t[POINTS] && t[QUERY_BATCH] == t[POINT_BATCH];
+                 .radius = {dtype_of(t[POINTS]) == TPN_F64 ? radius : (float)radius, same_rows}};
     const tensor *copy = NULL;
     for (int i = 0; i < c.inputs && !ctx->status; i++) {
         if (!same_rows || i == POINTS || i == POINT_BATCH)

@@ -62,7 +62,7 @@ typedef struct {
 /* The reduced axes stay, at size 1, so that the results broadcast against the inputs. */
 typedef struct {
     tensor *value;
-    tensor *second; /* the count of ties or the index, if the combiner has one; else NULL */
+    tensor *second; /* a second result, such as a maximum's count of ties or its index; or NULL */
 } reduced;
 
 reduced tpn_reduce(tpn_context *ctx, reducer r, inputs in);

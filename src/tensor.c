@@ -102,12 +102,10 @@ const char *tpn_dtype_name(tpn_dtype dtype) {
 }
 
 bool tpn_check_dtype(tpn_context *ctx, tpn_dtype dtype) {
-
     return is_dtype(dtype) || tpn_fail(ctx, TPN_ERROR_DTYPE, "%d is not a dtype", (int)dtype);
 }
 
 bool tpn_check_float(tpn_context *ctx, tpn_dtype dtype) {
-
     return (is_dtype(dtype) && is_float(dtype)) ||
            tpn_fail(ctx, TPN_ERROR_DTYPE, "needs a float dtype, not %s; convert with tpn_cast",
                     tpn_dtype_name(dtype));

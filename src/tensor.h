@@ -16,7 +16,7 @@ struct tensor {
     const struct node *node; /* the op that made it, if that was recorded */
     tensor *grad;            /* a leaf's gradient */
     tensor *incoming;        /* during backward, the gradient that has arrived so far */
-    uint32_t pass;           /* the last backward pass that was asked for something upstream of it */
+    uint32_t pass;           /* the last tpn_vjp pass in which it lay on a path from an x */
     bool asked_for;          /* by the pass that is running */
     bool frozen;             /* a parameter that counts as a constant for now */
 

@@ -4,7 +4,7 @@
 /* ---- The value ---- */
 
 /* The sum of |x|^p, for p = 1, 2 or 3 and a dtype narrower than float64. It saves the pass that finds a
- * scale, and a division for each entry. Gain: 6x. */
+ * scale, and a division for each entry. Gain: 6x on the 2-norm of a large matrix. */
 static tensor *unscaled_sum(tensor *x, tensor *origin, double p, unsigned axes) {
     tpn_context *ctx = x->handle.ctx;
     if (origin)
@@ -14,7 +14,8 @@ static tensor *unscaled_sum(tensor *x, tensor *origin, double p, unsigned axes) 
 }
 
 /* The largest |x - origin| for p > 0 and otherwise the smallest, and as the second output, how many tie for
- * it. The usual case runs in float32. Gain: 1.5x on an infinity norm and its gradient. */
+ * it, each counting as NUMBER(1). The usual case runs in float32. Gain: 1.5x on an infinity norm and its
+ * gradient. */
 static reduced dominant_entry(tensor *x, tensor *origin, double p, unsigned axes) {
     tpn_context *ctx = x->handle.ctx;
     reducer in_float = {REDUCE_max_abs_ties, TPN_F32, TPN_F32, TPN_F64, axes};
@@ -61,7 +62,8 @@ tensor *tpn_norm_from_parts(tpn_context *ctx, norm_parts parts, tpn_dtype dtype)
 
 /* ---- The derivatives ---- */
 
-/* For p = 0 the divisor is infinite, so the formula for p = 1 gives the 0 that is due. */
+/* SIMPLE_SLOPES in backends/math/norms.inc makes these formulas. For p = 0 the divisor is infinite, so the
+ * formula for p = 1 gives the 0 that is due. */
 static slope_terms formulas_for(double p) {
     if (needs_pow(p))
         return (slope_terms){FORMULA_general_norm_gradient, FORMULA_general_rescale_gradient, .takes_p = 1};
@@ -99,10 +101,10 @@ static tpn_tensor slope_gradient(const request *r) {
     tpn_tensor x = r->in[0]->handle, u = r->out->handle, g = r->g->handle;
     tpn_tensor norm = tpn_norm(x, parts->p, kept_axes(parts->axes));
     tpn_tensor inverse = tpn_zero_where(norm, 0, tpn_div(constant_like(x, 1), norm));
-    tpn_tensor own = tpn_chain_mul(g, parts->p == 2 ? inverse : tpn_zero_where(x, 0, tpn_div(u, x)));
-    tpn_tensor shared =
+    tpn_tensor diagonal = tpn_chain_mul(g, parts->p == 2 ? inverse : tpn_zero_where(x, 0, tpn_div(u, x)));
+    tpn_tensor rank_one =
         tpn_chain_mul(u, tpn_chain_mul(tpn_sum(tpn_chain_mul(g, u), kept_axes(parts->axes)), inverse));
-    return tpn_mul_scalar(tpn_sub(own, shared), parts->p - 1);
+    return tpn_mul_scalar(tpn_sub(diagonal, rank_one), parts->p - 1);
 }
 
 tpn_tensor tpn_norm_slope(tpn_tensor x, double p, unsigned axes) {
@@ -129,13 +131,14 @@ static tpn_tensor norm_gradient(const request *r) {
 static tpn_tensor at_kink(const request *r) {
     const norm_parts *parts = r->args;
     tpn_tensor x = r->in[0]->handle, norm = tpn_norm(x, parts->p, kept_axes(parts->axes));
-    tpn_tensor origin = tpn_logical_not(norm);
-    if (fabs(parts->p) == INF) return tpn_maximum(origin, tpn_tied(tpn_abs(x), norm, parts->axes));
-    return parts->p <= 1 ? tpn_at_zero(r) : tpn_minimum(tpn_at_zero(r), origin);
+    tpn_tensor is_zero = tpn_logical_not(norm);
+    if (fabs(parts->p) == INF) return tpn_maximum(is_zero, tpn_tied(tpn_abs(x), norm, parts->axes));
+    return parts->p <= 1 ? tpn_at_zero(r) : tpn_minimum(tpn_at_zero(r), is_zero);
 }
 
 /* ---- The ops ---- */
 
+/* In the text for traces, $1 is x and $y is the result. */
 tpn_tensor tpn_norm(tpn_tensor x, double p, tpn_axes axes) {
     static const op norm = {"norm", norm_gradient, SAVES_INPUTS,
                             .gradient_text = "g * sign($1) * (|$1| / $y)^(p - 1)",
@@ -144,7 +147,7 @@ tpn_tensor tpn_norm(tpn_tensor x, double p, tpn_axes axes) {
     tensor *t = enter_float_reduction(x, "norm", axes, &mask);
     if (t && p != p) t = tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "p is NaN");
     if (!t) return failed(x.ctx);
-    /* Only a gradient needs the count of ties. Gain: 1.7x. */
+    /* Only a gradient needs the count of ties. Gain: 1.7x on the infinity norm of a large matrix. */
     if (p == INF && count_of(t) > 0 && !will_record(x.ctx, INPUTS(t))) {
         reducer r = {.code = REDUCE_max_abs, .compute = dtype_of(t), .dtype = dtype_of(t), .axes = mask};
         tensor *largest = tpn_drop_axes(x.ctx, tpn_reduce(x.ctx, r, INPUTS(t)).value, mask, axes.keep);

@@ -26,7 +26,7 @@ static inline bool needs_pow(double p) { return !is_1_2_or_3(p) && p != 0 && fab
 
 /* The formulas for the norm's slope (its derivative in each entry), and what they take for each slice. */
 typedef struct {
-    formula of_norm, of_rescale; /* the gradients of norm and of renorm */
+    formula of_norm, of_rescale; /* tpn_norm's gradient, and that of tpn_normalize and tpn_renorm */
     int takes_p;                 /* 1 if they have p as their last input, else 0 */
     tensor *scale_term;          /* 1 / scale for p = 1, 2 or 3, and otherwise the scale */
     tensor *divisor;             /* sum^(1 - 1/p) */

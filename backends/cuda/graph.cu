@@ -29,7 +29,6 @@ struct footprint {
     }
 
     void add(const view *v, bool written) {
-
         int64_t low = 0, high = 0, size = element_size(v->dtype);
         for (int a = 0; a < v->layout->rank; a++)
             (v->layout->stride[a] < 0 ? low : high) += (v->layout->dim[a] - 1) * v->layout->stride[a];

@@ -19,7 +19,9 @@
  *     real         the type
  *     F(name)      name_f32, name_f64 or name_i64
  *     LIBM(sqrt)   the C library's function for the type
- *     WIDE(log)    a function of doubles that is accurate enough for the type */
+ *     WIDE(log)    a function of doubles that is accurate enough for the type
+ *     ORDINAL      an integer type of the same width, in which a float can be made to sort as it does itself
+ * INLINE marks a function that compiles for both the CPU and the GPU. */
 
 #define LOWEST ((real)-INFINITY)
 #define HIGHEST ((real)INFINITY)

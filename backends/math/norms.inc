@@ -1,4 +1,5 @@
-/* What norms do to each entry, given what norms.h has found for its slice, for float and double. */
+/* What norms do to each entry, given what norms.h has found for its slice, for float and double. formulas.h
+ * explains real, F, LIBM and the X(..) rows. */
 
 /* x times `shift`, a power of two. The shift is 0 for an infinite norm, and an infinite x then gives +-1. */
 INLINE real F(shifted)(real x, real shift) {
@@ -23,7 +24,8 @@ INLINE real F(scaled_back)(real g, real shift, real quotient) {
     return F(chain_mul)(F(chain_mul)(g, shift), quotient);
 }
 
-/* Each simple p has its own rows, in which the compiler drops what only the others need. */
+/* Each simple p has its own rows, in which the compiler drops what only the others need. The name 2
+ * gives FORMULA_norm2_gradient and FORMULA_rescale2_gradient. */
 #define SIMPLE_SLOPES(X, name, p)                                                         \
     X(norm##name##_gradient, (x, scale_term, divisor, g),                                 \
       F(times_simple_slope)(x, scale_term, divisor, p, g))                                \

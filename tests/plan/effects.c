@@ -5,12 +5,12 @@
 
 /* ---- Every command of a step, in a context whose memory can be compared before and after ---- */
 
-enum { MEMORY = 1 << 17, IGNORED_INPUT = ACCESS_WORKSPACE + 1 };
+enum { MEMORY = 1 << 17, REACHED = ACCESS_WORKSPACE + 1 };
 
 typedef struct {
     capture_hook hook;
     unsigned char *memory, *before, *after;
-    unsigned char *uses; /* for each byte, a bit for each access_mode and for IGNORED_INPUT */
+    unsigned char *uses; /* for each byte, a bit for each access_mode and for REACHED */
     unsigned kinds_seen;
 } auditor;
 
@@ -28,20 +28,41 @@ static void mark_bytes(const auditor *a, const view *v, int use) {
 
 static void mark_access(void *user, const view *v, access_mode mode) { mark_bytes(user, v, (int)mode); }
 
+static void mark_array(const auditor *a, const void *data, int64_t bytes) {
+    for (int64_t i = 0; data && i < bytes; i++)
+        a->uses[(const unsigned char *)data - a->memory + i] |= 1U << REACHED;
+}
+
+/* All the device memory that the command points to, whatever it declares. */
+static void mark_reachable(const auditor *a, const command *c) {
+    for (int i = 0; i < c->inputs; i++)
+        mark_bytes(a, c->in[i], REACHED);
+    if (c->kind != COMMAND_UPDATE) return;
+    mark_array(a, c->update.rate, sizeof(double));
+    mark_array(a, c->update.condition, 1);
+    for (const param_arrays *p = c->update.arrays; p < c->update.arrays + c->update.count; p++) {
+        const void *arrays[] = {p->weight, p->gradient, p->mean, p->square};
+        for (int i = 0; i < COUNT(arrays); i++)
+            mark_array(a, arrays[i], p->count * element_size(p->dtype));
+        mark_array(a, p->counter, sizeof(step_counter));
+    }
+}
+
 static bool has_use(const auditor *a, size_t byte, unsigned uses) { return a->uses[byte] & uses; }
 
+/* It turns a true condition false. */
+static unsigned char garbage(unsigned char byte) { return byte == 1 ? 0 : 0x5a; }
+
 /* Runs the command twice. The first run must change only what the command says that it writes. The second has
- * garbage in all that it does not say that it reads, and must give the same outputs. */
+ * garbage in all that it points to and does not say that it reads, and must give the same outputs. */
 static void audit(tpn_context *context, const command *c) {
     const unsigned read = 1U << ACCESS_READ | 1U << ACCESS_MODIFY,
                    output = 1U << ACCESS_WRITE | 1U << ACCESS_MODIFY;
     auditor *a = (auditor *)context->capture;
-
     a->kinds_seen |= 1U << c->kind;
     memset(a->uses, 0, MEMORY);
     tpn_for_each_access(c, mark_access, a);
-    for (int i = 0; i < c->inputs; i++)
-        if (!(tpn_inputs_read(c) >> i & 1U)) mark_bytes(a, c->in[i], IGNORED_INPUT);
+    mark_reachable(a, c);
 
     memcpy(a->before, a->memory, MEMORY);
     context->backend->kernels[c->kind](context->device, c);
@@ -50,7 +71,8 @@ static void audit(tpn_context *context, const command *c) {
         if (a->after[byte] != a->before[byte])
             expect_that(has_use(a, byte, output | 1U << ACCESS_WORKSPACE), "kind %d wrote elsewhere",
                         (int)c->kind);
-        a->memory[byte] = a->uses[byte] && !has_use(a, byte, read) ? 0x5a : a->before[byte];
+        a->memory[byte] =
+            a->uses[byte] && !has_use(a, byte, read) ? garbage(a->before[byte]) : a->before[byte];
     }
     context->backend->kernels[c->kind](context->device, c);
     for (size_t byte = 0; byte < MEMORY; byte++)

@@ -213,3 +213,18 @@ TEST(a_size_that_overflows_is_refused) {
     expect_refused(tpn_concat(COUNT(parts), parts, 0), TPN_ERROR_MEMORY, "concat");
     expect_refused(tpn_stack(COUNT(parts), parts, 0), TPN_ERROR_MEMORY, "stack");
 }
+
+TEST(small_temporaries_do_not_keep_large_ones_from_being_reused) {
+    enum { BYTES = 1 << 20 };
+    tpn_tensor x = tpn_variable(tpn_ones(ctx, TPN_F32, TPN_SHAPE(BYTES / 4))), loss = tpn_sum(x, TPN_ALL);
+    for (int i = 0; i < 20; i++) {
+        tpn_tensor norm = tpn_norm(x, 2, TPN_ALL), multiples[64];
+        for (int k = 0; k < COUNT(multiples); k++)
+            multiples[k] = tpn_mul_scalar(norm, k + 1);
+        for (int k = 0; k < COUNT(multiples); k++)
+            loss = tpn_add(loss, tpn_sin(multiples[k]));
+    }
+    size_t forward = tpn_peak_memory(ctx);
+    tpn_backward(loss);
+    expect(tpn_peak_memory(ctx) - forward < (size_t)3 * BYTES);
+}
