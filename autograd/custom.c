@@ -196,3 +196,10 @@ tpn_tensor tpn_custom(const tpn_custom_op *user_op, void *user, int count, const
     ctx->call = "custom"; /* the name's copy will not last */
     return finish(y, c->op.name);
 }
+
+tpn_tensor tpn_custom_fail(const tpn_custom_call *call, tpn_status status, const char *message) {
+    tpn_context *ctx = call ? call->ctx : NULL;
+    if (begin_call(ctx, "custom_fail"))
+        tpn_fail(ctx, status ? status : TPN_ERROR_ARGUMENT, "%s", message ? message : "no reason was given");
+    return failed(ctx);
+}

@@ -44,6 +44,7 @@ static tpn_tensor copied_rows(const char *call, tensor *y, tpn_tensor x) {
         tpn_copy(tpn_select(matrix, 0, i), row);
         tpn_rewind(x.ctx, &x.ctx->scoped, mark);
     }
+    if (!x.ctx->status) tpn_note_sources(x.ctx, look_up(matrix), INPUTS(y));
     return matrix;
 }
 

@@ -2,24 +2,6 @@
 #include "autograd/pass.h"
 #include "tapeline/ops.h"
 
-static void check_unchanged(tpn_context *ctx, const node *n, const tensor *t, const char *role) {
-    if (t->owner->written_at <= n->recorded_at) return;
-    /* A composite op's own views would mean nothing to its user. */
-    const tensor *seen = n->parent ? t->owner : t;
-    tpn_fail(ctx, TPN_ERROR_GRADIENT,
-             "%s saved its %s %s, which has been modified since; write after backward, or to a tpn_clone",
-             (n->parent ? n->parent : n)->op->name, role,
-             name_or(t, name_or(t->owner, SHAPE_TEXT(layout_of(seen)))));
-}
-
-void tpn_check_unchanged_since_recorded(tpn_context *ctx, const tensor *t) {
-    const node *n = t->node;
-    if (n->op->saves & SAVES_OUTPUT) check_unchanged(ctx, n, t, "output");
-    for (int i = 0; i < n->count; i++)
-        if (n->op->saves & SAVES_INPUTS || (n->op->saves & SAVES_INDICES && !is_float(dtype_of(n->in[i]))))
-            check_unchanged(ctx, n, n->in[i], i < n->count - n->op->internal_inputs ? "input" : "tensor");
-}
-
 /* A NULL seed means ones. Traps are off inside the gradients, as the observer checks what comes out of
  * each. */
 static void run(backward_pass *p, tensor *y, tensor *seed, bool recorded) {
@@ -30,6 +12,7 @@ static void run(backward_pass *p, tensor *y, tensor *seed, bool recorded) {
     ctx->recording = was_recording && recorded;
     ctx->in_backward = true;
     if (!seed) seed = tpn_filled(ctx, &ctx->scoped, dtype_of(y), layout_of(y), 1);
+    tpn_check_not_overwritten(p, y, NULL);
     if (seed) tpn_walk_backward(p, y, seed);
     if (p->observer) p->observer->on_end(p->observer);
     ctx->in_backward = false;
@@ -70,6 +53,12 @@ tpn_status tpn_observed_backward(const char *call, tpn_tensor loss, observer *o)
 
 tpn_status tpn_backward(tpn_tensor loss) { return tpn_observed_backward("backward", loss, NULL); }
 
+static bool has_marked_input(const tpn_context *ctx, const tensor *t) {
+    for (int i = 0; t->node && i < t->node->count; i++)
+        if (t->node->in[i]->pass == ctx->pass) return true;
+    return false;
+}
+
 /* Marks the x[], and all that comes from them up to y: nothing else needs a gradient. */
 static void mark_paths(tpn_context *ctx, const tensor *y, int count, const tpn_tensor *x) {
     if (++ctx->pass == 0) ctx->pass = 1;
@@ -83,18 +72,40 @@ static void mark_paths(tpn_context *ctx, const tensor *y, int count, const tpn_t
     }
     for (uint32_t slot = from; y->node && slot <= y->handle.slot; slot++) {
         tensor *t = tensor_at(&ctx->scoped, slot);
-        for (int i = 0; t->node && i < t->node->count; i++)
-            if (t->node->in[i]->pass == ctx->pass) t->pass = ctx->pass;
+        if (has_marked_input(ctx, t)) t->pass = ctx->pass;
     }
+}
+
+static bool has_marked_source(const tpn_context *ctx, const tensor *t) {
+    for (tensor *const *source = t->sources; source && *source; source++)
+        if ((*source)->pass == ctx->pass) return true;
+    return false;
+}
+
+/* The same for a y that is off the tape, through the ops that were not recorded. If y came from an x that
+ * way, zeros would be a wrong answer. */
+static void check_unrecorded(tpn_context *ctx, const tensor *y, int count, const tpn_tensor *x) {
+    for (int i = 0; i < count; i++)
+        if (look_up(x[i])->grad) look_up(x[i])->grad->pass = ctx->pass;
+    for (uint32_t slot = 0; !(y->handle.slot & PERSISTENT_SLOT) && slot <= y->handle.slot; slot++) {
+        tensor *t = tensor_at(&ctx->scoped, slot);
+        if (has_marked_input(ctx, t) || has_marked_source(ctx, t)) t->pass = ctx->pass;
+    }
+    if (y->pass == ctx->pass)
+        tpn_fail(ctx, TPN_ERROR_GRADIENT,
+                 "%s depends on x, but was not recorded; compute it outside inference scopes, and with "
+                 "tpn_derivative in place of tpn_vjp or tpn_backward",
+                 name_or(y, "y"));
 }
 
 /* A result has memory of its own, so it is copied if it is the seed, a view, or another's result too. */
 static tpn_tensor collect(const backward_pass *p, tensor *t, bool recorded) {
     tensor *g = t->incoming;
     if (!g) return handle_of(p->ctx, tpn_filled(p->ctx, &p->ctx->scoped, dtype_of(t), layout_of(t), 0));
-    bool fresh = g == g->owner && was_made_by(p, g) && g->references == 1;
+    bool fresh = g == g->owner && was_made_by(p, g) && g->references == 1 && dtype_of(g) == dtype_of(t);
     if (fresh) return handle_of(p->ctx, g);
-    return recorded ? tpn_clone(g->handle) : handle_of(p->ctx, tpn_convert(p->ctx, g, dtype_of(g)));
+    if (!recorded) return handle_of(p->ctx, tpn_convert(p->ctx, g, dtype_of(t)));
+    return dtype_of(g) == dtype_of(t) ? tpn_clone(g->handle) : tpn_cast(g->handle, dtype_of(t));
 }
 
 static bool check_request(tpn_context *ctx, const tensor *y, const tensor *seed, int count,
@@ -126,10 +137,13 @@ tpn_status tpn_gradients_of(const char *call, tpn_tensor y, tpn_tensor seed, int
         if (asked) {
             backward_pass p = {ctx, call, .first_slot = ctx->scoped.count};
             mark_paths(ctx, t[0], count, x);
+            if (t[0]->sources) check_unrecorded(ctx, t[0], count, x);
             run(&p, t[0], t[1], recorded);
             for (int i = 0; i < count; i++)
                 grads[i] = collect(&p, asked[i], recorded);
             for (int i = 0; i < count; i++) {
+                if (!ctx->status && asked[i]->incoming && !(recorded && ctx->recording))
+                    tpn_note_sources(ctx, look_up(grads[i]), (inputs){t[1] ? 2 : 1, t});
                 if (asked[i]->incoming) asked[i]->incoming->owner->references--;
                 asked[i]->incoming = NULL;
                 asked[i]->asked_for = false;

@@ -33,6 +33,13 @@ typedef struct {
     const char *rule;
 } kink;
 
+/* A singular point is one where an op has no derivative, though a smooth function may well be built through
+ * it: sqrt(x)^2 at 0. There the rule's choice can be wrong for that function, as a plain kink's seldom is. */
+typedef struct {
+    tpn_tensor (*find)(const request *r); /* as for a kink, but it may read r->input too */
+    const char *point, *remedy;
+} singularity;
+
 typedef struct {
     const char *name;
 
@@ -48,8 +55,9 @@ typedef struct {
      * ';'. In it $1, $2, .. are the inputs, and $y is the result. */
     const char *gradient_text;
     kink kink;
-    bool elementwise;    /* an element of the result depends on one element of each input */
-    int internal_inputs; /* how many of the last inputs the op made itself; they are not shown */
+    const singularity *singularity; /* or NULL */
+    bool elementwise;               /* an element of the result depends on one element of each input */
+    int internal_inputs;            /* how many of the last inputs the op made itself; they are not shown */
 } op;
 
 #endif

@@ -4,6 +4,7 @@
 #define TAPELINE_PASS_H
 
 #include "autograd/tape.h"
+#include "src/master.h"
 
 typedef struct {
     tpn_context *ctx;
@@ -33,22 +34,29 @@ static inline tensor *gradient_so_far(const backward_pass *p, const tensor *t) {
     return sums_into_grad(p, t) ? t->grad : t->incoming;
 }
 
-/* ---- Saved values ---- */
+/* ---- Writes, which the tape does not record. writes.c has the checks. ---- */
 
 void tpn_check_unchanged_since_recorded(tpn_context *ctx, const tensor *t);
 
-/* Fails if a value that the gradient of t's op reads has been overwritten since the op ran. */
-static inline void check_saved_values(const backward_pass *p, const tensor *t) {
+/* `user` is the op that t is an input of, or NULL where the pass starts from t. */
+void tpn_check_not_overwritten(const backward_pass *p, const tensor *t, const tensor *user);
+
+/* Fails if a value that the gradient of t's op reads has been overwritten since the op ran, or if an input
+ * had been overwritten before it ran, and so was no longer what the tape says. */
+static inline void check_writes(const backward_pass *p, const tensor *t) {
+    const node *n = t->node;
     p->ctx->call = p->call;
-    if (t->node->recorded_at != p->ctx->writes && any_needs_gradient(p, t->node, 0))
+    if (n->recorded_at != p->ctx->writes && any_needs_gradient(p, n, 0))
         tpn_check_unchanged_since_recorded(p->ctx, t);
+    for (int i = 0; i < n->count; i++)
+        if (n->in[i]->node && n->in[i]->owner->first_write) tpn_check_not_overwritten(p, n->in[i], t);
 }
 
 /* ---- Reusing memory ----
  * A tensor that the pass made is a temporary, unless the pass is itself being recorded. A temporary counts
- * the incoming gradients that refer to it. With one it may be overwritten, and with none it is recycled.
- * In the benchmark, recycling takes
- * the gpt model's peak from 124 to 79 MiB, and overwriting takes the cnn model's from 24 to 20 MiB. */
+ * the incoming gradients that refer to it. With one it may be overwritten, and with none it is recycled. In
+ * the benchmark, recycling takes the gpt model's peak from 124 to 79 MiB, and overwriting takes the cnn
+ * model's from 24 to 20 MiB. */
 
 /* Smaller temporaries would bury the large ones in the list. Gain: 5x less memory where norms of a large
  * tensor feed many scalar ops. */
@@ -92,8 +100,8 @@ static inline void set_incoming(const backward_pass *p, tensor *t, tensor *g) {
 static inline bool add_in_place(const backward_pass *p, const tensor *t, tensor *g) {
     tensor *sum = gradient_so_far(p, t);
     if (sums_into_grad(p, t))
-        tpn_map_over(p->ctx, sum, FORMULA_add, dtype_of(t), INPUTS(sum, g));
-    else if (may_overwrite(p, sum))
+        tpn_build_up(sum, FORMULA_add, g, NULL);
+    else if (may_overwrite(p, sum) && !is_16_bit(sum))
         tpn_map_into(p->ctx, sum, FORMULA_add, dtype_of(t), INPUTS(sum, g));
     else
         return false;
@@ -111,14 +119,13 @@ static inline tensor *accumulator_for(const backward_pass *p, const node *n, con
     return sum;
 }
 
-/* Tells the op which memory it may write its answer to. An observer must see every value, so then there is
- * none. */
-static inline void offer_memory(const backward_pass *p, request *r) {
-    if (p->observer) return;
-    const node *n = r->out->node;
-    r->may_overwrite_g =
-        !r->out->asked_for && may_overwrite(p, r->g) && !any_needs_gradient(p, n, r->input + 1);
-    r->accumulator = accumulator_for(p, n, n->in[r->input]);
+/* The request, with the memory that the op may write its answer to. An observer needs g afterwards. */
+static inline request with_memory(const backward_pass *p, request r) {
+    const node *n = r.out->node;
+    r.may_overwrite_g =
+        !p->observer && !r.out->asked_for && may_overwrite(p, r.g) && !any_needs_gradient(p, n, r.input + 1);
+    r.accumulator = accumulator_for(p, n, n->in[r.input]);
+    return r;
 }
 
 /* After t's op has answered, recycles t's gradient, and the temporaries that the op made. */
@@ -126,6 +133,19 @@ static inline void release_temporaries(const backward_pass *p, tensor *t, uint32
     if (!t->asked_for) clear_incoming(p, t);
     for (uint32_t slot = first_slot; slot < p->ctx->scoped.count; slot++)
         recycle_if_unused(p, tensor_at(&p->ctx->scoped, slot));
+}
+
+/* ---- Observers, which must not change a bit of what they watch ---- */
+
+/* An answer that goes straight into the accumulator cannot be seen, and adding it afterwards would round
+ * otherwise. So the op is asked twice, and first for the observer alone. */
+static inline bool hides_answer(const backward_pass *p, const request *r) {
+    return p->observer && r->accumulator;
+}
+
+static inline void show_to_observer(const backward_pass *p, const request *r, tensor *answer, tensor *g) {
+    if (p->observer && !r->accumulator)
+        p->observer->on_gradient(p->observer, r, answer, g, gradient_so_far(p, r->in[r->input]));
 }
 
 #endif

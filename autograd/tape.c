@@ -1,5 +1,6 @@
-/* Composite ops, and leaves: where the tape begins, and gradients end up. */
+/* Composite ops, ops that were not recorded, and leaves: where the tape begins, and gradients end up. */
 #include "autograd/ops/ops.h"
+#include "src/master.h"
 
 /* Makes the recorded parts point to one node for them all. */
 static void record_parent(const composite *c, const tensor *out) {
@@ -27,14 +28,33 @@ tpn_tensor tpn_end_composite(const composite *c, tpn_tensor result) {
     return finish(handle_of(ctx, out), c->op.name);
 }
 
+static bool leads_to_leaf(const tensor *t) { return t->node || t->grad || t->sources; }
+
+void tpn_note_sources(tpn_context *ctx, tensor *out, inputs in) {
+    uint64_t count = 0;
+    for (int i = 0; i < in.count; i++)
+        count += leads_to_leaf(in.at[i]);
+    tensor **sources = count ? allocate(ctx, &ctx->scoped.host, (count + 1) * sizeof(tensor *)) : NULL;
+    if (!sources) return;
+    out->sources = sources;
+    for (int i = 0; i < in.count; i++)
+        if (leads_to_leaf(in.at[i])) *sources++ = in.at[i];
+    *sources = NULL;
+}
+
 tpn_tensor tpn_pass_gradient(const request *r) { return r->g->handle; }
 
 tpn_tensor tpn_at_zero(const request *r) { return tpn_logical_not(r->in[0]->handle); }
 tpn_tensor tpn_at_zero_result(const request *r) { return tpn_logical_not(r->out->handle); }
 
 tensor *tpn_make_leaf(tpn_context *ctx, region *r, tensor *t) {
+    static tensor *const unknown[] = {NULL};
     if (ctx->status) return NULL;
     t->grad = tpn_filled(ctx, r, dtype_of(t), layout_of(t), 0);
+    if (!t->grad) return NULL;
+    t->grad->holds = HOLDS_NO_GRADIENT;
+    t->grad->sources = unknown;                    /* backward computes it off the tape */
+    if (r == &ctx->scoped) tpn_master_of(t->grad); /* a parameter's can wait until it is needed */
     return t;
 }
 

@@ -14,6 +14,7 @@ typedef struct node {
     uint64_t recorded_at; /* ctx->writes at the time */
     /* The composite op that it is a part of, whose `args` is its result; or NULL. */
     const struct node *parent;
+    bool in_gradient; /* a backward pass recorded it, as a part of some op's gradient */
     int count;
     tensor *in[];
 } node;
@@ -27,12 +28,20 @@ static inline bool will_record(const tpn_context *ctx, inputs in) {
     return false;
 }
 
+/* Notes which tensors `out` came from off the tape, so that asking for its derivative by them is an error and
+ * not a zero. */
+void tpn_note_sources(tpn_context *ctx, tensor *out, inputs in);
+
 /* Ends an op: puts its new tensor `out` on the tape if it needs a gradient, with a copy of the `size` bytes
  * at `args` (or, for size 0, the pointer itself), and returns its handle. */
 static inline tpn_tensor record_with(tpn_context *ctx, const op *o, tensor *out, inputs in, const void *args,
                                      size_t size) {
     if (ctx->traps) ctx->traps->check_op(ctx, o, out, in);
-    if (!will_record(ctx, in) || !is_float(dtype_of(out))) return handle_of(ctx, out);
+    if (ctx->status || !is_float(dtype_of(out))) return handle_of(ctx, out);
+    if (!will_record(ctx, in)) {
+        if (!ctx->in_backward) tpn_note_sources(ctx, out, in);
+        return handle_of(ctx, out);
+    }
     node *n = allocate(ctx, &ctx->scoped.host, sizeof *n + (uint64_t)in.count * sizeof(tensor *));
     void *copy = size ? allocate(ctx, &ctx->scoped.host, size) : NULL;
     if (ctx->status) return failed(ctx);
@@ -40,6 +49,7 @@ static inline tpn_tensor record_with(tpn_context *ctx, const op *o, tensor *out,
     n->args = size ? memcpy(copy, args, size) : args;
     n->recorded_at = ctx->writes;
     n->parent = NULL;
+    n->in_gradient = ctx->in_backward;
     n->count = in.count;
     for (int i = 0; i < in.count; i++)
         n->in[i] = in.at[i];

@@ -70,8 +70,9 @@ typedef enum {
 
 /* One parameter as an update sees it: contiguous arrays of `count` elements on the device. */
 typedef struct {
-    void *weight, *gradient; /* of the dtype */
-    void *mean, *square;     /* of the dtype's compute type; NULL where the rule has no use for them */
+    void *weight;        /* of the dtype's compute type: for a 16-bit parameter, its master copy */
+    void *gradient;      /* of the dtype */
+    void *mean, *square; /* of the compute type; NULL where the rule has no use for them */
     step_counter *counter;
     int64_t count;
     tpn_dtype dtype;

@@ -46,7 +46,7 @@ static void visit_update(visitor to, const command *c) {
         visit_array(to, p->gradient, p->count, p->dtype,
                     c->code == UPDATE_CLEAR ? ACCESS_WRITE : ACCESS_READ);
         if (c->code == UPDATE_CLEAR) continue;
-        visit_array(to, p->weight, p->count, p->dtype, ACCESS_MODIFY);
+        visit_array(to, p->weight, p->count, compute_type(p->dtype), ACCESS_MODIFY);
         visit_array(to, p->mean, p->count, compute_type(p->dtype), ACCESS_MODIFY);
         visit_array(to, p->square, p->count, compute_type(p->dtype), ACCESS_MODIFY);
         visit_array(to, p->counter, sizeof(step_counter) / sizeof(double), TPN_F64, ACCESS_MODIFY);

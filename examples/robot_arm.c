@@ -105,7 +105,8 @@ static bool control(const controller *c, point seen, point target) {
     tpn_scope tick = tpn_begin(ctx);
     tpn_tensor command = tpn_variable(c->command), tip = predict_tip(c, command);
     tpn_zero_grad(c->params);
-    tpn_backward(tpn_mse(tip, tpn_wrap_const(ctx, TPN_F32, TPN_SHAPE(2), &seen)));
+    tpn_tensor loss = tpn_mse(tip, tpn_wrap_const(ctx, TPN_F32, TPN_SHAPE(2), &seen));
+    tpn_backward(loss);
 
     tpn_scope steering = tpn_begin_inference(ctx);
     tpn_tensor miss = tpn_sub(tpn_wrap_const(ctx, TPN_F32, TPN_SHAPE(2), &target), tip);
@@ -115,7 +116,7 @@ static bool control(const controller *c, point seen, point target) {
     tpn_copy(c->command, tpn_add(c->command, tpn_squeeze(turn, 0)));
     tpn_end(steering);
 
-    bool learned = tpn_item(tpn_step_if_finite(c->adam)) == 1;
+    bool learned = tpn_item(tpn_step_if_loss_finite(c->adam, loss)) == 1;
     tpn_end(tick);
     return learned;
 }

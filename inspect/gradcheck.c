@@ -2,7 +2,7 @@
  * each entry is checked against the range of slopes that the function's values allow. */
 #include "tapeline/gradcheck.h"
 
-#include "autograd/tape.h"
+#include "inspect/trap.h"
 #include "tapeline/ops.h"
 
 #include <float.h>
@@ -40,6 +40,7 @@ typedef struct {
     bool bends, faint;       /* some value has a kink or a jump; some pass needed the absolute tolerance */
     double worst;
     estimate shown;
+    char singular[160]; /* after a failure, the singular point that f passes through, if it does */
     tpn_gradcheck_report report;
 } checker;
 
@@ -239,6 +240,7 @@ static void describe(checker *c) {
     tpn_gradcheck_report *r = &c->report;
     const char *advice = remedies[r->kind];
     if (isnan(r->analytic)) advice = "look for 0 * inf, inf / inf or inf - inf in the backward formula";
+    if (*c->singular) advice = c->singular;
     if (r->passed)
         advice = r->kind > TPN_AT_INFINITY ? "numbers say little here, so check nearby too" : "all agree";
     if (r->passed && c->faint) advice = "only the absolute tolerance let a slope through, so lower it";
@@ -439,6 +441,25 @@ static bool load(checker *c) {
     return c->nearby != NULL;
 }
 
+/* Runs backward once more, with that trap alone. */
+static void find_singular_point(checker *c) {
+    tpn_context *ctx = c->ctx;
+    tpn_tensor y = call(c, c->at);
+    if (ctx->status) return;
+    bool trap_nan = ctx->trap_nan, trap_inf = ctx->trap_inf, trap_singular = ctx->trap_singular;
+    ctx->trap_nan = ctx->trap_inf = false;
+    ctx->trap_singular = true;
+    ctx->traps = tpn_trap_hooks();
+    gradients(c, y, TPN_NONE, input_count(c), false);
+    ctx->traps = NULL;
+    ctx->trap_nan = trap_nan;
+    ctx->trap_inf = trap_inf;
+    ctx->trap_singular = trap_singular;
+    if (ctx->status != TPN_ERROR_TRAP) return;
+    (void)snprintf(c->singular, sizeof c->singular, "%s", strchr(ctx->message, ' ') + 1);
+    tpn_clear_error(ctx);
+}
+
 static void check(checker *c, int order, bool recorded) {
     if (c->ctx->status || !c->report.passed) return;
     tpn_scope scope = tpn_begin(c->ctx);
@@ -465,6 +486,7 @@ static void check(checker *c, int order, bool recorded) {
             s[0] = sample_at(c, c->at);
             judge(c, s, 0);
         }
+        if (!c->report.passed) find_singular_point(c);
     }
     tpn_end(scope);
 }

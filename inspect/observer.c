@@ -95,9 +95,12 @@ static bool met_strong_zero(const request *r, const tensor *answer) {
     return met;
 }
 
-/* The pass recycles and overwrites a gradient unless something holds it. */
+/* A copy that the pass will not recycle. Holding t itself would change where the pass adds, and so its
+ * bits. */
 static tensor *held(tensor *t) {
-    if (t) t->owner->references++;
+    if (!t) return NULL;
+    t = tpn_convert(t->handle.ctx, t, dtype_of(t));
+    if (t) t->references++;
     return t;
 }
 
@@ -162,7 +165,8 @@ static void on_gradient(observer *self, const request *r, tensor *answer, tensor
     int input = in_composite ? 0 : r->input;
     while (input + 1 < o->step->count && o->step->in[input] != t)
         input++;
-    if (o->traps) trap_gradient(o, r, input, answer, gradient, sum);
+    if (o->traps && r->ctx->trap_singular && !part->in_gradient) tpn_trap_singular(o->step, o->out, input);
+    if (o->traps && !r->ctx->status) trap_gradient(o, r, input, answer, gradient, sum);
     if (o->trace && !r->ctx->status) note_sent(o, r, input, answer, gradient);
 }
 

@@ -53,19 +53,39 @@ static void report(tpn_context *ctx, const trap_check *c, int64_t index, const c
     tpn_fail(ctx, TPN_ERROR_TRAP, "%s from %s; %s", what.text, from.text, c->advice ? c->advice : advice);
 }
 
+static bool check_has_values(tpn_context *ctx) {
+    return !ctx->capture ||
+           tpn_fail(ctx, TPN_ERROR_RECORDING,
+                    "a step that is being recorded has no values to trap; call the step itself, or turn off "
+                    "trap_nan, trap_inf and trap_singular");
+}
+
 void tpn_trap(tpn_context *ctx, const trap_check *c) {
-    if (ctx->status || !is_float(dtype_of(c->result))) return;
-    if (ctx->capture) {
-        tpn_fail(ctx, TPN_ERROR_RECORDING,
-                 "a step that is being recorded has no values to trap; call the step itself, or turn off "
-                 "trap_nan and trap_inf");
+    if (ctx->status || !(ctx->trap_nan || ctx->trap_inf) || !is_float(dtype_of(c->result)) ||
+        !check_has_values(ctx))
         return;
-    }
     side_scope a = tpn_begin_side_scope(ctx);
     int64_t index = ctx->trap_nan ? first_made(c, tpn_isnan) : -1;
     if (index >= 0) report(ctx, c, index, "guard the op's input, as with tpn_clamp");
     index = ctx->trap_inf ? first_made(c, tpn_isinf) : -1;
     if (index >= 0) report(ctx, c, index, "guard the op's input, as with tpn_clamp, or use a wider dtype");
+    tpn_end_side_scope(&a);
+}
+
+/* The gradient that arrives does not matter: in sqrt(x)^2 it is 0, just where the answer goes wrong. */
+void tpn_trap_singular(const node *n, tensor *out, int input) {
+    tpn_context *ctx = out->handle.ctx;
+    const singularity *s = n->op->singularity;
+    if (!s || !check_has_values(ctx)) return;
+    side_scope a = tpn_begin_side_scope(ctx);
+    tpn_tensor mask = s->find(&(request){ctx, input, n->in, out, .args = n->args});
+    int64_t index = tpn_first_true(mask);
+    if (index >= 0) {
+        const layout *l = layout_of(look_up(mask));
+        tpn_fail(ctx, TPN_ERROR_TRAP, "%s: no derivative for %s%s%s, %s; %s", n->op->name,
+                 name_of(n->in[input], input).text, l->rank ? " at " : "", tpn_index_text(l, index).text,
+                 s->point, s->remedy);
+    }
     tpn_end_side_scope(&a);
 }
 

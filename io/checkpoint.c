@@ -11,7 +11,10 @@
 #define VERSION_KEY RESERVED "checkpoint"
 #define POSITION_KEY RESERVED "position"
 #define OPTIMIZERS_KEY RESERVED "optimizers"
-enum { VERSION = 1, OWN_KEYS = 3 };
+#define MASTER_PREFIX RESERVED "master."
+
+/* Version 2 adds master copies. A checkpoint without any says 1, so that older releases read it too. */
+enum { VERSION = 2, OWN_KEYS = 3 };
 
 static bool is_reserved(const char *name) { return name && strncmp(name, RESERVED, strlen(RESERVED)) == 0; }
 
@@ -104,6 +107,15 @@ static state list_checkpoint(const tpn_checkpoint *c) {
     return list;
 }
 
+/* Adds the master copies that the listed tensors have, and returns how many there are. */
+static int add_masters(state *list) {
+    int count = list->count;
+    for (int i = 0; i < count; i++)
+        add(list, text_of(list->ctx, MASTER_PREFIX "%s", list->at[i].name),
+            look_up(list->at[i].tensor)->master);
+    return list->count - count;
+}
+
 /* "adam,sgd" */
 static const char *optimizer_kinds(const tpn_checkpoint *c) {
     static const char *const names[] = {
@@ -135,12 +147,12 @@ tpn_bytes tpn_encode_params(const tpn_params *params) {
 }
 
 /* The library's keys and then the caller's. */
-static tpn_metadata *list_metadata(tpn_context *ctx, const tpn_checkpoint *c) {
+static tpn_metadata *list_metadata(tpn_context *ctx, const tpn_checkpoint *c, int version) {
     if (!tpn_check_array(ctx, "metadata", c->metadata_count, c->metadata)) return NULL;
     tpn_metadata *all =
         allocate(ctx, &ctx->scoped.host, (OWN_KEYS + (uint64_t)c->metadata_count) * sizeof *all);
     if (!all) return NULL;
-    all[0] = (tpn_metadata){VERSION_KEY, text_of(ctx, "%d", VERSION)};
+    all[0] = (tpn_metadata){VERSION_KEY, text_of(ctx, "%d", version)};
     all[1] = (tpn_metadata){POSITION_KEY, text_of(ctx, "%lld", (long long)c->position)};
     all[2] = (tpn_metadata){OPTIMIZERS_KEY, optimizer_kinds(c)};
     for (int i = 0; i < c->metadata_count; i++) {
@@ -154,7 +166,7 @@ static tpn_metadata *list_metadata(tpn_context *ctx, const tpn_checkpoint *c) {
 static tpn_bytes write_checkpoint(sink s, const tpn_checkpoint *c) {
     if (c && !s.ctx->status) {
         state list = list_checkpoint(c);
-        const tpn_metadata *metadata = list_metadata(s.ctx, c);
+        const tpn_metadata *metadata = list_metadata(s.ctx, c, add_masters(&list) > 0 ? VERSION : 1);
         tpn_write_archive(&s, &(tpn_archive){list.count, list.at, OWN_KEYS + c->metadata_count, metadata});
     }
     return tpn_sink_close(&s);
@@ -243,9 +255,11 @@ static void restore(source *s, const directory *d, const state *list, spare_rule
     match(list, d, spare);
     if (!tpn_read_wanted(s, d) || tpn_sync(s->ctx)) return;
     for (int i = 0; i < list->count; i++) {
-        tensor *saved = tpn_find_entry(d, list->at[i].name)->loaded;
-        tpn_map_over(s->ctx, look_up(list->at[i].tensor), FORMULA_copy, dtype_of(saved), INPUTS(saved));
+        const char *name = list->at[i].name;
+        if (!tpn_check_loadable(name, tpn_find_entry(d, name)->loaded, look_up(list->at[i].tensor))) return;
     }
+    for (int i = 0; i < list->count; i++)
+        tpn_load_into(look_up(list->at[i].tensor), tpn_find_entry(d, list->at[i].name)->loaded);
 }
 
 static tpn_status read_params(source *s, const tpn_params *params, spare_rule spare) {
@@ -275,6 +289,17 @@ tpn_status tpn_decode_params_subset(tpn_params *params, const void *data, size_t
                        SPARE_ANY);
 }
 
+/* Adds the master copies that the file has. One whose tensor is now wider is of no use, and is passed
+ * over. */
+static void add_saved_masters(state *list, const directory *d) {
+    for (int i = 0, count = list->count; i < count && !list->ctx->status; i++) {
+        tensor *t = look_up(list->at[i].tensor);
+        entry *e = tpn_find_entry(d, text_of(list->ctx, MASTER_PREFIX "%s", list->at[i].name));
+        if (e && is_16_bit(t)) add(list, e->name, tpn_master_of(t));
+        if (e) e->wanted = true;
+    }
+}
+
 static void restore_checkpoint(source *s, const directory *d, tpn_checkpoint *c) {
     tpn_context *ctx = s->ctx;
     state list = list_checkpoint(c);
@@ -284,6 +309,7 @@ static void restore_checkpoint(source *s, const directory *d, tpn_checkpoint *c)
     const char *saved = tpn_find_metadata(d, OPTIMIZERS_KEY), *given = optimizer_kinds(c);
     if (!saved || strcmp(saved, given) != 0)
         tpn_fail(ctx, TPN_ERROR_FORMAT, "its optimizers are [%.80s], not [%.80s]", saved ? saved : "", given);
+    add_saved_masters(&list, d);
     restore(s, d, &list, SPARE_NONE);
     if (!ctx->status) c->position = position;
 }

@@ -20,11 +20,19 @@ static bool check_pairs(tpn_context *ctx, const tpn_params *average, const tpn_p
     return !ctx->status;
 }
 
+/* First, so that a lack of memory changes nothing. */
+static bool make_masters(const tpn_params *average) {
+    for (const tpn_params *set = average; set; set = set->buffers)
+        for (int i = 0; i < set->count; i++)
+            tpn_master_of(set->at[i]);
+    return !average->ctx->status;
+}
+
 static void lerp_pairs(const tpn_params *average, const tpn_params *params, double weight) {
     for (int i = 0; i < tpn_params_count(average); i++) {
         tensor *to = average->at[i], *from = params->at[i];
         if (is_float(dtype_of(to)))
-            tpn_map_over(average->ctx, to, FORMULA_lerp, dtype_of(to), INPUTS(to, from, NUMBER(weight)));
+            tpn_build_up(to, FORMULA_lerp, from, NUMBER(weight));
         else
             tpn_map_over(average->ctx, to, FORMULA_copy, dtype_of(to), INPUTS(from));
     }
@@ -40,7 +48,7 @@ tpn_status tpn_params_lerp(tpn_params *average, const tpn_params *params, double
     else if (!(weight >= 0 && weight <= 1))
         tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the weight must be from 0 to 1, not %g", weight);
     else if (check_pairs(ctx, average, params, "parameters") &&
-             check_pairs(ctx, average->buffers, params->buffers, "buffers")) {
+             check_pairs(ctx, average->buffers, params->buffers, "buffers") && make_masters(average)) {
         lerp_pairs(average, params, weight);
         lerp_pairs(average->buffers, params->buffers, weight);
     }

@@ -1,5 +1,6 @@
 /* Batch norm: tpn_standardize over every axis but the channels', and the running statistics. */
 #include "autograd/ops/ops.h"
+#include "src/master.h"
 #include "tapeline/layers.h"
 
 static unsigned all_but_channels(const tensor *x) { return all_axes(rank_of(x)) & ~(1U << 1); }
@@ -9,7 +10,7 @@ static bool check_per_channel(const tensor *x, tpn_tensor given, const char *nam
     if (t && (rank_of(t) != 1 || dim_of(t, 0) != dim_of(x, 1)))
         t = tpn_fail(x->handle.ctx, TPN_ERROR_SHAPE, "the %s is %s, but the input %s has %lld channels", name,
                      SHAPE_TEXT(layout_of(t)), SHAPE_TEXT(layout_of(x)), (long long)dim_of(x, 1));
-    return t && tpn_check_same_dtype(x, t);
+    return t && (dtype_of(t) == compute_type(dtype_of(x)) || tpn_check_same_dtype(x, t));
 }
 
 static bool check_operands(const tensor *x, const tpn_batch_norm_state *s, bool training) {
@@ -39,21 +40,43 @@ static tpn_tensor scaled_and_shifted(tpn_tensor y, const tpn_batch_norm_state *s
     return tpn_cast(y, dtype);
 }
 
-static tpn_tensor moved_towards(tpn_tensor running, tpn_tensor target, double momentum) {
-    return tpn_cast(tpn_lerp_scalar(tpn_cast(running, TPN_F64), target, momentum), tpn_dtype_of(running));
+/* A running statistic, and where its steps add up: a buffer's master copy, or else itself. */
+typedef struct {
+    tensor *running;
+    tpn_tensor total, next;
+} statistic;
+
+/* In float64, where a variance fits until the momentum has shrunk it. */
+static statistic moved_towards(tpn_tensor running, tpn_tensor target, double momentum) {
+    statistic s = {look_up(running), .total = running};
+    if (running.slot & PERSISTENT_SLOT) s.total = handle_of(running.ctx, tpn_open_master(s.running));
+    s.next = tpn_cast(tpn_lerp_scalar(tpn_cast(s.total, TPN_F64), target, momentum), tpn_dtype_of(s.total));
+    return s;
 }
 
-/* In float64, where a variance fits until the momentum has shrunk it. The writes come last, so that a
- * failure leaves the state as it was. */
+static tpn_tensor stays_finite(const statistic *s) {
+    tpn_tensor size = tpn_abs(tpn_cast(tpn_cast(s->next, dtype_of(s->running)), TPN_F64));
+    return tpn_lt(size, constant_like(size, INF));
+}
+
+/* A channel moves only if both of its statistics stay finite. The writes come last, so that a failure leaves
+ * the state as it was. */
 static void track(tpn_tensor x, tpn_axes axes, const tpn_batch_norm_state *s, double momentum) {
     tpn_scope scope = tpn_begin_inference(x.ctx);
     x = tpn_cast(x, TPN_F64);
-    tpn_tensor mean = moved_towards(s->running_mean, tpn_mean(x, axes), momentum);
-    tpn_tensor variance = moved_towards(s->running_var, tpn_var(x, axes, 1), momentum);
+    statistic both[2];
+    both[0] = moved_towards(s->running_mean, tpn_mean(x, axes), momentum);
+    both[1] = moved_towards(s->running_var, tpn_var(x, axes, 1), momentum);
+    tpn_tensor moves = stays_finite(&both[0]);
+    moves = tpn_minimum(moves, stays_finite(&both[1]));
+    for (int i = 0; i < 2; i++)
+        both[i].next = tpn_where(moves, both[i].next, both[i].total);
     if (!is_none(s->num_batches_tracked))
         tpn_copy(s->num_batches_tracked, tpn_add_scalar(s->num_batches_tracked, 1));
-    tpn_copy(s->running_mean, mean);
-    tpn_copy(s->running_var, variance);
+    for (int i = 0; i < 2; i++) {
+        tpn_copy(both[i].total, both[i].next);
+        tpn_close_master(both[i].running);
+    }
     tpn_end(scope);
 }
 

@@ -33,7 +33,10 @@ static void clip(const tpn_params *params, tensor *all, double max_norm, double 
     scaling s = tpn_scaling_for(ctx, parts, dtype_of(norm), max_norm, max_norm);
     for (int i = 0; i < params->count; i++) {
         tensor *g = gradient_at(params, i);
-        if (g) tpn_map_over(ctx, g, FORMULA_rescale, dtype_of(norm), INPUTS(g, s.shift, s.divisor, s.factor));
+        if (!g) continue;
+        uint8_t holds = g->holds; /* an unused parameter stays unused */
+        tpn_map_over(ctx, g, FORMULA_rescale, dtype_of(norm), INPUTS(g, s.shift, s.divisor, s.factor));
+        g->holds = holds;
     }
 }
 

@@ -27,12 +27,14 @@ static tpn_optimizer *with_state(tpn_context *ctx, const tpn_params *params, upd
     param_arrays *arrays = allocate(ctx, &ctx->persistent.host, (uint64_t)params->count * sizeof *arrays);
     optimizer_state *state = allocate(ctx, &ctx->persistent.host, (uint64_t)params->count * sizeof *state);
     if (ctx->status) return NULL;
-    *o = (tpn_optimizer){*params, state, rule, s,
-                         tpn_filled(ctx, &ctx->persistent, TPN_F64, tpn_scalar_layout(), rate)};
+    *o = (tpn_optimizer){*params, state,
+                         rule,    s,
+                         false,   tpn_filled(ctx, &ctx->persistent, TPN_F64, tpn_scalar_layout(), rate)};
     o->params.arrays = arrays;
     for (int i = 0; i < params->count; i++) {
         state[i] = new_state(ctx, rule, params->at[i]);
         arrays[i] = params->arrays[i];
+        arrays[i].weight = data_of(tpn_master_of(params->at[i]));
         arrays[i].mean = data_of(state[i].mean);
         arrays[i].square = data_of(state[i].square);
         arrays[i].counter = data_of(state[i].counter);
@@ -52,6 +54,8 @@ static tpn_optimizer *new_optimizer(const char *call, const tpn_params *params, 
     if (params->count == 0)
         return tpn_fail(ctx, TPN_ERROR_ARGUMENT, "there are no parameters yet; add them first");
 
+    for (int i = 0; i < params->count; i++)
+        tpn_master_of(params->at[i]); /* these stay, even after a failure */
     region_mark before = region_position(&ctx->persistent);
     tpn_optimizer *o = with_state(ctx, params, rule, rate, s);
     if (!o) tpn_rewind(ctx, &ctx->persistent, before);
@@ -67,18 +71,18 @@ tpn_optimizer *tpn_sgd(tpn_params *params, double rate, const tpn_sgd_options *o
 tpn_adam_options tpn_adam_defaults(void) { return (tpn_adam_options){0.9, 0.999, 1e-8, 0}; }
 tpn_adam_options tpn_adamw_defaults(void) { return (tpn_adam_options){0.9, 0.999, 1e-8, 0.01}; }
 
-static update_settings adam_settings(tpn_adam_options o, bool decoupled) {
-    return (update_settings){o.beta1, o.beta2, o.epsilon, o.weight_decay, decoupled, false};
+static tpn_optimizer *new_adam(const char *call, tpn_params *params, double rate, tpn_adam_options o,
+                               bool decoupled) {
+    update_settings s = {o.beta1, o.beta2, o.epsilon, o.weight_decay, decoupled, false};
+    return new_optimizer(call, params, UPDATE_ADAM, rate, s);
 }
 
 tpn_optimizer *tpn_adam(tpn_params *params, double rate, const tpn_adam_options *options) {
-    update_settings s = adam_settings(options ? *options : tpn_adam_defaults(), false);
-    return new_optimizer("adam", params, UPDATE_ADAM, rate, s);
+    return new_adam("adam", params, rate, options ? *options : tpn_adam_defaults(), false);
 }
 
 tpn_optimizer *tpn_adamw(tpn_params *params, double rate, const tpn_adam_options *options) {
-    update_settings s = adam_settings(options ? *options : tpn_adamw_defaults(), true);
-    return new_optimizer("adamw", params, UPDATE_ADAM, rate, s);
+    return new_adam("adamw", params, rate, options ? *options : tpn_adamw_defaults(), true);
 }
 
 void tpn_set_rate(tpn_optimizer *optimizer, double rate) {
@@ -87,19 +91,41 @@ void tpn_set_rate(tpn_optimizer *optimizer, double rate) {
         tpn_map_over(ctx, optimizer->rate, FORMULA_copy, TPN_F64, INPUTS(NUMBER(rate)));
 }
 
-/* One command for each run of parameters that are not frozen. */
+void tpn_skip_unused(tpn_optimizer *optimizer, bool skip) {
+    if (optimizer && begin_call(optimizer->params.ctx, "skip_unused")) optimizer->skip_unused = skip;
+}
+
+static bool is_stepped(const tpn_optimizer *o, const tensor *param) {
+    return !param->frozen && !(o->skip_unused && param->grad->holds == HOLDS_NO_GRADIENT);
+}
+
+/* Which parameters are used is known on the host, so a captured step must settle that itself. */
+static bool check_uses_are_known(const tpn_optimizer *o) {
+    tpn_context *ctx = o->params.ctx;
+    for (int i = 0; ctx->capture && o->skip_unused && i < o->params.count; i++)
+        if (!o->params.at[i]->frozen && o->params.at[i]->grad->written_at <= ctx->capture->began_at)
+            return tpn_fail(ctx, TPN_ERROR_RECORDING,
+                            "with tpn_skip_unused, a recorded step must call tpn_zero_grad first");
+    return true;
+}
+
+/* One command for each run of parameters that are stepped. */
 static void update(const tpn_optimizer *o, const tensor *condition) {
     const tpn_params *params = &o->params;
     tpn_context *ctx = params->ctx;
     for (int first = 0, end = 0; first < params->count; first = ++end) {
-        for (; end < params->count && !params->at[end]->frozen; end++)
+        for (; end < params->count && is_stepped(o, params->at[end]); end++) {
             mark_written(ctx, params->at[end]);
+            if (params->at[end]->master) tpn_open_master(params->at[end]);
+        }
         command c = {.kind = COMMAND_UPDATE,
                      .code = (int)o->rule,
                      .guarded = true,
                      .update = {params->arrays + first, end - first, &o->settings, data_of(o->rate),
                                 data_of(condition)}};
-        if (end > first) issue(ctx, &c);
+        if (end > first) issue(ctx, &c, NO_INPUTS);
+        for (int i = first; i < end; i++)
+            tpn_close_master(params->at[i]);
     }
 }
 
@@ -126,7 +152,9 @@ static void trapped_update(const tpn_optimizer *o, const tensor *condition) {
 }
 
 static void step(const tpn_optimizer *o, const tensor *condition) {
-    if (o->params.ctx->traps)
+    const tpn_context *ctx = o->params.ctx;
+    if (!check_uses_are_known(o)) return;
+    if (ctx->traps && (ctx->trap_nan || ctx->trap_inf))
         trapped_update(o, condition);
     else
         update(o, condition);
@@ -138,12 +166,16 @@ tpn_status tpn_step(tpn_optimizer *optimizer) {
     return tpn_error(ctx);
 }
 
-/* Each sum of squares is rounded to the type that Adam keeps its squares in: one that overflowed there would
- * stay infinite, and stop its weight for good. */
-static void test_gradients(const tpn_params *params, tensor *finite) {
+/* Each sum of squares is rounded to the type that Adam keeps its squares in: a gradient that overflows there
+ * would hold its weight still for a long time. `loss` may be NULL. */
+static void test_finite(const tpn_params *params, tensor *loss, tensor *finite) {
     tpn_context *ctx = params->ctx;
     region_mark mark = region_position(&ctx->scoped);
     tensor *largest = NUMBER(0);
+    if (loss) {
+        tensor *size = reduce_to_f64(ctx, REDUCE_max_abs, dtype_of(loss), EVERY_AXIS, INPUTS(loss));
+        largest = tpn_drop_axes(ctx, size, EVERY_AXIS, false);
+    }
     for (int i = 0; i < params->count; i++) {
         if (params->at[i]->frozen) continue;
         tensor *g = params->at[i]->grad;
@@ -155,11 +187,21 @@ static void test_gradients(const tpn_params *params, tensor *finite) {
     tpn_rewind(ctx, &ctx->scoped, mark);
 }
 
+static tpn_tensor step_if_finite(const tpn_optimizer *o, tensor *loss) {
+    tpn_context *ctx = o->params.ctx;
+    tensor *finite = new_tensor(ctx, TPN_BOOL, tpn_scalar_layout());
+    test_finite(&o->params, loss, finite);
+    if (!ctx->status) step(o, finite);
+    return handle_of(ctx, finite);
+}
+
 tpn_tensor tpn_step_if_finite(tpn_optimizer *optimizer) {
     tpn_context *ctx = context_of(optimizer ? &optimizer->params : NULL);
-    if (!optimizer || !begin_call(ctx, "step_if_finite")) return failed(ctx);
-    tensor *finite = new_tensor(ctx, TPN_BOOL, tpn_scalar_layout());
-    test_gradients(&optimizer->params, finite);
-    if (!ctx->status) step(optimizer, finite);
-    return handle_of(ctx, finite);
+    return optimizer && begin_call(ctx, "step_if_finite") ? step_if_finite(optimizer, NULL) : failed(ctx);
+}
+
+tpn_tensor tpn_step_if_loss_finite(tpn_optimizer *optimizer, tpn_tensor loss) {
+    tpn_context *ctx = context_of(optimizer ? &optimizer->params : NULL);
+    tensor *t = optimizer && begin_call(ctx, "step_if_loss_finite") ? operand(ctx, loss) : NULL;
+    return t && tpn_check_float(ctx, dtype_of(t)) ? step_if_finite(optimizer, t) : failed(ctx);
 }

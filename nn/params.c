@@ -130,9 +130,11 @@ void tpn_zero_grad(tpn_params *params) {
                  .code = UPDATE_CLEAR,
                  .guarded = true,
                  .update = {.arrays = params->arrays, .count = params->count}};
-    issue(params->ctx, &c);
-    for (int i = 0; i < params->count; i++)
+    issue(params->ctx, &c, NO_INPUTS);
+    for (int i = 0; i < params->count; i++) {
         mark_written(params->ctx, params->at[i]->grad);
+        params->at[i]->grad->holds = HOLDS_NO_GRADIENT;
+    }
 }
 
 void tpn_freeze(tpn_params *params, bool frozen) {
@@ -140,6 +142,31 @@ void tpn_freeze(tpn_params *params, bool frozen) {
     if (frozen) tpn_zero_grad(params);
     for (int i = 0; i < params->count; i++)
         params->at[i]->frozen = frozen;
+}
+
+bool tpn_check_loadable(const char *name, tensor *value, const tensor *target) {
+    tpn_context *ctx = target->handle.ctx;
+    tpn_dtype from = dtype_of(value), to = dtype_of(target);
+    if (ctx->status || ctx->capture || from == to || to == TPN_F64) return !ctx->status;
+    const char *call = ctx->call;
+    region_mark mark = region_position(&ctx->scoped);
+    tensor *before = tpn_map(ctx, TPN_BOOL, FORMULA_isinf, from, INPUTS(value));
+    tensor *after = tpn_map(ctx, TPN_BOOL, FORMULA_isinf, to, INPUTS(tpn_convert(ctx, value, to)));
+    tensor *lost = tpn_map_into(ctx, after, FORMULA_lt, TPN_F32, INPUTS(before, after));
+    double count =
+        tpn_item(handle_of(ctx, reduce_to_f64(ctx, REDUCE_sum, TPN_F32, EVERY_AXIS, INPUTS(lost))));
+    tpn_rewind(ctx, &ctx->scoped, mark);
+    ctx->call = call;
+    if (count > 0)
+        tpn_fail(ctx, TPN_ERROR_DTYPE, "\"%.80s\" has a value that is too large for %s; use a wider dtype",
+                 name, tpn_dtype_name(to));
+    return !ctx->status;
+}
+
+void tpn_load_into(tensor *target, tensor *value) {
+    tpn_context *ctx = target->handle.ctx;
+    tpn_map_over(ctx, target, FORMULA_copy, dtype_of(value), INPUTS(value));
+    if (target->master) tpn_map_over(ctx, target->master, FORMULA_copy, TPN_F32, INPUTS(target));
 }
 
 const char *tpn_join_names(tpn_context *ctx, const char *prefix, const char *suffix) {

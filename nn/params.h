@@ -3,6 +3,7 @@
 #define TAPELINE_PARAMS_H
 
 #include "autograd/tape.h"
+#include "src/master.h"
 #include "tapeline/nn.h"
 
 /* A call that fails returns NULL for either, which every function here takes. */
@@ -27,12 +28,19 @@ struct tpn_optimizer {
     optimizer_state *state; /* for each parameter */
     update_rule rule;
     update_settings settings;
+    bool skip_unused;
     tensor *rate; /* one float64 on the device, so that a captured step sees it change */
 };
 
 static inline tpn_context *context_of(const tpn_params *params) {
     return or_no_context(params ? params->ctx : NULL);
 }
+
+/* Fails, naming the value, if a finite element of it would be infinite in the target's dtype. */
+bool tpn_check_loadable(const char *name, tensor *value, const tensor *target);
+
+/* Overwrites a parameter or a buffer with a value of any float dtype, or of its own. */
+void tpn_load_into(tensor *target, tensor *value);
 
 /* "prefix.suffix" in the current scope, or just the suffix after an empty prefix. */
 const char *tpn_join_names(tpn_context *ctx, const char *prefix, const char *suffix);

@@ -35,7 +35,7 @@ tpn_tensor tpn_weights_get(tpn_context *ctx, const tpn_weights *weights, const c
     return finish(handle_of(ctx, weight_named(ctx, weights, name)), "weights_get");
 }
 
-static void check_fits(tpn_context *ctx, const tensor *source, const tensor *target) {
+static void check_fits(tpn_context *ctx, tensor *source, const tensor *target) {
     tpn_dtype from = dtype_of(source), to = dtype_of(target);
     if (!same_shape(layout_of(source), layout_of(target)))
         tpn_fail(ctx, TPN_ERROR_SHAPE, "\"%s\" is %s in the table, but %s in the model", target->name,
@@ -43,6 +43,7 @@ static void check_fits(tpn_context *ctx, const tensor *source, const tensor *tar
     if (from != to && !(is_float(from) && is_float(to)))
         tpn_fail(ctx, TPN_ERROR_DTYPE, "\"%s\" is %s in the table, but %s in the model", target->name,
                  tpn_dtype_name(from), tpn_dtype_name(to));
+    tpn_check_loadable(target->name, source, target);
 }
 
 /* The parameters, and then the buffers. */
@@ -72,7 +73,7 @@ static tpn_status load(const char *call, tpn_params *params, const tpn_weights *
                      "the model has no \"%s\"; tpn_load_weights_subset would leave it out",
                      weights->entries[i].name);
     for (int i = 0; i < count && !ctx->status; i++)
-        tpn_map_over(ctx, target_at(params, i), FORMULA_copy, dtype_of(sources[i]), INPUTS(sources[i]));
+        tpn_load_into(target_at(params, i), sources[i]);
     tpn_rewind(ctx, &ctx->scoped, mark);
     tpn_blame(ctx, call);
     return ctx->status;

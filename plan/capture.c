@@ -3,14 +3,21 @@
 
 #include "src/compute.h"
 
+/* The owner of memory that a replay overwrites, and what that then holds. */
+typedef struct {
+    tensor *owner;
+    uint8_t holds;
+} written_tensor;
+
 /* A plan's handle is that of a tensor whose data is this. So it dies with its scope, before any tensor that
  * it uses. */
 typedef struct {
     finalizer on_free; /* first, so that it leads to the plan */
     command_list *commands;
     void *graph;
-    tensor **written; /* the owners of all that a replay overwrites */
+    written_tensor *written;
     uint32_t written_count;
+    const tensor *awaited; /* as in capture_hook */
 } step_plan;
 
 typedef struct {
@@ -54,8 +61,10 @@ static uint32_t list_written(tpn_context *ctx, const step_plan *p, uint64_t sinc
     for (int r = 0; r < 2; r++) {
         for (uint32_t slot = 0; slot < regions[r]->count; slot++) {
             tensor *t = tensor_at(regions[r], slot);
-            if (t->written_at <= since && !(r == 0 && slot > p->on_free.slot && t->capacity > 0)) continue;
-            if (p->written) p->written[count] = t;
+            bool made = r == 0 && slot > p->on_free.slot && t->capacity > 0;
+            if (t->written_at <= since && !made) continue;
+            if (p->written) p->written[count] = (written_tensor){t, t->holds};
+            if (p->written && made) t->holds = HOLDS_NOTHING_YET;
             count++;
         }
     }
@@ -68,7 +77,7 @@ static void free_graph(tpn_context *ctx, finalizer *self) {
 
 static void complete(tpn_context *ctx, step_plan *p, uint64_t since) {
     p->written_count = list_written(ctx, p, since);
-    p->written = allocate(ctx, &ctx->scoped.host, (uint64_t)p->written_count * sizeof(tensor *));
+    p->written = allocate(ctx, &ctx->scoped.host, (uint64_t)p->written_count * sizeof *p->written);
     if (!p->written) return;
     list_written(ctx, p, since);
     if (p->commands && ctx->backend->build_graph)
@@ -91,16 +100,20 @@ tpn_plan tpn_record(tpn_context *ctx, void (*step)(void *user), void *user) {
 
     struct frame *scope = ctx->scope;
     bool recording = ctx->recording;
-    uint64_t since = ctx->writes;
-    capture_state state = {{.add = add_command}, &p->commands};
+    capture_state state = {{.add = add_command, .began_at = ctx->writes}, &p->commands};
     ctx->capture = &state.hook;
     step(user);
     ctx->capture = NULL;
     ctx->call = "record";
+    if (state.hook.spoiled)
+        tpn_fail(ctx, state.hook.spoiled, "the step %s and cleared that error, so a part of it is missing",
+                 state.hook.spoiled == TPN_ERROR_MEMORY ? "ran out of memory"
+                                                        : "made a call that cannot be recorded");
     if (ctx->scope != scope) tpn_fail(ctx, TPN_ERROR_SCOPE, "the step began a scope, and did not end it");
     ctx->scope = scope;
     ctx->recording = recording;
-    if (!ctx->status) complete(ctx, p, since);
+    p->awaited = state.hook.awaited;
+    if (!ctx->status) complete(ctx, p, state.hook.began_at);
     if (!ctx->status) return (tpn_plan){ctx, anchor->handle.slot, anchor->handle.generation};
     tpn_rewind(ctx, &ctx->scoped, mark); /* its tensors would never get values */
     return none;
@@ -120,10 +133,12 @@ tpn_status tpn_replay(tpn_plan plan) {
     tpn_context *ctx = plan.ctx;
     const step_plan *p =
         begin_call(ctx, "replay") && check_not_capturing(ctx, "replay another") ? find_plan(plan) : NULL;
-    if (!p) return tpn_error(ctx);
+    if (!p || (p->awaited && !tpn_check_computed(ctx, p->awaited))) return tpn_error(ctx);
     ctx->writes++;
-    for (uint32_t i = 0; i < p->written_count; i++)
-        p->written[i]->written_at = ctx->writes;
+    for (uint32_t i = 0; i < p->written_count; i++) {
+        p->written[i].owner->written_at = ctx->writes;
+        p->written[i].owner->holds = p->written[i].holds;
+    }
     if (p->graph) ctx->backend->run_graph(ctx->device, p->graph);
     for (const command_list *at = p->graph ? NULL : p->commands; at && !ctx->device->fault.status;
          at = at->next)

@@ -48,7 +48,7 @@ static inline tensor *map(tpn_context *ctx, tensor *out, formula f, tpn_dtype co
     command c;
     prepare(&c, COMMAND_MAP, (int)f, compute, out, in);
     c.guarded = guarded;
-    if (count_of(out) > 0) issue(ctx, &c);
+    if (count_of(out) > 0) issue(ctx, &c, in);
     return out;
 }
 
@@ -89,7 +89,7 @@ static void reduce_chunks(tpn_context *ctx, reducer r, const layout *space, inpu
     c.reduce.space = space;
     c.reduce.axes = r.axes;
     c.second_out = out.second ? &out.second->view : NULL;
-    issue(ctx, &c);
+    issue(ctx, &c, in);
 }
 
 /* A backend reduces chunk by chunk. The chunks' results are then reduced the same way, until one is left. */

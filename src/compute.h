@@ -16,6 +16,8 @@ typedef struct {
 #define INPUTS(...) \
     ((inputs){(int)(sizeof((tensor *[]){__VA_ARGS__}) / sizeof(tensor *)), (tensor *[]){__VA_ARGS__}})
 
+#define NO_INPUTS ((inputs){0, NULL})
+
 /* Inputs that have no handle, and last until the end of the enclosing block: a number, or a tensor whose
  * elements are their own offsets in a layout. */
 #define NUMBER(x) (&(tensor){.view = {&(double){x}, tpn_scalar_layout(), TPN_F64, IMMEDIATE}})
@@ -27,8 +29,13 @@ typedef struct {
 tensor *tpn_constant(tpn_context *ctx, tpn_dtype dtype, double value);
 tensor *tpn_positions(const tensor *x, int axis);
 
-/* Every command goes through here: to the backend's kernel, or to the step that is being captured. */
-static inline void issue(tpn_context *ctx, const command *c) {
+/* Every command goes through here: to the backend's kernel, or to the step that is being captured. `in` has
+ * the tensors behind its inputs. */
+static inline void issue(tpn_context *ctx, const command *c, inputs in) {
+    for (int i = 0; i < in.count; i++) {
+        const tensor *owner = in.at[i]->owner; /* a NUMBER has none */
+        if (owner && owner->holds == HOLDS_NOTHING_YET && !tpn_check_computed(ctx, in.at[i])) return;
+    }
     if (ctx->capture)
         ctx->capture->add(ctx, c);
     else

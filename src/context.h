@@ -34,6 +34,9 @@ typedef struct {
 /* While a step is being captured, its commands come here and do not go to the device. */
 typedef struct capture_hook {
     void (*add)(tpn_context *ctx, const command *c);
+    uint64_t began_at;     /* ctx->writes at the time */
+    const tensor *awaited; /* one that the step reads, and that an earlier step has yet to compute; or NULL */
+    tpn_status spoiled;    /* an error that the step cleared, but that left out some of its work */
     struct {
         void *data;
         size_t bytes;

@@ -71,6 +71,8 @@ tpn_status tpn_sync(tpn_context *ctx) {
 
 void tpn_clear_error(tpn_context *ctx) {
     if (!ctx || !ctx->backend) return;
+    if (ctx->capture && (ctx->status == TPN_ERROR_MEMORY || ctx->status == TPN_ERROR_RECORDING))
+        ctx->capture->spoiled = ctx->status;
     ctx->status = TPN_OK;
     ctx->message[0] = '\0';
     ctx->backend->clear_fault(ctx->device);

@@ -92,7 +92,7 @@ static carried_value *stash(tpn_context *ctx, int count, const tpn_tensor *keep)
     carried_value *carried = allocate(ctx, &temporary->host, (uint64_t)count * sizeof *carried);
     for (int i = 0; i < count && !ctx->status; i++) {
         carried_value *value = &carried[i];
-        value->stored.view.data = NULL;
+        value->stored = (tensor){0};
         if (!is_carried(keep[i])) continue;
         tensor *t = look_up(keep[i]);
         value->layout = *layout_of(t);

@@ -87,6 +87,17 @@ tensor *tpn_new_view(tensor *x, const layout *l, int64_t offset) {
     return t;
 }
 
+/* A step that is being captured reads nothing yet, so its replay checks. */
+bool tpn_check_computed(tpn_context *ctx, const tensor *t) {
+    if (t->owner->holds != HOLDS_NOTHING_YET) return true;
+    if (ctx->capture) ctx->capture->awaited = t->owner;
+    return ctx->capture ||
+           tpn_fail(
+               ctx, TPN_ERROR_RECORDING,
+               "%s has no values yet, as the recorded step that makes it has not run; call tpn_replay first",
+               name_or(t, "a tensor"));
+}
+
 /* ---- Dtypes ---- */
 
 static bool is_dtype(tpn_dtype dtype) { return (unsigned)dtype <= TPN_BOOL; }

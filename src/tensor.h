@@ -7,6 +7,13 @@
 
 #include "src/context.h"
 
+/* What a tensor's memory holds. */
+typedef enum {
+    HOLDS_VALUES,
+    HOLDS_NOTHING_YET, /* a captured step made it, and has not been replayed */
+    HOLDS_NO_GRADIENT  /* it is a leaf's gradient, and nothing has been added since it was zeroed */
+} holding;
+
 struct tensor {
     view view;
     tpn_tensor handle;
@@ -14,18 +21,24 @@ struct tensor {
     const char *name; /* or NULL */
 
     const struct node *node; /* the op that made it, if that was recorded */
+    tensor *const *sources;  /* if that was not: its inputs that lead to a leaf, and then NULL */
     tensor *grad;            /* a leaf's gradient */
-    tensor *incoming;        /* during backward, the gradient that has arrived so far */
-    uint32_t pass;           /* the last tpn_vjp pass in which it lay on a path from an x */
-    bool asked_for;          /* by the pass that is running */
-    bool frozen;             /* a parameter that counts as a constant for now */
+    union {
+        tensor *incoming;      /* during backward, the gradient that has arrived so far */
+        tensor *next_recycled; /* of a temporary, which never gets a gradient */
+    };
+    uint32_t pass;  /* the last tpn_vjp pass in which it lay on a path from an x */
+    bool asked_for; /* by the pass that is running */
+    bool frozen;    /* a parameter that counts as a constant for now */
 
     /* Of an owner only. */
     bool read_only;
-    uint32_t references; /* during backward, the incoming gradients that view this memory */
-    uint64_t written_at; /* ctx->writes, when this memory was last overwritten */
-    size_t capacity;     /* bytes taken from the arena; 0 for borrowed memory */
-    tensor *next_recycled;
+    uint8_t holds;        /* a `holding` */
+    uint32_t references;  /* during backward, the incoming gradients that view this memory */
+    uint32_t first_write; /* ctx->generation, when the user first wrote to this memory; or 0 */
+    uint64_t written_at;  /* ctx->writes, when it was last overwritten */
+    size_t capacity;      /* bytes taken from the arena; 0 for borrowed memory */
+    tensor *master;       /* or NULL; see src/master.h */
 };
 
 enum { PAGE_TENSORS = 16 };
@@ -122,9 +135,15 @@ tensor *tpn_new_view(tensor *x, const layout *l, int64_t offset);
 bool tpn_in_innermost_scope(const tensor *t);
 
 /* Notes that t's memory is being overwritten, which the tape must know. */
-static inline void mark_written(tpn_context *ctx, const tensor *t) { t->owner->written_at = ++ctx->writes; }
+static inline void mark_written(tpn_context *ctx, const tensor *t) {
+    t->owner->written_at = ++ctx->writes;
+    t->owner->holds = HOLDS_VALUES;
+}
 
 /* ---- Checks: each reports what is wrong and returns false ---- */
+
+/* For a tensor whose values are about to be read. */
+bool tpn_check_computed(tpn_context *ctx, const tensor *t);
 
 bool tpn_check_dtype(tpn_context *ctx, tpn_dtype dtype);
 bool tpn_check_float(tpn_context *ctx, tpn_dtype dtype);

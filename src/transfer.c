@@ -16,7 +16,8 @@ static tensor *upload(tpn_context *ctx, tensor *t, const void *from) {
 
 /* Row-major and as `dtype`. */
 static tpn_status download(tpn_context *ctx, tensor *t, tpn_dtype dtype, void *to) {
-    if (!check_not_capturing(ctx, "give values to the host")) return ctx->status;
+    if (!check_not_capturing(ctx, "give values to the host") || !tpn_check_computed(ctx, t))
+        return ctx->status;
     region_mark mark = region_position(&ctx->scoped);
     if (!layout_of(t)->contiguous || dtype_of(t) != dtype) t = tpn_convert(ctx, t, dtype);
     if (!ctx->status) {
@@ -97,6 +98,12 @@ static extent extent_of(const tensor *t) {
     return (extent){(uintptr_t)t->view.data + (uintptr_t)low, (uintptr_t)t->view.data + (uintptr_t)high};
 }
 
+/* The tape does not record a write, so a backward pass must know which ops came after it. */
+static tpn_status end_write(tpn_context *ctx, const tensor *t) {
+    if (!ctx->status && count_of(t) > 0 && !t->owner->first_write) t->owner->first_write = ctx->generation;
+    return ctx->status;
+}
+
 tpn_status tpn_copy(tpn_tensor to, tpn_tensor from) {
     tensor *t[2];
     tpn_context *ctx = enter_all("copy", 2, (tpn_tensor[]){to, from}, t);
@@ -108,7 +115,7 @@ tpn_status tpn_copy(tpn_tensor to, tpn_tensor from) {
     tensor *source = a.low < b.high && b.low < a.high ? tpn_convert(ctx, t[1], dtype_of(t[1])) : t[1];
     tpn_map_over(ctx, t[0], FORMULA_copy, dtype_of(t[0]), INPUTS(source));
     tpn_rewind(ctx, &ctx->scoped, mark);
-    return ctx->status;
+    return end_write(ctx, t[0]);
 }
 
 tpn_status tpn_write(tpn_tensor t, const void *in, size_t bytes) {
@@ -117,14 +124,14 @@ tpn_status tpn_write(tpn_tensor t, const void *in, size_t bytes) {
     tpn_context *ctx = t.ctx;
     if (layout_of(x)->contiguous && ctx->backend->shares_host_memory) {
         if (upload(ctx, x, in)) mark_written(ctx, x);
-        return ctx->status;
+        return end_write(ctx, x);
     }
     /* A kernel does the overwriting, as only it can follow strides and see a fault on the device. */
     region_mark mark = region_position(&ctx->scoped);
     tensor *staged = upload(ctx, new_tensor(ctx, dtype_of(x), layout_of(x)), in);
     tpn_map_over(ctx, x, FORMULA_copy, dtype_of(x), INPUTS(staged));
     tpn_rewind(ctx, &ctx->scoped, mark);
-    return ctx->status;
+    return end_write(ctx, x);
 }
 
 tpn_tensor tpn_to(tpn_context *ctx, tpn_tensor t) {

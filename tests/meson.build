@@ -5,12 +5,12 @@ suites = {
   'autograd': [
     'activations', 'casts', 'convolution', 'copies', 'custom', 'distances', 'edge_table', 'edge_values',
     'elementwise', 'gradients', 'higher_order', 'indexing', 'losses', 'products', 'reductions', 'statistics',
-    'tape', 'views',
+    'tape', 'unrecorded', 'views',
   ],
-  'plan': ['effects', 'every_op', 'program', 'random_programs', 'replay'],
-  'inspect': ['gradcheck', 'inspect', 'traps'],
+  'plan': ['effects', 'every_op', 'program', 'random_programs', 'replay', 'unfinished'],
+  'inspect': ['gradcheck', 'inspect', 'singular', 'traps', 'watching'],
   'geometry': ['radius'],
-  'nn': ['attention', 'batch_norm', 'layers', 'optimizers', 'params', 'training'],
+  'nn': ['attention', 'batch_norm', 'lasting_state', 'layers', 'optimizers', 'params', 'training'],
   'embedding': ['allocator', 'compact', 'reproducible', 'sealed', 'skipping', 'strides', 'weights'],
   'backends': ['accuracy', 'agreement', 'gpu', 'large_maps', 'matmul', 'same_bits'],
 }
@@ -32,8 +32,6 @@ harness = static_library('harness', 'harness/edge_cases.c', 'harness/expect.c', 
 # Some tests ask for more memory than there is, and AddressSanitizer must answer as malloc would.
 test_env = environment()
 test_env.append('ASAN_OPTIONS', 'allocator_may_return_null=1', separator: ':')
-# Tests run side by side, and threads that spin would take each other's cores.
-test_env.set('OMP_WAIT_POLICY', 'passive')
 
 test_programs = {}
 foreach folder, topics : suites

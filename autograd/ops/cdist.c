@@ -30,12 +30,18 @@ static tpn_tensor cdist_gradient(const request *r) {
             .value);
 }
 
+static const singularity distance_of_zero = {tpn_at_zero_result, "where the distance is 0",
+                                             "tpn_squared_norm of the differences is smooth"};
+
 tpn_tensor tpn_cdist(tpn_tensor a, tpn_tensor b, double p) {
-    static const op cdist = {"cdist", cdist_gradient, SAVES_INPUTS,
+    static const op cdist = {"cdist",
+                             cdist_gradient,
+                             SAVES_INPUTS,
                              .gradient_text =
                                  "g * the norm's slope at $1 - $2, summed over $2; g * the norm's slope "
                                  "at $2 - $1, summed over $1",
-                             .kink = {tpn_at_zero_result, "a distance of 0 has slope 0"}};
+                             .kink = {tpn_at_zero_result, "a distance of 0 has slope 0"},
+                             .singularity = &distance_of_zero};
     tensor *t[2];
     tpn_context *ctx = enter_all("cdist", 2, (tpn_tensor[]){a, b}, t);
     if (p != p) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "p is NaN");

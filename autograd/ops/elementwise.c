@@ -92,9 +92,11 @@ tpn_tensor tpn_clamp(tpn_tensor x, double low, double high) {
 static tpn_tensor sqrt_second(const second_request *c) {
     return tpn_mul(tpn_mul_scalar(tpn_mul(c->slope, c->slope), -2), c->slope);
 }
+static const singularity root_of_zero = {tpn_at_zero, "where it is 0",
+                                         "work with the square, or add an epsilon"};
 static const elementwise_op sqrt_op =
     ELEMENTWISE(sqrt, UNARY, FLOATS, sqrt_second, "g / (2 * $y)",
-                .kink = {tpn_at_zero, "the infinite slope at 0 counts as 0"});
+                .kink = {tpn_at_zero, "the infinite slope at 0 counts as 0"}, .singularity = &root_of_zero);
 tpn_tensor tpn_sqrt(tpn_tensor x) { return unary(&sqrt_op, x); }
 
 /* s */
@@ -218,19 +220,28 @@ static const elementwise_op div_scalar_op =
 tpn_tensor tpn_div(tpn_tensor a, tpn_tensor b) { return binary(&div_op, a, b); }
 tpn_tensor tpn_div_scalar(tpn_tensor x, double c) { return with_number(&div_scalar_op, x, c); }
 
+static tpn_tensor at_origin(const request *r) { return tpn_minimum(tpn_at_zero(r), at_tie(r)); }
+
 /* x = 0 and 0 < y < 1 */
 static tpn_tensor at_steep_zero(const request *r) {
     tpn_tensor y = upcast(r->in[1]), zero = constant_like(y, 0), one = constant_like(y, 1);
     return tpn_minimum(tpn_at_zero(r), tpn_minimum(tpn_gt(y, zero), tpn_lt(y, one)));
 }
 
+/* By the exponent, only 0^0 is singular. */
+static tpn_tensor at_singular_power(const request *r) {
+    return r->input == 0 ? at_steep_zero(r) : at_origin(r);
+}
+static const singularity power_of_zero = {at_singular_power, "where the base is 0",
+                                          "add an epsilon to the base"};
+
 static tpn_tensor pow_second(const second_request *c);
-static const elementwise_op pow_op =
-    ELEMENTWISE(pow, BINARY, FLOATS, pow_second, "g * $2 * $1^($2 - 1); g * $y * log($1)",
-                .kink = {at_steep_zero, "the infinite slope at 0 counts as 0"});
-static const elementwise_op pow_scalar_op =
-    ELEMENTWISE_AS("pow_scalar", pow, BINARY, FLOATS, pow_second, "g * $2 * $1^($2 - 1)",
-                   .kink = {at_steep_zero, "the infinite slope at 0 counts as 0"});
+static const elementwise_op pow_op = ELEMENTWISE(
+    pow, BINARY, FLOATS, pow_second, "g * $2 * $1^($2 - 1); g * $y * log($1)",
+    .kink = {at_steep_zero, "the infinite slope at 0 counts as 0"}, .singularity = &power_of_zero);
+static const elementwise_op pow_scalar_op = ELEMENTWISE_AS(
+    "pow_scalar", pow, BINARY, FLOATS, pow_second, "g * $2 * $1^($2 - 1)",
+    .kink = {at_steep_zero, "the infinite slope at 0 counts as 0"}, .singularity = &power_of_zero);
 tpn_tensor tpn_pow(tpn_tensor x, tpn_tensor y) { return binary(&pow_op, x, y); }
 tpn_tensor tpn_pow_scalar(tpn_tensor x, double c) { return with_number(&pow_scalar_op, x, c); }
 
@@ -248,12 +259,12 @@ static tpn_tensor pow_second(const second_request *c) {
     return tpn_where(fraction, tpn_zero_where(x, 0, second_derivative), second_derivative);
 }
 
-static tpn_tensor at_origin(const request *r) { return tpn_minimum(tpn_at_zero(r), at_tie(r)); }
+static const singularity angle_of_zero = {at_origin, "which is the origin", "keep away from it"};
 
 static tpn_tensor atan2_second(const second_request *c);
 static const elementwise_op atan2_op =
     ELEMENTWISE(atan2, BINARY, FLOATS, atan2_second, "g * $2 / ($1^2 + $2^2); -g * $1 / ($1^2 + $2^2)",
-                .kink = {at_origin, "both slopes are 0 at the origin"});
+                .kink = {at_origin, "both slopes are 0 at the origin"}, .singularity = &angle_of_zero);
 tpn_tensor tpn_atan2(tpn_tensor y, tpn_tensor x) { return binary(&atan2_op, y, x); }
 
 /* With slopes u by y and v by x. Twice by y: 2 u v;  twice by x: -2 u v;  mixed: v^2 - u^2 */

@@ -17,7 +17,7 @@ static void issue_indexed(tpn_context *ctx, command_kind kind, tensor *out, tens
                  .out = &out->view,
                  .in = {&x->view, &indices->view},
                  .index = {axis, ignore_index, ctx->call}};
-    issue(ctx, &c);
+    issue(ctx, &c, INPUTS(x, indices));
 }
 
 /* Only a kernel can check indices, and none runs when there is nothing to move. So they gather from a dummy,

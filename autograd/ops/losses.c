@@ -64,6 +64,13 @@ tpn_tensor tpn_bce_with_logits(tpn_tensor logits, tpn_tensor targets) {
     return mean_loss(&parent, tpn_add(if_true, if_false));
 }
 
+/* Each row's mean log-probability over its classes. One whose logit is -inf is absent. */
+static tpn_tensor mean_log_probability(tpn_tensor x) {
+    tpn_tensor sum = tpn_sum(tpn_zero_where(x, -INF, tpn_log_softmax(x, -1)), TPN_AXES(-1));
+    tpn_tensor classes = tpn_sum(tpn_cast(tpn_ne(x, constant_like(x, -INF)), TPN_F64), TPN_AXES(-1));
+    return tpn_div(sum, tpn_clamp(classes, 1, INF));
+}
+
 tpn_tensor tpn_cross_entropy_smoothed(tpn_tensor logits, tpn_tensor labels, double smoothing) {
     static const op smoothed = {"cross_entropy_smoothed",
                                 .gradient_text = "g * (softmax($1) - smoothed one_hot($2)) / rows"};
@@ -78,7 +85,7 @@ tpn_tensor tpn_cross_entropy_smoothed(tpn_tensor logits, tpn_tensor labels, doub
     if (smoothing > 0) {
         tpn_tensor wide = tpn_cast(labels, TPN_I64);
         tpn_tensor counts = tpn_cast(tpn_ne(wide, constant_like(wide, TPN_IGNORE_LABEL)), tpn_dtype_of(x));
-        tpn_tensor rows = tpn_chain_mul(counts, tpn_mean(tpn_log_softmax(x, -1), TPN_AXES(-1)));
+        tpn_tensor rows = tpn_chain_mul(counts, mean_log_probability(x));
         tpn_tensor total = tpn_neg(tpn_sum(rows, TPN_ALL));
         loss = tpn_lerp_scalar(loss, tpn_div(total, tpn_sum(counts, TPN_ALL)), smoothing);
     }

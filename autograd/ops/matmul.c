@@ -33,7 +33,7 @@ void tpn_matmul_into(tpn_context *ctx, tensor *out, inputs in, matmul_form form)
                         : in.count == 3 ? &in.at[2]->view
                                         : NULL},
                  .matmul = {form.strong_zero}};
-    issue(ctx, &c);
+    issue(ctx, &c, in);
 }
 
 static tpn_tensor product(tpn_context *ctx, const op *o, inputs in, matmul_form form) {

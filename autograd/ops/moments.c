@@ -65,9 +65,13 @@ tpn_tensor tpn_var(tpn_tensor x, tpn_axes axes, int correction) {
     return tpn_end_composite(&parent, record_with(x.ctx, &var, out, INPUTS(t), &a, sizeof a));
 }
 
+static const singularity spread_of_zero = {tpn_at_zero_result, "where the deviation is 0",
+                                           "tpn_var is smooth"};
+
 tpn_tensor tpn_std(tpn_tensor x, tpn_axes axes, int correction) {
     static const op std = {"std", .gradient_text = "g * ($1 - mean($1)) / ((n - correction) * $y)",
-                           .kink = {tpn_at_zero_result, "constant input has slope 0"}};
+                           .kink = {tpn_at_zero_result, "constant input has slope 0"},
+                           .singularity = &spread_of_zero};
     variance_args a;
     tensor *t = enter_variance(x, "std", axes, correction, &a);
     if (!t) return failed(x.ctx);

@@ -136,13 +136,25 @@ static tpn_tensor at_kink(const request *r) {
     return parts->p <= 1 ? tpn_at_zero(r) : tpn_minimum(tpn_at_zero(r), is_zero);
 }
 
+/* The origin, and for a p between 0 and 1 any zero entry, where the slope is infinite. */
+static tpn_tensor at_singular_point(const request *r) {
+    const norm_parts *parts = r->args;
+    if (parts->p > 0 && parts->p < 1) return tpn_at_zero(r);
+    tpn_tensor norm = tpn_norm(r->in[0]->handle, parts->p, kept_axes(parts->axes));
+    return tpn_minimum(tpn_at_zero(r), tpn_logical_not(norm));
+}
+static const singularity norm_of_zero = {at_singular_point, "where it is 0", "tpn_squared_norm is smooth"};
+
 /* ---- The ops ---- */
 
 /* In the text for traces, $1 is x and $y is the result. */
 tpn_tensor tpn_norm(tpn_tensor x, double p, tpn_axes axes) {
-    static const op norm = {"norm", norm_gradient, SAVES_INPUTS,
+    static const op norm = {"norm",
+                            norm_gradient,
+                            SAVES_INPUTS,
                             .gradient_text = "g * sign($1) * (|$1| / $y)^(p - 1)",
-                            .kink = {at_kink, "the slope is the mean of those around it"}};
+                            .kink = {at_kink, "the slope is the mean of those around it"},
+                            .singularity = &norm_of_zero};
     unsigned mask;
     tensor *t = enter_float_reduction(x, "norm", axes, &mask);
     if (t && p != p) t = tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "p is NaN");

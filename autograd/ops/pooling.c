@@ -51,7 +51,7 @@ static tpn_tensor maxima_gradient(const request *r) {
                  .out = &out->view,
                  .in = {&g->view, &winners->view},
                  .windows = spec};
-    issue(ctx, &c);
+    issue(ctx, &c, INPUTS(g, winners));
     return out->handle;
 }
 

@@ -57,10 +57,17 @@ static tpn_tensor at_threshold(const request *r) {
     return tpn_eq(norm, constant_like(norm, greatest_f64(a->threshold, 0)));
 }
 
+static tpn_tensor at_origin(const request *r) { return tpn_minimum(tpn_at_zero(r), at_threshold(r)); }
+static const singularity direction_of_zero = {at_origin, "where its slice is all zeros",
+                                              "use a series in tpn_squared_norm near 0"};
+
 static tpn_tensor rescale_gradient(const request *r);
-static const op normalize = {"normalize", rescale_gradient, SAVES_INPUTS,
+static const op normalize = {"normalize",
+                             rescale_gradient,
+                             SAVES_INPUTS,
                              .gradient_text = "(g - the norm's slope * sum(g * $y)) / norm",
-                             .kink = {at_threshold, "a slice of zeros has gradient 0"}};
+                             .kink = {at_threshold, "a slice of zeros has gradient 0"},
+                             .singularity = &direction_of_zero};
 
 static tpn_tensor rescale_gradient(const request *r) {
     if (!r->ctx->recording) return fused_gradient(r);

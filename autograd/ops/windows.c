@@ -13,7 +13,7 @@ static void move(tpn_context *ctx, command_kind kind, tensor *to, const tensor *
                  .out = &to->view,
                  .in = {&from->view},
                  .windows = *spec};
-    issue(ctx, &c);
+    issue(ctx, &c, INPUTS(without_const(from)));
 }
 
 static void im2col_into(tpn_context *ctx, tensor *windows, const tensor *planes, const window_spec *spec) {
@@ -76,6 +76,7 @@ static tensor *rows_of(local_view *p, const tensor *t, int64_t first, int64_t co
     p->layout = *layout_of(t);
     p->layout.dim[0] = count;
     tpn_finish_layout(&p->layout);
+    p->tensor.owner = t->owner;
     p->tensor.view = t->view;
     p->tensor.view.layout = &p->layout;
     if (p->layout.count)

@@ -16,28 +16,22 @@ static void *element(void *array, int64_t index, tpn_dtype dtype) {
     return array ? (char *)array + index * element_size(dtype) : NULL;
 }
 
-/* 16-bit weights are updated as floats, a run at a time. */
+/* 16-bit gradients are converted to floats, a run at a time. */
 static void update_runs(const void *argument, int64_t begin, int64_t end) {
     const update_job *job = argument;
     const param_arrays *b = job->arrays;
     tpn_dtype compute = compute_type(b->dtype);
     bool narrow = b->dtype != compute;
-    view weights = {.data = b->weight, .dtype = b->dtype},
-         gradients = {.data = b->gradient, .dtype = b->dtype};
+    view gradients = {.data = b->gradient, .dtype = b->dtype};
     end = least_i64(end * RUN, b->count);
     tile t = {begin * RUN, 1, 0, 0, 1};
     for (; t.offset < end; t.offset += t.columns) {
         t.columns = narrow ? least_i64(RUN, end - t.offset) : end - t.offset;
-        tile_buffer weight, gradient;
-        if (narrow) {
-            job->loops->load(&weight, &weights, &t);
-            job->loops->load(&gradient, &gradients, &t);
-        }
-        job->loops->update(job->command, *b->counter, t.columns,
-                           narrow ? &weight : element(b->weight, t.offset, compute),
+        tile_buffer gradient;
+        if (narrow) job->loops->load(&gradient, &gradients, &t);
+        job->loops->update(job->command, *b->counter, t.columns, element(b->weight, t.offset, compute),
                            narrow ? &gradient : element(b->gradient, t.offset, compute),
                            element(b->mean, t.offset, compute), element(b->square, t.offset, compute));
-        if (narrow) job->loops->store(&weights, &t, &weight);
     }
 }
 

@@ -26,7 +26,8 @@ static __global__ void count_step_kernel(const update_job job) {
 
 template <typename real, auto prepare, auto update_weight>
 DEVICE void update_vec4(const update_job &job, const param_arrays &p, span s) {
-    operand<real> weight = {{p.weight}, p.dtype, IN_MEMORY}, gradient = {{p.gradient}, p.dtype, IN_MEMORY};
+    operand<real> weight = {{p.weight}, dtype_for<real>, IN_MEMORY},
+                  gradient = {{p.gradient}, p.dtype, IN_MEMORY};
     operand<real> mean = {{p.mean}, dtype_for<real>, IN_MEMORY}, square = {{p.square}, mean.dtype, IN_MEMORY};
     real w[VEC] = {}, g[VEC] = {}, m[VEC] = {}, v[VEC] = {};
     if (job.rule == UPDATE_CLEAR) return store(gradient, s, g);

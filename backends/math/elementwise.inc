@@ -255,5 +255,6 @@ INLINE real F(lerp_slope2)(real a, real b, real w) { return (void)w, b - a; }
     X(le, (x, y), x <= y ? 1 : 0)                                                                           \
     X(isinf, (x), LIBM(fabs)(x) == (real)INFINITY ? 1 : 0)                                                  \
     X(mse_gradient, (prediction, target, g, half_count), F(chain_mul)(prediction - target, g / half_count)) \
+    X(master_value, (master, x, is_f16), round_alike(master, x, is_f16 != 0) ? master : x)                  \
     X(where_equal, (x, y, g), x == y ? g : 0)                                                               \
     X(where_winner, (x, winner, g), F(wins)(x, winner) != 0 ? g : 0)

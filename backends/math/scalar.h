@@ -109,6 +109,13 @@ INLINE uint16_t narrow(double x, unsigned fraction_bits, uint64_t bias) {
     return (uint16_t)((bits_f64(x) >> 48 & 0x8000U) | magnitude);
 }
 
+/* Whether two numbers round to the same float16, or else to the same bfloat16. */
+INLINE bool round_alike(double a, double b, bool is_f16) {
+    unsigned fraction_bits = is_f16 ? 10 : 7;
+    uint64_t bias = is_f16 ? 15 : 127;
+    return narrow(a, fraction_bits, bias) == narrow(b, fraction_bits, bias);
+}
+
 /* Truncates toward zero, saturating at [low, high]; NaN gives 0. */
 INLINE int64_t saturate(double x, int64_t low, int64_t high) {
     return x != x ? 0 : x <= (double)low ? low : x >= (double)high ? high : (int64_t)x;

@@ -23,4 +23,8 @@ INLINE void count_step(step_counter *counter, update_settings settings) {
     counter->beta2_power *= settings.beta2;
 }
 
+/* The largest that Adam takes: its square is a quarter of the type's range. */
+INLINE float largest_gradient_f32(void) { return 0x1p63F; }
+INLINE double largest_gradient_f64(void) { return 0x1p511; }
+
 #endif

@@ -34,6 +34,9 @@ INLINE real F(update_weight)(update_rule rule, F(update_terms) t, real w, real g
         real velocity = *mean = t.keep_mean * *mean + g;
         return w - t.rate * (t.nesterov ? g + t.keep_mean * velocity : velocity);
     }
+    /* Adam's step hardly depends on the scale of a huge gradient, but a square that overflowed would stay. */
+    const real most = F(largest_gradient)();
+    g = LIBM(fabs)(g) > most && LIBM(fabs)(g) < HIGHEST ? LIBM(copysign)(most, g) : g;
     real m = *mean = t.keep_mean * *mean + t.take_mean * g;
     real v = *square = t.keep_square * *square + t.take_square * g * g;
     real step = m / (LIBM(sqrt)(v) * t.unbias + t.epsilon);

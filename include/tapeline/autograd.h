@@ -17,7 +17,8 @@ TPN_API TPN_MUST_USE tpn_tensor tpn_variable(tpn_tensor t);
 TPN_API bool tpn_is_tracked(tpn_tensor t);
 
 /* Adds the gradient of a tracked one-element loss into each leaf's. It may be called again. It fails, naming
- * the op, if a tensor whose values it needs has been written to since. */
+ * the op, if a tensor whose values it needs has been written to since, or if an op's result was
+ * written to before it was used. Gradients of 16-bit tensors are summed in float32, also over calls. */
 TPN_API tpn_status tpn_backward(tpn_tensor loss);
 
 /* A leaf's gradient: a live, writable view. */
@@ -31,7 +32,8 @@ TPN_API tpn_status tpn_vjp(tpn_tensor y, tpn_tensor seed, int count, const tpn_t
 /* ---- Derivatives of any order ----
  * x is any tracked tensor, and the results are zero where y does not depend on it. They are recorded, so they
  * have derivatives too; in an inference scope they are not, which takes less time and memory. None of these
- * touches the leaves' gradients. */
+ * touches the leaves' gradients. It is an error, for tpn_vjp too, if y came from x but none of it was
+ * recorded: in an inference scope, or as a gradient from tpn_vjp or tpn_backward. */
 
 /* The gradient of sum(y), of x's shape. */
 TPN_API tpn_tensor tpn_derivative(tpn_tensor y, tpn_tensor x);

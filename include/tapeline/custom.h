@@ -52,6 +52,10 @@ typedef struct {
  * name. In a captured step both run once, and only the ops that they call are replayed. */
 TPN_API tpn_tensor tpn_custom(const tpn_custom_op *op, void *user, int count, const tpn_tensor *x);
 
+/* Reports a failure from inside forward or backward, which should then return. The status is any but TPN_OK,
+ * and the message is copied. The result is a failed tensor, for forward to return. */
+TPN_API tpn_tensor tpn_custom_fail(const tpn_custom_call *call, tpn_status status, const char *message);
+
 #ifdef __cplusplus
 }
 #endif

@@ -52,7 +52,8 @@ TPN_API tpn_tensor tpn_embedding(tpn_tensor indices, tpn_tensor weight, const tp
 
 /* ---- Batch norm ---- */
 
-/* The weight, the bias and the count may each be TPN_NONE. */
+/* The weight, the bias and the count may each be TPN_NONE. The floats have the input's dtype, or float32 for
+ * a 16-bit input. Statistics in float16 cannot follow a variance past 65,504, so keep those in float32. */
 typedef struct {
     tpn_tensor weight, bias, running_mean, running_var, num_batches_tracked;
 } tpn_batch_norm_state;
@@ -69,9 +70,9 @@ typedef struct {
 
 /* (x - mean) / sqrt(variance + epsilon) weight + bias, for each channel of x [batch, channels, ..]. In
  * training the statistics are the batch's, which needs two values a channel, and the running ones move
- * towards its mean and unbiased variance by the momentum. Otherwise they are the running ones. Gradients as
- * in tpn_layer_norm; but the running statistics are constants, so with them the slope is weight /
- * sqrt(variance + epsilon). */
+ * towards its mean and unbiased variance by the momentum; a channel's stay as they were if either would not
+ * be finite. Otherwise they are the running ones. Gradients as in tpn_layer_norm; but the running statistics
+ * are constants, so with them the slope is weight / sqrt(variance + epsilon). */
 TPN_API tpn_tensor tpn_batch_norm(tpn_tensor x, tpn_batch_norm_state state, bool training,
                                   const tpn_batch_norm_options *options);
 

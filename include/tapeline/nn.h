@@ -45,7 +45,8 @@ TPN_API void tpn_freeze(tpn_params *params, bool frozen);
 
 /* ---- Optimizers: PyTorch's formulas, in one pass over each parameter ----
  * An optimizer updates the parameters that were there when it was made. Its state is float32, or float64 for
- * a float64 parameter. Options are taken literally, so start from the defaults; NULL means those. */
+ * a float64 parameter. A 16-bit parameter gets a float32 master copy, so that small steps add up. Options are
+ * taken literally, so start from the defaults; NULL means those. */
 
 typedef struct tpn_optimizer tpn_optimizer;
 
@@ -56,7 +57,9 @@ typedef struct {
 } tpn_sgd_options;
 TPN_API tpn_optimizer *tpn_sgd(tpn_params *params, double rate, const tpn_sgd_options *options);
 
-/* Adam adds weight_decay w to the gradient. AdamW shrinks w by the factor 1 - rate weight_decay instead. */
+/* Adam adds weight_decay w to the gradient. AdamW shrinks w by the factor 1 - rate weight_decay instead.
+ * A finite gradient past 2^63 in size, or 2^511 in float64, counts as that much, so that the state stays
+ * finite. */
 typedef struct {
     double beta1, beta2, epsilon, weight_decay;
 } tpn_adam_options;
@@ -68,6 +71,12 @@ TPN_API tpn_optimizer *tpn_adamw(tpn_params *params, double rate, const tpn_adam
 /* Sets the learning rate, finite and not negative, for the steps that follow. */
 TPN_API void tpn_set_rate(tpn_optimizer *optimizer, double rate);
 
+/* A parameter that a step did not use has a gradient of zero, so by default momentum and weight decay still
+ * move it. With `skip`, as in PyTorch, it and its state stay as they are, unless tpn_backward, tpn_copy or
+ * tpn_write has reached its gradient since tpn_zero_grad. A captured step must then call tpn_zero_grad before
+ * it steps. */
+TPN_API void tpn_skip_unused(tpn_optimizer *optimizer, bool skip);
+
 /* Updates the parameters from their gradients. Changes nothing after an error, even one that only the device
  * has seen. */
 TPN_API tpn_status tpn_step(tpn_optimizer *optimizer);
@@ -77,6 +86,10 @@ TPN_API tpn_status tpn_step(tpn_optimizer *optimizer);
  * stay as they are. Returns whether it stepped, as a TPN_BOOL scalar in the current scope. The device
  * decides, so this never waits, and a captured step decides anew at each replay. */
 TPN_API tpn_tensor tpn_step_if_finite(tpn_optimizer *optimizer);
+
+/* The same, but every element of the loss must be finite too. Prefer it: a loss can be infinite or NaN while
+ * its gradients, which have underflowed or met a zero, are finite and wrong. */
+TPN_API tpn_tensor tpn_step_if_loss_finite(tpn_optimizer *optimizer, tpn_tensor loss);
 
 #ifdef __cplusplus
 }

@@ -124,7 +124,7 @@ TEST(smoothing_spreads_the_target_and_passes_over_ignored_rows) {
 
     tpn_tensor absent = TENSOR(TPN_F32, TPN_SHAPE(1, 2), 0, -INF);
     expect_values(tpn_cross_entropy_smoothed(absent, I64(0), 0), 0);
-    expect_values(tpn_cross_entropy_smoothed(absent, I64(0), 0.1), INF);
+    expect_values(tpn_cross_entropy_smoothed(absent, I64(0), 0.1), 0);
 }
 
 TEST(losses_refuse_bad_arguments) {

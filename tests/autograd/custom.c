@@ -245,3 +245,23 @@ TEST(an_op_made_of_ops_can_be_replayed) {
     tpn_replay(plan);
     expect_values(tpn_grad(x[0]), 9 + 16);
 }
+
+static tpn_tensor picky_forward(tpn_custom_call *c) {
+    return tpn_item(c->x[0]) < 0 ? tpn_custom_fail(c, TPN_ERROR_ARGUMENT, "100% negative")
+                                 : tpn_clone(c->x[0]);
+}
+
+static void picky_backward(const tpn_custom_call *c, tpn_tensor *grads) {
+    grads[0] = c->g;
+    tpn_custom_fail(c, TPN_ERROR_GRADIENT, "the solver diverged");
+}
+
+TEST(an_op_reports_its_own_errors) {
+    const tpn_custom_op picky = {"picky", picky_forward, .backward = picky_backward};
+    tpn_tensor bad = F32(-1), x = leaf("x", F32(1));
+    expect_refused(tpn_custom(&picky, NULL, 1, &bad), TPN_ERROR_ARGUMENT, "picky: in its forward",
+                   "100% negative");
+    expect_refused(tpn_backward(tpn_custom(&picky, NULL, 1, &x)), TPN_ERROR_GRADIENT,
+                   "picky: in its backward", "the solver diverged");
+    expect_values(tpn_grad(x), 0);
+}

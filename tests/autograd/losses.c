@@ -97,3 +97,13 @@ TEST(losses_refuse_bad_arguments) {
     expect_refused(tpn_cross_entropy(tpn_zeros(ctx, TPN_F32, TPN_SHAPE(1, 0)), I64(0)), TPN_ERROR_INDEX,
                    "cross_entropy");
 }
+
+TEST_EACH(smoothing_leaves_out_an_absent_class, FLOAT_DTYPES) {
+    tpn_dtype dtype = (tpn_dtype)_i;
+    tpn_tensor x = tpn_variable(TENSOR(dtype, TPN_SHAPE(2, 3), 0, 0, -INF, -INF, -INF, -INF));
+    tpn_tensor loss = tpn_cross_entropy_smoothed(x, I64(0, TPN_IGNORE_LABEL), 0.3);
+    expect_near(loss, epsilon_of(dtype), log(2));
+    tpn_backward(loss);
+    expect_near(tpn_grad(x), 2 * epsilon_of(dtype), -0.35, 0.35, 0, 0, 0, 0);
+    expect_values(tpn_cross_entropy_smoothed(x, I64(2, TPN_IGNORE_LABEL), 0.3), INF);
+}

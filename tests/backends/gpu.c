@@ -58,7 +58,7 @@ static tpn_tensor product_with_addend(tpn_context *context, tpn_dtype dtype, con
                  .out = &look_up(out)->view,
                  .in = {&look_up(a)->view, &look_up(b)->view, &look_up(addend)->view},
                  .matmul = {.strong_zero = true}};
-    issue(context, &c);
+    issue(context, &c, NO_INPUTS);
     return out;
 }
 

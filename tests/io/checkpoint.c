@@ -91,10 +91,10 @@ TEST(reads_a_checkpoint_of_version_1) {
 
 TEST(refuses_a_newer_version_by_name) {
     run *r = begin_run(ctx);
-    bytes file = safetensors("{'__metadata__':{'tapeline.checkpoint':'2'}}", zeroed(0));
-    expect_refused(tpn_decode_checkpoint(&r->checkpoint, file.at, file.size), TPN_ERROR_FORMAT, "version 2");
+    bytes file = safetensors("{'__metadata__':{'tapeline.checkpoint':'3'}}", zeroed(0));
+    expect_refused(tpn_decode_checkpoint(&r->checkpoint, file.at, file.size), TPN_ERROR_FORMAT, "version 3");
     expect_refused(tpn_decode_params(r->checkpoint.params, file.at, file.size), TPN_ERROR_FORMAT,
-                   "version 2");
+                   "version 3");
 }
 
 TEST(refuses_a_checkpoint_of_another_run_and_changes_nothing) {
@@ -212,4 +212,49 @@ TEST(the_tape_hears_of_a_load) {
     tpn_tensor w = tpn_params_get(params, "w"), loss = tpn_sum(tpn_mul(w, w), TPN_ALL);
     assign(params, pair("w", F32(3), "n", I64(4)));
     expect_refused(tpn_backward(loss), TPN_ERROR_GRADIENT, "backward");
+}
+
+typedef struct {
+    tpn_tensor w;
+    tpn_optimizer *adamw;
+    tpn_checkpoint checkpoint;
+} small_run;
+
+static void begin_small_run(small_run *r, tpn_dtype dtype) {
+    r->checkpoint = (tpn_checkpoint){.params = tpn_params_new(ctx),
+                                     .extra = tpn_params_new(ctx),
+                                     .optimizer_count = 1,
+                                     .optimizers = &r->adamw};
+    r->w = tpn_param(r->checkpoint.params, "w", VECTOR(dtype, 1, 3));
+    tpn_param(r->checkpoint.extra, "w", r->w);
+    r->adamw = tpn_adamw(r->checkpoint.params, 1e-3, NULL);
+}
+
+static void small_step(const small_run *r) {
+    tpn_zero_grad(r->checkpoint.params);
+    tpn_backward(tpn_sum(r->w, TPN_ALL));
+    tpn_step(r->adamw);
+    tpn_params_lerp(r->checkpoint.extra, r->checkpoint.params, 0.01);
+}
+
+/* Each step is too small to show in the weights, so a run that lost its master copies would stand still. */
+TEST(a_16_bit_run_resumes_with_its_master_copies) {
+    small_run whole, resumed, wide;
+    begin_small_run(&whole, TPN_BF16);
+    begin_small_run(&resumed, TPN_BF16);
+    bytes file = {0};
+    for (int step = 0; step < 50; step++) {
+        small_step(&whole);
+        small_step(&resumed);
+        file = encoded(tpn_encode_checkpoint(&resumed.checkpoint));
+        begin_small_run(&resumed, TPN_BF16);
+        tpn_decode_checkpoint(&resumed.checkpoint, file.at, file.size);
+    }
+    expect_near(resumed.w, epsilon_of(TPN_BF16), 0.9495, 2.9485);
+    expect(same_bytes(file, encoded(tpn_encode_checkpoint(&whole.checkpoint))));
+    expect_string(tpn_decode_metadata(ctx, file.at, file.size, "tapeline.checkpoint"), "2");
+
+    begin_small_run(&wide, TPN_F32);
+    tpn_decode_checkpoint(&wide.checkpoint, file.at, file.size);
+    expect_equal(wide.w, resumed.w);
 }

@@ -56,7 +56,7 @@ TEST(a_nan_stays_in_its_channel) {
     tpn_tensor x = tpn_variable(TENSOR(TPN_F32, TPN_SHAPE(2, 2), NaN, 1, 0, 3));
     tpn_tensor y = tpn_batch_norm(x, s, true, &exact);
     expect_values(y, NaN, -1, NaN, 1);
-    expect_values(s.running_mean, NaN, 1);
+    expect_values(s.running_mean, 0, 1);
     tpn_backward(tpn_select(tpn_select(y, 1, 1), 0, 1));
     expect_values(tpn_select(tpn_grad(x), 1, 0), 0, 0);
     expect_values(tpn_grad(s.weight), 0, 1);

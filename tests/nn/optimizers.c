@@ -1,4 +1,5 @@
 /* SGD, Adam and AdamW against their formulas in double. */
+#include "src/tensor.h"
 #include "tests/harness.h"
 
 typedef enum { SGD, ADAM, ADAMW } method;
@@ -47,7 +48,8 @@ static double updated(const recipe *r, double w, double g, moments *m, double ra
 }
 
 /* One optimizer over parameters of every float dtype and of very different sizes. Each step starts from the
- * weights that the last one left, so that only its own rounding counts. */
+ * weights that the last one left, so that only its own rounding counts. A 16-bit parameter's are those of its
+ * master copy. */
 TEST_EACH(steps_follow_the_formulas, COUNT(recipes)) {
     const int64_t sizes[] = {70001, 37, 37, 37, 0, 1};
     tpn_params *params = tpn_params_new(ctx);
@@ -69,7 +71,7 @@ TEST_EACH(steps_follow_the_formulas, COUNT(recipes)) {
                        g = random_tensor(tpn_dtype_of(w), tpn_shape_of(w), -1, 1);
             const double *gradient = values_of(g);
             tpn_copy(tpn_grad(w), g);
-            want[p] = values_of(w);
+            want[p] = values_of(step > 1 && look_up(w)->master ? look_up(w)->master->handle : w);
             for (int64_t k = 0; k < sizes[p]; k++)
                 want[p][k] = updated(&recipes[_i], want[p][k], gradient[k], &state[p][k], rate, step);
         }

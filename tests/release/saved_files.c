@@ -23,7 +23,13 @@ TEST_EACH(a_run_that_0_1_0_saved_goes_on_as_it_did_there, SAVED_OPTIMIZERS) {
     tpn_load_checkpoint(&run.checkpoint, saved_file(release, which, "").text);
     expect_ok();
     expect(run.checkpoint.position == SAVED_STEP);
-    train_saved_run(&run, FINAL_STEP);
+    /* 0.1.0 kept no master copy of the bfloat16 parameter. Loading the parameters over themselves drops
+     * it. */
+    for (int step = SAVED_STEP + 1; step <= FINAL_STEP; step++) {
+        train_saved_run(&run, step);
+        tpn_bytes rounded = tpn_encode_params(run.checkpoint.params);
+        tpn_decode_params(run.checkpoint.params, rounded.data, rounded.size);
+    }
     expect_holds(run.checkpoint.params, saved_file(release, which, "-final").text);
 }
 
