@@ -1,4 +1,5 @@
-/* All that files need beyond standard C, for POSIX and for Windows. A failure sets errno. */
+/* All that files need beyond standard C, for POSIX and for Windows. A failure sets errno. On Windows a path
+ * is UTF-8, or if it is not valid as that, in the ANSI code page, as main's arguments are. */
 #ifndef TAPELINE_IO_SYSTEM_H
 #define TAPELINE_IO_SYSTEM_H
 
@@ -6,11 +7,14 @@
 #include <stdint.h>
 #include <stdio.h>
 
+FILE *tpn_open_to_read(const char *path);
+
 /* 0 where only reading would tell, as for a pipe. */
 uint64_t tpn_file_size(FILE *file);
 
 /* A new file beside its target, which it replaces only once it is whole and on the disk. A target that is a
- * device or a pipe cannot be replaced, and is written to directly. */
+ * device or a pipe cannot be replaced, and is written to directly. The target is the file at the end of any
+ * symbolic links. It keeps its permissions, and its owner and group as far as the process may give them. */
 typedef struct {
     FILE *file;
     char *target, *temporary;

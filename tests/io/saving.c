@@ -87,6 +87,30 @@ TEST(a_link_and_the_permissions_stay) {
     expect(remove_folder(folder) == 2);
 }
 
+TEST(links_to_a_new_file_stay) {
+    const char *folder = new_folder(), *other = new_folder(), *link = inside(folder, "latest");
+    expect(symlink(inside(other, "next"), link) == 0 && symlink("model.npy", inside(other, "next")) == 0);
+    tpn_save_npy(F32(2), link);
+    expect_values(tpn_load_npy(ctx, inside(other, "model.npy")), 2);
+    expect_values(tpn_load_npy(ctx, link), 2);
+
+    const char *loop = inside(folder, "loop"), *astray = inside(folder, "astray");
+    expect(symlink("loop", loop) == 0 && symlink("no/such.npy", astray) == 0);
+    expect_refused(tpn_save_npy(F32(1), loop), TPN_ERROR_FILE, "cannot write");
+    expect_refused(tpn_save_npy(F32(1), astray), TPN_ERROR_FILE, "cannot write");
+    expect(remove_folder(folder) == 3 && remove_folder(other) == 2);
+}
+
+/* Only root can give the file away first. For others it is their own. */
+TEST(the_owner_and_the_group_stay) {
+    const char *path = write_file(zeroed(0));
+    if (geteuid() == 0) expect(chown(path, 1234, 5678) == 0);
+    struct stat before = {0}, after = {0};
+    expect(stat(path, &before) == 0 && tpn_save_npy(F32(1), path) == TPN_OK && stat(path, &after) == 0);
+    expect(after.st_uid == before.st_uid && after.st_gid == before.st_gid && after.st_size > 0);
+    expect(remove(path) == 0);
+}
+
 TEST(a_pipe_is_written_to_and_not_replaced) {
     const char *folder = new_folder(), *path = inside(folder, "pipe");
     expect(mkfifo(path, 0600) == 0);
