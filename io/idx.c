@@ -38,8 +38,9 @@ static bool read_header(source *s, stored_type *type, tpn_shape *shape) {
     unsigned char start[4];
     if (!tpn_source_read(s, start, sizeof start, "the header")) return false;
     if (start[0] || start[1])
-        return tpn_fail(s->ctx, TPN_ERROR_FORMAT, "not an IDX file: it starts with %02X %02X, not 00 00",
-                        start[0], start[1]);
+        return tpn_fail(s->ctx, TPN_ERROR_FORMAT, "not an IDX file: it starts with %02X %02X, not 00 00%s%s",
+                        start[0], start[1], s->looks_like ? "; it is " : "",
+                        s->looks_like ? s->looks_like : "");
     return find_type(s, start[2], type) && read_shape(s, start[3], shape);
 }
 

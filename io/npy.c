@@ -116,6 +116,8 @@ static bool read_header(source *s, npy_header *h) {
     if (!tpn_source_read(s, start, sizeof start, "the header")) return false;
     if (memcmp(start, "PK", 2) == 0)
         return tpn_fail(ctx, TPN_ERROR_FORMAT, "not an npy file but a zip, such as npz; unzip it first");
+    if (memcmp(start, MAGIC, MAGIC_SIZE) != 0 && s->looks_like)
+        return tpn_fail(ctx, TPN_ERROR_FORMAT, "not an npy file but %s", s->looks_like);
     if (memcmp(start, MAGIC, MAGIC_SIZE) != 0)
         return tpn_fail(ctx, TPN_ERROR_FORMAT, "not an npy file: it does not start with \\x93NUMPY");
     int major = start[MAGIC_SIZE], minor = start[MAGIC_SIZE + 1];

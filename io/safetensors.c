@@ -9,6 +9,14 @@ enum { LENGTH_SIZE = 8, LONGEST_HEADER = 100000000, WIDEST_ELEMENT = 8 };
 
 /* ---- Reading the header ---- */
 
+/* A C string cannot hold U+0000, so each becomes U+FFFD, the replacement character. */
+static void replace_escaped_zeros(char *json, size_t length) {
+    enum { ESCAPE_SIZE = 6 };
+    for (size_t i = 0; i + ESCAPE_SIZE <= length; i += json[i] == '\\' ? 2 : 1)
+        if (json[i] == '\\' && memcmp(json + i, "\\u0000", ESCAPE_SIZE) == 0)
+            memcpy(json + i, "\\uFFFD", ESCAPE_SIZE);
+}
+
 static json_t *read_json(source *s) {
     tpn_context *ctx = s->ctx;
     unsigned char start[LENGTH_SIZE];
@@ -18,6 +26,8 @@ static json_t *read_json(source *s) {
         return tpn_fail(
             ctx, TPN_ERROR_FORMAT,
             "not a safetensors file but a zip, as from torch.save; use safetensors.torch.save_file");
+    if (length > LONGEST_HEADER && s->looks_like)
+        return tpn_fail(ctx, TPN_ERROR_FORMAT, "not a safetensors file but %s", s->looks_like);
     if (length > LONGEST_HEADER)
         return tpn_fail(ctx, TPN_ERROR_FORMAT,
                         "not a safetensors file: its header claims %llu bytes, over the limit of %d",
@@ -25,6 +35,7 @@ static json_t *read_json(source *s) {
 
     char *text = tpn_source_read_claimed(s, length, "the header");
     if (!text) return NULL;
+    replace_escaped_zeros(text, (size_t)length);
     json_error_t error;
     errno = 0; /* only this tells a failed allocation from bad syntax */
     json_t *json = json_loadb(text, (size_t)length, JSON_REJECT_DUPLICATES, &error);

@@ -1,5 +1,6 @@
 #include "io/source.h"
 
+#include "io/file_kind.h"
 #include "io/system.h"
 
 #include <errno.h>
@@ -24,36 +25,6 @@ static size_t smaller(uint64_t a, uint64_t b) { return (size_t)(a < b ? a : b); 
 
 /* ---- The stored bytes ---- */
 
-static bool begin(source *s, tpn_context *ctx, const char *call) {
-    *s = (source){.ctx = or_no_context(ctx), .call = tpn_begin_file_call(ctx, call), .left = UNKNOWN_SIZE};
-    return s->call.name;
-}
-
-source *tpn_source_open_file(source *s, tpn_context *ctx, const char *call, const char *path) {
-    if (!begin(s, ctx, call)) return s;
-    s->call.file = path;
-    s->file = path ? fopen(path, "rb") : tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the path is NULL");
-    if (!s->file) tpn_fail(ctx, TPN_ERROR_FILE, "cannot open it: %s", strerror(errno));
-    uint64_t size = s->file ? tpn_file_size(s->file) : 0;
-    if (size > 0) s->left = size;
-    return s;
-}
-
-source *tpn_source_open_memory(source *s, tpn_context *ctx, const char *call, const void *data, size_t size) {
-    if (!begin(s, ctx, call)) return s;
-    if (!data && size > 0) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the data is NULL");
-    s->next = data;
-    s->left = s->available = size;
-    return s;
-}
-
-bool tpn_source_close(source *s, bool has_result) {
-    if (s->inflater) inflateEnd(&s->inflater->stream);
-    free(s->inflater);
-    if (s->file) (void)fclose(s->file);
-    return tpn_end_file_call(s->ctx, &s->call, has_result);
-}
-
 /* Brings stored bytes to hand if none are. False at their end, or on failure. */
 static bool fetch(source *s) {
     if (s->available == 0 && s->file && !s->ctx->status) {
@@ -62,6 +33,45 @@ static bool fetch(source *s) {
         if (ferror(s->file)) tpn_fail(s->ctx, TPN_ERROR_FILE, "cannot read it: %s", strerror(errno));
     }
     return s->available > 0 && !s->ctx->status;
+}
+
+static void look_at_start(source *s) {
+    if (!fetch(s)) return;
+    const file_kind *kind = tpn_file_kind(s->next, smaller(s->available, SOURCE_BUFFER_SIZE));
+    if (kind && kind->is_pointer) tpn_fail(s->ctx, TPN_ERROR_FORMAT, "it is %s", kind->description);
+    if (kind) s->looks_like = kind->description;
+}
+
+static bool begin(source *s, tpn_context *ctx, const char *call) {
+    *s = (source){.ctx = or_no_context(ctx), .call = tpn_begin_file_call(ctx, call), .left = UNKNOWN_SIZE};
+    return s->call.name;
+}
+
+source *tpn_source_open_file(source *s, tpn_context *ctx, const char *call, const char *path) {
+    if (!begin(s, ctx, call)) return s;
+    s->call.file = path;
+    s->file = path ? tpn_open_to_read(path) : tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the path is NULL");
+    if (!s->file) tpn_fail(ctx, TPN_ERROR_FILE, "cannot open it: %s", strerror(errno));
+    uint64_t size = s->file ? tpn_file_size(s->file) : 0;
+    if (size > 0) s->left = size;
+    look_at_start(s);
+    return s;
+}
+
+source *tpn_source_open_memory(source *s, tpn_context *ctx, const char *call, const void *data, size_t size) {
+    if (!begin(s, ctx, call)) return s;
+    if (!data && size > 0) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the data is NULL");
+    s->next = data;
+    s->left = s->available = size;
+    look_at_start(s);
+    return s;
+}
+
+bool tpn_source_close(source *s, bool has_result) {
+    if (s->inflater) inflateEnd(&s->inflater->stream);
+    free(s->inflater);
+    if (s->file) (void)fclose(s->file);
+    return tpn_end_file_call(s->ctx, &s->call, has_result);
 }
 
 static void consume(source *s, size_t count) {
@@ -86,6 +96,7 @@ static size_t copy_stored(source *s, unsigned char *to, size_t size) {
 void tpn_source_allow_gzip(source *s) {
     if (!fetch(s) || s->available < 2 || memcmp(s->next, "\x1f\x8b", 2) != 0) return;
     s->left = UNKNOWN_SIZE;
+    s->looks_like = NULL;
     s->inflater = calloc(1, sizeof *s->inflater);
     if (!s->inflater || inflateInit2(&s->inflater->stream, GZIP_FORMAT) != Z_OK)
         tpn_fail(s->ctx, TPN_ERROR_MEMORY, "out of memory for gzip");

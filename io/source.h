@@ -14,13 +14,15 @@ typedef struct {
     FILE *file;                /* NULL for memory */
     struct inflater *inflater; /* NULL unless the bytes are gzipped */
     uint64_t left;             /* how much more reads will give; UNKNOWN_SIZE for a pipe or gzip */
+    const char
+        *looks_like; /* by its first bytes, such as "a GGUF file", for a parser that refuses it; or NULL */
     const unsigned char *next; /* the stored bytes that are at hand */
     size_t available;
     unsigned char buffer[SOURCE_BUFFER_SIZE];
 } source;
 
 /* These begin the public call, and return s. Close it whether or not it opened: that ends the call, as
- * tpn_end_file_call does. */
+ * tpn_end_file_call does. They refuse a pointer that Git holds in place of a file. */
 source *tpn_source_open_file(source *s, tpn_context *ctx, const char *call, const char *path);
 source *tpn_source_open_memory(source *s, tpn_context *ctx, const char *call, const void *data, size_t size);
 bool tpn_source_close(source *s, bool has_result);

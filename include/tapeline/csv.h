@@ -26,12 +26,16 @@ typedef struct {
     char decimal;   /* '.' or ',' */
     tpn_csv_header header;
     int skip_lines; /* to ignore at the top */
+    /* The names of columns that are text even where they hold numbers. In them, a quoted "NA" is a class. */
     int text_column_count;
-    const char *const *text_columns; /* the names of columns that are text even where they hold numbers */
+    const char *const *text_columns;
     /* Columns of an earlier table. One whose own numbers show no decimal mark takes its namesake's. */
     int known_column_count;
     const tpn_column *known_columns;
     bool keep_last_row; /* even if it looks like a total or a note */
+    /* As iconv names it, such as "Windows-1252" or "Shift_JIS"; NULL for UTF-8. A byte-order mark overrules
+     * it. Names and classes are UTF-8 in any case. */
+    const char *encoding;
 } tpn_csv_options;
 
 /* All of it lives in the current scope. On failure it has no columns, and `values` is a failed handle. */
@@ -42,8 +46,8 @@ typedef struct {
     const tpn_column *columns;
 } tpn_table;
 
-/* Reads a table, plain or gzipped; the options may be NULL. Numbers round correctly, in any locale. What is
- * ambiguous or ragged is an error that gives the line and the column. */
+/* Reads a table, plain or gzipped; the options may be NULL. Numbers round correctly, in any locale; 12% is
+ * 0.12, and $12 is 12. What is ambiguous or ragged is an error that gives the line and the column. */
 TPN_API tpn_table tpn_load_csv(tpn_context *ctx, const char *path, const tpn_csv_options *options);
 TPN_API tpn_table tpn_decode_csv(tpn_context *ctx, const void *data, size_t size,
                                  const tpn_csv_options *options);

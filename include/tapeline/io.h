@@ -6,7 +6,7 @@
  *
  * A file that is cut short anywhere, or is longer than its header says, is refused. An integer type that the
  * library lacks widens: int8, int16 and uint16 to TPN_I32, uint32 to TPN_I64. Saving is atomic: whatever
- * stops it, the path holds the whole old file or the whole new one. */
+ * stops it, the path holds the whole old file or the whole new one. On Windows, paths are UTF-8. */
 #ifndef TAPELINE_IO_H
 #define TAPELINE_IO_H
 
@@ -45,7 +45,8 @@ typedef struct {
     const char *key, *value;
 } tpn_metadata;
 
-/* All that a file holds. A loaded one is sorted by name and by key, and is empty on failure. */
+/* All that a file holds. A loaded one is sorted by name and by key, and is empty on failure. In its text,
+ * U+FFFD stands for the file's U+0000. */
 typedef struct {
     int tensor_count;
     const tpn_named_tensor *tensors;
@@ -73,7 +74,8 @@ TPN_API tpn_status tpn_save_params(const tpn_params *params, const char *path);
 TPN_API tpn_bytes tpn_encode_params(const tpn_params *params);
 
 /* Overwrites the parameters from such a file, or from a checkpoint. The names and shapes must be the same on
- * both sides, and the error lists those that are not. Float dtypes convert. A failure changes nothing. */
+ * both sides, and the error lists those that are not. Float dtypes convert, but a finite value that would
+ * become infinite is refused. A failure changes nothing. */
 TPN_API tpn_status tpn_load_params(tpn_params *params, const char *path);
 TPN_API tpn_status tpn_decode_params(tpn_params *params, const void *data, size_t size);
 

@@ -58,7 +58,10 @@ static char *unquote(cutter *c) {
         c->fault = "a quote opens here and never closes";
     if (c->separator != ' ') c->at = past_blanks(c->at, c->separator);
     if (*c->at != c->separator && !ends_line(*c->at))
-        c->fault = "text follows the closing quote; a quote inside quotes is written twice";
+        c->fault = c->at[-1] == ' ' ? "a space and text follow the closing quote; if spaces separate the "
+                                      "cells, set the separator option to ' '"
+                                    : "text follows the closing quote; set the separator option, or write a "
+                                      "quote inside quotes twice";
     return to;
 }
 
@@ -96,16 +99,16 @@ static bool cut_cell(cutter *c, char **cell, bool *quoted) {
 /* A row of empty cells is blank, but for a lone "", which is how a missing value is saved in one column. */
 static void cut_row(cutter *c, grid *g) {
     grid_row row = {.first = g->cell_count, .line = c->line};
-    bool quoted = false;
+    bool *quoted = &g->quoted[row.first];
     for (bool goes_on = true; goes_on && !c->fault;) {
         char **cell = &g->cells[row.first + (uint32_t)row.width++];
         c->fault_line = c->line;
         c->fault_column = row.width;
-        goes_on = cut_cell(c, cell, &quoted);
+        goes_on = cut_cell(c, cell, &quoted[row.width - 1]);
         if (**cell) row.filled = row.width;
         if (row.width > MOST_COLUMNS) c->fault = "the row has more than the limit of 1000000 cells";
     }
-    if (c->fault || (row.filled == 0 && !(quoted && row.width == 1))) return;
+    if (c->fault || (row.filled == 0 && !(*quoted && row.width == 1))) return;
     g->rows[g->row_count++] = row;
     g->cell_count += (uint32_t)row.width;
 }
@@ -120,7 +123,8 @@ static grid cut(tpn_context *ctx, cutter *c) {
     grid g = {.ctx = ctx, .separator = c->separator};
     g.rows = tpn_heap_array(ctx, lines, sizeof *g.rows);
     g.cells = tpn_heap_array(ctx, lines + separators, sizeof *g.cells);
-    while (g.rows && g.cells && *c->at && !c->fault)
+    g.quoted = tpn_heap_array(ctx, lines + separators, sizeof *g.quoted);
+    while (g.rows && g.cells && g.quoted && *c->at && !c->fault)
         cut_row(c, &g);
     return g;
 }
@@ -128,6 +132,7 @@ static grid cut(tpn_context *ctx, cutter *c) {
 void tpn_free_grid(grid *g) {
     free(g->rows);
     free(g->cells);
+    free(g->quoted);
 }
 
 /* ---- The separator ---- */

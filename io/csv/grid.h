@@ -1,10 +1,10 @@
-/* A table is read in three steps: grid.c cuts the text into cells, header.c finds where the table starts
- * among them, and table.c gives each column its type and values. */
+/* A table is read in four steps: encoding.c decodes the text, grid.c cuts it into cells, header.c finds where
+ * the table starts among them, and table.c gives each column its type and values. */
 #ifndef TAPELINE_IO_CSV_GRID_H
 #define TAPELINE_IO_CSV_GRID_H
 
-#include "io/call.h"
 #include "io/csv/number.h"
+#include "io/source.h"
 #include "tapeline/csv.h"
 
 /* The separator and the header are told from this many lines at the top. */
@@ -24,7 +24,11 @@ typedef struct {
     uint32_t cell_count;
     grid_row *rows;
     char **cells;
+    bool *quoted; /* for each cell */
 } grid;
+
+/* `bytes` has a 0 after its `size`. Returns UTF-8 that ends at its first 0, to be freed; or NULL. */
+char *tpn_to_utf8(const source *s, char *bytes, size_t size, const char *encoding);
 
 /* `text` is UTF-8, or NULL after an error. Free the grid in any case. */
 grid tpn_cut_grid(tpn_context *ctx, char *text, const tpn_csv_options *options);

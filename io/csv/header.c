@@ -17,7 +17,7 @@ typedef struct {
 } evidence;
 
 typedef struct {
-    int numbers, texts, fractions, repeated;
+    int numbers, texts, fractions, repeated, units;
     bool has_top;
 } column_sample;
 
@@ -27,6 +27,7 @@ static column_sample sample_below(const grid *g, int top, int column) {
         const char *text = cell_at(g, row, column);
         cell_kind kind = tpn_cell_kind(text);
         s.numbers += is_numeric(kind);
+        s.units += is_numeric(kind) && tpn_unit_of(text);
         s.fractions += kind > CELL_NUMBER;
         if (kind != CELL_TEXT) continue;
         s.texts++;
@@ -43,6 +44,8 @@ static evidence weigh(const grid *g, int row) {
     evidence e = {0};
     for (int column = sample_width(g, row); column-- > 0;) {
         cell_kind kind = tpn_cell_kind(cell_at(g, row, column));
+        bool may_label = is_numeric(kind) && tpn_unit_of(cell_at(g, row, column)) && row + 1 < g->row_count;
+        if (may_label && !sample_below(g, row, column).units) kind = CELL_TEXT; /* 25% above a quartile */
         e.numbers += is_numeric(kind);
         if (kind != CELL_TEXT) continue;
         column_sample below = sample_below(g, row, column);
@@ -141,9 +144,12 @@ static bool is_rule(const grid *g, int row) {
 static void fail_ragged(const grid *g, int row, int width, int model) {
     int own = g->rows[row].width;
     tpn_fail(g->ctx, TPN_ERROR_FORMAT,
-             "line %d, column %d: the row that starts with \"%.40s\" has %d cell%s, but line %d has %d",
+             "line %d, column %d: the row that starts with \"%.40s\" has %d cell%s, but line %d has %d%s",
              g->rows[row].line, (own < width ? own : width) + 1, cell_at(g, row, 0), own, own == 1 ? "" : "s",
-             g->rows[model].line, width);
+             g->rows[model].line, width,
+             own == width + 1 && row == model + 1
+                 ? "; if that cell is a row name from R, write with col.names = NA"
+                 : "");
 }
 
 /* The header may differ from the rows only in empty cells at the end. */
@@ -158,12 +164,14 @@ static void check_widths(const grid *g, outline o) {
     }
 }
 
-/* Whether every row is digits, a comma and digits. */
+/* Whether every row is digits, a comma and digits, perhaps with a unit at one end. */
 static bool may_be_one_column(const grid *g, outline o) {
     for (int row = o.first; row < g->row_count; row++) {
         const char *fraction = cell_at(g, row, 1);
-        if (tpn_cell_kind(cell_at(g, row, 0)) != CELL_NUMBER || fraction[strspn(fraction, "0123456789")])
-            return false;
+        bool is_cut = !fraction[strspn(fraction, "0123456789")] ||
+                      (is_numeric(tpn_cell_kind(fraction)) &&
+                       !tpn_unit_of(fraction) != !tpn_unit_of(cell_at(g, row, 0)));
+        if (tpn_cell_kind(cell_at(g, row, 0)) != CELL_NUMBER || !is_cut) return false;
     }
     return g->separator == ',' && o.width == 2;
 }
@@ -174,22 +182,23 @@ static bool looks_cut(const grid *g, outline o) {
     bool all_three = true;
     for (int row = o.first; row < g->row_count; row++) {
         const char *digits = cell_at(g, row, 1);
-        if (digits[0] == '0' && digits[1]) return true;
-        all_three &= strlen(digits) == 3;
+        if (digits[0] == '0' && strspn(digits, "0123456789") > 1) return true;
+        all_three &= strspn(digits, "0123456789") == 3;
     }
     return all_three;
 }
 
 /* The layouts in which the separator that was found may be the wrong one. */
-static void check_separator(const grid *g, outline o) {
+static void check_separator(const grid *g, outline o, verdict v) {
     if (o.header < 0 && may_be_one_column(g, o) && (o.first > 0 || looks_cut(g, o)))
         tpn_fail_at(
             g, o.first, 0,
             "may be a cell, or the start of a number with a comma in it; set the separator option to ',' for "
             "two columns or ';' for one");
     const char *last = cell_at(g, g->row_count - 1, 0), *space = strchr(last, ' ');
-    if (o.width == 1 && space && space > last && strchr("0123456789", space[-1]) &&
-        strpbrk(space, "0123456789"))
+    bool parts_numbers =
+        space && space > last && strchr("0123456789", space[-1]) && strpbrk(space, "0123456789");
+    if (o.width == 1 && (parts_numbers || (space && v == UNCLEAR && strchr(cell_at(g, o.header, 0), ' '))))
         tpn_fail_at(g, g->row_count - 1, 0,
                     "may be several cells; set the separator option to ' ' if so, or else to ','");
 }
@@ -207,7 +216,7 @@ outline tpn_outline(const grid *g, const tpn_csv_options *options) {
         return o;
     }
     o.width = g->rows[o.first].width;
-    if (!options->separator) check_separator(g, o);
+    if (!options->separator) check_separator(g, o, v);
     check_widths(g, o);
     if (v == UNCLEAR)
         tpn_fail_at(

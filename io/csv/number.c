@@ -19,6 +19,8 @@ typedef struct {
     char digits[MOST_DIGITS + 32];
 } numeral;
 
+static const char *const spaces[] = {" ", "\xE2\x80\xAF", "\xE2\x80\x89", NULL}; /* plain and narrow */
+
 static bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 /* The length of the word that starts the text, among words that a NULL ends, or 0. */
@@ -51,9 +53,8 @@ static int64_t take_digits(numeral *n, const char **text) {
 
 /* Between thousands stands the other mark, an apostrophe or a space, plain or typographic. */
 static size_t group_mark_length(const char *text, char mark) {
-    static const char *const marks[] = {" ", "'", "\xE2\x80\x99", "\xC2\xA0", "\xE2\x80\xAF", "\xE2\x80\x89",
-                                        NULL};
-    return *text == (mark == '.' ? ',' : '.') ? 1 : prefix_among(text, marks);
+    if (*text == (mark == '.' ? ',' : '.') || *text == '\'') return 1;
+    return strncmp(text, "\xE2\x80\x99", 3) == 0 ? 3 : prefix_among(text, spaces);
 }
 
 static bool take_mantissa(numeral *n, const char **text, char mark) {
@@ -62,7 +63,7 @@ static bool take_mantissa(numeral *n, const char **text, char mark) {
     bool may_group = whole >= 1 && whole <= 3 && !leading_zero;
     const char *group_mark = *text;
     size_t length = may_group && **text != mark ? group_mark_length(*text, mark) : 0;
-    while (length && strncmp(*text, group_mark, length) == 0) {
+    while (length && strncmp(*text, group_mark, length) == 0 && is_digit((*text)[length])) {
         *text += length;
         if (take_digits(n, text) != 3) return false;
     }
@@ -80,6 +81,16 @@ static bool take_sign(const char **text) {
     size_t minus = prefix_among(*text, minuses);
     *text += minus ? minus : **text == '+';
     return minus;
+}
+
+/* Takes %, $, one of U+A2 to U+A5 or of Unicode's block of currency signs, with the spaces around it. */
+static int take_unit(const char **text) {
+    const unsigned char *c = (const unsigned char *)*text + prefix_among(*text, spaces);
+    int length = *c == '%' || *c == '$';
+    if (c[0] == 0xC2 && c[1] >= 0xA2 && c[1] <= 0xA5) length = 2;
+    if (c[0] == 0xE2 && c[1] == 0x82 && c[2] >= 0xA0) length = 3;
+    if (length) *text = (const char *)c + length + strspn((const char *)c + length, " ");
+    return length ? (length - 1) << 8 | c[length - 1] : 0;
 }
 
 static bool take_exponent(numeral *n, const char **text) {
@@ -111,11 +122,16 @@ static double nearest_double(numeral *n) {
 }
 
 bool tpn_parse_number(const char *text, char mark, double *value) {
-    bool negative = take_sign(&text);
-    bool infinite = tpn_is_word(text, "inf") || tpn_is_word(text, "infinity");
+    int unit = take_unit(&text); /* before the sign, after it, or after the digits */
+    bool bracketed = *text == '(', negative = bracketed ? *text++ : take_sign(&text);
+    if (!unit) unit = take_unit(&text);
+    bool infinite = !unit && !bracketed && (tpn_is_word(text, "inf") || tpn_is_word(text, "infinity"));
     numeral n;
     n.count = 0, n.exponent = 0, n.inexact = false;
-    if (!infinite && !(take_mantissa(&n, &text, mark) && take_exponent(&n, &text) && !*text)) return false;
+    if (!infinite && !(take_mantissa(&n, &text, mark) && take_exponent(&n, &text))) return false;
+    if (!unit) unit = take_unit(&text);
+    if (bracketed ? !unit || unit == '%' || strcmp(text, ")") != 0 : !infinite && *text) return false;
+    if (unit == '%') n.exponent -= 2;
     if (value) *value = (negative ? -1 : 1) * (infinite ? (double)INFINITY : nearest_double(&n));
     return true;
 }
@@ -139,17 +155,18 @@ cell_kind tpn_cell_kind(const char *text) {
     return is_among(text, placeholders) ? CELL_PLACEHOLDER : CELL_TEXT;
 }
 
+int tpn_unit_of(const char *text) {
+    int unit = 0;
+    while (*text && !(unit = take_unit(&text)))
+        text++;
+    return unit;
+}
+
 bool tpn_is_amount(const char *text) {
-    static const char *const signs[] = {"%", "$", "\xE2\x82\xAC", "\xC2\xA3", "\xC2\xA5", NULL};
     if (!strpbrk(text, "0123456789")) return false;
-    char last = text[strlen(text) - 1];
-    bool is_negative = last == '-' || (*text == '(' && last == ')');
-    int sign_count = 0;
-    while (*text) {
-        size_t sign = prefix_among(text, signs), mark = group_mark_length(text, '.');
-        if (!sign && !mark && !strchr("0123456789.+-()", *text)) return false;
-        sign_count += sign > 0;
-        text += sign + mark ? sign + mark : 1;
-    }
-    return sign_count == 1 || is_negative;
+    take_unit(&text);
+    const char *end = *text == '(' ? ")" : "-";
+    for (text += *text == '('; *text && strcmp(text, end) != 0;)
+        if (!take_unit(&text) && !strchr("0123456789.,' +-", *text++)) return false;
+    return *text;
 }

@@ -8,7 +8,7 @@ typedef enum {
     CELL_MISSING,     /* empty, NA, null */
     CELL_PLACEHOLDER, /* "-", "None": missing among numbers, but a value among text */
     CELL_TEXT,
-    CELL_NUMBER,    /* the same with either decimal mark: 12, 1e3 */
+    CELL_NUMBER,    /* the same with either decimal mark: 12, 1e3, 12%, $12 */
     CELL_POINT,     /* a number only with a decimal point: 1.5, 1,234.5 */
     CELL_COMMA,     /* only with a decimal comma */
     CELL_AMBIGUOUS, /* another number with each: 1.234 */
@@ -23,7 +23,10 @@ static inline bool is_numeric(cell_kind kind) { return kind >= CELL_NUMBER; }
  * nearest double. */
 bool tpn_parse_number(const char *text, char mark, double *value);
 
-/* Whether it is a number as accounts show it: $12, 12%, (12) or 12-. */
+/* The text's first percent or currency sign, as a number that tells it from the others; or 0. */
+int tpn_unit_of(const char *text);
+
+/* Whether it is like (12) or 12-, which are negative in accounts but not everywhere. */
 bool tpn_is_amount(const char *text);
 
 /* Ignores the case of ASCII letters; `word` is in lower case. */

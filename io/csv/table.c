@@ -1,7 +1,5 @@
 /* From a grid's cells to a table's columns: their names, their types and their values. */
-#include "io/csv/encoding.h"
 #include "io/csv/grid.h"
-#include "io/source.h"
 #include "src/shape.h"
 
 #include <stdlib.h>
@@ -14,6 +12,7 @@ typedef struct {
     int first_row[CELL_KINDS];  /* where each kind first comes */
     bool is_text, told_is_text; /* the second by the options */
     char mark, known_mark;      /* the second from an earlier table */
+    int unit, unit_row;         /* of its first number with a percent or currency sign */
 } survey;
 
 typedef struct {
@@ -128,7 +127,9 @@ static void survey_columns(reader *r) {
     }
     for (int row = r->outline.first; row < r->grid.row_count; row++)
         for (survey *s = r->surveys; s < r->surveys + r->column_count; s++) {
-            cell_kind kind = tpn_cell_kind(cell_at(&r->grid, row, s->place));
+            const char *text = cell_at(&r->grid, row, s->place);
+            cell_kind kind = tpn_cell_kind(text);
+            if (!s->unit && is_numeric(kind)) s->unit = tpn_unit_of(text), s->unit_row = row;
             if (s->count[kind]++ == 0) s->first_row[kind] = row;
         }
 }
@@ -227,6 +228,11 @@ static void read_number(reader *r, int row, int column) {
     if (tpn_parse_number(text, s->mark, value)) {
         if (isinf(*value) && strpbrk(text, "0123456789"))
             tpn_fail_at(&r->grid, row, s->place, "is too large for a float64");
+        int unit = s->unit ? tpn_unit_of(text) : 0; /* a bare 12 is 12 dollars, but may not be 12% */
+        if (unit != s->unit && (unit || s->unit == '%') && *value != 0)
+            tpn_fail_at(&r->grid, row, s->place,
+                        "is not in the unit of line %d; save the column as plain numbers",
+                        r->grid.rows[s->unit_row].line);
     } else if (is_numeric(tpn_cell_kind(text))) {
         tpn_fail_at(&r->grid, row, s->place, "does not have this column's decimal mark, '%c'", s->mark);
     } else {
@@ -239,11 +245,14 @@ static void read_number(reader *r, int row, int column) {
 static void read_classes(reader *r, int column, placed_text *cells) {
     tpn_context *ctx = r->grid.ctx;
     tpn_column *c = &r->columns[column];
+    const survey *s = &r->surveys[column];
     size_t count = 0;
     for (int row = r->outline.first; row < r->grid.row_count; row++) {
-        const char *text = cell_at(&r->grid, row, r->surveys[column].place);
+        const char *text = cell_at(&r->grid, row, s->place);
         *value_at(r, row, column) = NOT_A_NUMBER;
-        if (tpn_cell_kind(text) != CELL_MISSING) cells[count++] = (placed_text){text, row};
+        bool is_literal =
+            s->told_is_text && *text && r->grid.quoted[r->grid.rows[row].first + (uint32_t)s->place];
+        if (is_literal || tpn_cell_kind(text) != CELL_MISSING) cells[count++] = (placed_text){text, row};
     }
     c->missing = r->row_count - (int64_t)count;
     qsort(cells, count, sizeof *cells, by_text);
@@ -334,14 +343,16 @@ static void check_options(tpn_context *ctx, const tpn_csv_options *o) {
     }
 }
 
-static char *read_text(source *s) {
+static char *read_text(source *s, const char *encoding) {
     size_t size = 0;
     tpn_source_allow_gzip(s);
     bool fits = s->left == UNKNOWN_SIZE || s->left <= LARGEST_FILE;
-    char *text = fits ? tpn_source_read_at_most(s, LARGEST_FILE + 1, &size) : NULL;
-    if (fits && size <= LARGEST_FILE) return tpn_to_utf8(s->ctx, text, size);
-    free(text);
-    return tpn_fail(s->ctx, TPN_ERROR_FORMAT, "it is larger than the limit of %d bytes", LARGEST_FILE);
+    char *bytes = fits ? tpn_source_read_at_most(s, LARGEST_FILE + 1, &size) : NULL;
+    if (!fits || size > LARGEST_FILE)
+        tpn_fail(s->ctx, TPN_ERROR_FORMAT, "it is larger than the limit of %d bytes", LARGEST_FILE);
+    char *text = bytes && !s->ctx->status ? tpn_to_utf8(s, bytes, size, encoding) : NULL;
+    free(bytes);
+    return text;
 }
 
 static void read_columns(reader *r) {
@@ -362,7 +373,7 @@ static tpn_table read_table(source *s, const tpn_csv_options *options) {
     const tpn_csv_options defaults = {0};
     reader r = {.options = options ? options : &defaults};
     check_options(ctx, r.options);
-    char *text = read_text(s);
+    char *text = read_text(s, r.options->encoding);
     r.grid = tpn_cut_grid(ctx, text, r.options);
     r.outline = tpn_outline(&r.grid, r.options);
     if (!ctx->status) read_columns(&r);

@@ -38,6 +38,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                                   .text_columns = (const char *[]){"1"},
                                   .known_column_count = size % 2 == 0,
                                   .known_columns = &(tpn_column){.name = "2", .decimal = ','},
-                                  .keep_last_row = size % 13 == 0});
+                                  .keep_last_row = size % 13 == 0,
+                                  .encoding = size % 17 == 0 ? "Windows-1252" : NULL});
     return 0;
 }

@@ -128,7 +128,18 @@ TEST(refuses_what_is_ragged_or_ambiguous_and_says_where) {
         {"a,b\n1,2\n3,4\n5,6o\n", "line 4, column 2", "\"6o\" is not a number"},
         {"a,b\nkg,m\n1,2\n3,4\n", "line 2, column 1", "not a number"},
         {"a,b\n1,2\na,b\n3,4\n", "line 3, column 1", "not a number"},
-        {"a,b\n1,$2\n3,$4\n", "line 2, column 2", "amount"},
+        {"a,b\n1,$2\n3,\u20AC4\n", "line 3, column 2", "unit of line 2"},
+        {"a,b\n1,2\n3,4%\n", "line 2, column 2", "unit of line 3"},
+        {"a,b\n1,$2\n3,4%\n", "line 3, column 2", "unit of line 2"},
+        {"a,b\n1,(2%)\n3,(4%)\n", "line 2, column 2", "amount"},
+        {"a,b\n1,$2-\n3,$4\n", "line 2, column 2", "amount"},
+        {"a,b\n1,\"$1,200\"\n", "line 2, column 2", "decimal option"},
+        {"x\n12,5%\n3,5%\n", "line 2, column 1", "separator option"},
+        {"x\n$1,200.50\n$3,500.25\n", "line 2, column 1", "separator option"},
+        {"\"a\" \"b\"\n\"1\" 1.5 \"x\"\n", "line 1, column 1", "separator option to ' '"},
+        {"a b\nx 1.5\ny 2.5\n", "line 3, column 1", "separator option to ' '"},
+        {"\"a\":\"b\"\n1:2\n", "line 1, column 1", "separator option"},
+        {"a\tb\n1\t5\t6\n2\t7\t8\n", "line 2, column 3", "col.names = NA"},
         {"a,b\n1,2\n3,(4)\n5,6-\n", "line 3, column 2", "amount"},
         {"a,b\n1,2\n3,\"\x1B[2J\nx\"\n", "line 3, column 2", "\"?[2J?x\""},
         {"a,b\n1,1e999\n", "line 2, column 2", "too large"},
@@ -162,7 +173,7 @@ TEST(refuses_what_is_ragged_or_ambiguous_and_says_where) {
         {"k,a,b,c\nu,1,2,2\nv,2,2,2\nw,3,2,2\nx,4,2,2\ny,5,2,2\nTotal:,15,2,2\n", "line 7, column 1",
          "keep_last_row"},
         {"a,mean\n1,2\n2,2\n3,2\n4,2\n5,2\n15,2\n", "line 7, column 1", "total"},
-        {"a,b\n1,2\n3,4\n5,$6\n", "line 4, column 2", "as plain numbers"},
+        {"a,b\n1,2\n3,4\n5,(6)\n", "line 4, column 2", "as plain numbers"},
         {"k,a,b\nx,1,2\nSource: a survey,,\n", "line 3, column 1", "note"},
         {"a,b\n", "line 1", "no rows"},
         {" \n,,\n", "decode_csv", "no rows"},
@@ -195,6 +206,42 @@ TEST(options_settle_what_the_file_does_not) {
     expect_refused(read_with("1\n", (tpn_csv_options){.decimal = ';'}), TPN_ERROR_ARGUMENT, "decimal");
     expect_refused(read_with("1\n", (tpn_csv_options){.text_column_count = 1}), TPN_ERROR_ARGUMENT,
                    "text_columns");
+}
+
+TEST(the_encoding_option_decodes_a_code_page) {
+    const char *want = "n=1 caf\u00E9=<\u20ACuro>";
+    expect_string(WITH("n,caf\xE9\n1,\x80uro\n", .encoding = "Windows-1252"), want);
+    expect_string(WITH("\uFEFFn,caf\u00E9\n1,\u20ACuro\n", .encoding = "Windows-1252"), want);
+    expect_string(WITH("n|t\n1|\x83\x7C\n", .encoding = "Shift_JIS"), "n=1 t=<\u30DD>"); /* 7C is also | */
+    expect_string(WITH("n,t\n1,a", .encoding = "CP1258"), "n=1 t=<a>"); /* an accent might have followed */
+    expect_string(
+        summary(tpn_decode_csv(ctx, "x\0\n\0\x31\0", 6, &(tpn_csv_options){.encoding = "UTF-16LE"})), "x=1");
+    expect_string(summary(tpn_decode_csv(ctx, "\xFF\xFE\0\0\x31\0\0\0", 8, NULL)), "1=1");
+    expect_refused(read_text("n,caf\xE9\n1,2\n"), TPN_ERROR_FORMAT, "encoding option");
+    expect_refused(read_with("n\r\n\xE9\r\n", (tpn_csv_options){.encoding = "ASCII"}), TPN_ERROR_FORMAT,
+                   "line 2", "ASCII");
+    expect_refused(read_with("1\n", (tpn_csv_options){.encoding = "Excel"}), TPN_ERROR_ARGUMENT, "\"Excel\"");
+}
+
+TEST(quotes_make_na_a_class_in_a_column_that_is_named_as_text) {
+    const char *text = "n,land\n1,\"NA\"\n2,NA\n3,\"\"\n\"NA\", \"null\" \n5,\"NO\"\n";
+    expect_string(WITH(text, .text_column_count = 1, .text_columns = (const char *[]){"land"}),
+                  "n=1,2,3,-,5 land=<NA>,-,-,<null>,<NO>");
+    expect_string(summary(read_text(text)), "n=1,2,3,-,5 land=-,-,-,-,<NO>");
+}
+
+TEST(percentages_and_money_are_numbers) {
+    static const char *const cases[][2] = {
+        {"a,b\n12%,$1200\n-0.5 %,-$3.50\n0,$-4\n,7\n", "a=0.12,-0.005,0,- b=1200,-3.5,-4,7"},
+        {"a;b\n12,5\u00A0%;1.200,50 \u20AC\n%7;1 200\u202F\u20AC\n", "a=0.125,0.07 b=1200.5,1200"},
+        {"a,b\n\"($1,200.00)\",\u00A3 5\n$ (3),\u00A36\n", "a=-1200,-3 b=5,6"},
+        {"\u20B912,5%\n\u20B913,6%\n", "1=12,13 2=0.05,0.06"},
+        {"id,25%,50%\n1,2.5,3\n", "id=1 25%=2.5 50%=3"},
+        {"n,band\n1,$10-$20\n2,5-10%\n3,$\n", "n=1,2,3 band=<$10-$20>,<5-10%>,<$>"},
+    };
+    for (int i = 0; i < COUNT(cases); i++)
+        expect_string(summary(read_text(cases[i][0])), cases[i][1]);
+    expect_values(read_text("0.07%,1.1%\n").values, 0.0007, 0.011); /* rounded once */
 }
 
 TEST(a_sum_by_chance_is_not_a_total) {

@@ -150,6 +150,24 @@ TEST(refuses_an_inconsistent_header_by_name) {
     expect_refused(decode(text_bytes("PK\3\4....")), TPN_ERROR_FORMAT, "torch.save");
 }
 
+TEST(a_zero_character_becomes_the_replacement_character) {
+    bytes file = safetensors(
+        "{'__metadata__':{'k':'a\\u0000b\\\\u0000','\\u0000':''}," ENTRY("w", "U8", "1", "0,1") "}",
+        BYTES(7));
+    expect_values(pick(file, "w"), 7);
+    expect_string(tpn_decode_metadata(ctx, file.at, file.size, "k"), "a\uFFFDb\\u0000");
+    expect_string(tpn_decode_metadata(ctx, file.at, file.size, "\uFFFD"), "");
+}
+
+TEST(a_header_may_be_as_long_as_another_format_starts) {
+    const size_t lengths[] = {'{', 0x280, 0x213C};
+    for (int i = 0; i < COUNT(lengths); i++) {
+        char *header = scratch(10000, 1);
+        (void)sprintf(header, "%-*s", (int)lengths[i], "{" ENTRY("w", "U8", "1", "0,1") "}");
+        expect_values(pick(safetensors(header, BYTES(7)), "w"), 7);
+    }
+}
+
 TEST(a_type_that_is_not_asked_for_may_be_unknown) {
     bytes file =
         safetensors("{" ENTRY("a", "F8_E4M3", "1", "0,1") "," ENTRY("b", "U8", "1", "1,2") "}", BYTES(1, 2));
