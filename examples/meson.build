@@ -21,7 +21,8 @@ point_cloud = executable('point_cloud', 'point_cloud.c', dependencies: support_d
 if with_io
   executable('char_gpt', 'char_gpt.c', 'support/resume.c', 'support/text.c', dependencies: support_dep)
   executable('fashion_mnist', 'fashion_mnist.c', 'support/mnist.c', 'support/resume.c', dependencies: support_dep)
-  tabular = executable('tabular', 'tabular.c', 'support/resume.c', 'support/schema.c', dependencies: support_dep)
+  tabular = executable('tabular', 'tabular.c', 'support/look_alike.c', 'support/resume.c', 'support/schema.c',
+    dependencies: support_dep)
 endif
 
 mpi_dep = dependency('ompi-c', required: get_option('mpi'), include_type: 'system')

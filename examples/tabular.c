@@ -67,6 +67,16 @@ static model make_model(tpn_context *ctx, schema columns) {
     return m;
 }
 
+/* Refuses a number so far from its column's mean that it would be infinite as float32. */
+static void check_range(const model *m, tpn_tensor inputs) {
+    tpn_tensor too_large = tpn_isinf(standardise(m->input, inputs));
+    const int64_t *counts = read_all(tpn_sum(too_large, TPN_AXES(0)));
+    for (const tpn_column *c = m->columns.features; c < m->columns.features + m->columns.feature_count; c++) {
+        if (*counts) fail("a number in \"%s\" is too large for the model's float32", c->name);
+        counts += c->class_count ? c->class_count : 1;
+    }
+}
+
 /* A score for each class [rows, classes], or the standardised target [rows]. */
 static tpn_tensor forward(const model *m, tpn_tensor inputs) {
     tpn_tensor x = standardise(m->input, inputs);
@@ -78,6 +88,7 @@ static tpn_tensor forward(const model *m, tpn_tensor inputs) {
 
 /* Class indices or numbers, as float64 [rows]. */
 static tpn_tensor predict(const model *m, tpn_tensor inputs) {
+    check_range(m, inputs);
     tpn_tensor out = forward(m, inputs);
     if (m->classes) return tpn_cast(tpn_max_indexed(out, 1).indices, TPN_F64);
     return tpn_add(tpn_mul(tpn_cast(out, TPN_F64), m->target.deviation), m->target.mean);
@@ -177,6 +188,7 @@ static void train(const model *m, tpn_checkpoint *run, const tpn_table *table, i
     examples training = rows_of(all, tpn_slice(rows, 0, count / 5, count, 1));
     if (run->position == 0) fit(m->input, training.inputs);
     if (run->position == 0 && !m->classes) fit(m->target, training.targets);
+    check_range(m, all.inputs);
 
     printf("predicting \"%s\", a %s, from %d columns of %lld rows\n", m->columns.target.name,
            m->classes ? "class" : "number", m->columns.feature_count, (long long)count);
@@ -208,7 +220,6 @@ static void print_predictions(const model *m, const tpn_table *table) {
             print_cell(m->columns.target.classes[(int64_t)guesses[row]]);
         else
             printf("%.7g\n", guesses[row]);
-    if (fflush(stdout) != 0 || ferror(stdout)) fail("could not write all the predictions");
 }
 
 /* Whether a column holds a few whole numbers, such as 0 and 1, which more likely name classes than
@@ -288,6 +299,7 @@ int main(int argc, char **argv) {
         {"--device", "where to run", .device = &config.device},
         {"--seed", "for the first weights", .seed = &config.seed},
         {"--text", "columns to read as text even if they hold numbers", .text = &s.format.text},
+        {"--encoding", "the table's, such as Windows-1252, if it is not UTF-8", .text = &s.format.encoding},
         {"--separator", "between cells, where the file is unclear", .text = &s.format.separator},
         {"--decimal", "the decimal mark, likewise", .text = &s.format.decimal, .choices = ".|,"},
         {"--header", "whether there is one, likewise", .text = &s.format.header, .choices = "yes|no"},

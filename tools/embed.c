@@ -80,7 +80,16 @@ static void write_table(const char *table, tpn_archive archive) {
     printf("const tpn_weights %s = {%d, %s_entries};\n", table, archive.tensor_count, table);
 }
 
-/* Returns what went wrong, or NULL. */
+/* A fault is what went wrong, or NULL. */
+static const char *finish_output(void) {
+    return fflush(stdout) != 0 || ferror(stdout) ? "the output could not be written" : NULL;
+}
+
+static int exit_status(const char *fault) {
+    if (fault) fprintf(stderr, "tapeline-embed: %s\n", fault);
+    return fault ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
 static const char *embed(tpn_context *ctx, const char *path, const char *table) {
     if (!is_identifier(table)) return "NAME must be a C identifier";
     tpn_archive archive = tpn_load_safetensors(ctx, path);
@@ -88,7 +97,7 @@ static const char *embed(tpn_context *ctx, const char *path, const char *table) 
     if (archive.tensor_count == 0) return "the file holds no tensors";
     write_table(table, archive);
     if (tpn_error(ctx) != TPN_OK) return tpn_error_message(ctx);
-    return fflush(stdout) != 0 || ferror(stdout) ? "the output could not be written" : NULL;
+    return finish_output();
 }
 
 int main(int argc, char **argv) {
@@ -97,11 +106,10 @@ int main(int argc, char **argv) {
         fputs("usage: tapeline-embed FILE.safetensors NAME > NAME.c\n"
               "Writes the file's tensors as `const tpn_weights NAME`, for tpn_load_weights.\n",
               asked ? stdout : stderr);
-        return asked ? EXIT_SUCCESS : EXIT_FAILURE;
+        return asked ? exit_status(finish_output()) : EXIT_FAILURE;
     }
     tpn_context *ctx = tpn_open(NULL);
-    const char *fault = embed(ctx, argv[1], argv[2]);
-    if (fault) fprintf(stderr, "tapeline-embed: %s\n", fault);
+    int status = exit_status(embed(ctx, argv[1], argv[2]));
     tpn_close(ctx);
-    return fault ? EXIT_FAILURE : EXIT_SUCCESS;
+    return status;
 }

@@ -6,6 +6,7 @@
 
 void fail(const char *format, ...) {
     fflush(stdout);
+    clearerr(stdout);                                     /* one error is enough */
     if (isatty(STDERR_FILENO)) fputs("\r\033[K", stderr); /* a progress bar may be on this line */
     fputs("error: ", stderr);
     va_list arguments;
@@ -14,6 +15,12 @@ void fail(const char *format, ...) {
     va_end(arguments);
     fputc('\n', stderr);
     exit(EXIT_FAILURE);
+}
+
+void check_output(void) {
+    if (fflush(stdout) == 0 && !ferror(stdout)) return;
+    fputs("error: could not write all of the output\n", stderr);
+    _Exit(EXIT_FAILURE);
 }
 
 void fail_on_error(const tpn_context *ctx) {

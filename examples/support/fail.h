@@ -10,6 +10,9 @@ __attribute__((format(printf, 1, 2)))
 _Noreturn void
 fail(const char *format, ...);
 
+/* For atexit: ends the program as a failure if any of stdout was lost, as on a full disk. */
+void check_output(void);
+
 /* Never waits for the device. */
 void fail_on_error(const tpn_context *ctx);
 

@@ -99,6 +99,7 @@ static const flag *find(const flag *flags, const char *word) {
 }
 
 void parse_flags(int argc, char **argv, const char *purpose, const flag *flags) {
+    atexit(check_output);
     for (int i = 1; i < argc; i++)
         if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0) help(argv[0], purpose, flags);
 

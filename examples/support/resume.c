@@ -15,7 +15,9 @@ void check_save_path(tpn_context *ctx, const char *path) {
     if (stat(path, &old) != 0) {
         char copy[FILENAME_MAX];
         snprintf(copy, sizeof copy, "%s", path);
-        if (access(dirname(copy), W_OK) != 0) fail("cannot save to %s: %s", path, strerror(errno));
+        bool is_link = lstat(path, &old) == 0; /* to a new file, which may be in another folder */
+        if (!is_link && access(dirname(copy), W_OK) != 0)
+            fail("cannot save to %s: %s", path, strerror(errno));
     } else if (S_ISDIR(old.st_mode)) {
         fail("cannot save to %s: it is a folder", path);
     } else if (S_ISREG(old.st_mode) && old.st_size > 0 &&

@@ -1,11 +1,11 @@
 #include "examples/support/schema.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "examples/support/fail.h"
+#include "examples/support/look_alike.h"
 
 enum { MOST_CLASSES = 200, KEY_SIZE = 48 };
 
@@ -60,24 +60,11 @@ static int index_of(const tpn_table *table, const char *name) {
     return index;
 }
 
-static const char *past_punctuation(const char *text) { return text + strspn(text, " .-_"); }
-
-static bool look_alike(const char *a, const char *b) {
-    for (;; a++, b++) {
-        a = past_punctuation(a), b = past_punctuation(b);
-        if (isdigit((unsigned char)*a) || tolower((unsigned char)*a) != tolower((unsigned char)*b))
-            return false;
-        if (!*a) return true;
-    }
-}
-
 /* "Oslo", "OSLO" and "Oslo." stay three classes, but are more likely one. */
 static void point_out_look_alikes(const tpn_column *c) {
     for (int64_t i = 0; i < c->class_count && c->class_count <= MOST_CLASSES; i++)
         for (int64_t j = 0; j < i; j++)
-            if (look_alike(c->classes[i], c->classes[j]))
-                fprintf(stderr, "note: in \"%s\", \"%s\" and \"%s\" are different classes\n", c->name,
-                        c->classes[j], c->classes[i]);
+            point_out_if_alike(c->name, c->classes[j], c->classes[i]);
 }
 
 static bool never_repeats(const tpn_table *table, tpn_column c) {
@@ -95,12 +82,23 @@ static int by_value(const void *first, const void *second) {
     return (a > b) - (a < b);
 }
 
+/* The names that pandas and R's readr make up for a column that they read without one. */
+static bool is_made_up(const char *name) {
+    static const char *const starts[] = {"Unnamed: ", "..."};
+    for (size_t i = 0; i < sizeof starts / sizeof *starts; i++) {
+        size_t length = strlen(starts[i]);
+        if (strncmp(name, starts[i], length) == 0 && !name[length + strspn(name + length, "0123456789.")])
+            return true;
+    }
+    return false;
+}
+
 /* pandas and R write the rows' numbers first, without a name. Sorting and filtering leave them in any order,
  * but where no column has a name, only counting tells them from data. */
-static bool starts_with_index(const tpn_table *table) {
-    tpn_column first = table->columns[0];
-    if (!first.unnamed || first.class_count || first.missing) return false;
-    double *values = read_all(tpn_select(table->values, 1, 0));
+static bool is_row_index(const tpn_table *table, int column) {
+    tpn_column c = table->columns[column];
+    if (!((c.unnamed && column == 0) || is_made_up(c.name)) || c.class_count || c.missing) return false;
+    double *values = read_all(tpn_select(table->values, 1, column));
     bool named = has_header(table),
          is_index = named || (table->column_count > 2 && (values[0] == 0 || values[0] == 1));
     if (named) qsort(values, (size_t)table->row_count, sizeof *values, by_value);
@@ -108,6 +106,16 @@ static bool starts_with_index(const tpn_table *table) {
         is_index &= named ? values[row] == floor(values[row]) && values[row] > values[row - 1]
                           : values[row] == values[row - 1] + 1;
     return is_index;
+}
+
+/* From 0 or 1, as R's "X" and pandas' "index" do. But so may a time or a dose. */
+static bool counts_rows(const tpn_table *table, const char *name) {
+    int column = index_of(table, name);
+    const double *values = read_all(tpn_select(table->values, 1, column));
+    bool counts = !table->columns[column].class_count && (values[0] == 0 || values[0] == 1);
+    for (int64_t row = 1; row < table->row_count; row++)
+        counts &= values[row] == values[row - 1] + 1;
+    return counts;
 }
 
 schema choose_schema(const tpn_table *table, const char *target, const char *ignored) {
@@ -124,15 +132,21 @@ schema choose_schema(const tpn_table *table, const char *target, const char *ign
         tpn_column c = table->columns[i];
         if (left_out[i]) continue;
         point_out_look_alikes(&c);
-        if (i == 0 && starts_with_index(table))
+        bool is_index = is_row_index(table, i);
+        if (is_index && c.unnamed)
             fputs("note: leaving out the first column, which has no name and seems to number the rows\n",
                   stderr);
+        else if (is_index)
+            fprintf(stderr, "note: leaving out \"%s\", which seems to number the rows\n", c.name);
         else if (c.class_count > MOST_CLASSES || never_repeats(table, c))
             fprintf(stderr, "note: leaving out \"%s\", whose values repeat too little to learn from\n",
                     c.name);
         else
             s.features[s.feature_count++] = c;
     }
+    if (s.feature_count > 0 && counts_rows(table, s.features[0].name))
+        fprintf(stderr, "note: \"%s\" counts the rows; if it is only their index, --ignore it\n",
+                s.features[0].name);
     point_out_look_alikes(&s.target);
     if (s.target.missing == table->row_count || s.target.class_count == 1)
         fail("\"%s\" has fewer than two different values, so there is nothing to learn", target);
@@ -243,7 +257,8 @@ static tpn_table try_table(tpn_context *ctx, const char *path, table_flags flags
                                .text_columns = names,
                                .known_column_count = s->feature_count + with_target,
                                .known_columns = known,
-                               .keep_last_row = flags.keep_last};
+                               .keep_last_row = flags.keep_last,
+                               .encoding = flags.encoding};
     return tpn_load_csv(ctx, path, &options);
 }
 
@@ -344,6 +359,8 @@ tpn_tensor column_values(const tpn_table *table, const tpn_column *column) {
         const char *const *found =
             bsearch(&here->classes[k], column->classes, (size_t)column->class_count, sizeof *found, by_text);
         known[k] = found ? (double)(found - column->classes) : (double)NAN;
+        for (int64_t i = 0; !found && i < column->class_count && unknown < MOST_CLASSES; i++)
+            point_out_if_alike(here->name, column->classes[i], here->classes[k]);
         if (!found && unknown++ == 0)
             fprintf(stderr,
                     "note: in \"%s\", classes that the model lacks, such as \"%s\", count as missing\n",

@@ -24,7 +24,7 @@ schema load_schema(tpn_context *ctx, const char *path);
 
 /* tpn_csv_options as a command line gives them. Each may be left out. */
 typedef struct {
-    const char *separator, *decimal, *header, *text;
+    const char *separator, *decimal, *header, *text, *encoding;
     int skip;
     bool keep_last;
 } table_flags;

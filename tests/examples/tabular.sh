@@ -45,9 +45,15 @@ expect "the data to be whole" cmp houses.csv before.csv
 expect "the forms of --predict" refuses "--save MODEL first" houses.csv --target price --predict unseen.csv
 expect "no regression of text" refuses "is text" houses.csv --target town --regress
 expect "no constant target" refuses "fewer than two" unseen.csv --target town
-if [ -e /dev/full ] && "$tabular" unseen.csv --predict whole >/dev/full 2>out; then
-    expect "an error for a full disk" false
-fi
+printf 'town,area\n7,1e60\n' >huge.csv
+expect "no infinite input" refuses '"area" is too large' huge.csv --predict whole
+
+# loses_output ARGUMENT...
+loses_output() { [ ! -e /dev/full ] || { ! "$tabular" "$@" >/dev/full 2>out && grep -q 'could not write' out; }; }
+expect "an error for lost predictions" loses_output unseen.csv --predict whole
+expect "an error for a lost description" loses_output houses.csv --describe
+expect "an error for a lost score" loses_output houses.csv --target price --epochs 1
+expect "an error for lost help" loses_output --help
 
 # A label is its number, however it is written, and a pipe is read once.
 "$tabular" <(sed '2~2s/;\([01]\);/;\1,0;/' houses.csv) --target dear --ignore price --epochs 1 --save piped >out
@@ -95,6 +101,36 @@ sed '1s/^/1/' indexed.csv >named.csv
 expect "a column named 1 to stay" grep -q 'from 4 columns' <("$tabular" named.csv --target y --header yes)
 sed '3s/^2/0/' indexed.csv >repeating.csv
 expect "one that repeats to stay" grep -q 'from 4 columns' <("$tabular" repeating.csv --target y)
+
+for name in 'Unnamed: 0' 'Unnamed: 0.1' '...1'; do
+    sed "1s/^/$name/" indexed.csv >reread.csv
+    expect "no index named $name" grep -q 'from 3 columns' <("$tabular" reread.csv --target y)
+done
+awk '{ print (NR > 1 ? NR : "") "," $0 }' reread.csv >twice.csv
+expect "neither of two indices" grep -q 'from 3 columns' <("$tabular" twice.csv --target y)
+awk '{ print (NR > 1 ? NR - 1 : "X") "," $0 }' reread.csv >counted.csv
+expect "a note on a named index" grep -q '"X" counts the rows' <("$tabular" counted.csv --target y 2>&1)
+
+# A model keeps its classes as UTF-8, so each table may have an encoding of its own.
+sed 's/Oslo/Troms\xf8/' houses.csv >excel.csv
+expect "no guess at a code page" refuses "encoding option" excel.csv --describe
+"$tabular" excel.csv --encoding Windows-1252 --target price --ignore dear --epochs 6 --save excel >out
+expect "the same class in UTF-8" test "$(predicts excel 'town,area\nTroms\xc3\xb8,99\n')" = "$(predicts whole 'town,area\nOslo,99\n')"
+printf 'town,area\nTroms\xf8,99\n' >one.csv
+expect "and in the code page" test "$("$tabular" one.csv --predict excel --encoding Windows-1252)" = "$(predicts whole 'town,area\nOslo,99\n')"
+
+# note_on CLASS CLASS
+note_on() { printf 'n,t\n1,%b\n2,%b\n' "$1" "$2" >pair.csv && "$tabular" pair.csv --describe 2>&1 >/dev/null; }
+for pair in 'caf\xc3\xa9 cafe\xcc\x81' '\xc3\x85s2 a\xcc\x8as2' 'Vi\xe1\xbb\x87t Vie\xcc\xa3\xcc\x82t' \
+    '\xe3\x81\x8c \xe3\x81\x8b\xe3\x82\x99' '\xed\x95\x9c \xe1\x84\x92\xe1\x85\xa1\xe1\x86\xab'; do
+    expect "a note on $pair" grep -q 'decomposed Unicode' <(note_on "${pair% *}" "${pair#* }")
+done
+expect "a note on letter case" grep -q 'different classes$' <(note_on '\xc3\x85s' '\xc3\xa5s')
+for pair in 'cafe cafe\xcc\x81' 'caf\xc3\xa9 caf\xc3\xa8' 'v1.5 v15' '\xed\x95\x98 \xe1\x84\x92\xe1\x85\xa1\xe1\x86\xab'; do
+    expect "no note on $pair" test -z "$(note_on "${pair% *}" "${pair#* }")"
+done
+predicts whole 'town,area\nOSLO,99\n' >out
+expect "a note on a class like the model's" grep -q '"Oslo" and "OSLO"' notes
 
 printf 'a,b\n1,2\n3,4\n5,6\n9,12\n' >total.csv
 expect "no total" refuses "total" total.csv --describe
