@@ -85,6 +85,7 @@ static bool take_sign(const char **text) {
 
 /* Takes %, $, one of U+A2 to U+A5 or of Unicode's block of currency signs, with the spaces around it. */
 static int take_unit(const char **text) {
+    if (is_digit(**text) || !**text) return 0; /* as in most cells */
     const unsigned char *c = (const unsigned char *)*text + prefix_among(*text, spaces);
     int length = *c == '%' || *c == '$';
     if (c[0] == 0xC2 && c[1] >= 0xA2 && c[1] <= 0xA5) length = 2;
@@ -157,7 +158,7 @@ cell_kind tpn_cell_kind(const char *text) {
 
 int tpn_unit_of(const char *text) {
     int unit = 0;
-    while (*text && !(unit = take_unit(&text)))
+    for (text += strspn(text, "0123456789.-"); *text && !(unit = take_unit(&text));)
         text++;
     return unit;
 }

@@ -47,6 +47,13 @@ class PointCloud(unittest.TestCase):
         self.assertGreater(farthest(starts, target), 100)
         self.assertLess(max(farthest(ends, target), farthest(target, ends)), 8)
 
+    @unittest.skipUnless(Path("/dev/full").exists(), "needs /dev/full")
+    def test_lost_output_is_an_error(self):
+        with tempfile.TemporaryDirectory() as folder, Path("/dev/full").open("w") as full:
+            result = subprocess.run([PROGRAM], cwd=folder, stdout=full, stderr=subprocess.PIPE, check=False)
+        self.assertEqual(result.returncode, 1)
+        self.assertIn(b"could not write", result.stderr)
+
 
 if __name__ == "__main__":
     unittest.main()
