@@ -120,7 +120,7 @@ printf 'town,area\nTroms\xf8,99\n' >one.csv
 expect "and in the code page" test "$("$tabular" one.csv --predict excel --encoding Windows-1252)" = "$(predicts whole 'town,area\nOslo,99\n')"
 
 # note_on CLASS CLASS
-note_on() { printf 'n,t\n1,%b\n2,%b\n' "$1" "$2" >pair.csv && "$tabular" pair.csv --describe 2>&1 >/dev/null; }
+note_on() { printf 'n,t\n1,%b\n2,%b\n' "$1" "$2" >pair.csv && "$tabular" pair.csv --describe >out 2>notes && cat notes; }
 for pair in 'caf\xc3\xa9 cafe\xcc\x81' '\xc3\x85s2 a\xcc\x8as2' 'Vi\xe1\xbb\x87t Vie\xcc\xa3\xcc\x82t' \
     '\xe3\x81\x8c \xe3\x81\x8b\xe3\x82\x99' '\xed\x95\x9c \xe1\x84\x92\xe1\x85\xa1\xe1\x86\xab'; do
     expect "a note on $pair" grep -q 'decomposed Unicode' <(note_on "${pair% *}" "${pair#* }")
