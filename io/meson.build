@@ -4,6 +4,6 @@ library_deps += iconv_dep
 
 sources += files(
   'archive.c', 'call.c', 'checkpoint.c', 'csv/encoding.c', 'csv/grid.c', 'csv/header.c', 'csv/number.c',
-  'csv/table.c', 'elements.c', 'file_kind.c', 'idx.c', 'narrowing.c', 'npy.c',
+  'csv/table.c', 'elements.c', 'file_kind.c', 'idx.c', 'npy.c',
   'safetensors.c', 'sink.c', 'source.c', 'system.c',
 )

@@ -28,7 +28,8 @@ typedef struct {
 TPN_API tpn_tensor tpn_weights_get(tpn_context *ctx, const tpn_weights *weights, const char *name);
 
 /* Overwrites each parameter and buffer with the weight of its name. The names and shapes must be the same on
- * both sides. Float dtypes convert. A failure changes nothing. */
+ * both sides. Float dtypes convert, but a finite value that would become infinite is refused. A failure
+ * changes nothing. */
 TPN_API tpn_status tpn_load_weights(tpn_params *params, const tpn_weights *weights);
 
 /* The same from a table that may hold more: for a group from tpn_params_select, or a model without its

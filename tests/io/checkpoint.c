@@ -168,6 +168,8 @@ static tpn_status assign(tpn_params *to, const tpn_params *from) {
 TEST_EACH(float_dtypes_convert, FLOAT_DTYPES *FLOAT_DTYPES) {
     tpn_dtype from = (tpn_dtype)(_i / FLOAT_DTYPES), to = (tpn_dtype)(_i % FLOAT_DTYPES);
     tpn_tensor saved = special_tensor(from, TPN_SHAPE(64));
+    tpn_tensor overflows = tpn_ne(tpn_isinf(tpn_cast(saved, to)), tpn_isinf(saved)); /* which is refused */
+    saved = tpn_where(overflows, tpn_scalar(ctx, from, 1), saved);
     tpn_params *params = pair("w", tpn_zeros(ctx, to, TPN_SHAPE(64)), "n", I64(0));
     const char *path = write_file(zeroed(0));
     tpn_save_params(pair("w", saved, "n", I64(1LL << 40)), path);
@@ -257,4 +259,37 @@ TEST(a_16_bit_run_resumes_with_its_master_copies) {
     begin_small_run(&wide, TPN_F32);
     tpn_decode_checkpoint(&wide.checkpoint, file.at, file.size);
     expect_equal(wide.w, resumed.w);
+}
+
+TEST(a_value_that_would_overflow_is_refused_and_nothing_changes) {
+    tpn_params *wide = tpn_params_new(ctx), *half = tpn_params_new(ctx);
+    tpn_param(wide, "a", F32(1));
+    tpn_param(wide, "b", F32(2, 1e5));
+    tpn_tensor a = tpn_param(half, "a", VECTOR(TPN_F16, 7)), b = tpn_param(half, "b", VECTOR(TPN_F16, 8, 9));
+    bytes file = encoded(tpn_encode_checkpoint(&(tpn_checkpoint){.params = wide}));
+    expect_refused(tpn_decode_params(half, file.at, file.size), TPN_ERROR_DTYPE, "\"b\"", "float16");
+    expect_refused(tpn_decode_checkpoint(&(tpn_checkpoint){.params = half}, file.at, file.size),
+                   TPN_ERROR_DTYPE, "\"b\"");
+    const tpn_weight table[] = {{"a", TPN_F32, {1, {1}}, (const float[]){1}},
+                                {"b", TPN_F32, {1, {2}}, (const float[]){2, 1e5F}}};
+    expect_refused(tpn_load_weights(half, &(tpn_weights){2, table}), TPN_ERROR_DTYPE, "load_weights",
+                   "\"b\"");
+    expect_values(a, 7);
+    expect_values(b, 8, 9);
+}
+
+TEST(a_load_is_refused_exactly_where_a_cast_overflows) {
+    const tpn_dtype dtypes[] = {TPN_F16, TPN_BF16, TPN_F32};
+    const double too_large[] = {65520, 0x1.ffp127, 0x1.ffffffp127};
+    for (int i = 0; i < COUNT(dtypes); i++) {
+        tpn_params *params = tpn_params_new(ctx);
+        tpn_tensor w = tpn_param(params, "w", tpn_zeros(ctx, dtypes[i], TPN_SHAPE(3)));
+        double values[] = {INF, NaN, nextafter(too_large[i], 0)};
+        const tpn_weights table = {1, &(tpn_weight){"w", TPN_F64, {1, {3}}, values}};
+        tpn_load_weights(params, &table);
+        expect_values(tpn_isinf(w), 1, 0, 0);
+        values[2] = -too_large[i];
+        expect_refused(tpn_load_weights(params, &table), TPN_ERROR_DTYPE, "too large",
+                       tpn_dtype_name(dtypes[i]));
+    }
 }

@@ -1,6 +1,5 @@
 #define _POSIX_C_SOURCE 200809L
 #include "io/elements.h"
-#include "io/narrowing.h"
 
 #include "tests/io/files.h"
 
@@ -47,24 +46,6 @@ TEST(every_reader_says_what_it_was_given_by_mistake) {
     }
     expect_refused(tpn_decode_csv(ctx, cases[0][0], strlen(cases[0][0]), NULL), TPN_ERROR_FORMAT,
                    "git lfs pull");
-}
-
-static bool fits(tpn_tensor t, tpn_dtype dtype) { return tpn_check_narrowing(ctx, "w", look_up(t), dtype); }
-
-TEST(narrowing_is_refused_exactly_where_a_cast_overflows) {
-    const tpn_dtype dtypes[] = {TPN_F16, TPN_BF16, TPN_F32};
-    const double too_large[] = {65520, 0x1.ffp127, 0x1.ffffffp127};
-    for (int i = 0; i < COUNT(dtypes); i++) {
-        tpn_tensor within = F64(INF, NaN, 1e-300, nextafter(too_large[i], 0)), past = F64(2, -too_large[i]);
-        expect_values(tpn_isinf(tpn_cast(within, dtypes[i])), 1, 0, 0, 0);
-        expect(fits(within, dtypes[i]));
-        expect_values(tpn_isinf(tpn_cast(past, dtypes[i])), 0, 1);
-        expect_refused(fits(past, dtypes[i]), TPN_ERROR_DTYPE, "element 1 of \"w\"",
-                       tpn_dtype_name(dtypes[i]));
-    }
-    expect_refused(fits(VECTOR(TPN_BF16, 1e5), TPN_F16), TPN_ERROR_DTYPE, "too large");
-    expect_refused(fits(F32(FLT_MAX), TPN_BF16), TPN_ERROR_DTYPE, "too large");
-    expect(fits(F64(1e300), TPN_F64) && fits(I64(1e15), TPN_I64));
 }
 
 TEST(a_null_buffer_is_refused) {
