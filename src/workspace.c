@@ -34,8 +34,8 @@ static int64_t samples_that_fit(int64_t bytes, int64_t samples, int64_t bytes_ea
 }
 
 /* The workspace grows with the threads. But users take the peak of a context with many threads as the size of
- * fixed memory, which has one. So a capture also sets aside what one thread's smaller sub-batches could
- * take. */
+ * fixed memory, which has as many or one. So a capture also sets aside what one thread's smaller sub-batches
+ * could take. */
 tensor *tpn_workspace_for_samples(tpn_context *ctx, tpn_dtype dtype, int64_t samples, int64_t rows,
                                   int64_t columns) {
     int64_t each = greatest_i64(rows * columns * element_size(dtype), 1);

@@ -2,11 +2,11 @@
  * context issues none after a fault, so there is nothing to wait for or to guard. */
 #include "backends/cpu/cpu.h"
 
-#ifdef _OPENMP
-#include <omp.h>
+#if HAS_PARALLEL_FOR
+#include <fenv.h>
 #endif
 
-/* In elements of a cheap elementwise op. All threads wake together, so once they do, each is worth a small
+/* In elements of a cheap elementwise op. Once the work pays for waking threads, each is worth a small
  * task. */
 enum { WORK_FOR_THREADS = 1 << 16, WORK_PER_THREAD = 1 << 12 };
 
@@ -17,21 +17,58 @@ int64_t tpn_threads_for(const device *d, int64_t work) {
     return work < WORK_FOR_THREADS ? 1 : least_i64(work / WORK_PER_THREAD, d->threads);
 }
 
-void tpn_parallel_for(const device *d, int64_t tasks, int64_t work, task_range *run, const void *job) {
-    int64_t threads = least_i64(tpn_threads_for(d, work), tasks);
-    if (threads <= 1) {
-        run(job, 0, tasks);
-        return;
+#if HAS_PARALLEL_FOR
+
+/* A loop's tasks are cut into equal shares, one for each thread. */
+typedef struct {
+    task_range *run;
+    const void *job;
+    int64_t tasks;
+    int shares;
+    fenv_t mode; /* the caller's rounding and flush-to-zero */
+} shared_loop;
+
+static void run_share(void *data, int index) {
+    const shared_loop *loop = data;
+    int64_t each = loop->tasks / loop->shares, extra = loop->tasks % loop->shares;
+    int64_t begin = index * each + least_i64(index, extra);
+    fenv_t own;
+    fegetenv(&own);
+    fesetenv(&loop->mode);
+    loop->run(loop->job, begin, begin + each + (index < extra));
+    fesetenv(&own);
+}
+
+/* Returns false, having run nothing, if there are no threads to share with. */
+static bool share_out(cpu_device *cpu, shared_loop *loop) {
+    fegetenv(&loop->mode);
+    if (cpu->jobs.parallel_for) {
+        cpu->jobs.parallel_for(cpu->jobs.user, loop->shares, run_share, loop);
+        return true;
     }
-    /* All threads always take part, as OpenMP would otherwise retire threads and start new ones. */
-    int64_t each = tasks / threads, extra = tasks % threads;
-#ifdef _OPENMP
-#pragma omp parallel for num_threads(d->threads) schedule(static, 1)
+#ifdef TPN_WITH_THREADS
+    if (!cpu->pool) cpu->pool = tpn_pool_new(cpu->allocator, cpu->base.threads);
+    if (cpu->pool) {
+        loop->shares = tpn_pool_prepare(cpu->pool, loop->shares);
+        tpn_pool_run(cpu->pool, loop->shares, run_share, loop);
+        return true;
+    }
 #endif
-    for (int64_t i = 0; i < threads; i++) {
-        int64_t begin = i * each + (i < extra ? i : extra);
-        run(job, begin, begin + each + (i < extra));
-    }
+    return false;
+}
+
+#endif
+
+void tpn_parallel_for(device *d, int64_t tasks, int64_t work, task_range *run, const void *job) {
+#if HAS_PARALLEL_FOR
+    int threads = (int)least_i64(tpn_threads_for(d, work), tasks);
+    if (threads > 1 &&
+        share_out((cpu_device *)d, &(shared_loop){.run = run, .job = job, .tasks = tasks, .shares = threads}))
+        return;
+#else
+    (void)d, (void)work;
+#endif
+    run(job, 0, tasks);
 }
 
 static instruction_set best_instruction_set(void) {
@@ -46,18 +83,29 @@ static instruction_set best_instruction_set(void) {
 }
 
 static bool cpu_open(device *d, const tpn_config *config) {
-    (void)config;
-    ((cpu_device *)d)->isa = best_instruction_set();
+    cpu_device *cpu = (cpu_device *)d;
+    cpu->isa = best_instruction_set();
     d->temporary_bytes = CACHE_BYTES;
-#ifdef _OPENMP
-    if (d->threads == 0) d->threads = omp_get_max_threads();
+    if (HAS_PARALLEL_FOR) {
+        cpu->jobs = config->jobs;
+        cpu->allocator = config->allocator;
+    }
+#ifdef TPN_WITH_THREADS
+    if (d->threads == 0) d->threads = tpn_default_threads();
 #else
-    d->threads = 1;
+    if (!HAS_PARALLEL_FOR || !config->jobs.parallel_for || d->threads == 0) d->threads = 1;
 #endif
     return true;
 }
 
-static void cpu_close(device *d) { tpn_close_blas((cpu_device *)d); }
+static void cpu_close(device *d) {
+    cpu_device *cpu = (cpu_device *)d;
+#ifdef TPN_WITH_THREADS
+    tpn_pool_free(cpu->pool);
+#endif
+    tpn_close_blas(cpu);
+}
+
 static void cpu_sync(device *d) { (void)d; }
 static void cpu_clear_fault(device *d) { d->fault.status = TPN_OK; }
 

@@ -3,6 +3,7 @@
 #define TAPELINE_CPU_H
 
 #include "backends/backend.h"
+#include "backends/cpu/pool.h"
 
 /* A build with TPN_COMPACT is for microcontrollers. It gives the same bits as any other, from the least code:
  * its loops are shared and not tuned, and it lacks the transcendental functions of float64. */
@@ -10,6 +11,13 @@
 enum { IS_COMPACT = true };
 #else
 enum { IS_COMPACT = false };
+#endif
+
+/* A host's job system needs no threads of ours. Only a compact build without them leaves it out too. */
+#if defined(TPN_WITH_THREADS) || !defined(TPN_COMPACT)
+#define HAS_PARALLEL_FOR 1
+#else
+#define HAS_PARALLEL_FOR 0
 #endif
 
 /* On x86-64 the inner loops are compiled for each of these, by function attributes, and one is picked at run
@@ -36,7 +44,10 @@ enum { SECOND_CACHE = 2, FIRST_CACHE = 3 }; /* the builtin's names for the cache
 
 typedef struct {
     device base;
-    instruction_set isa; /* the best that the processor has; tests lower it */
+    instruction_set isa;     /* the best that the processor has; tests lower it */
+    tpn_job_system jobs;     /* the host's, if it gave one */
+    thread_pool *pool;       /* or else this, which is made on first need */
+    tpn_allocator allocator; /* for the pool */
     struct {
         bool tried;
         void *library, *sgemm, *dgemm;
@@ -46,9 +57,10 @@ typedef struct {
 /* How many threads are worth waking. `work` counts elements of a cheap elementwise op. */
 int64_t tpn_threads_for(const device *d, int64_t work);
 
-/* Calls run on ranges that together make up [0, tasks), on as many threads as the tasks' work is worth. */
+/* Calls run on ranges that together make up [0, tasks), on as many threads as the tasks' work is worth.
+ * Each call has the caller's floating-point mode. All of the library's threading goes through here. */
 typedef void task_range(const void *job, int64_t begin, int64_t end);
-void tpn_parallel_for(const device *d, int64_t tasks, int64_t work, task_range *run, const void *job);
+void tpn_parallel_for(device *d, int64_t tasks, int64_t work, task_range *run, const void *job);
 
 kernel tpn_cpu_map, tpn_cpu_reduce, tpn_cpu_matmul, tpn_cpu_gather, tpn_cpu_scatter, tpn_cpu_update,
     tpn_cpu_im2col, tpn_cpu_col2im, tpn_cpu_unpool, tpn_cpu_radius;

@@ -22,7 +22,7 @@
 #define X86(op) PICK(_mm512_##op##_ps, _mm512_##op##_pd)
 #define VECTOR PICK(__m512, __m512d)
 #define TILE_VECTORS 4
-#define PACK_DEPTH 224
+#define PACK_DEPTH 160
 #define FIRST(count) ((PICK(__mmask16, __mmask8))((1U << (count)) - 1))
 #define LOAD_PART(from, count) X86(maskz_loadu)(FIRST(count), from)
 #define STORE_PART(to, count, v) X86(mask_storeu)(to, FIRST(count), v)

@@ -46,7 +46,11 @@ static void map_elements(const map_job *job, int64_t count, char *out, const voi
     int64_t size = element_size(c->compute), run = RUN_BYTES / size;
     for (int64_t done = 0; done < count; done += run) {
         run = least_i64(run, count - done);
-        tile_buffer staged;
+        union {
+            _Alignas(CACHE_LINE) double f64[RUN_BYTES / sizeof(double)];
+            float f32[RUN_BYTES / sizeof(float)];
+            int64_t i64[RUN_BYTES / sizeof(int64_t)];
+        } staged;
         loop((ptrdiff_t)run, &staged, in);
         store_non_temporal(out + done * size, (const char *)&staged, run * size);
         for (int v = 0; v < c->inputs; v++)

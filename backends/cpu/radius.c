@@ -54,7 +54,7 @@ static void split_subtrees(const void *argument, int64_t begin, int64_t end) {
 
 /* A level at a time, until a subtree fits in the cache and is best finished at once. Gain: 3% on a
  * million points. */
-static void order_tree(const device *d, const kd_tree *t) {
+static void order_tree(device *d, const kd_tree *t) {
     for (int64_t i = 0; i < t->count; i++)
         enter_row(t, i);
     for (subtree_job job = {t, 0, 0}; job.level < t->depth; job.level += job.levels) {

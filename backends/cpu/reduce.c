@@ -15,6 +15,7 @@ typedef struct {
     loop_nest kept, reduced;
     bool reads_across;
     int64_t chunks, width, runs; /* a row of results is cut into `runs` of `width` */
+    int64_t pitch;               /* the bytes from one row of accumulators to the next */
 } reduce_job;
 
 typedef struct {
@@ -22,21 +23,25 @@ typedef struct {
     int64_t offset[MAX_INPUTS]; /* of the first result's first element */
     int64_t begin, end;         /* the chunk */
     int64_t results;
-    reader readers[MAX_INPUTS];
+    reader *readers;
 } reduce_task;
 
 /* A row of results or of second outputs. Long rows let memory stream, but a row and its second outputs must
  * fit the first cache together. */
 enum { ROW_TILES = 3, ROW_TILES_WITH_SECOND = 2 };
-typedef struct {
-    tile_buffer tiles[ROW_TILES];
-} accumulators;
 
 /* A task has a row for each level at which the lanes of a sum, added pairwise, wait for each other. */
 enum { LEVELS = 6 };
 
 /* What the first of those rows hold otherwise: the task's results, and the one that is being computed. */
 enum { VALUES, SECONDS, ONE_VALUE, ONE_SECOND };
+
+/* A task's stack holds a reader for each input, and its rows take all the rest. */
+enum { LEAST_ROW_BYTES = (int)sizeof(double) * LANES + TILE_BYTES / 4 };
+typedef union {
+    reader readers[MAX_INPUTS];
+    char bytes[MAX_INPUTS * sizeof(reader) + (size_t)LEVELS * LEAST_ROW_BYTES];
+} task_memory;
 
 static inline void copy_element(void *to, const void *from, int64_t size) {
     if (size == 4) memcpy(to, from, 4);
@@ -74,22 +79,23 @@ static void fetch_along(reduce_task *task, int64_t start, int64_t count, const v
     } while (done < count);
 }
 
-static void reduce_along(reduce_task *task, accumulators *sum) {
-    const command *c = task->job->command;
+static void reduce_along(reduce_task *task, char *sum) {
+    const reduce_job *job = task->job;
+    const command *c = job->command;
     int64_t capacity = TILE_BYTES / element_size(c->compute), start = task->begin;
     do {
         const void *in[MAX_INPUTS];
         int64_t count = least_i64(capacity, task->end - start);
         fetch_along(task, start, count, in);
-        task->job->terms->reduce[c->code].along(
-            &(reduce_args){(ptrdiff_t)count, in, sum, sum + SECONDS, .first = start == task->begin});
+        job->terms->reduce[c->code].along(&(reduce_args){
+            (ptrdiff_t)count, in, sum, sum + SECONDS * job->pitch, .first = start == task->begin});
         start += count;
     } while (start < task->end);
-    if (task->job->kind == COMBINE_SUM) task->job->totals->add_lanes(sum);
+    if (job->kind == COMBINE_SUM) job->totals->add_lanes(sum);
 }
 
 /* Several results whose terms fit in one tile. Gain: 1.5x on sums of 64 terms. */
-static void reduce_along_each(reduce_task *task, accumulators *sum) {
+static void reduce_along_each(reduce_task *task, char *sum) {
     const reduce_job *job = task->job;
     const command *c = job->command;
     int64_t count = job->reduced.count, size = element_size(job->total),
@@ -100,24 +106,24 @@ static void reduce_along_each(reduce_task *task, accumulators *sum) {
         in[v] = fetch(&task->readers[v], job->terms, c->in[v], c->compute, &t);
     }
     for (int64_t i = 0; i < task->results; i++) {
-        job->terms->reduce[c->code].along(
-            &(reduce_args){(ptrdiff_t)count, in, sum + ONE_VALUE, sum + ONE_SECOND, .first = true});
-        if (job->kind == COMBINE_SUM) job->totals->add_lanes(sum + ONE_VALUE);
-        copy_element((char *)(sum + VALUES) + i * size, sum + ONE_VALUE, size);
+        job->terms->reduce[c->code].along(&(reduce_args){(ptrdiff_t)count, in, sum + ONE_VALUE * job->pitch,
+                                                         sum + ONE_SECOND * job->pitch, .first = true});
+        if (job->kind == COMBINE_SUM) job->totals->add_lanes(sum + ONE_VALUE * job->pitch);
+        copy_element(sum + i * size, sum + ONE_VALUE * job->pitch, size);
         if (has_second_output(job->kind))
-            copy_element((char *)(sum + SECONDS) + i * size, sum + ONE_SECOND, size);
+            copy_element(sum + SECONDS * job->pitch + i * size, sum + ONE_SECOND * job->pitch, size);
         for (int v = 0; v < c->inputs; v++)
             in[v] = (const char *)in[v] + pitch;
     }
 }
 
 /* Combines elements `index`, `index + step`, .. of a row of results. */
-static void combine_rows(reduce_task *task, int64_t index, int64_t step, accumulators *sum) {
+static void combine_rows(reduce_task *task, int64_t index, int64_t step, char *sum) {
     const reduce_job *job = task->job;
     const command *c = job->command;
     int64_t capacity = TILE_BYTES / element_size(c->compute), size = element_size(job->total);
     int64_t ahead = job->streams ? step * job->reduced.stride[0][0] * element_size(c->compute) : 0;
-    job->totals->reset(job->kind, (ptrdiff_t)task->results, sum, sum + SECONDS);
+    job->totals->reset(job->kind, (ptrdiff_t)task->results, sum, sum + SECONDS * job->pitch);
     for (; index < task->end; index += step) {
         int64_t offset[MAX_INPUTS];
         locate_element(task, index, offset);
@@ -129,8 +135,7 @@ static void combine_rows(reduce_task *task, int64_t index, int64_t step, accumul
                 t.offset = offset[v] + done * t.column_stride;
                 in[v] = fetch(&task->readers[v], job->terms, c->in[v], c->compute, &t);
             }
-            char *values = (char *)(sum + VALUES) + done * size,
-                 *seconds = (char *)(sum + SECONDS) + done * size;
+            char *values = sum + done * size, *seconds = sum + SECONDS * job->pitch + done * size;
             job->terms->reduce[c->code].across(
                 &(reduce_args){(ptrdiff_t)t.columns, in, values, seconds, .ahead = (ptrdiff_t)ahead});
         }
@@ -139,7 +144,7 @@ static void combine_rows(reduce_task *task, int64_t index, int64_t step, accumul
 
 /* Takes the lanes in bit-reversed order, 0, 16, 8, 24, .., in which each pair to be added is adjacent. Lanes
  * past the elements would only bring the identity. */
-static void reduce_across(reduce_task *task, accumulators *sum) {
+static void reduce_across(reduce_task *task, char *sum) {
     const reduce_job *job = task->job;
     if (job->kind != COMBINE_SUM) { /* only a sum depends on the order */
         combine_rows(task, task->begin, 1, sum);
@@ -148,11 +153,11 @@ static void reduce_across(reduce_task *task, accumulators *sum) {
     int lanes = 1;
     while (lanes < LANES && task->begin + lanes < task->end)
         lanes *= 2;
-    for (int done = 1, lane = 0; done <= lanes; done++, sum++) {
+    for (int done = 1, lane = 0; done <= lanes; done++, sum += job->pitch) {
         combine_rows(task, task->begin + lane, LANES, sum);
-        for (int level = done; level % 2 == 0; level /= 2, sum--)
+        for (int level = done; level % 2 == 0; level /= 2, sum -= job->pitch)
             job->totals->reduce[REDUCE_sum].across(
-                &(reduce_args){(ptrdiff_t)task->results, (const void *[]){sum}, .values = sum - 1});
+                &(reduce_args){(ptrdiff_t)task->results, (const void *[]){sum}, .values = sum - job->pitch});
         int bit = lanes / 2;
         for (; lane & bit; bit /= 2)
             lane ^= bit;
@@ -163,10 +168,12 @@ static void reduce_across(reduce_task *task, accumulators *sum) {
 static void reduce_tasks(const void *argument, int64_t begin, int64_t end) {
     const reduce_job *job = argument;
     const command *c = job->command;
-    accumulators sum[LEVELS];
+    task_memory memory;
+    char *sum = memory.bytes + (size_t)c->inputs * sizeof(reader);
     reduce_task task;
     task.job = job;
-    for (int v = 0; v < MAX_INPUTS; v++)
+    task.readers = memory.readers;
+    for (int v = 0; v < c->inputs; v++)
         forget(&task.readers[v]);
 
     for (int64_t number = begin; number < end; number++) {
@@ -186,7 +193,7 @@ static void reduce_tasks(const void *argument, int64_t begin, int64_t end) {
 
         tile t = {chunk * job->kept.count + first, 1, task.results, 0, 1};
         job->totals->store(c->out, &t, sum);
-        if (has_second_output(job->kind)) job->totals->store(c->second_out, &t, sum + SECONDS);
+        if (has_second_output(job->kind)) job->totals->store(c->second_out, &t, sum + SECONDS * job->pitch);
     }
 }
 
@@ -197,13 +204,23 @@ static bool reads_better_across(const reduce_job *job) {
     return job->kept.dim[0] >= SHORT_RUN && between_results < between_terms;
 }
 
+static int64_t row_pitch(const reduce_job *job) {
+    int across = job->kind == COMBINE_SUM ? LEVELS : SECONDS + 1,
+        rows = job->reads_across ? across : ONE_SECOND + 1;
+    int space = (int)sizeof(task_memory) - job->command->inputs * (int)sizeof(reader);
+    int tiles = has_second_output(job->kind) ? ROW_TILES_WITH_SECOND : ROW_TILES;
+    int unit = SHORT_RUN * (int)sizeof(double), fits = space / rows / unit * unit, best = tiles * TILE_BYTES;
+    return fits < best ? fits : best;
+}
+
 static int64_t results_of_task(const reduce_job *job, int64_t threads) {
-    int64_t tiles = has_second_output(job->kind) ? ROW_TILES_WITH_SECOND : ROW_TILES;
-    int64_t row = tiles * TILE_BYTES / element_size(job->total);
-    if (job->reads_across) { /* in shorter rows, if a thread would otherwise have no task */
-        int64_t cuts =
-            threads == 1 ? 1 : divide_up(threads, job->kept.count / job->kept.dim[0] * job->chunks);
-        return cuts == 1 ? row : least_i64(row, divide_up(job->kept.dim[0], cuts * SHORT_RUN) * SHORT_RUN);
+    int64_t row = job->pitch / element_size(job->total), results = job->kept.dim[0];
+    if (job->reads_across) {
+        if (IS_COMPACT || threads == 1) return row;
+        /* Equal rows, and as many for each thread. */
+        int64_t cuts = divide_up(threads, job->kept.count / results * job->chunks);
+        cuts *= divide_up(results, cuts * row);
+        return divide_up(results, cuts * SHORT_RUN) * SHORT_RUN;
     }
     int64_t capacity = TILE_BYTES / element_size(job->command->compute), count = job->reduced.count;
     return job->reduced.rank == 1 && count > 0 && count < capacity ? least_i64(row, capacity / count) : 1;
@@ -221,6 +238,7 @@ void tpn_cpu_reduce(device *d, const command *c) {
 
     job.chunks = job.reduced.count ? divide_up(job.reduced.count, CHUNK) : 1;
     job.reads_across = reads_better_across(&job);
+    job.pitch = row_pitch(&job);
     int64_t work = job.kept.count * job.reduced.count;
     job.width = least_i64(job.kept.dim[0], results_of_task(&job, tpn_threads_for(d, work)));
     job.streams = work >= 1 << 18 && c->in[0]->dtype == c->compute && job.kept.stride[0][0] == 1;
