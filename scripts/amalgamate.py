@@ -13,6 +13,19 @@ ROOT = Path(__file__).resolve().parent.parent
 PUBLIC = ROOT / "include"
 NEED_FILES = {PUBLIC / "tapeline/io.h", PUBLIC / "tapeline/csv.h"}
 
+# The system's headers for threads define many names, so the files that include them go last.
+THREADS = ROOT / "backends/cpu/threads.h"
+
+# -fopenmp asks for threads, and links the system's. OpenMP's own runtime is not used.
+FEATURES = """
+#if defined(_OPENMP) && !defined(TPN_WITH_THREADS)
+#define TPN_WITH_THREADS
+#endif
+#if defined(TPN_WITH_THREADS) && !defined(_GNU_SOURCE)
+#define _GNU_SOURCE
+#endif
+"""
+
 # What meson.build says with flags. It precedes all code, as gcc inlines only between like functions.
 PREAMBLE = """
 #if defined(__clang__)
@@ -138,7 +151,9 @@ def main() -> None:
         f"/* Tapeline for the CPU, without files. Generated from its sources.\n\n{read(ROOT / 'LICENSE')}*/\n"
     )
     header = banner + joined(PUBLIC / "tapeline.h", renames, pasted)
-    code = banner + joined(ROOT / "src/ieee.h", renames, pasted) + PREAMBLE + '\n#include "tapeline.h"\n'
+    code = banner + FEATURES + joined(ROOT / "src/ieee.h", renames, pasted)
+    code += PREAMBLE + '\n#include "tapeline.h"\n'
+    sources.sort(key=lambda source: THREADS in reached_from(source, set()))
     code += "".join(joined(source, renames, pasted) for source in sources)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "tapeline.h").write_text(header, encoding="utf-8")

@@ -1,10 +1,18 @@
-/* Large matrix products by OpenBLAS. It is loaded on first need, because loading starts its threads. */
+/* Large matrix products by OpenBLAS, which is loaded on first need. Its own threads would ignore the CPU
+ * quota, the caller's floating-point mode and the host's job system. So it is used only with one thread, and
+ * each of the context's threads calls it for a band of the output. */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+
 #include "backends/cpu/gemm.h"
 
-#ifdef TPN_WITH_BLAS
+#if defined(TPN_WITH_BLAS) && defined(__linux__)
 #include <dlfcn.h>
 #include <limits.h>
+#include <sched.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/resource.h>
 
 /* CBLAS's constants and signatures, so that building needs no header. */
@@ -19,7 +27,8 @@ typedef union {
     void *address;
     blas_sgemm *sgemm;
     blas_dgemm *dgemm;
-    int (*thread_count)(void);
+    int (*number)(void);
+    const char *(*name)(void);
 } blas_symbol;
 
 typedef struct {
@@ -41,55 +50,124 @@ static bool is_unlimited(int resource) {
     return getrlimit(resource, &limit) == 0 && limit.rlim_cur == RLIM_INFINITY;
 }
 
-static void load_blas(cpu_device *cpu) {
-    cpu->blas.tried = true;
-    /* Each of its threads maps a large buffer, and retries for ever if a limit on memory refuses that. */
-    if (!is_unlimited(RLIMIT_AS) || !is_unlimited(RLIMIT_DATA)) return;
-    cpu->blas.library = dlopen("libopenblas.so.0", RTLD_NOW | RTLD_LOCAL);
-    if (!cpu->blas.library) return;
-    cpu->blas.sgemm = dlsym(cpu->blas.library, "cblas_sgemm");
-    cpu->blas.dgemm = dlsym(cpu->blas.library, "cblas_dgemm");
+/* As it loads, OpenBLAS starts a thread for each further core that the loading thread may use. */
+static void *open_without_threads(void) {
+    cpu_set_t allowed[8], one[8];
+    int core = sched_getcpu();
+    if (core < 0 || sched_getaffinity(0, sizeof allowed, allowed) != 0) return NULL;
+    CPU_ZERO_S(sizeof one, one);
+    CPU_SET_S((size_t)core, sizeof one, one);
+    if (sched_setaffinity(0, sizeof one, one) != 0) return NULL;
+    void *library = dlopen("libopenblas.so.0", RTLD_NOW | RTLD_LOCAL);
+    sched_setaffinity(0, sizeof allowed, allowed);
+    return library;
 }
 
-/* The thread count belongs to the process, so it is only read. More threads than the device's are not
- * allowed, and fewer would be slower than the built-in kernels. */
+static int ask_blas(void *library, const char *question) {
+    blas_symbol ask = {dlsym(library, question)};
+    return ask.address ? ask.number() : -1;
+}
+
+/* On a processor that is newer than itself, OpenBLAS falls back on narrow vectors, and is up to 4x slower. */
+static bool has_kernels_for(void *library, instruction_set isa) {
+    static const struct {
+        char name[16];
+        instruction_set isa;
+    } cores[] = {{"Haswell", ISA_AVX2},
+                 {"Zen", ISA_AVX2},
+                 {"SkylakeX", ISA_AVX512},
+                 {"Cooperlake", ISA_AVX512},
+                 {"SapphireRapids", ISA_AVX512}};
+    blas_symbol core = {dlsym(library, "openblas_get_corename")};
+    for (size_t i = 0; core.address && i < sizeof cores / sizeof *cores; i++)
+        if (strcasecmp(core.name(), cores[i].name) == 0) return cores[i].isa >= isa;
+    return isa == ISA_PLAIN;
+}
+
+static void load_blas(cpu_device *cpu) {
+    enum { PTHREADS_BUILD = 1 }; /* the one that several threads may call at once */
+    cpu->blas.tried = true;
+    /* It maps a large buffer for each caller, and retries for ever if a limit on memory refuses that. */
+    if (!is_unlimited(RLIMIT_AS) || !is_unlimited(RLIMIT_DATA)) return;
+    void *library = open_without_threads();
+    if (!library) return;
+    if (ask_blas(library, "openblas_get_parallel") != PTHREADS_BUILD || !has_kernels_for(library, cpu->isa)) {
+        dlclose(library);
+        return;
+    }
+    cpu->blas.library = library;
+    cpu->blas.sgemm = dlsym(library, "cblas_sgemm");
+    cpu->blas.dgemm = dlsym(library, "cblas_dgemm");
+}
+
+/* A host that uses OpenBLAS itself may have given it threads. That count is the host's, so it is only read.
+ */
 static bool blas_is_ready(cpu_device *cpu) {
     if (!cpu->blas.tried) load_blas(cpu);
-    if (!cpu->blas.sgemm || !cpu->blas.dgemm) return false;
-    blas_symbol get = {dlsym(cpu->blas.library, "openblas_get_num_threads")};
-    return get.address && get.thread_count() == cpu->base.threads;
+    return cpu->blas.sgemm && cpu->blas.dgemm && ask_blas(cpu->blas.library, "openblas_get_num_threads") == 1;
 }
 
-static void spread_bias(const gemm *p, int64_t size) {
-    char *out = p->out;
-    for (int64_t i = 0; i < p->batch * p->m; i++) {
-        const char *row =
-            (const char *)p->bias.data + (i / p->m * p->bias.batch + i % p->m * p->bias.row) * size;
-        for (int64_t j = 0; j < p->n; j++, out += size)
-            memmove(out, row + j * p->bias.column * size, (size_t)size);
+/* Each product of the batch is cut across its longer side into `bands`, and each band is a task. */
+typedef struct {
+    const gemm *p;
+    blas_matrix a, b;
+    blas_symbol call;
+    int64_t bands;
+} blas_job;
+
+static void multiply_band(const blas_job *job, int64_t h, int64_t top, int64_t left, int m, int n) {
+    const gemm *p = job->p;
+    int64_t size = p->is_double ? 8 : 4;
+    const void *a = (const char *)p->a.data + (h * p->a.batch + top * p->a.row) * size;
+    const void *b = (const char *)p->b.data + (h * p->b.batch + left * p->b.column) * size;
+    void *out = (char *)p->out + ((h * p->m + top) * p->n + left) * size;
+    for (int64_t i = 0; i < m && p->bias.data != p->out; i++) {
+        int64_t first = h * p->bias.batch + (top + i) * p->bias.row + left * p->bias.column;
+        for (int64_t j = 0; j < n; j++) {
+            int64_t from = first + j * p->bias.column, to = i * p->n + j;
+            if (p->is_double)
+                ((double *)out)[to] = ((const double *)p->bias.data)[from];
+            else
+                ((float *)out)[to] = ((const float *)p->bias.data)[from];
+        }
+    }
+    if (p->is_double) {
+        job->call.dgemm(BLAS_ROW_MAJOR, job->a.form, job->b.form, m, n, (int)p->k, 1, a, job->a.pitch, b,
+                        job->b.pitch, 1, out, (int)p->n);
+    } else {
+        job->call.sgemm(BLAS_ROW_MAJOR, job->a.form, job->b.form, m, n, (int)p->k, 1, a, job->a.pitch, b,
+                        job->b.pitch, 1, out, (int)p->n);
+    }
+}
+
+static void multiply_bands(const void *argument, int64_t begin, int64_t end) {
+    const blas_job *job = argument;
+    const gemm *p = job->p;
+    int64_t side = greatest_i64(p->m, p->n);
+    for (int64_t task = begin; task < end; task++) {
+        int64_t h = task / job->bands, band = task % job->bands, first = band * side / job->bands;
+        int count = (int)((band + 1) * side / job->bands - first);
+        if (side == p->m)
+            multiply_band(job, h, first, 0, count, (int)p->n);
+        else
+            multiply_band(job, h, 0, first, (int)p->m, count);
     }
 }
 
 bool tpn_blas_gemm(cpu_device *cpu, const gemm *p) {
-    if (p->reproducible || cpu->base.threads == 1) return false;
+    enum { MOST_CALLERS = 32 }; /* its table of buffers may have as few as 50 entries */
+    if (p->reproducible || cpu->base.threads > MOST_CALLERS) return false;
     if (p->strong_zero && p->bias.data == p->out) return false; /* a NaN could not be repaired */
     if (p->k == 0 || p->k > INT_MAX || p->m > INT_MAX || p->n > INT_MAX) return false;
     blas_matrix a = blas_matrix_of(&p->a, p->m, p->k), b = blas_matrix_of(&p->b, p->k, p->n);
     if (!a.pitch || !b.pitch || !blas_is_ready(cpu)) return false;
 
-    spread_bias(p, p->is_double ? 8 : 4);
-    int m = (int)p->m, k = (int)p->k, n = (int)p->n;
-    blas_symbol call = {p->is_double ? cpu->blas.dgemm : cpu->blas.sgemm};
-    for (int64_t h = 0; h < p->batch; h++) {
-        int64_t in_a = h * p->a.batch, in_b = h * p->b.batch, in_out = h * p->m * p->n;
-        if (p->is_double) {
-            call.dgemm(BLAS_ROW_MAJOR, a.form, b.form, m, n, k, 1, (const double *)p->a.data + in_a, a.pitch,
-                       (const double *)p->b.data + in_b, b.pitch, 1, (double *)p->out + in_out, n);
-        } else {
-            call.sgemm(BLAS_ROW_MAJOR, a.form, b.form, m, n, k, 1, (const float *)p->a.data + in_a, a.pitch,
-                       (const float *)p->b.data + in_b, b.pitch, 1, (float *)p->out + in_out, n);
-        }
-    }
+    blas_job job = {p,
+                    a,
+                    b,
+                    {p->is_double ? cpu->blas.dgemm : cpu->blas.sgemm},
+                    least_i64(cpu->base.threads, greatest_i64(p->m, p->n))};
+    tpn_parallel_for(&cpu->base, p->batch * job.bands, INT64_MAX, multiply_bands, &job);
     return true;
 }
 

@@ -89,6 +89,7 @@ static bool cpu_open(device *d, const tpn_config *config) {
     if (HAS_PARALLEL_FOR) {
         cpu->jobs = config->jobs;
         cpu->allocator = config->allocator;
+        cpu->blas.tried = config->memory != NULL; /* loading it would allocate */
     }
 #ifdef TPN_WITH_THREADS
     if (d->threads == 0) d->threads = tpn_default_threads();

@@ -192,11 +192,11 @@ INLINE void set_gemm(gemm *p, const device *d, const command *c) {
     }
 }
 
-/* The built-in kernels are about as fast as OpenBLAS. Its threads and OpenMP's also spin for milliseconds
- * after their work, in each other's way, so among other ops it breaks even only at 2048 x 2048 x 2048. */
-static bool blas_pays(const gemm *p) {
-    return least_i64(p->m, least_i64(p->k, p->n)) >= 256 &&
-           (double)p->m * (double)p->k * (double)p->n >= 0x1p33;
+/* OpenBLAS wins from 1000 x 1000 x 1000 on one or two threads, and from 2000 x 2000 x 2000 on sixteen, where
+ * a band is 125 wide. docs/performance.md has the figures. */
+static bool blas_pays(const gemm *p, int64_t threads) {
+    return least_i64(p->m, least_i64(p->k, p->n)) >= 512 && greatest_i64(p->m, p->n) >= 125 * threads &&
+           (double)p->m * (double)p->k * (double)p->n >= 5e8 * (double)greatest_i64(threads, 2);
 }
 
 void tpn_cpu_matmul(device *d, const command *c) {
@@ -215,7 +215,7 @@ void tpn_cpu_matmul(device *d, const command *c) {
         return;
     }
 
-    p.computed = blas_pays(&p) && tpn_blas_gemm(cpu, &p);
+    p.computed = blas_pays(&p, d->threads) && tpn_blas_gemm(cpu, &p);
     if (p.computed && !p.strong_zero) return;
     gemm_job job = {.p = &p, .run = run};
     choose_blocks(&job, d->threads, work);

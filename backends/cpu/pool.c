@@ -13,8 +13,9 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-/* A thread that waits first spins, then offers its core to others between looks, and then sleeps. */
-enum { YIELD_AFTER_MICROSECONDS = 20, SLEEP_AFTER_MICROSECONDS = 300, SPINS_PER_LOOK_AT_CLOCK = 32 };
+/* A thread that waits spins for long enough to bridge the small ops between two large ones, and then sleeps.
+ * While it spins, it offers its core to others now and then. */
+enum { YIELD_EVERY_MICROSECONDS = 50, SLEEP_AFTER_MICROSECONDS = 500, SPINS_PER_LOOK_AT_CLOCK = 32 };
 
 enum { WORKER_ALIGNMENT = 128 }; /* processors fetch cache lines in pairs */
 
@@ -42,18 +43,25 @@ struct thread_pool {
 
 /* ---- Waiting ---- */
 
-/* Returns once the worker has left this state, or this thread has been woken. */
-static void await_change(worker *w, int state, atomic_bool *sleeps) {
-    for (int64_t began = 0, waited = 0; waited < SLEEP_AFTER_MICROSECONDS;) {
+static bool spin_for_change(worker *w, int state) {
+    for (int64_t began = 0, yielded = 0;;) {
         for (int i = 0; i < SPINS_PER_LOOK_AT_CLOCK; i++) {
-            if (atomic_load(&w->state) != state) return;
+            if (atomic_load(&w->state) != state) return true;
             relax_processor();
         }
         int64_t now = microseconds_now();
-        if (!began) began = now;
-        waited = now - began;
-        if (waited >= YIELD_AFTER_MICROSECONDS) yield_thread();
+        if (!began) began = yielded = now;
+        if (now - began >= SLEEP_AFTER_MICROSECONDS) return false;
+        if (now - yielded >= YIELD_EVERY_MICROSECONDS) {
+            yield_thread();
+            yielded = now;
+        }
     }
+}
+
+/* Returns once the worker has left this state, or this thread has been woken. */
+static void await_change(worker *w, int state, atomic_bool *sleeps) {
+    if (spin_for_change(w, state)) return;
     enter_monitor(&w->monitor);
     atomic_store(sleeps, true);
     while (atomic_load(sleeps) && atomic_load(&w->state) == state)

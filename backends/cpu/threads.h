@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Four times what a kernel needs. */
+/* Ample for a kernel, even under a sanitizer. */
 enum { THREAD_STACK_BYTES = 256 << 10 };
 
 /* Tells the processor that this is a spin loop. */

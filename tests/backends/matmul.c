@@ -265,37 +265,49 @@ static bool offer_to_blas(cpu_device *cpu, const problem *p) {
 CPU_TEST(blas_is_not_loaded_unless_it_may_and_should_be_used) {
     problem p = {.batch = 1, .m = 300, .k = 300, .n = 300};
     fill_problem(&p, BY_ROWS, BY_COLUMNS);
-    cpu_device alone = open_cpu(1, false), reproducible = open_cpu(0, true), usual = open_cpu(0, false);
-    expect(!offer_to_blas(&alone, &p) && !alone.blas.tried);
+    cpu_device reproducible = open_cpu(0, true), usual = open_cpu(0, false), fixed = {.base.threads = 1};
+    expect(tpn_cpu_backend()->open(&fixed.base, &(tpn_config){.memory = scratch(1, 1)}));
+    expect(!offer_to_blas(&fixed, &p) && !fixed.blas.library);
     expect(!offer_to_blas(&reproducible, &p) && !reproducible.blas.tried);
     multiply(&usual, &p);
     expect(!usual.blas.tried);
+    tpn_cpu_backend()->close(&usual.base);
 }
 
-#ifdef TPN_WITH_BLAS
+#if defined(TPN_WITH_BLAS) && defined(__linux__)
 #include <dlfcn.h>
 
-/* Opens a device with as many threads as OpenBLAS has. Returns false if that is one, or it is not
- * installed. */
-static bool open_for_blas(cpu_device *cpu) {
+/* Opens a device that takes any of OpenBLAS's kernels. Returns false if it is not installed. */
+static bool open_for_blas(cpu_device *cpu, int threads) {
     problem p = {.batch = 1, .m = 2, .k = 2, .n = 2};
     fill_problem(&p, BY_ROWS, BY_ROWS);
-    *cpu = open_cpu(1, false);
-    cpu->base.threads = INT32_MAX;
-    expect(!offer_to_blas(cpu, &p) && cpu->blas.tried);
-    if (!cpu->blas.library) return false;
-    union {
-        void *address;
-        int (*call)(void);
-    } thread_count = {dlsym(cpu->blas.library, "openblas_get_num_threads")};
-    cpu->base.threads = thread_count.call() - 1;
-    expect(!offer_to_blas(cpu, &p));
-    return ++cpu->base.threads > 1;
+    *cpu = open_cpu(threads, false);
+    cpu->isa = ISA_PLAIN;
+    bool taken = offer_to_blas(cpu, &p);
+    expect(cpu->blas.tried && taken == (cpu->blas.library != NULL));
+    return taken;
 }
 
-CPU_TEST(blas_gets_any_strides_right_or_declines) {
+CPU_TEST(blas_is_left_to_a_host_that_gives_it_threads) {
     cpu_device cpu;
-    bool usable = open_for_blas(&cpu);
+    if (open_for_blas(&cpu, 1)) {
+        union {
+            void *address;
+            void (*call)(int);
+        } set_threads = {dlsym(cpu.blas.library, "openblas_set_num_threads")};
+        problem p = {.batch = 1, .m = 9, .k = 9, .n = 9};
+        fill_problem(&p, BY_ROWS, BY_ROWS);
+        set_threads.call(2);
+        expect(!offer_to_blas(&cpu, &p));
+        set_threads.call(1);
+        expect(offer_to_blas(&cpu, &p));
+    }
+    tpn_cpu_backend()->close(&cpu.base);
+}
+
+CPU_TEST_EACH(blas_gets_any_strides_right_or_declines, 2) {
+    cpu_device cpu;
+    bool usable = open_for_blas(&cpu, 1 + 2 * _i);
     for (int trial = 0; trial < 300; trial++) {
         problem p = {.batch = 1 + trial % 2};
         p.m = random_size(200);
@@ -313,9 +325,9 @@ CPU_TEST(blas_gets_any_strides_right_or_declines) {
 
 CPU_TEST(the_largest_products_go_to_blas_and_keep_strong_zeros) {
     cpu_device cpu;
-    if (open_for_blas(&cpu)) {
+    if (open_for_blas(&cpu, 2)) {
         tpn_close_blas(&cpu);
-        problem p = {.batch = 1, .m = 2048, .k = 2048, .n = 2048, .strong_zero = true};
+        problem p = {.batch = 1, .m = 1000, .k = 1000, .n = 1000, .strong_zero = true};
         fill_problem(&p, BY_COLUMNS, PADDED_ROWS);
         p.accumulates = false;
         put(&p.a, 0, 0, 7, 0);

@@ -89,6 +89,24 @@ TEST_EACH(the_nth_allocation_may_fail, 2) {
     ck_assert_int_ge(failures, 2);
 }
 
+/* Whichever request is refused, the pool's among them, the sum is right or the error says why. */
+CPU_TEST(the_thread_pool_is_the_allocators_too) {
+    int requests_alone = 0;
+    for (int n = -2; n <= requests_alone; n++) {
+        ledger l = {.first_refused = n, .end_refused = n + 1};
+        tpn_context *hosted =
+            tpn_open(&(tpn_config){.threads = n == -2 ? 1 : 3, .allocator = {allocate, release, &l}});
+        double sum = tpn_item(tpn_sum(tpn_ones(hosted, TPN_F32, TPN_SHAPE(1 << 18)), TPN_ALL));
+        expect(tpn_error(hosted) == TPN_OK ? sum == 1 << 18 : tpn_error(hosted) == TPN_ERROR_MEMORY);
+        if (n == -2) requests_alone = l.requests;
+#ifdef TPN_WITH_THREADS
+        if (n == -1) ck_assert_int_eq(l.requests, requests_alone + 1);
+#endif
+        tpn_close(hosted);
+        expect(l.live == 0);
+    }
+}
+
 CPU_TEST(half_an_allocator_or_one_beside_fixed_memory_is_refused) {
     ledger l = {0};
     tpn_context *half = open_another((tpn_config){.allocator = {allocate, NULL, &l}});

@@ -1,6 +1,9 @@
 # What this folder's program is built from, beside its topics.
 
 embedding_dep = declare_dependency(sources: golden_run)
+if not compact
+  suites += {'embedding': suites['embedding'] + ['cores', 'stack']}
+endif
 if with_io and not compact and not meson.is_cross_build()
   suites += {'embedding': suites['embedding'] + ['embedded']}
   sample_file = custom_target(output: 'sample.safetensors',

@@ -46,7 +46,6 @@ CPU_TEST(every_op_fits_its_peak_and_fails_cleanly_below_it) {
 #if defined(__GLIBC__) && !defined(TPN_SANITIZED)
 #include <linux/filter.h>
 #include <linux/seccomp.h>
-#include <pthread.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -196,31 +195,5 @@ static bool inspects(tpn_config config, const op_case *op, const tpn_tensor *x) 
 CPU_TEST(nor_does_anything_else_but_files) {
     ck_assert_int_eq(run_sealed(does_the_rest, NULL, NULL), CLEAN);
     ck_assert_int_eq(run_sealed(inspects, NULL, NULL), CLEAN);
-}
-
-/* ---- The stack. 128 KiB is what musl gives a thread. ---- */
-
-static void *run_everything(void *memory) {
-    tpn_config config = {.memory = memory, .memory_size = MEMORY};
-    bool worked = does_the_rest(config, NULL, NULL) && inspects(config, NULL, NULL);
-    for (int i = 0; i < op_count && worked; i++) {
-        tpn_tensor x[MAX_OPERANDS];
-        draw_inputs(&op_table[i], TPN_F32, 37, x);
-        worked = runs_op(config, &op_table[i], x);
-    }
-    return worked ? memory : NULL;
-}
-
-CPU_TEST(no_call_needs_more_stack_than_stated) {
-    enum { CAPACITY = 1 << 20, STATED = 128 << 10 };
-    char *stack = memset(scratch(CAPACITY, 1), 'x', CAPACITY);
-    pthread_attr_t attributes;
-    pthread_t thread;
-    void *worked = NULL;
-    expect(pthread_attr_init(&attributes) == 0 && pthread_attr_setstack(&attributes, stack, CAPACITY) == 0);
-    expect(pthread_create(&thread, &attributes, run_everything, scratch(MEMORY, 1)) == 0);
-    expect(pthread_join(thread, &worked) == 0 && worked);
-    pthread_attr_destroy(&attributes);
-    ck_assert_uint_le(CAPACITY - strspn(stack, "x"), STATED);
 }
 #endif

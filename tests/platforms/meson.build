@@ -20,6 +20,24 @@ golden_run = files('golden.c')
 golden = executable('golden', golden_run, 'golden_main.c', dependencies: tapeline_dep, link_args: golden_link_args)
 test('golden', golden, suite: 'cpu', timeout: 600)
 
+if has_system and (threads_dep.found() or not compact)
+  test('sharing', executable('sharing', 'sharing.c', dependencies: [tapeline_dep, m_dep]), suite: 'cpu', timeout: 600)
+endif
+
 if host_machine.system() == 'linux'
   test('threads', executable('threads', 'threads.c', dependencies: [tapeline_dep, dependency('threads')]), suite: 'cpu')
+endif
+
+# An emulator has threads and memory of its own, so these run natively only.
+if host_machine.system() == 'linux' and threads_dep.found() and not meson.is_cross_build()
+  plugin = shared_module('plugin', 'plugin.c', dependencies: tapeline_dep)
+  test('unload', executable('unload', 'unload.c', dependencies: dl_dep), args: plugin, suite: 'cpu', timeout: 600)
+  process = executable('process', 'process.c', dependencies: [tapeline_dep, threads_dep])
+  # A sanitizer maps terabytes, and ThreadSanitizer cannot follow a fork with threads.
+  checks = ['lifetime', 'signals']
+  checks += get_option('b_sanitize').contains('thread') ? [] : ['fork']
+  checks += get_option('b_sanitize') == 'none' ? ['memory_limit'] : []
+  foreach check : checks
+    test(check, process, args: check, suite: 'cpu', timeout: 600)
+  endforeach
 endif
