@@ -15,6 +15,7 @@ NEED_FILES = {PUBLIC / "tapeline/io.h", PUBLIC / "tapeline/csv.h"}
 
 # The system's headers for threads define many names, so the files that include them go last.
 THREADS = ROOT / "backends/cpu/threads.h"
+TAKEN_BY_WINDOWS = {"POINTS"}
 
 # -fopenmp asks for threads, and links the system's. OpenMP's own runtime is not used.
 FEATURES = """
@@ -109,12 +110,13 @@ def reached_from(path: Path, reached: set[Path]) -> set[Path]:
 
 
 def new_names(sources: list[Path]) -> dict[Path, dict[str, str]]:
-    """For each file, the names that it shares with another, and what they become."""
+    """For each file, the names that it shares with another or with the system, and what they become."""
     paths: set[Path] = set()
     for source in sources:
         reached_from(source, paths)
     declared = {path: private_names(read(path)) for path in paths if path.suffix != ".inc"}
     uses = Counter(name for names in declared.values() for name in names)
+    uses.update(TAKEN_BY_WINDOWS)
     return {
         path: {name: f"{path.parent.name}_{path.stem}_{name}" for name in names if uses[name] > 1}
         for path, names in declared.items()

@@ -3,7 +3,7 @@
 #include "backends/cpu/cpu.h"
 
 #if HAS_PARALLEL_FOR
-#include <fenv.h>
+#include "backends/cpu/float_mode.h"
 #endif
 
 /* In elements of a cheap elementwise op. Once the work pays for waking threads, each is worth a small
@@ -25,23 +25,23 @@ typedef struct {
     const void *job;
     int64_t tasks;
     int shares;
-    fenv_t mode; /* the caller's rounding and flush-to-zero */
+    float_mode mode; /* the caller's */
 } shared_loop;
 
 static void run_share(void *data, int index) {
     const shared_loop *loop = data;
     int64_t each = loop->tasks / loop->shares, extra = loop->tasks % loop->shares;
     int64_t begin = index * each + least_i64(index, extra);
-    fenv_t own;
-    fegetenv(&own);
-    fesetenv(&loop->mode);
+    float_mode own;
+    get_float_mode(&own);
+    set_float_mode(&loop->mode);
     loop->run(loop->job, begin, begin + each + (index < extra));
-    fesetenv(&own);
+    set_float_mode(&own);
 }
 
 /* Returns false, having run nothing, if there are no threads to share with. */
 static bool share_out(cpu_device *cpu, shared_loop *loop) {
-    fegetenv(&loop->mode);
+    get_float_mode(&loop->mode);
     if (cpu->jobs.parallel_for) {
         cpu->jobs.parallel_for(cpu->jobs.user, loop->shares, run_share, loop);
         return true;

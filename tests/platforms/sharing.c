@@ -11,18 +11,17 @@
 
 enum { COUNT = 1 << 18, THREADS = 3, MODES = 4, FLUSHING = 3 };
 
-/* Returns false where this test knows no such mode. */
-static bool flush_to_zero(void) {
+/* Does nothing where this test knows no way to flush. */
+static void set_mode(int rounding, bool flushes) {
+    fesetround(rounding);
 #if defined(__SSE__)
-    _mm_setcsr(_mm_getcsr() | 0x8040);
-    return true;
+    _mm_setcsr((_mm_getcsr() & ~0x8040U) | (flushes ? 0x8040U : 0));
 #elif defined(__aarch64__)
-    uint64_t control;
+    uint64_t control, bit = 1 << 24;
     __asm__ volatile("mrs %0, fpcr" : "=r"(control));
-    __asm__ volatile("msr fpcr, %0" : : "r"(control | 1 << 24));
-    return true;
+    __asm__ volatile("msr fpcr, %0" : : "r"(flushes ? control | bit : control & ~bit));
 #else
-    return false;
+    (void)flushes;
 #endif
 }
 
@@ -31,24 +30,18 @@ static bool is_flushing(void) {
     return product == 0;
 }
 
-typedef struct {
-    fenv_t mode; /* of the host's workers */
-    int calls;
-} job_system;
-
-/* Runs the tasks backwards, in the mode of its own workers, which must be left as it was. */
-static void run_jobs(void *user, int count, void (*task)(void *data, int index), void *data) {
-    job_system *jobs = user;
+/* Runs the tasks backwards, in the usual mode as a host's workers would, and that mode must stay. */
+static void run_jobs(void *calls, int count, void (*task)(void *data, int index), void *data) {
     require(count > 1 && count <= THREADS);
-    jobs->calls++;
-    fenv_t callers;
-    fegetenv(&callers);
-    fesetenv(&jobs->mode);
+    ++*(int *)calls;
+    int rounding = fegetround();
+    bool flushes = is_flushing();
+    set_mode(FE_TONEAREST, false);
     while (count-- > 0) {
         task(data, count);
         require(fegetround() == FE_TONEAREST && !is_flushing());
     }
-    fesetenv(&callers);
+    set_mode(rounding, flushes);
 }
 
 /* Each product is inexact and subnormal. */
@@ -63,22 +56,21 @@ static bool same_bytes(const void *a, const void *b) { return memcmp(a, b, COUNT
 
 int main(void) {
     static float usual[COUNT], want[COUNT], got[COUNT];
-    job_system jobs = {0};
-    fegetenv(&jobs.mode);
+    int calls = 0;
     tpn_context *alone = tpn_open(&(tpn_config){.threads = 1}),
                 *pooled = tpn_open(&(tpn_config){.threads = THREADS});
-    tpn_context *hosted = tpn_open(&(tpn_config){.threads = THREADS, .jobs = {run_jobs, &jobs}});
+    tpn_context *hosted = tpn_open(&(tpn_config){.threads = THREADS, .jobs = {run_jobs, &calls}});
     tpn_context *by_default = tpn_open(NULL), *others[] = {pooled, hosted, by_default};
-    require(computes_rightly(hosted, 10) && jobs.calls == 0);
+    require(computes_rightly(hosted, 10) && calls == 0);
     for (int i = 0; i < 3; i++)
         require(computes_rightly(others[i], THREADED_SIDE)); /* so that workers start in the usual mode */
-    require(jobs.calls > 0);
+    require(calls > 0);
     multiply(alone, usual);
 
     const int roundings[MODES] = {FE_TONEAREST, FE_UPWARD, FE_TOWARDZERO, FE_TONEAREST};
     for (int mode = MODES - 1; mode >= 0; mode--) {
-        fesetround(roundings[mode]);
-        if (mode == FLUSHING && !flush_to_zero()) continue;
+        set_mode(roundings[mode], mode == FLUSHING);
+        if (mode == FLUSHING && !is_flushing()) continue;
         multiply(alone, want);
         require(same_bytes(want, usual) == (mode == 0));
         for (int round = 0; round < 30; round++) {
@@ -86,7 +78,6 @@ int main(void) {
             require(same_bytes(got, want));
         }
         require(fegetround() == roundings[mode] && is_flushing() == (mode == FLUSHING));
-        fesetenv(&jobs.mode);
     }
     tpn_close(alone);
     for (int i = 0; i < 3; i++)
