@@ -167,6 +167,50 @@ static bool does_the_rest(tpn_config config, const op_case *op, const tpn_tensor
     return worked;
 }
 
+static void run_in_turn(void *calls, int count, void (*task)(void *data, int index), void *data) {
+    ++*(int *)calls;
+    for (int i = 0; i < count; i++)
+        task(data, i);
+}
+
+static void convolve(void *context) {
+    tpn_tensor images = tpn_ones(context, TPN_F32, TPN_SHAPE(24, 4, 32, 32));
+    tpn_tensor filters = tpn_variable(tpn_ones(context, TPN_F32, TPN_SHAPE(8, 4, 3, 3)));
+    tpn_backward(tpn_sum(tpn_conv2d(images, filters, TPN_NONE, NULL), TPN_ALL));
+}
+
+/* The calls whose workspace grows with the threads. Returns 0 if they fail. */
+static size_t peak_of_workspaces(tpn_config config) {
+    tpn_context *fixed = tpn_open(&config);
+    convolve(fixed);
+    tpn_replay(tpn_record(fixed, convolve, fixed));
+    tpn_tensor points = tpn_rand(fixed, TPN_F32, TPN_SHAPE(500, 3));
+    tpn_radius(points, points, 0.1, 8, NULL);
+    size_t peak = tpn_error(fixed) == TPN_OK ? tpn_peak_memory(fixed) : 0;
+    tpn_close(fixed);
+    return peak;
+}
+
+static bool uses_a_job_system(tpn_config config, const op_case *op, const tpn_tensor *x) {
+    int calls = 0;
+    config.threads = 4;
+    config.jobs = (tpn_job_system){run_in_turn, &calls};
+    return does_the_rest(config, op, x) && peak_of_workspaces(config) > 0 && calls > 0;
+}
+
+CPU_TEST(nor_does_a_context_with_a_job_system) {
+    ck_assert_int_eq(run_sealed(uses_a_job_system, NULL, NULL), CLEAN);
+}
+
+CPU_TEST(the_peak_is_enough_for_as_many_threads_or_one) {
+    int calls = 0;
+    tpn_config config = {.threads = 4, .jobs = {run_in_turn, &calls}};
+    config.memory_size = peak_of_workspaces(config);
+    config.memory = scratch((int64_t)config.memory_size, 1);
+    expect(peak_of_workspaces(config) > 0);
+    expect(peak_of_workspaces((tpn_config){.memory = config.memory, .memory_size = config.memory_size}) > 0);
+}
+
 static tpn_tensor sine_forward(tpn_custom_call *call) { return tpn_sin(call->x[0]); }
 static void sine_backward(const tpn_custom_call *call, tpn_tensor *grads) {
     grads[0] = tpn_mul(call->g, tpn_cos(call->x[0]));
