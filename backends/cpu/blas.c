@@ -45,9 +45,10 @@ static blas_matrix blas_matrix_of(const matrices *x, int64_t rows, int64_t colum
     return (blas_matrix){0};
 }
 
-static bool is_unlimited(int resource) {
-    struct rlimit limit;
-    return getrlimit(resource, &limit) == 0 && limit.rlim_cur == RLIM_INFINITY;
+static bool memory_is_unlimited(void) {
+    struct rlimit space, data;
+    return getrlimit(RLIMIT_AS, &space) == 0 && space.rlim_cur == RLIM_INFINITY &&
+           getrlimit(RLIMIT_DATA, &data) == 0 && data.rlim_cur == RLIM_INFINITY;
 }
 
 /* As it loads, OpenBLAS starts a thread for each further core that the loading thread may use. */
@@ -88,7 +89,7 @@ static void load_blas(cpu_device *cpu) {
     enum { PTHREADS_BUILD = 1 }; /* the one that several threads may call at once */
     cpu->blas.tried = true;
     /* It maps a large buffer for each caller, and retries for ever if a limit on memory refuses that. */
-    if (!is_unlimited(RLIMIT_AS) || !is_unlimited(RLIMIT_DATA)) return;
+    if (!memory_is_unlimited()) return;
     void *library = open_without_threads();
     if (!library) return;
     if (ask_blas(library, "openblas_get_parallel") != PTHREADS_BUILD || !has_kernels_for(library, cpu->isa)) {
