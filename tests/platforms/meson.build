@@ -28,8 +28,8 @@ if host_machine.system() == 'linux'
   test('threads', executable('threads', 'threads.c', dependencies: [tapeline_dep, dependency('threads')]), suite: 'cpu')
 endif
 
-# An emulator has threads and memory of its own, so these run natively only.
-if host_machine.system() == 'linux' and threads_dep.found() and not meson.is_cross_build()
+# An emulator has threads and memory of its own, so these run natively only. A compact build is too slow.
+if host_machine.system() == 'linux' and threads_dep.found() and not meson.is_cross_build() and not compact
   plugin = shared_module('plugin', 'plugin.c', dependencies: tapeline_dep)
   test('unload', executable('unload', 'unload.c', dependencies: dl_dep), args: plugin, suite: 'cpu', timeout: 600)
   process = executable('process', 'process.c', dependencies: [tapeline_dep, threads_dep])
