@@ -30,8 +30,25 @@ io_deps = [
   dependency('jansson', version: '>=2.11', required: get_option('io')),
 ]
 cuda_wanted = get_option('cuda').require(not compact, error_message: 'a compact build has only the CPU')
-nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc',
-  required: cuda_wanted.disable_auto_if(meson.is_cross_build()))
+cuda_wanted = cuda_wanted.disable_auto_if(meson.is_cross_build())
+cuda_objects = []
+cuda_link_args = []
+if cuda_wanted.allowed()
+  nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: false)
+  cuda_obstacle = nvcc.found() ? '' : 'there is no nvcc on the PATH or in /usr/local/cuda/bin'
+  if nvcc.found()
+    subdir('backends/cuda')
+  endif
+  if cuda_obstacle != ''
+    cuda_report = cuda_obstacle + '\nThe CUDA backend needs CUDA 12.0 or later, a host compiler that its nvcc takes, '
+    cuda_report += 'and sm_70 or later.'
+    if cuda_wanted.enabled()
+      error('CUDA cannot be built: ' + cuda_report)
+    endif
+    message('CUDA is off: ' + cuda_report)
+  endif
+endif
+with_cuda = cuda_objects.length() > 0
 
 # OpenBLAS and cuBLAS are opened on first need, never linked: a program that does without pays nothing.
 has_dlopen = has_system and not compact and cc.has_header_symbol('dlfcn.h', 'dlopen')
@@ -50,7 +67,7 @@ endif
 if with_blas
   feature_defines += '-DTPN_WITH_BLAS'
 endif
-if nvcc.found()
+if with_cuda
   feature_defines += '-DTPN_WITH_CUDA'
 endif
 if host_machine.system() == 'windows' and get_option('default_library') != 'static'
@@ -59,7 +76,7 @@ endif
 if host_machine.system() == 'windows' and cc.has_argument('-Wa,-muse-unaligned-vector-move')
   feature_defines += ['-DTPN_UNALIGNED_MOVES', '-Wa,-muse-unaligned-vector-move'] # see backends/cpu/cpu.h
 endif
-if with_blas or nvcc.found()
+if with_blas or with_cuda
   library_deps += dl_dep
 endif
 
@@ -68,13 +85,8 @@ endif
 public_includes = include_directories('include')
 internal_includes = include_directories('.', 'include')
 sources = []
-cuda_objects = []
-cuda_link_args = []
 
 subdir('backends')
-if nvcc.found()
-  subdir('backends/cuda')
-endif
 subdir('src')
 subdir('autograd')
 subdir('plan')
@@ -94,15 +106,16 @@ static_tapeline = static_library('tapeline', sources, cuda_objects, c_args: feat
 static_tapeline_dep = declare_dependency(link_with: static_tapeline, link_args: cuda_link_args,
   include_directories: public_includes, dependencies: library_deps)
 
-if get_option('default_library') == 'static'
+soversion = 1 # rises whenever a public struct grows
+with_shared = get_option('default_library') != 'static'
+if not with_shared
   tapeline_dep = static_tapeline_dep
 else
   # Hidden visibility does not reach the CUDA runtime's archive; the version script does.
   export_list = '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'
   shared_tapeline = shared_library('tapeline', link_whole: static_tapeline, dependencies: library_deps,
     link_args: cuda_link_args + cc.get_supported_link_arguments(export_list), link_depends: 'exports.map',
-    version: meson.project_version(), install: true,
-    soversion: 1) # rises whenever a public struct grows
+    version: meson.project_version(), soversion: soversion, install: true)
   tapeline_dep = declare_dependency(link_with: shared_tapeline, include_directories: public_includes)
 endif
 meson.override_dependency('tapeline', tapeline_dep)
@@ -112,8 +125,21 @@ tapeline_internal_dep = declare_dependency(dependencies: static_tapeline_dep, co
   include_directories: internal_includes)
 
 install_subdir('include', install_dir: get_option('includedir'), strip_directory: true)
-import('pkgconfig').generate(name: 'tapeline', description: 'Tensors and automatic differentiation in C',
-  libraries: ['-L${libdir}', '-ltapeline'], libraries_private: [library_deps, cuda_link_args])
+
+# A linker takes the shared library for -ltapeline wherever there is one, so --static must name the archive first.
+# pkg-config puts a package's private flags after its own public ones, but before those of a package that it requires.
+pkgconfig = import('pkgconfig')
+description = 'Tensors and automatic differentiation in C'
+link_flags = ['-L${libdir}', '-ltapeline']
+if with_shared
+  pkgconfig.generate(name: 'tapeline-shared', description: 'A part of the package tapeline', libraries: link_flags)
+  pkgconfig.generate(name: 'tapeline', description: description, requires: 'tapeline-shared',
+    libraries_private: ['-L${libdir}', '${libdir}/libtapeline.a', cc.get_supported_link_arguments('-Wl,--as-needed'),
+      library_deps, cuda_link_args])
+else
+  pkgconfig.generate(name: 'tapeline', description: description, libraries: link_flags,
+    libraries_private: [library_deps, cuda_link_args])
+endif
 subdir('cmake')
 
 # `ninja amalgamate` joins the CPU library, less its files, into drop-in/tapeline.c and drop-in/tapeline.h.
@@ -146,7 +172,7 @@ if check_dep.found()
 endif
 
 summary({
-  'CUDA': nvcc.found(),
+  'CUDA': with_cuda,
   'OpenBLAS, where installed': with_blas,
   'threads': threads_dep.found(),
   'files': with_io,

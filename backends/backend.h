@@ -18,12 +18,27 @@ typedef struct {
     int64_t index, bound; /* for TPN_ERROR_INDEX: the index is outside [0, bound) */
 } device_fault;
 
+/* Why a GPU did not open. */
+typedef enum {
+    OPEN_FAILED, /* for none of these reasons */
+    OPEN_NO_DRIVER,
+    OPEN_OLD_DRIVER,
+    OPEN_MISMATCHED_DRIVER,
+    OPEN_NO_CARD,
+    OPEN_NO_SUCH_CARD,
+    OPEN_CARD_BUSY,
+    OPEN_CARD_FULL,
+    OPEN_NO_KERNELS,
+    OPEN_FOREIGN_STREAM
+} open_failure;
+
 /* A backend's state begins with this. */
 typedef struct device {
     device_fault fault; /* as far as the host knows */
     int threads;
     bool reproducible;
     int64_t temporary_bytes; /* the size of temporary that suits one thread, where an op is free to choose */
+    open_failure failure;    /* after `open` has returned false */
 } device;
 
 typedef void kernel(device *d, const command *c);
@@ -32,8 +47,8 @@ typedef struct {
     size_t device_size;
     bool shares_host_memory; /* then the four memory functions are NULL */
 
-    /* Completes a device that is zeroed but for its threads, 0 for every core, and `reproducible`. Returns
-     * false, holding nothing, if there is no such device. */
+    /* Completes a device that is zeroed but for its threads, 0 for the default, and `reproducible`. Returns
+     * false, holding nothing, if it cannot. */
     bool (*open)(device *d, const tpn_config *config);
     void (*close)(device *d);
     void (*sync)(device *d);        /* waits for all commands, and brings d->fault up to date */
@@ -54,10 +69,17 @@ typedef struct {
     int64_t (*workspace_bytes)(const device *d, const command *c);
 
     kernel *kernels[COMMAND_KINDS];
+
+    /* NULL if kernels can use the memory at this address, and otherwise what it is, as in "host memory". A
+     * backend that shares the host's memory leaves this out. */
+    const char *(*foreign_memory)(device *d, const void *address);
 } backend;
 
 const backend *tpn_cpu_backend(void);
-const backend *tpn_cuda_backend(void); /* only in a build with TPN_WITH_CUDA */
+
+/* Only in a build with TPN_WITH_CUDA. */
+const backend *tpn_cuda_backend(void);
+int tpn_cuda_card_count(void);
 
 #ifdef __cplusplus
 }

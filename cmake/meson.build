@@ -8,18 +8,30 @@ if with_io
   static_needs += ['-lz', '-ljansson']
 endif
 static_needs += cuda_link_args
-foreach flag, needed : {'-fopenmp': threads_dep.found(), '-ldl': with_blas and dl_dep.found(), '-lm': m_dep.found()}
+foreach flag, needed : {'-pthread': threads_dep.found(), '-ldl': with_blas and dl_dep.found(), '-lm': m_dep.found()}
   if needed
     static_needs += flag
   endif
 endforeach
 
-shared_names = {'darwin': 'libtapeline.dylib', 'windows': cc.get_argument_syntax() == 'msvc' ? 'tapeline.lib' : 'libtapeline.dll.a'}
+# The shared library's file, and the other names that a platform has for it. All are empty without one.
+shared = {'file': '', 'soname': '', 'import_library': ''}
+if with_shared
+  shared += {'file': import('fs').name(shared_tapeline.full_path())}
+  if host_machine.system() == 'windows'
+    shared += {'import_library': cc.get_argument_syntax() == 'msvc' ? 'tapeline.lib' : 'libtapeline.dll.a'}
+  elif host_machine.system() != 'darwin'
+    shared += {'soname': 'libtapeline.so.@0@'.format(soversion)}
+  endif
+endif
 package = {
   'VERSION': meson.project_version(),
   'LIBDIR': get_option('prefix') / get_option('libdir'),
   'INCLUDEDIR': get_option('prefix') / get_option('includedir'),
-  'SHARED_NAME': shared_names.get(host_machine.system(), 'libtapeline.so'),
+  'SHARED_DIR': get_option('prefix') / get_option(host_machine.system() == 'windows' ? 'bindir' : 'libdir'),
+  'SHARED_FILE': shared['file'],
+  'SONAME': shared['soname'],
+  'IMPORT_LIBRARY': shared['import_library'],
   'STATIC_NEEDS': ';'.join(static_needs),
 }
 foreach name : ['tapeline-config.cmake', 'tapeline-config-version.cmake']

@@ -75,6 +75,16 @@ static void train_epoch(const network *net, tpn_plan plan, dataset data, const t
     if (net->rank == 0) progress_end(&bar, total_loss / (double)steps);
 }
 
+/* The ranks of each machine take its cards in turn. */
+static int card_of_this_rank(tpn_device device) {
+    MPI_Comm machine = MPI_COMM_NULL;
+    int rank = 0, cards = tpn_device_count(device);
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
+    MPI_Comm_rank(machine, &rank);
+    MPI_Comm_free(&machine);
+    return cards > 0 ? rank % cards : 0;
+}
+
 int main(int argc, char **argv) {
     tpn_config config = {.threads = 1};
     int epochs = 5, batch = 64;
@@ -94,6 +104,7 @@ int main(int argc, char **argv) {
 
     int thread_support = 0;
     MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &thread_support);
+    config.device_index = card_of_this_rank(config.device);
     tpn_context *ctx = tpn_open(&config); /* one seed gives every rank the same weights */
     fail_on_error(ctx);
     dataset training = load_mnist(ctx, folder, "train");

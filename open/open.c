@@ -28,9 +28,16 @@ static tpn_context *refusal(const tpn_config *config) {
     if (config->device != TPN_CPU && config->device != TPN_CUDA)
         RETURN_FAILED(TPN_ERROR_ARGUMENT, "open: the device is neither TPN_CPU nor TPN_CUDA");
     if (config->threads < 0 || config->threads > 1024)
-        RETURN_FAILED(TPN_ERROR_ARGUMENT, "open: threads must be from 1 to 1024, or 0 for every core");
-    if (config->memory ? config->device != TPN_CPU || config->threads > 1 : config->memory_size != 0)
-        RETURN_FAILED(TPN_ERROR_ARGUMENT, "open: fixed memory needs a buffer, the CPU and one thread");
+        RETURN_FAILED(TPN_ERROR_ARGUMENT, "open: threads must be from 1 to 1024, or 0 for the default");
+    bool on_cpu = config->device == TPN_CPU, has_jobs = config->jobs.parallel_for;
+    if (on_cpu ? config->device_index != 0 || config->cuda_stream : config->device_index < 0)
+        RETURN_FAILED(TPN_ERROR_ARGUMENT,
+                      "open: device_index, from 0, and cuda_stream are for TPN_CUDA only");
+    if (has_jobs && (!on_cpu || config->threads == 0))
+        RETURN_FAILED(TPN_ERROR_ARGUMENT, "open: a job system needs the CPU, and threads of at least 1");
+    if (config->memory ? !on_cpu || (config->threads > 1 && !has_jobs) : config->memory_size != 0)
+        RETURN_FAILED(TPN_ERROR_ARGUMENT,
+                      "open: fixed memory needs a buffer, the CPU and one thread or a job system");
     if (!config->allocator.allocate != !config->allocator.release)
         RETURN_FAILED(TPN_ERROR_ARGUMENT, "open: an allocator needs both allocate and release");
     if (config->memory && config->allocator.allocate)
@@ -38,8 +45,16 @@ static tpn_context *refusal(const tpn_config *config) {
     if (wants_traps(config) && !available_traps())
         RETURN_FAILED(TPN_ERROR_ARGUMENT, "open: a compact build has no traps");
     if (!backend_for(config->device))
-        RETURN_FAILED(TPN_ERROR_DEVICE, "open: this build has no CUDA backend; build with nvcc on the PATH");
+        RETURN_FAILED(TPN_ERROR_DEVICE,
+                      "open: this build has no CUDA backend; meson setup -Dcuda=enabled says why");
     return NULL;
+}
+
+int tpn_device_count(tpn_device kind) {
+#ifdef TPN_WITH_CUDA
+    if (kind == TPN_CUDA) return tpn_cuda_card_count();
+#endif
+    return kind == TPN_CPU;
 }
 
 tpn_context *tpn_open(const tpn_config *config) {

@@ -11,6 +11,47 @@ static tpn_context *no_memory(void) {
                   "open: out of memory; tpn_peak_memory gives a memory_size that is enough");
 }
 
+/* Each failed context is a constant of some size, so only a build with a GPU holds these. */
+static tpn_context *not_opened(open_failure failure) {
+#ifdef TPN_WITH_CUDA
+    switch (failure) {
+    case OPEN_NO_DRIVER:
+        RETURN_FAILED(TPN_ERROR_DEVICE,
+                      "open: no CUDA driver is installed: libcuda.so.1 is missing or a stub");
+    case OPEN_OLD_DRIVER:
+        RETURN_FAILED(TPN_ERROR_DEVICE,
+                      "open: the CUDA driver is too old for the toolkit that made this build; "
+                      "update the driver, or build with an older toolkit");
+    case OPEN_MISMATCHED_DRIVER:
+        RETURN_FAILED(TPN_ERROR_DEVICE, "open: the CUDA driver's library does not match its kernel module; "
+                                        "after an update of the driver, restart the machine");
+    case OPEN_NO_CARD:
+        RETURN_FAILED(TPN_ERROR_DEVICE,
+                      "open: the CUDA driver finds no card; see nvidia-smi and CUDA_VISIBLE_DEVICES");
+    case OPEN_NO_SUCH_CARD:
+        RETURN_FAILED(TPN_ERROR_DEVICE, "open: there is no CUDA card with this device_index; it must be less "
+                                        "than tpn_device_count(TPN_CUDA)");
+    case OPEN_CARD_BUSY:
+        RETURN_FAILED(TPN_ERROR_DEVICE,
+                      "open: the CUDA card is unavailable; another process may have it in exclusive mode");
+    case OPEN_CARD_FULL: RETURN_FAILED(TPN_ERROR_DEVICE, "open: the CUDA card is out of memory");
+    case OPEN_NO_KERNELS:
+        RETURN_FAILED(TPN_ERROR_DEVICE,
+                      "open: this build's CUDA kernels are for another architecture; build with "
+                      "the card's, which must be sm_70 or later, in the gpu_arch option");
+    case OPEN_FOREIGN_STREAM:
+        RETURN_FAILED(TPN_ERROR_ARGUMENT,
+                      "open: cuda_stream belongs to another card or CUDA context; give its "
+                      "card as device_index");
+    case OPEN_FAILED: break;
+    }
+    RETURN_FAILED(TPN_ERROR_DEVICE, "open: CUDA failed as it started; check the card with nvidia-smi");
+#else
+    (void)failure;
+    return no_memory(); /* which is all that the CPU can lack */
+#endif
+}
+
 /* The context, its message, then its device's state. A multiple of the alignment, as is each part. */
 static size_t aligned(size_t bytes) {
     return (bytes + ARENA_ALIGNMENT - 1) / ARENA_ALIGNMENT * ARENA_ALIGNMENT;
@@ -56,12 +97,12 @@ tpn_context *tpn_new_context(const backend *b, const tpn_config *config) {
     ctx->backend = b;
     ctx->message = (char *)ctx + aligned(sizeof *ctx);
     ctx->device = (device *)(ctx->message + MESSAGE_SIZE);
-    ctx->device->threads = config->memory ? 1 : config->threads;
+    ctx->device->threads = config->memory && config->threads == 0 ? 1 : config->threads;
     ctx->device->reproducible = config->reproducible;
     if (!b->open(ctx->device, config)) {
+        open_failure failure = ctx->device->failure;
         release_context(ctx);
-        RETURN_FAILED(TPN_ERROR_DEVICE,
-                      "open: no usable CUDA GPU; check the card and its driver with nvidia-smi");
+        return not_opened(failure);
     }
     ctx->kind = config->device;
     ctx->call = "open";
@@ -77,9 +118,7 @@ tpn_context *tpn_new_context(const backend *b, const tpn_config *config) {
     if (!ctx->status) return ctx;
     bool lacks_memory = ctx->status == TPN_ERROR_MEMORY;
     tpn_close(ctx);
-    if (lacks_memory) return no_memory();
-    RETURN_FAILED(TPN_ERROR_DEVICE,
-                  "open: the GPU cannot run this build's kernels; check the gpu_arch option");
+    return lacks_memory ? no_memory() : not_opened(OPEN_FAILED);
 }
 
 static void run_finalizers(tpn_context *ctx, uint32_t first_slot) {

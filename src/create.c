@@ -72,6 +72,15 @@ static const layout *with_strides(tpn_context *ctx, layout l, tpn_strides stride
     return tpn_copy_layout(ctx, &l);
 }
 
+static void check_reachable(tpn_context *ctx, const void *data) {
+    if (ctx->status || ctx->backend->shares_host_memory) return;
+    const char *foreign = ctx->backend->foreign_memory(ctx->device, data);
+    tpn_report_fault(ctx);
+    if (foreign)
+        tpn_fail(ctx, TPN_ERROR_ARGUMENT,
+                 "the data is in %s, not on this context's card; copy it with tpn_from or tpn_to", foreign);
+}
+
 static tpn_tensor wrap(const char *call, tpn_context *ctx, tpn_dtype dtype, tpn_shape shape,
                        const tpn_strides *strides, const void *data, bool read_only) {
     if (!begin_call(ctx, call) || !tpn_check_dtype(ctx, dtype)) return failed(ctx);
@@ -82,6 +91,7 @@ static tpn_tensor wrap(const char *call, tpn_context *ctx, tpn_dtype dtype, tpn_
     if ((uintptr_t)data % tpn_dtype_size(dtype))
         tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the data is not aligned for %s; copy it with tpn_from",
                  tpn_dtype_name(dtype));
+    if (l->count > 0) check_reachable(ctx, data);
     /* An empty tensor still has an address, which nothing reads. */
     tensor *t =
         tpn_new_header(ctx, &ctx->scoped, (view){data ? without_const(data) : ctx, l, dtype, IN_MEMORY});

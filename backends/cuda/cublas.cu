@@ -2,18 +2,20 @@
 #include "backends/cuda/cuda.cuh"
 
 #include <cublas_v2.h>
-#include <dlfcn.h>
 #include <limits.h>
-
-#define QUOTE(x) #x
-#define TEXT_OF(x) QUOTE(x)
-
-/* The library's function of that name, after the header's renaming, and with its type. */
-#define FIND(library, name) reinterpret_cast<decltype(&name)>(dlsym(library, TEXT_OF(name)))
 
 enum { WORKSPACE_BYTES = 32 << 20, SCRATCH_BYTES = 64 << 20 };
 
-/* A new handle has TF32 off. Setting its stream resets its workspace, so that comes second. */
+/* Setting the stream resets the workspace, so that comes second. */
+bool tpn_cublas_follow_stream(device *d) {
+    auto &blas = gpu_of(d)->blas;
+    cublasHandle_t handle = static_cast<cublasHandle_t>(blas.handle);
+    return FIND(blas.library, cublasSetStream)(handle, gpu_of(d)->stream) == CUBLAS_STATUS_SUCCESS &&
+           FIND(blas.library, cublasSetWorkspace)(handle, blas.workspace, WORKSPACE_BYTES) ==
+               CUBLAS_STATUS_SUCCESS;
+}
+
+/* A new handle has TF32 off. */
 static bool load_cublas(cuda_device *gpu) {
     void *library = dlopen("libcublas.so." TEXT_OF(CUBLAS_VER_MAJOR), RTLD_LAZY | RTLD_NODELETE);
     cublasHandle_t handle;
@@ -24,10 +26,7 @@ static bool load_cublas(cuda_device *gpu) {
     gpu->blas.dgemm = dlsym(library, "cublasDgemmStridedBatched");
     gpu->blas.workspace = tpn_cuda_backend()->allocate(&gpu->base, WORKSPACE_BYTES);
     gpu->blas.scratch = tpn_cuda_backend()->allocate(&gpu->base, SCRATCH_BYTES);
-    return gpu->blas.workspace && gpu->blas.scratch &&
-           FIND(library, cublasSetStream)(handle, gpu->stream) == CUBLAS_STATUS_SUCCESS &&
-           FIND(library, cublasSetWorkspace)(handle, gpu->blas.workspace, WORKSPACE_BYTES) ==
-               CUBLAS_STATUS_SUCCESS;
+    return gpu->blas.workspace && gpu->blas.scratch && tpn_cublas_follow_stream(&gpu->base);
 }
 
 void tpn_close_cublas(device *d) {
@@ -74,7 +73,7 @@ bool tpn_cublas_takes(device *d, const command *c) {
         !describe(c->in[0]->layout, &a) || !describe(c->in[1]->layout, &b) ||
         (needs_scratch(c) && out->count * element_size(c->compute) > SCRATCH_BYTES))
         return false;
-    cuda_device *gpu = make_current(d);
+    cuda_device *gpu = gpu_of(d);
     if (!gpu->blas.tried && !load_cublas(gpu)) tpn_close_cublas(d);
     gpu->blas.tried = true;
     return gpu->blas.handle;

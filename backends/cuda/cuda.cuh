@@ -7,9 +7,17 @@
 
 #include "backends/backend.h"
 
+#include <cuda.h>
 #include <cuda_runtime.h>
+#include <dlfcn.h>
 
 #define DEVICE static __device__ __forceinline__
+
+#define QUOTE(x) #x
+#define TEXT_OF(x) QUOTE(x)
+
+/* A loaded library's function of that name, after the header's renaming, and with its type. */
+#define FIND(library, name) reinterpret_cast<decltype(&name)>(dlsym(library, TEXT_OF(name)))
 
 enum { WARP = 32, BLOCK = 256 };
 #define WHOLE_WARP 0xffffffffU
@@ -25,7 +33,15 @@ struct cuda_device {
     int ordinal, processors;
     size_t memory_size;
     bool starts_early; /* see wait_for_previous_kernel */
-    cudaStream_t stream;
+    struct {
+        CUcontext context; /* the card's primary one */
+        decltype(&cuCtxGetCurrent) get_current;
+        decltype(&cuCtxPushCurrent) push;
+        decltype(&cuCtxPopCurrent) pop;
+    } driver;
+    cudaStream_t stream; /* where commands go; a capturing one while a graph is built */
+    bool owns_stream;
+    unsigned long long thread_stream; /* the id of the stream that cudaStreamPerThread last stood for */
     fault_line faults;
     struct {
         bool tried;
@@ -40,6 +56,14 @@ kernel tpn_cuda_im2col, tpn_cuda_col2im, tpn_cuda_unpool, tpn_cuda_radius;
 /* Queues a kernel on the device's stream. A failure becomes the device's fault. */
 void tpn_cuda_launch(device *d, const void *function, int64_t blocks, int threads, const void *job);
 
+/* Between these two, the device's card is the thread's current one. `leave` takes what `enter` returned. */
+bool tpn_cuda_enter(device *d);
+void tpn_cuda_leave(device *d, bool switched);
+
+bool tpn_cuda_open(device *d, const tpn_config *config);
+void tpn_cuda_close(device *d);
+void tpn_cuda_clear_fault(device *d);
+
 int64_t tpn_cuda_radius_workspace(const command *c);
 
 void *tpn_cuda_build_graph(device *d, const command_list *commands);
@@ -51,6 +75,9 @@ bool tpn_cublas_takes(device *d, const command *c);
 
 /* Queues such a command's bare product, and returns where that will be, or NULL if cuBLAS refuses. */
 void *tpn_cublas_multiply(device *d, const command *c);
+
+/* Has cuBLAS, which is loaded, use the device's stream. False if it refuses. */
+bool tpn_cublas_follow_stream(device *d);
 void tpn_close_cublas(device *d);
 }
 
@@ -62,12 +89,6 @@ static inline bool check(device *d, cudaError_t error) {
     cudaGetLastError();
     if (d->fault.status == TPN_OK) d->fault = {TPN_ERROR_DEVICE, cudaGetErrorString(error), 0, 0};
     return false;
-}
-
-/* CUDA keeps the current card by host thread, and a context may move between threads. */
-static inline cuda_device *make_current(device *d) {
-    check(d, cudaSetDevice(gpu_of(d)->ordinal));
-    return gpu_of(d);
 }
 
 template <typename Job>

@@ -122,20 +122,35 @@ static void capture(device *d, segment *s, const command_list *r) {
     open_entry(d, s, EVERYTHING); /* a capture must end with no loose ends */
 }
 
+static void use_stream(device *d, cudaStream_t stream) {
+    gpu_of(d)->stream = stream;
+    if (gpu_of(d)->blas.handle && !tpn_cublas_follow_stream(d)) check(d, cudaErrorUnknown);
+}
+
+/* Captures on a stream made for that: the legacy stream cannot, and the caller may be using any other. */
+static cudaGraph_t captured(device *d, segment *s, const command_list *commands) {
+    cudaStream_t usual = gpu_of(d)->stream, capturing;
+    cudaGraph_t graph = nullptr;
+    if (!check(d, cudaStreamCreateWithFlags(&capturing, cudaStreamNonBlocking))) return nullptr;
+    use_stream(d, capturing);
+    if (check(d, cudaStreamBeginCapture(capturing, cudaStreamCaptureModeRelaxed))) {
+        capture(d, s, commands);
+        check(d, cudaStreamEndCapture(capturing, &graph));
+    }
+    use_stream(d, usual);
+    check(d, cudaStreamDestroy(capturing));
+    return graph;
+}
+
 void *tpn_cuda_build_graph(device *d, const command_list *commands) {
-    cudaStream_t stream = make_current(d)->stream;
     /* Loading cuBLAS allocates, which a capture cannot. */
     for (const command_list *r = commands; r; r = r->next)
         if (r->command.kind == COMMAND_MATMUL) tpn_cublas_takes(d, &r->command);
 
-    cudaGraph_t graph = nullptr;
     cudaGraphExec_t executable = nullptr;
     segment *s = static_cast<segment *>(malloc(sizeof *s));
-    if (check(d,
-              s ? cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed) : cudaErrorMemoryAllocation)) {
-        capture(d, s, commands);
-        check(d, cudaStreamEndCapture(stream, &graph));
-    }
+    cudaGraph_t graph =
+        check(d, s ? cudaSuccess : cudaErrorMemoryAllocation) ? captured(d, s, commands) : nullptr;
     if (!d->fault.status && !check(d, cudaGraphInstantiateWithFlags(&executable, graph, 0)))
         executable = nullptr;
     if (graph) cudaGraphDestroy(graph);
@@ -144,11 +159,10 @@ void *tpn_cuda_build_graph(device *d, const command_list *commands) {
 }
 
 void tpn_cuda_run_graph(device *d, void *executable) {
-    check(d, cudaGraphLaunch(static_cast<cudaGraphExec_t>(executable), make_current(d)->stream));
+    check(d, cudaGraphLaunch(static_cast<cudaGraphExec_t>(executable), gpu_of(d)->stream));
 }
 
 /* CUDA lets replays that are under way finish first. */
 void tpn_cuda_free_graph(device *d, void *executable) {
-    make_current(d);
     check(d, cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(executable)));
 }

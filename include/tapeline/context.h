@@ -70,19 +70,25 @@ typedef struct {
 /* Zero means default, so name only the fields that you need. */
 typedef struct {
     tpn_device device;
-    int threads;   /* default: every core, or 1 where memory is given */
+    int threads; /* default: OMP_NUM_THREADS if it is set, else as many as the CPU affinity and quota allow */
     uint64_t seed; /* of the random stream, which is the same on every device */
-    void *memory;  /* when given, the context lives here and never allocates; CPU and 1 thread only */
+    void *memory;  /* when given, the context lives here and never allocates. It is for the CPU, and has one
+                    * thread unless `jobs` is given too */
     size_t memory_size;
     bool reproducible; /* matrix products too give the same bits on every device */
     bool trap_nan;     /* the op that first makes a NaN, forward or backward, is an error; see inspect.h */
     bool trap_inf;     /* likewise for an infinity */
     tpn_allocator allocator;
-    bool trap_singular;  /* a derivative through a point where an op has none is an error; see inspect.h */
-    int device_index;    /* which CUDA card, from 0 */
-    tpn_job_system jobs; /* for work on the CPU */
-    void *cuda_stream;   /* a cudaStream_t of that card, for all the context's work; default: its own */
+    bool trap_singular; /* a derivative through a point where an op has none is an error; see inspect.h */
+    int device_index;   /* which CUDA card. 0 is the thread's current one: card 0, unless you have set another
+                         */
+    tpn_job_system jobs; /* for work on the CPU; needs `threads` of at least 1 */
+    void *cuda_stream;   /* a cudaStream_t of that card for all the context's work, which must outlive the
+                          * context.   Default: its own, which keeps in order with CUDA's legacy default stream */
 } tpn_config;
+
+/* How many such devices there are: 1 for the CPU, and 0 for CUDA without a card, a driver or the backend. */
+TPN_API int tpn_device_count(tpn_device kind);
 
 /* Opens a context; a NULL config means the defaults. Never returns NULL: a context that could not open is
  * in error for good, and is safe to use and to close. */

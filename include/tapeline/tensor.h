@@ -75,7 +75,8 @@ TPN_API tpn_tensor tpn_from(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape, 
 
 /* These borrow row-major memory of the context's device, aligned for the dtype. The tape cannot see a write
  * through the raw pointer, or through a second wrap of it. Writing to a tensor from tpn_wrap_const, or to a
- * view of one, is an error. */
+ * view of one, is an error. On CUDA, the memory is the card's own, managed or pinned; any other is an error.
+ * The context reads and writes it in the order of its stream: see cuda_stream in tpn_config. */
 TPN_API tpn_tensor tpn_wrap(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape, void *data);
 TPN_API tpn_tensor tpn_wrap_const(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape, const void *data);
 
@@ -149,7 +150,7 @@ TPN_API tpn_status tpn_write(tpn_tensor t, const void *in, size_t bytes);
 TPN_API tpn_status tpn_copy(tpn_tensor to, tpn_tensor from);
 
 /* The first element's address on the context's device. Contiguous tensors only; NULL on failure. Call
- * tpn_sync before your own GPU code touches it. */
+ * tpn_sync before your own GPU code touches it, unless that code is in order with the context's stream. */
 TPN_API void *tpn_data(tpn_tensor t);
 
 /* The values as NumPy prints them; past 1,000 elements, only the three at each end of an axis. tpn_print
