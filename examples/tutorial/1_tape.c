@@ -1,8 +1,6 @@
 /* Lesson 1: a scalar expression and its tape. */
 #include <tapeline.h>
 
-#include "examples/support/fail.h"
-
 int main(void) {
     tpn_context *ctx = tpn_open(NULL);
 
@@ -19,13 +17,18 @@ int main(void) {
     puts("");
 
     FILE *dot = fopen("tape.dot", "w");
-    if (!dot) fail("cannot write tape.dot; run this in a folder that you may write to");
+    if (!dot) {
+        perror("tape.dot");
+        return 1;
+    }
     tpn_write_dot(loss, dot);
     fclose(dot);
-    fail_on_error(ctx);
+    if (tpn_error(ctx) != TPN_OK) {
+        fprintf(stderr, "error: %s\n", tpn_error_message(ctx));
+        return 1;
+    }
 
-    tpn_grad(x);
-    puts(tpn_error_message(ctx));
+    if (tpn_print(tpn_grad(x), stdout) != TPN_OK) puts(tpn_error_message(ctx));
 
     tpn_close(ctx);
     return 0;

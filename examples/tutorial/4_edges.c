@@ -42,8 +42,10 @@ static void strong_zero(tpn_context *ctx) {
 static void trap(void) {
     tpn_context *ctx = tpn_open(&(tpn_config){.trap_nan = true});
     tpn_tensor speeds = three(ctx, "speeds", 4, 9, -6);
-    tpn_backward(tpn_mean(tpn_log(speeds), TPN_ALL));
-    puts(tpn_error_message(ctx));
+    if (tpn_backward(tpn_mean(tpn_log(speeds), TPN_ALL)) == TPN_OK)
+        tpn_print(tpn_grad(speeds), stdout);
+    else
+        puts(tpn_error_message(ctx));
     tpn_close(ctx);
 }
 
