@@ -42,8 +42,6 @@ if architectures in [[], ['auto']]
     cuda_obstacle = 'the card is @0@, and with CUDA @1@ the oldest is sm_@2@; set gpu_arch to build for another'.format(
       too_old[0], toolkit, oldest.replace('.', ''))
     subdir_done()
-  elif architectures.length() == 0
-    architectures = ['compute_' + oldest.replace('.', ''), 'sm_80', 'sm_90']
   endif
 endif
 
@@ -57,6 +55,13 @@ foreach name : architectures
     architecture_flags += '-gencode=arch=@0@,code=[@1@]'.format(virtual, name == virtual ? name : name + ',' + virtual)
   endif
 endforeach
+
+# Making PTX takes most of the time, and the kernels differ only from 9.0 on. So sm_80 is made from the oldest PTX.
+if architectures.length() == 0
+  ptx = 'compute_' + oldest.replace('.', '')
+  architectures = [ptx, 'sm_80', 'sm_90']
+  architecture_flags = ['-gencode=arch=@0@,code=[@0@,sm_80]'.format(ptx), '-gencode=arch=compute_90,code=[sm_90,compute_90]']
+endif
 
 # ---- A trial ----
 

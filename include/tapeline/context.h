@@ -79,12 +79,12 @@ typedef struct {
     bool trap_nan;     /* the op that first makes a NaN, forward or backward, is an error; see inspect.h */
     bool trap_inf;     /* likewise for an infinity */
     tpn_allocator allocator;
-    bool trap_singular; /* a derivative through a point where an op has none is an error; see inspect.h */
-    int device_index;   /* which CUDA card. 0 is the thread's current one: card 0, unless you have set another
-                         */
+    bool trap_singular;  /* a derivative through a point where an op has none is an error; see inspect.h */
+    int device_index;    /* which CUDA card; 0 is the thread's current one, card 0 unless you set another */
     tpn_job_system jobs; /* for work on the CPU; needs `threads` of at least 1 */
-    void *cuda_stream;   /* a cudaStream_t of that card for all the context's work, which must outlive the
-                          * context.   Default: its own, which keeps in order with CUDA's legacy default stream */
+    /* A cudaStream_t of that card for all the context's work. It stays yours, and must outlive the context.
+     * The default is a stream of the context's own, which keeps in order with the legacy default stream. */
+    void *cuda_stream;
 } tpn_config;
 
 /* How many such devices there are: 1 for the CPU, and 0 for CUDA without a card, a driver or the backend. */
