@@ -73,9 +73,16 @@ typedef struct {
     /* NULL if kernels can use the memory at this address, and otherwise what it is, as in "host memory". A
      * backend that shares the host's memory leaves this out. */
     const char *(*foreign_memory)(device *d, const void *address);
+
+    /* Optional: raises a fault if this build lacks the command's kernel, as running it would. */
+    void (*check_supported)(device *d, const command *c);
 } backend;
 
 const backend *tpn_cpu_backend(void);
+
+/* Call this before a CPU device gets a COMMAND_RADIUS. A program that never does need not link that kernel,
+ * which saves a twentieth of a microcontroller's flash. */
+void tpn_cpu_link_radius(device *d);
 
 /* Only in a build with TPN_WITH_CUDA. */
 const backend *tpn_cuda_backend(void);

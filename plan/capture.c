@@ -40,6 +40,7 @@ static const view *keep_view(tpn_context *ctx, const view *v) {
 }
 
 static void add_command(tpn_context *ctx, const command *c) {
+    if (ctx->backend->check_supported) ctx->backend->check_supported(ctx->device, c);
     command_list *last = keep(ctx, &(command_list){NULL, *c}, sizeof *last);
     if (!last) return;
     command *copy = &last->command;

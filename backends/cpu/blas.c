@@ -101,8 +101,8 @@ static void load_blas(cpu_device *cpu) {
     cpu->blas.dgemm = dlsym(library, "cblas_dgemm");
 }
 
-/* A host that uses OpenBLAS itself may have given it threads. That count is the host's, so it is only read.
- */
+/* A host that uses OpenBLAS itself may have given it threads. That count is the host's, so it is only
+ * read. */
 static bool blas_is_ready(cpu_device *cpu) {
     if (!cpu->blas.tried) load_blas(cpu);
     return cpu->blas.sgemm && cpu->blas.dgemm && ask_blas(cpu->blas.library, "openblas_get_num_threads") == 1;

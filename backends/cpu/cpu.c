@@ -10,7 +10,7 @@
  * task. */
 enum { WORK_FOR_THREADS = 1 << 16, WORK_PER_THREAD = 1 << 12 };
 
-/* Within one core's second cache. A 32-bit machine is short of memory before cache. */
+/* Within one core's L2 cache. A 32-bit machine is short of memory before cache. */
 enum { CACHE_BYTES = SIZE_MAX > UINT32_MAX ? 512 << 10 : 16 << 10 };
 
 int64_t tpn_threads_for(const device *d, int64_t work) {
@@ -111,8 +111,10 @@ static void cpu_sync(device *d) { (void)d; }
 static void cpu_clear_fault(device *d) { d->fault.status = TPN_OK; }
 
 static int64_t cpu_workspace_bytes(const device *d, const command *c) {
-    return c->kind == COMMAND_RADIUS ? tpn_cpu_radius_workspace(d, c) : 0;
+    return c->kind == COMMAND_RADIUS ? ((const cpu_device *)d)->radius.workspace_bytes(d, c) : 0;
 }
+
+static void cpu_radius(device *d, const command *c) { ((cpu_device *)d)->radius.run(d, c); }
 
 const backend *tpn_cpu_backend(void) {
     static const backend cpu = {
@@ -123,6 +125,7 @@ const backend *tpn_cpu_backend(void) {
         .sync = cpu_sync,
         .clear_fault = cpu_clear_fault,
         .workspace_bytes = cpu_workspace_bytes,
+        .check_supported = IS_COMPACT ? tpn_cpu_check_supported : NULL,
         .kernels =
             {
                 [COMMAND_MAP] = tpn_cpu_map,
@@ -134,7 +137,7 @@ const backend *tpn_cpu_backend(void) {
                 [COMMAND_COL2IM] = tpn_cpu_col2im,
                 [COMMAND_UNPOOL] = tpn_cpu_unpool,
                 [COMMAND_UPDATE] = tpn_cpu_update,
-                [COMMAND_RADIUS] = tpn_cpu_radius,
+                [COMMAND_RADIUS] = cpu_radius,
             },
     };
     return &cpu;

@@ -34,7 +34,7 @@ typedef enum { ISA_PLAIN, ISA_AVX2, ISA_AVX512 } instruction_set;
 #endif
 
 /* PREFETCH adds to the address as an integer, since the sum may lie outside any array. */
-enum { SECOND_CACHE = 2, FIRST_CACHE = 3 }; /* the builtin's names for the caches */
+enum { L2_CACHE = 2, L1_CACHE = 3 }; /* the builtin's names for the caches */
 #if defined(__GNUC__) && !defined(TPN_COMPACT)
 #define PREFETCH(base, bytes, cache) \
     __builtin_prefetch((const void *)((uintptr_t)(base) + (uintptr_t)(bytes)), 0, cache) /* NOLINT */
@@ -52,6 +52,10 @@ typedef struct {
         bool tried;
         void *library, *sgemm, *dgemm;
     } blas; /* loaded on first need */
+    struct {
+        kernel *run;
+        int64_t (*workspace_bytes)(const device *d, const command *c);
+    } radius; /* set by tpn_cpu_link_radius */
 } cpu_device;
 
 /* How many threads are worth waking. `work` counts elements of a cheap elementwise op. */
@@ -63,9 +67,9 @@ typedef void task_range(const void *job, int64_t begin, int64_t end);
 void tpn_parallel_for(device *d, int64_t tasks, int64_t work, task_range *run, const void *job);
 
 kernel tpn_cpu_map, tpn_cpu_reduce, tpn_cpu_matmul, tpn_cpu_gather, tpn_cpu_scatter, tpn_cpu_update,
-    tpn_cpu_im2col, tpn_cpu_col2im, tpn_cpu_unpool, tpn_cpu_radius;
+    tpn_cpu_im2col, tpn_cpu_col2im, tpn_cpu_unpool;
 
-int64_t tpn_cpu_radius_workspace(const device *d, const command *c);
+void tpn_cpu_check_supported(device *d, const command *c);
 
 /* Lets go of the BLAS library, if it was loaded. */
 void tpn_close_blas(cpu_device *cpu);

@@ -38,7 +38,7 @@ INLINE GEMM_TARGET void TYPED(start_tile)(TYPED(sums) sum, const macro_tile *s, 
     if (s->depth < 24) return;
     EACH(r, rows, TILE_ROWS) {
         const REAL *out = (const REAL *)s->out + (i + r) * s->out_row;
-        EACH(v, vectors, TILE_VECTORS) { PREFETCH(out + v * WIDTH, 0, FIRST_CACHE); }
+        EACH(v, vectors, TILE_VECTORS) { PREFETCH(out + v * WIDTH, 0, L1_CACHE); }
     }
 }
 

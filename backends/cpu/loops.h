@@ -12,7 +12,7 @@
 #define NOINLINE
 #endif
 
-/* A tile is small enough for a few to stay in the first cache, or on a microcontroller's stack. */
+/* A tile is small enough for a few to stay in the L1 cache, or on a microcontroller's stack. */
 #if SIZE_MAX > UINT32_MAX
 enum { TILE_BYTES = 4096 };
 #else

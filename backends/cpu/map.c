@@ -18,7 +18,7 @@ typedef struct {
     bool non_temporal; /* the output goes past the caches */
 } map_job;
 
-/* A short run of elements: long enough to pay for a call, and small beside the first cache. */
+/* A short run of elements: long enough to pay for a call, and small beside the L1 cache. */
 enum { RUN_BYTES = TILE_BYTES / 8 };
 
 /* ---- Large outputs ---- */
@@ -133,7 +133,6 @@ static void map_row_blocks(const void *argument, int64_t begin, int64_t end) {
 NOINLINE static void map_strided(device *d, const command *c) {
     map_job job;
     job.command = c;
-
     job.loops = loops_for(d, c->compute);
     for (int v = 0; v <= c->inputs; v++)
         job.views[v] = v < c->inputs ? c->in[v] : c->out;
@@ -163,13 +162,16 @@ static bool is_plain(const view *v, const command *c) {
            v->kind != POSITIONS;
 }
 
-/* Views that are plain arrays already go straight to the inner loop. Gain: 2x on one-element ops. */
-void tpn_cpu_map(device *d, const command *c) {
-    if (IS_COMPACT && !loops_for(d, c->compute)->map[c->code]) {
+void tpn_cpu_check_supported(device *d, const command *c) {
+    if (c->kind == COMMAND_MAP && !loops_for(d, c->compute)->map[c->code])
         d->fault =
             (device_fault){.status = TPN_ERROR_DTYPE, .text = "a compact build has this for float32 only"};
-        return;
-    }
+}
+
+/* Views that are plain arrays already go straight to the inner loop. Gain: 2x on one-element ops. */
+void tpn_cpu_map(device *d, const command *c) {
+    if (IS_COMPACT) tpn_cpu_check_supported(d, c);
+    if (IS_COMPACT && d->fault.status) return;
     int64_t count = c->out->layout->count;
     bool plain = is_plain(c->out, c) && count < SERIAL_COUNT;
     const void *in[MAX_INPUTS];

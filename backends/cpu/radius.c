@@ -74,10 +74,10 @@ static void fit_tree(const kd_tree *t) {
 /* The tree's order scatters the queries and their results over memory. Gain: 6% on a search. */
 INLINE void prefetch_query(const radius_search *s, int64_t i) {
     int64_t row = s->queries.entries[i].index;
-    PREFETCH(s->queries.rows + row * s->queries.dims, 0, FIRST_CACHE);
-    PREFETCH(s->counts + row, 0, FIRST_CACHE);
+    PREFETCH(s->queries.rows + row * s->queries.dims, 0, L1_CACHE);
+    PREFETCH(s->counts + row, 0, L1_CACHE);
     for (int64_t k = 0; k < least_i64(s->cap, 64); k += 8)
-        PREFETCH(s->indices + row * s->cap + k, 0, FIRST_CACHE);
+        PREFETCH(s->indices + row * s->cap + k, 0, L1_CACHE);
 }
 
 /* Searchers take runs of queries alternately, so that a crowded region does not fall to one of them. */
@@ -96,14 +96,20 @@ static radius_search search_for(const device *d, const command *c) {
     return tpn_radius_search(c, d->threads, false);
 }
 
-int64_t tpn_cpu_radius_workspace(const device *d, const command *c) {
+static int64_t radius_workspace_bytes(const device *d, const command *c) {
     return search_for(d, c).workspace_bytes;
 }
 
-void tpn_cpu_radius(device *d, const command *c) {
+static void radius_kernel(device *d, const command *c) {
     const radius_search search = search_for(d, c), *s = &search;
     order_tree(d, &s->points);
     fit_tree(&s->points);
     if (!s->same_rows) order_tree(d, &s->queries);
     tpn_parallel_for(d, s->searchers, s->queries.count * QUERY_WORK, answer_queries, s);
+}
+
+void tpn_cpu_link_radius(device *d) {
+    cpu_device *cpu = (cpu_device *)d;
+    cpu->radius.run = radius_kernel;
+    cpu->radius.workspace_bytes = radius_workspace_bytes;
 }

@@ -6,16 +6,19 @@
 /* A loop shorter than this does not pay for its call. */
 enum { SHORT_RUN = 16 };
 
+/* Elements, from which an input is taken not to fit the L2 cache. */
+enum { STREAMING_WORK = 1 << 18 };
+
 typedef struct {
     const command *command;
-    combiner kind;
+    combiner kind;               /* how terms are merged: by sum, maximum or minimum */
     tpn_dtype total;             /* the accumulators' type */
     bool streams;                /* the first input is large, and is prefetched. Gain: 1.6x on columns */
     const loops *terms, *totals; /* for the inputs' type and the accumulators' */
-    loop_nest kept, reduced;
+    loop_nest kept, reduced;     /* the axes as nested loops; their dim[0] is the innermost */
     bool reads_across;
-    int64_t chunks, width, runs; /* a row of results is cut into `runs` of `width` */
-    int64_t pitch;               /* the bytes from one row of accumulators to the next */
+    int64_t chunks, width, pieces; /* a row of results is cut into `pieces` of `width` */
+    int64_t pitch;                 /* the bytes from one row of accumulators to the next */
 } reduce_job;
 
 typedef struct {
@@ -27,13 +30,13 @@ typedef struct {
 } reduce_task;
 
 /* A row of results or of second outputs. Long rows let memory stream, but a row and its second outputs must
- * fit the first cache together. */
+ * fit the L1 cache together. */
 enum { ROW_TILES = 3, ROW_TILES_WITH_SECOND = 2 };
 
-/* A task has a row for each level at which the lanes of a sum, added pairwise, wait for each other. */
+/* Adding 32 lanes pairwise needs a stack of six rows of partial sums. */
 enum { LEVELS = 6 };
 
-/* What the first of those rows hold otherwise: the task's results, and the one that is being computed. */
+/* Other reductions use the first four rows for the task's results, and for the one that is being computed. */
 enum { VALUES, SECONDS, ONE_VALUE, ONE_SECOND };
 
 /* A task's stack holds a reader for each input, and its rows take all the rest. */
@@ -177,8 +180,9 @@ static void reduce_tasks(const void *argument, int64_t begin, int64_t end) {
         forget(&task.readers[v]);
 
     for (int64_t number = begin; number < end; number++) {
-        int64_t chunk = number % job->chunks, run = number / job->chunks;
-        int64_t column = run % job->runs * job->width, first = run / job->runs * job->kept.dim[0] + column;
+        int64_t chunk = number % job->chunks, piece = number / job->chunks;
+        int64_t column = piece % job->pieces * job->width,
+                first = piece / job->pieces * job->kept.dim[0] + column;
         task.results = least_i64(job->width, job->kept.dim[0] - column);
         task.begin = chunk * CHUNK;
         task.end = least_i64(task.begin + CHUNK, job->reduced.count);
@@ -241,8 +245,8 @@ void tpn_cpu_reduce(device *d, const command *c) {
     job.pitch = row_pitch(&job);
     int64_t work = job.kept.count * job.reduced.count;
     job.width = least_i64(job.kept.dim[0], results_of_task(&job, tpn_threads_for(d, work)));
-    job.streams = work >= 1 << 18 && c->in[0]->dtype == c->compute && job.kept.stride[0][0] == 1;
-    job.runs = divide_up(job.kept.dim[0], job.width);
-    int64_t tasks = job.kept.count / job.kept.dim[0] * job.runs * job.chunks;
+    job.streams = work >= STREAMING_WORK && c->in[0]->dtype == c->compute && job.kept.stride[0][0] == 1;
+    job.pieces = divide_up(job.kept.dim[0], job.width);
+    int64_t tasks = job.kept.count / job.kept.dim[0] * job.pieces * job.chunks;
     tpn_parallel_for(d, tasks, work, reduce_tasks, &job);
 }

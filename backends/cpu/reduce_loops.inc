@@ -1,15 +1,19 @@
-/* The inner loops of every reduction. See inner_loops.h, and loops.h for `along` and `across`. */
+/* The inner loops of every reduction. See inner_loops.h, and loops.h for `along` and `across`.
+ *
+ * This file is compiled once for each instruction set and compute type. LOOP(name) gives a name of its own to
+ * each copy, and TARGET has the compiler use that instruction set. TOTAL is the type that sums accumulate in,
+ * and TOTAL_F(name) is a function of it. An ordinal is an integer that sorts as its float does. */
 
 typedef TOTAL LOOP(term)(real, real, real, real, real, real, real, real);
 
-/* Prefetches `count` elements that lie `ahead` bytes past `first`, into the first cache or the second.
+/* Prefetches `count` elements that lie `ahead` bytes past `first`, into the L1 cache or the L2.
  * Gain: 1.3x on the norms and maxima of long rows. */
 GENERIC_LOOP void LOOP(prefetch)(const real *first, int count, ptrdiff_t ahead, bool near) {
     for (ptrdiff_t byte = 0; byte < count * (ptrdiff_t)sizeof(real); byte += CACHE_LINE)
         if (near)
-            PREFETCH(first, ahead + byte, FIRST_CACHE);
+            PREFETCH(first, ahead + byte, L1_CACHE);
         else
-            PREFETCH(first, ahead + byte, SECOND_CACHE);
+            PREFETCH(first, ahead + byte, L2_CACHE);
 }
 
 TARGET static void LOOP(reset)(combiner kind, ptrdiff_t n, void *values, void *seconds) {

@@ -1,7 +1,7 @@
 /* im2col, col2im and unpooling. The first two move one tap at a time, for a group of planes. */
 #include "backends/cpu/tiles.h"
 
-/* A group's planes are met again for each tap, so they should stay in the first cache. Gain: 2% on cnn. */
+/* A group's planes are met again for each tap, so they should stay in the L1 cache. Gain: 2% on cnn. */
 enum { GROUP_BYTES = 4 * TILE_BYTES };
 
 typedef struct {

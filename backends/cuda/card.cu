@@ -1,7 +1,7 @@
 /* Opening a card, and sharing it with the rest of the process. Nothing here runs before a context asks. */
 #include "backends/cuda/cuda.cuh"
 
-/* Work enough to fill a large card, and within its second cache. */
+/* Work enough to fill a large card, and within its L2 cache. */
 enum { CACHE_BYTES = 32 << 20 };
 
 /* The runtime gives the driver's errors the driver's numbers. */
@@ -80,8 +80,8 @@ static bool choose_card(device *d, int index) {
            (index > 0 || opens(d, cudaGetDevice(&gpu_of(d)->ordinal)));
 }
 
-/* The primary context is never released: like the runtime, which uses it too, this leaves it to the process.
- */
+/* The primary context is never released: like the runtime, which uses it too, this leaves it to the
+ * process. */
 static bool find_context(device *d, void *library) {
     auto &driver = gpu_of(d)->driver;
     driver.get_current = FIND(library, cuCtxGetCurrent);
@@ -92,8 +92,8 @@ static bool find_context(device *d, void *library) {
            opens(d, runtime_error(FIND(library, cuDevicePrimaryCtxRetain)(&driver.context, card)));
 }
 
-/* A stream of the device's own is a blocking one, which CUDA keeps in order with the legacy default stream.
- */
+/* A stream of the device's own is a blocking one, which CUDA keeps in order with the legacy default
+ * stream. */
 static bool choose_stream(device *d, void *library, cudaStream_t given) {
     cuda_device *gpu = gpu_of(d);
     if (!given) return gpu->owns_stream = opens(d, cudaStreamCreate(&gpu->stream));

@@ -112,6 +112,7 @@ const backend *tpn_cuda_backend(void) {
         .workspace_bytes = workspace_bytes,
         .kernels = {},
         .foreign_memory = on_card<foreign_memory>,
+        .check_supported = nullptr,
     });
     return &cuda;
 }

@@ -18,8 +18,8 @@ typedef struct {
     bool *on; /* a switch, which takes no value */
 } flag;
 
-/* The list ends with {0}. Exits after --help, or with a message for a bad flag or value. From
- * here on, a program whose stdout cannot be written ends as a failure. */
+/* The list ends with {0}. Exits after --help, or with a message for a bad flag or value. From here on, a
+ * program whose stdout cannot be written ends as a failure. */
 void parse_flags(int argc, char **argv, const char *purpose, const flag *flags);
 
 #endif

@@ -48,7 +48,11 @@ CPU_TEST(so_are_the_16_bit_floats_and_traces) {
 }
 
 #ifdef TPN_COMPACT
+static void exp_of(void *x) { tpn_exp(*(tpn_tensor *)x); }
+
 CPU_TEST(what_is_left_out_is_refused_by_name) {
+    tpn_tensor x = F64(1);
+    expect_refused(tpn_replay(tpn_record(ctx, exp_of, &x)), TPN_ERROR_DTYPE, "exp: a compact");
     expect_refused(tpn_exp(F64(1)), TPN_ERROR_DTYPE, "exp", "compact", "float32 only");
     expect_refused(tpn_atan2(F64(1), F64(1)), TPN_ERROR_DTYPE, "atan2", "compact");
     expect_values(tpn_sqrt(tpn_add(F64(1), F64(3))), 2);

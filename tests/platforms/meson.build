@@ -24,6 +24,11 @@ if has_system and (threads_dep.found() or not compact)
   test('sharing', executable('sharing', 'sharing.c', dependencies: [tapeline_dep, m_dep]), suite: 'cpu', timeout: 600)
 endif
 
+if has_system
+  paths = executable('paths', '../io/paths.c', '../../io/system.c', include_directories: internal_includes)
+  test('paths', paths, suite: 'cpu')
+endif
+
 if host_machine.system() == 'linux'
   test('threads', executable('threads', 'threads.c', dependencies: [tapeline_dep, dependency('threads')]), suite: 'cpu')
 endif
