@@ -30,8 +30,10 @@ static outside enter_user_code(tpn_context *ctx, bool records) {
 static void leave_user_code(tpn_context *ctx, outside o, const custom *c, const char *which, inputs given) {
     ctx->scope = o.scope;
     ctx->recording = o.recording;
-    if (ctx->status)
-        tpn_explain(ctx, "in its %s: %.*s", which, (int)strcspn(ctx->message, ":"), ctx->message);
+    if (ctx->status) {
+        int call = (int)strcspn(ctx->message, ":"); /* tpn_custom_fail leaves it empty */
+        tpn_explain(ctx, "in its %s%s%.*s", which, call ? ": " : "", call, ctx->message);
+    }
     ctx->call = c->op.name;
     for (int i = 0; i < given.count; i++)
         if (given.at[i]->owner->written_at > o.writes)
@@ -199,7 +201,8 @@ tpn_tensor tpn_custom(const tpn_custom_op *user_op, void *user, int count, const
 
 tpn_tensor tpn_custom_fail(const tpn_custom_call *call, tpn_status status, const char *message) {
     tpn_context *ctx = call ? call->ctx : NULL;
-    if (begin_call(ctx, "custom_fail"))
-        tpn_fail(ctx, status ? status : TPN_ERROR_ARGUMENT, "%s", message ? message : "no reason was given");
+    if (begin_call(ctx, ""))
+        tpn_fail(ctx, status > TPN_OK && status <= TPN_ERROR_RECORDING ? status : TPN_ERROR_ARGUMENT, "%s",
+                 message ? message : "no reason was given");
     return failed(ctx);
 }

@@ -53,12 +53,6 @@ tpn_status tpn_observed_backward(const char *call, tpn_tensor loss, observer *o)
 
 tpn_status tpn_backward(tpn_tensor loss) { return tpn_observed_backward("backward", loss, NULL); }
 
-static bool has_marked_input(const tpn_context *ctx, const tensor *t) {
-    for (int i = 0; t->node && i < t->node->count; i++)
-        if (t->node->in[i]->pass == ctx->pass) return true;
-    return false;
-}
-
 /* Marks the x[], and all that comes from them up to y: nothing else needs a gradient. */
 static void mark_paths(tpn_context *ctx, const tensor *y, int count, const tpn_tensor *x) {
     if (++ctx->pass == 0) ctx->pass = 1;
@@ -72,26 +66,27 @@ static void mark_paths(tpn_context *ctx, const tensor *y, int count, const tpn_t
     }
     for (uint32_t slot = from; y->node && slot <= y->handle.slot; slot++) {
         tensor *t = tensor_at(&ctx->scoped, slot);
-        if (has_marked_input(ctx, t)) t->pass = ctx->pass;
+        for (int i = 0; t->node && i < t->node->count; i++)
+            if (t->node->in[i]->pass == ctx->pass) t->pass = ctx->pass;
     }
 }
 
-static bool has_marked_source(const tpn_context *ctx, const tensor *t) {
-    for (tensor *const *source = t->sources; source && *source; source++)
-        if ((*source)->pass == ctx->pass) return true;
-    return false;
+/* A leaf's gradient has no known sources, so it may have come from any x. */
+static bool may_come_from_x(const tpn_context *ctx, const tensor *t) {
+    return t->pass == ctx->pass || (t->sources && !t->sources[0]);
 }
 
-/* The same for a y that is off the tape, through the ops that were not recorded. If y came from an x that
- * way, zeros would be a wrong answer. */
-static void check_unrecorded(tpn_context *ctx, const tensor *y, int count, const tpn_tensor *x) {
-    for (int i = 0; i < count; i++)
-        if (look_up(x[i])->grad) look_up(x[i])->grad->pass = ctx->pass;
+/* For a y that no recorded path leads to: follows the ops that were not recorded too. If y came from an x
+ * that way, zeros would be a wrong answer. */
+static void check_unrecorded(tpn_context *ctx, const tensor *y) {
     for (uint32_t slot = 0; !(y->handle.slot & PERSISTENT_SLOT) && slot <= y->handle.slot; slot++) {
         tensor *t = tensor_at(&ctx->scoped, slot);
-        if (has_marked_input(ctx, t) || has_marked_source(ctx, t)) t->pass = ctx->pass;
+        for (int i = 0; t->node && i < t->node->count; i++)
+            if (may_come_from_x(ctx, t->node->in[i])) t->pass = ctx->pass;
+        for (tensor *const *source = t->sources; source && *source; source++)
+            if (may_come_from_x(ctx, *source)) t->pass = ctx->pass;
     }
-    if (y->pass == ctx->pass)
+    if (may_come_from_x(ctx, y))
         tpn_fail(ctx, TPN_ERROR_GRADIENT,
                  "%s depends on x, but was not recorded; compute it outside inference scopes, and with "
                  "tpn_derivative in place of tpn_vjp or tpn_backward",
@@ -137,7 +132,7 @@ tpn_status tpn_gradients_of(const char *call, tpn_tensor y, tpn_tensor seed, int
         if (asked) {
             backward_pass p = {ctx, call, .first_slot = ctx->scoped.count};
             mark_paths(ctx, t[0], count, x);
-            if (t[0]->sources) check_unrecorded(ctx, t[0], count, x);
+            if (t[0]->pass != ctx->pass && count > 0) check_unrecorded(ctx, t[0]);
             run(&p, t[0], t[1], recorded);
             for (int i = 0; i < count; i++)
                 grads[i] = collect(&p, asked[i], recorded);

@@ -16,7 +16,8 @@ typedef struct {
     /* An op may ignore the rest, which only saves work. */
     bool may_overwrite_g; /* g is contiguous, and nothing will read it again */
     void **cache;        /* NULL at first, and the op's to set. It is shared by the requests for all inputs */
-    tensor *accumulator; /* if not NULL, the op may add its answer to this itself, and answer TPN_NONE */
+    tensor *accumulator; /* or NULL: the input's gradient so far, which the op may add to, by tpn_build_up if
+ it has 16 bits, and then answer TPN_NONE */
 } request;
 
 typedef enum {

@@ -115,6 +115,7 @@ static inline tensor *accumulator_for(const backward_pass *p, const node *n, con
     if (!sum || (!sums_into_grad(p, input) && !may_overwrite(p, sum))) return NULL;
     for (int i = 0; i < n->count; i++)
         if (n->in[i]->owner == sum) return NULL;
+    if (is_16_bit(sum) && !(sums_into_grad(p, input) && tpn_master_of(sum))) return NULL;
     mark_written(p->ctx, sum);
     return sum;
 }

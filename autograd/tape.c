@@ -31,13 +31,14 @@ tpn_tensor tpn_end_composite(const composite *c, tpn_tensor result) {
 static bool leads_to_leaf(const tensor *t) { return t->node || t->grad || t->sources; }
 
 void tpn_note_sources(tpn_context *ctx, tensor *out, inputs in) {
-    uint64_t count = 0;
-    for (int i = 0; i < in.count; i++)
-        count += leads_to_leaf(in.at[i]);
-    tensor **sources = count ? allocate(ctx, &ctx->scoped.host, (count + 1) * sizeof(tensor *)) : NULL;
+    int first = 0;
+    while (first < in.count && !leads_to_leaf(in.at[first]))
+        first++;
+    if (first == in.count) return;
+    tensor **sources = allocate(ctx, &ctx->scoped.host, (uint64_t)(in.count - first + 1) * sizeof(tensor *));
     if (!sources) return;
     out->sources = sources;
-    for (int i = 0; i < in.count; i++)
+    for (int i = first; i < in.count; i++)
         if (leads_to_leaf(in.at[i])) *sources++ = in.at[i];
     *sources = NULL;
 }

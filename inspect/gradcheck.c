@@ -240,7 +240,6 @@ static void describe(checker *c) {
     tpn_gradcheck_report *r = &c->report;
     const char *advice = remedies[r->kind];
     if (isnan(r->analytic)) advice = "look for 0 * inf, inf / inf or inf - inf in the backward formula";
-    if (*c->singular) advice = c->singular;
     if (r->passed)
         advice = r->kind > TPN_AT_INFINITY ? "numbers say little here, so check nearby too" : "all agree";
     if (r->passed && c->faint) advice = "only the absolute tolerance let a slope through, so lower it";
@@ -254,9 +253,9 @@ static void describe(checker *c) {
     if (!r->passed && c->substitute > 0)
         (void)snprintf(substitute, sizeof substitute, ", with %g for inf", c->substitute);
     (void)snprintf(r->message, sizeof r->message,
-                   "gradcheck %s: order %d, output %lld by %s: analytic %.9g, numeric %s, at %s%s; %s",
+                   "gradcheck %s: order %d, output %lld by %s: analytic %.9g, numeric %s, at %s%s; %s%s%s",
                    r->passed ? "passed" : "failed", r->order, (long long)r->output, by, r->analytic, slopes,
-                   places[r->kind], substitute, advice);
+                   places[r->kind], substitute, c->singular, *c->singular ? "; or else " : "", advice);
 }
 
 /* How many tolerances g lies outside the estimate. */
@@ -445,6 +444,11 @@ static bool load(checker *c) {
 static void find_singular_point(checker *c) {
     tpn_context *ctx = c->ctx;
     tpn_tensor y = call(c, c->at);
+    for (int i = 0; i < input_count(c); i++) {
+        char name[24];
+        (void)snprintf(name, sizeof name, "input %d", i);
+        if (varies(c, i)) tpn_name(c->leaves[i], name);
+    }
     if (ctx->status) return;
     bool trap_nan = ctx->trap_nan, trap_inf = ctx->trap_inf, trap_singular = ctx->trap_singular;
     ctx->trap_nan = ctx->trap_inf = false;

@@ -5,7 +5,7 @@
 
 #include "io/call.h"
 
-enum { SOURCE_BUFFER_SIZE = 16 << 10 };
+enum { SOURCE_BUFFER_SIZE = 8 << 10 };
 #define UNKNOWN_SIZE UINT64_MAX
 
 typedef struct {
@@ -14,8 +14,8 @@ typedef struct {
     FILE *file;                /* NULL for memory */
     struct inflater *inflater; /* NULL unless the bytes are gzipped */
     uint64_t left;             /* how much more reads will give; UNKNOWN_SIZE for a pipe or gzip */
-    const char
-        *looks_like; /* by its first bytes, such as "a GGUF file", for a parser that refuses it; or NULL */
+    /* What its first bytes suggest, such as "a GGUF file", for a parser that refuses it; or NULL. */
+    const char *looks_like;
     const unsigned char *next; /* the stored bytes that are at hand */
     size_t available;
     unsigned char buffer[SOURCE_BUFFER_SIZE];

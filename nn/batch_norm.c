@@ -40,23 +40,30 @@ static tpn_tensor scaled_and_shifted(tpn_tensor y, const tpn_batch_norm_state *s
     return tpn_cast(y, dtype);
 }
 
-/* A running statistic, and where its steps add up: a buffer's master copy, or else itself. */
-typedef struct {
-    tensor *running;
-    tpn_tensor total, next;
-} statistic;
-
-/* In float64, where a variance fits until the momentum has shrunk it. */
-static statistic moved_towards(tpn_tensor running, tpn_tensor target, double momentum) {
-    statistic s = {look_up(running), .total = running};
-    if (running.slot & PERSISTENT_SLOT) s.total = handle_of(running.ctx, tpn_open_master(s.running));
-    s.next = tpn_cast(tpn_lerp_scalar(tpn_cast(s.total, TPN_F64), target, momentum), tpn_dtype_of(s.total));
-    return s;
+/* A 16-bit buffer's steps add up in its master copy. */
+static bool has_master(tensor *running) {
+    return is_16_bit(running) && running->handle.slot & PERSISTENT_SLOT && tpn_master_of(running);
 }
 
-static tpn_tensor stays_finite(const statistic *s) {
-    tpn_tensor size = tpn_abs(tpn_cast(tpn_cast(s->next, dtype_of(s->running)), TPN_F64));
-    return tpn_lt(size, constant_like(size, INF));
+/* A running statistic, as precisely as it is known. */
+static tpn_tensor value_of(tpn_tensor running) {
+    tensor *t = operand(running.ctx, running);
+    if (!t || !has_master(t)) return running;
+    inputs in = INPUTS(t->master, t, NUMBER(dtype_of(t) == TPN_F16));
+    return handle_of(running.ctx, tpn_map(running.ctx, TPN_F32, FORMULA_master_value, TPN_F32, in));
+}
+
+/* In float64, where a variance fits until the momentum has shrunk it. */
+static tpn_tensor moved_towards(tpn_tensor now, tpn_tensor target, double momentum) {
+    return tpn_cast(tpn_lerp_scalar(tpn_cast(now, TPN_F64), target, momentum),
+                    compute_type(tpn_dtype_of(now)));
+}
+
+static tpn_tensor is_finite(tpn_tensor x) { return tpn_lt(tpn_abs(x), constant_like(x, INF)); }
+
+/* A variance that is too large for float16 saturates there. */
+static tpn_tensor as_stored(tpn_tensor x, tpn_dtype dtype) {
+    return tpn_cast(dtype == TPN_F16 ? tpn_clamp(x, -INF, F16_MAX) : x, dtype);
 }
 
 /* A channel moves only if both of its statistics stay finite. The writes come last, so that a failure leaves
@@ -64,18 +71,22 @@ static tpn_tensor stays_finite(const statistic *s) {
 static void track(tpn_tensor x, tpn_axes axes, const tpn_batch_norm_state *s, double momentum) {
     tpn_scope scope = tpn_begin_inference(x.ctx);
     x = tpn_cast(x, TPN_F64);
-    statistic both[2];
-    both[0] = moved_towards(s->running_mean, tpn_mean(x, axes), momentum);
-    both[1] = moved_towards(s->running_var, tpn_var(x, axes, 1), momentum);
-    tpn_tensor moves = stays_finite(&both[0]);
-    moves = tpn_minimum(moves, stays_finite(&both[1]));
-    for (int i = 0; i < 2; i++)
-        both[i].next = tpn_where(moves, both[i].next, both[i].total);
+    tpn_tensor running[] = {s->running_mean, s->running_var}, now[2], next[2], stored[2];
+    for (int i = 0; i < 2; i++) {
+        now[i] = value_of(running[i]);
+        next[i] = moved_towards(now[i], i == 0 ? tpn_mean(x, axes) : tpn_var(x, axes, 1), momentum);
+    }
+    tpn_tensor moves = is_finite(next[0]);
+    moves = tpn_minimum(moves, is_finite(next[1]));
+    for (int i = 0; i < 2; i++) {
+        next[i] = tpn_where(moves, next[i], tpn_cast(now[i], tpn_dtype_of(next[i])));
+        stored[i] = as_stored(next[i], tpn_dtype_of(running[i]));
+    }
     if (!is_none(s->num_batches_tracked))
         tpn_copy(s->num_batches_tracked, tpn_add_scalar(s->num_batches_tracked, 1));
     for (int i = 0; i < 2; i++) {
-        tpn_copy(both[i].total, both[i].next);
-        tpn_close_master(both[i].running);
+        tpn_copy(running[i], stored[i]);
+        if (look_up(running[i])->master) tpn_copy(look_up(running[i])->master->handle, next[i]);
     }
     tpn_end(scope);
 }
@@ -92,7 +103,11 @@ static tpn_tensor by_batch(const tensor *x, const tpn_batch_norm_state *s, tpn_b
 static tpn_tensor by_running(const tensor *x, const tpn_batch_norm_state *s, double epsilon) {
     tpn_tensor y = tpn_cast(x->handle, TPN_F64);
     y = tpn_sub(y, along_channels(s->running_mean, y));
-    y = tpn_div(y, tpn_sqrt(tpn_add_scalar(along_channels(s->running_var, y), epsilon)));
+    tpn_tensor variance = along_channels(s->running_var, y);
+    if (tpn_dtype_of(s->running_var) == TPN_F16)
+        variance = tpn_where(tpn_eq(variance, constant_like(y, F16_MAX)),
+                             along_channels(value_of(s->running_var), y), variance);
+    y = tpn_div(y, tpn_sqrt(tpn_add_scalar(variance, epsilon)));
     return scaled_and_shifted(y, s, dtype_of(x));
 }
 

@@ -147,8 +147,10 @@ void tpn_freeze(tpn_params *params, bool frozen) {
 bool tpn_check_loadable(const char *name, tensor *value, const tensor *target) {
     tpn_context *ctx = target->handle.ctx;
     tpn_dtype from = dtype_of(value), to = dtype_of(target);
-    if (ctx->status || ctx->capture || from == to || to == TPN_F64) return !ctx->status;
+    if (ctx->status || from == to || to == TPN_F64) return !ctx->status;
     const char *call = ctx->call;
+    capture_hook *capture = ctx->capture;
+    ctx->capture = NULL; /* a value to load is there already */
     region_mark mark = region_position(&ctx->scoped);
     tensor *before = tpn_map(ctx, TPN_BOOL, FORMULA_isinf, from, INPUTS(value));
     tensor *after = tpn_map(ctx, TPN_BOOL, FORMULA_isinf, to, INPUTS(tpn_convert(ctx, value, to)));
@@ -156,6 +158,7 @@ bool tpn_check_loadable(const char *name, tensor *value, const tensor *target) {
     double count =
         tpn_item(handle_of(ctx, reduce_to_f64(ctx, REDUCE_sum, TPN_F32, EVERY_AXIS, INPUTS(lost))));
     tpn_rewind(ctx, &ctx->scoped, mark);
+    ctx->capture = capture;
     ctx->call = call;
     if (count > 0)
         tpn_fail(ctx, TPN_ERROR_DTYPE, "\"%.80s\" has a value that is too large for %s; use a wider dtype",

@@ -17,7 +17,7 @@ typedef struct {
     void *graph;
     written_tensor *written;
     uint32_t written_count;
-    const tensor *awaited; /* as in capture_hook */
+    const tensor_list *awaited; /* as in capture_hook */
 } step_plan;
 
 typedef struct {
@@ -65,7 +65,7 @@ static uint32_t list_written(tpn_context *ctx, const step_plan *p, uint64_t sinc
             bool made = r == 0 && slot > p->on_free.slot && t->capacity > 0;
             if (t->written_at <= since && !made) continue;
             if (p->written) p->written[count] = (written_tensor){t, t->holds};
-            if (p->written && made) t->holds = HOLDS_NOTHING_YET;
+            if (p->written) t->holds = made ? HOLDS_NOTHING_YET : HOLDS_VALUES; /* until a replay */
             count++;
         }
     }
@@ -134,7 +134,9 @@ tpn_status tpn_replay(tpn_plan plan) {
     tpn_context *ctx = plan.ctx;
     const step_plan *p =
         begin_call(ctx, "replay") && check_not_capturing(ctx, "replay another") ? find_plan(plan) : NULL;
-    if (!p || (p->awaited && !tpn_check_computed(ctx, p->awaited))) return tpn_error(ctx);
+    if (!p) return tpn_error(ctx);
+    for (const tensor_list *at = p->awaited; at; at = at->next)
+        if (!tpn_check_computed(ctx, at->tensor)) return ctx->status;
     ctx->writes++;
     for (uint32_t i = 0; i < p->written_count; i++) {
         p->written[i].owner->written_at = ctx->writes;

@@ -31,12 +31,17 @@ typedef struct {
 
 /* ---- Hooks. The folders above this one install them, so the core need not know those folders. ---- */
 
+typedef struct tensor_list {
+    const tensor *tensor;
+    const struct tensor_list *next;
+} tensor_list;
+
 /* While a step is being captured, its commands come here and do not go to the device. */
 typedef struct capture_hook {
     void (*add)(tpn_context *ctx, const command *c);
-    uint64_t began_at;     /* ctx->writes at the time */
-    const tensor *awaited; /* one that the step reads, and that an earlier step has yet to compute; or NULL */
-    tpn_status spoiled;    /* an error that the step cleared, but that left out some of its work */
+    uint64_t began_at;          /* ctx->writes at the time */
+    const tensor_list *awaited; /* what the step reads, and earlier steps have yet to compute */
+    tpn_status spoiled;         /* an error that the step cleared, but that left out some of its work */
     struct {
         void *data;
         size_t bytes;

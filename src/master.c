@@ -13,8 +13,15 @@ tensor *tpn_master_of(tensor *t) {
     return t->master;
 }
 
+static tensor *master_view(tensor *t) {
+    tensor *owner = t->owner;
+    if (t == owner || !is_16_bit(t)) return tpn_master_of(t);
+    int64_t offset = ((char *)t->view.data - (char *)owner->view.data) / element_size(dtype_of(t));
+    return tpn_new_view(owner->master, layout_of(t), offset);
+}
+
 tensor *tpn_open_master(tensor *t) {
-    tensor *master = tpn_master_of(t);
+    tensor *master = master_view(t);
     if (master != t)
         tpn_map_over(t->handle.ctx, master, FORMULA_master_value, TPN_F32,
                      INPUTS(master, t, NUMBER(dtype_of(t) == TPN_F16)));
@@ -22,7 +29,7 @@ tensor *tpn_open_master(tensor *t) {
 }
 
 void tpn_close_master(tensor *t) {
-    if (t->master) tpn_map_over(t->handle.ctx, t, FORMULA_copy, TPN_F32, INPUTS(t->master));
+    if (t->owner->master) tpn_map_over(t->handle.ctx, t, FORMULA_copy, TPN_F32, INPUTS(master_view(t)));
 }
 
 void tpn_build_up(tensor *t, formula f, tensor *x, tensor *number) {

@@ -15,7 +15,8 @@ static inline bool is_16_bit(const tensor *t) { return dtype_of(t) == TPN_F16 ||
  * must be persistent, or in the innermost scope. */
 tensor *tpn_master_of(tensor *t);
 
-/* These two go around a change to the master. The first returns the master, up to date with t. */
+/* These two go around a change to the master. The first returns the master, up to date with t. t may be a
+ * view of a tensor that has its master already, and then gets the same view of that. */
 tensor *tpn_open_master(tensor *t);
 void tpn_close_master(tensor *t);
 

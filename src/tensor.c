@@ -90,12 +90,16 @@ tensor *tpn_new_view(tensor *x, const layout *l, int64_t offset) {
 /* A step that is being captured reads nothing yet, so its replay checks. */
 bool tpn_check_computed(tpn_context *ctx, const tensor *t) {
     if (t->owner->holds != HOLDS_NOTHING_YET) return true;
-    if (ctx->capture) ctx->capture->awaited = t->owner;
-    return ctx->capture ||
-           tpn_fail(
-               ctx, TPN_ERROR_RECORDING,
-               "%s has no values yet, as the recorded step that makes it has not run; call tpn_replay first",
-               name_or(t, "a tensor"));
+    if (!ctx->capture)
+        return tpn_fail(
+            ctx, TPN_ERROR_RECORDING,
+            "%s has no values yet, as the recorded step that makes it has not run; call tpn_replay first",
+            name_or(t, "a tensor"));
+    tensor_list *awaited = allocate(ctx, &ctx->scoped.host, sizeof *awaited);
+    if (!awaited) return false;
+    *awaited = (tensor_list){t->owner, ctx->capture->awaited};
+    ctx->capture->awaited = awaited;
+    return true;
 }
 
 /* ---- Dtypes ---- */

@@ -137,7 +137,8 @@ bool tpn_in_innermost_scope(const tensor *t);
 /* Notes that t's memory is being overwritten, which the tape must know. */
 static inline void mark_written(tpn_context *ctx, const tensor *t) {
     t->owner->written_at = ++ctx->writes;
-    t->owner->holds = HOLDS_VALUES;
+    if (t->owner->holds == HOLDS_NO_GRADIENT || (t->owner->holds && count_of(t) == count_of(t->owner)))
+        t->owner->holds = HOLDS_VALUES;
 }
 
 /* ---- Checks: each reports what is wrong and returns false ---- */

@@ -5,37 +5,37 @@
 
 /* The sum of |x|^p, for p = 1, 2 or 3 and a dtype narrower than float64. It saves the pass that finds a
  * scale, and a division for each entry. Gain: 6x on the 2-norm of a large matrix. */
-static tensor *unscaled_sum(tensor *x, tensor *origin, double p, unsigned axes) {
+static tensor *unscaled_sum(tensor *x, tensor *center, double p, unsigned axes) {
     tpn_context *ctx = x->handle.ctx;
-    if (origin)
-        return reduce_to_f64(ctx, REDUCE_unscaled_distance_sum, TPN_F64, axes, INPUTS(x, origin, NUMBER(p)));
+    if (center)
+        return reduce_to_f64(ctx, REDUCE_unscaled_distance_sum, TPN_F64, axes, INPUTS(x, center, NUMBER(p)));
     reduction powers = p == 1 ? REDUCE_unscaled_sum1 : p == 2 ? REDUCE_unscaled_sum2 : REDUCE_unscaled_sum3;
     return reduce_to_f64(ctx, powers, TPN_F32, axes, INPUTS(x));
 }
 
-/* The largest |x - origin| for p > 0 and otherwise the smallest, and as the second output, how many tie for
+/* The largest |x - center| for p > 0 and otherwise the smallest, and as the second output, how many tie for
  * it, each counting as NUMBER(1). The usual case runs in float32. Gain: 1.5x on an infinity norm and its
  * gradient. */
-static reduced dominant_entry(tensor *x, tensor *origin, double p, unsigned axes) {
+static reduced dominant_entry(tensor *x, tensor *center, double p, unsigned axes) {
     tpn_context *ctx = x->handle.ctx;
     reducer in_float = {REDUCE_max_abs_ties, TPN_F32, TPN_F32, TPN_F64, axes};
-    if (dtype_of(x) != TPN_F64 && !origin && p > 0) return tpn_reduce(ctx, in_float, INPUTS(x, NUMBER(1)));
+    if (dtype_of(x) != TPN_F64 && !center && p > 0) return tpn_reduce(ctx, in_float, INPUTS(x, NUMBER(1)));
     reducer in_double = {p > 0 ? REDUCE_max_distance : REDUCE_min_distance, TPN_F64, TPN_F64, TPN_F64, axes};
-    return tpn_reduce(ctx, in_double, INPUTS(x, origin ? origin : NUMBER(0), NUMBER(1)));
+    return tpn_reduce(ctx, in_double, INPUTS(x, center ? center : NUMBER(0), NUMBER(1)));
 }
 
-norm_parts tpn_norm_parts(tensor *x, tensor *origin, double p, unsigned axes) {
+norm_parts tpn_norm_parts(tensor *x, tensor *center, double p, unsigned axes) {
     tpn_context *ctx = x->handle.ctx;
     if (dtype_of(x) != TPN_F64 && is_1_2_or_3(p))
-        return (norm_parts){p, axes, NULL, unscaled_sum(x, origin, p, axes)};
-    tensor *from = origin ? origin : NUMBER(0);
+        return (norm_parts){p, axes, NULL, unscaled_sum(x, center, p, axes)};
+    tensor *from = center ? center : NUMBER(0);
     if (p == 0) {
         tensor *one = tpn_constant(ctx, TPN_F64, 1);
         return (norm_parts){p, axes, one,
                             reduce_to_f64(ctx, REDUCE_count_nonzero, TPN_F64, axes, INPUTS(x, from))};
     }
 
-    reduced dominant = dominant_entry(x, origin, p, axes);
+    reduced dominant = dominant_entry(x, center, p, axes);
     tensor *scale = dominant.value;
     if (fabs(p) == INF) return (norm_parts){p, axes, scale, dominant.second};
     if (is_1_2_or_3(p)) /* dividing by a power of two is exact */

@@ -13,8 +13,8 @@ typedef struct {
     tensor *sum;
 } norm_parts;
 
-/* The parts of the norm of x, or of x - origin if `origin` is not NULL. That difference is never stored. */
-norm_parts tpn_norm_parts(tensor *x, tensor *origin, double p, unsigned axes);
+/* The parts of the norm of x, or of x - center if `center` is not NULL. That difference is never stored. */
+norm_parts tpn_norm_parts(tensor *x, tensor *center, double p, unsigned axes);
 
 /* The same parts with a scale that is not NULL. Every formula but the norm's value needs one. */
 norm_parts tpn_with_scale(tpn_context *ctx, norm_parts parts);

@@ -1,5 +1,6 @@
 /* Views: new layouts over the same memory. */
 #include "autograd/ops/ops.h"
+#include "src/master.h"
 
 /* ---- Reshaping ---- */
 
@@ -151,7 +152,7 @@ static tpn_tensor slice_gradient(const request *r) {
     static const op place = {"place", place_gradient, SAVES_NOTHING, .gradient_text = "its slice of g"};
     if (r->accumulator) { /* so that slicing a long sequence step by step does not take its square */
         tensor *part = view_of_range(r->accumulator, *(const range *)r->args);
-        tpn_map_over(r->ctx, part, FORMULA_add, dtype_of(r->g), INPUTS(part, r->g));
+        if (part) tpn_build_up(part, FORMULA_add, r->g, NULL);
         return TPN_NONE;
     }
     tensor *padded = tpn_filled(r->ctx, &r->ctx->scoped, dtype_of(r->g), layout_of(r->in[0]), 0);

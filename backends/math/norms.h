@@ -9,7 +9,8 @@
  *
  * The values p = 0, 1, 2, 3 and +-inf are called "simple", as they need no pow, and any other p is "general".
  * This file has what is done once for each slice, and all that a general p needs. norms.inc has what a simple
- * p does for each entry. formulas.h explains INLINE, and the tables of X(..) rows. */
+ * p does for each entry. formulas.h explains INLINE, and the tables of X(..) rows. The helpers, such as
+ * `choose` and ROUNDER_F64, are in scalar.h and elementary.h. */
 #ifndef TAPELINE_MATH_NORMS_H
 #define TAPELINE_MATH_NORMS_H
 

@@ -109,8 +109,12 @@ INLINE uint16_t narrow(double x, unsigned fraction_bits, uint64_t bias) {
     return (uint16_t)((bits_f64(x) >> 48 & 0x8000U) | magnitude);
 }
 
-/* Whether two numbers round to the same float16, or else to the same bfloat16. */
+#define F16_MAX 65504.0
+
+/* Whether two numbers round to the same float16, or else to the same bfloat16. A float16 b that has
+ * saturated at F16_MAX stands for any larger a. */
 INLINE bool round_alike(double a, double b, bool is_f16) {
+    if (is_f16 && a >= F16_MAX && b == F16_MAX) return true;
     unsigned fraction_bits = is_f16 ? 10 : 7;
     uint64_t bias = is_f16 ? 15 : 127;
     return narrow(a, fraction_bits, bias) == narrow(b, fraction_bits, bias);

@@ -32,8 +32,9 @@ TPN_API tpn_status tpn_vjp(tpn_tensor y, tpn_tensor seed, int count, const tpn_t
 /* ---- Derivatives of any order ----
  * x is any tracked tensor, and the results are zero where y does not depend on it. They are recorded, so they
  * have derivatives too; in an inference scope they are not, which takes less time and memory. None of these
- * touches the leaves' gradients. It is an error, for tpn_vjp too, if y came from x but none of it was
- * recorded: in an inference scope, or as a gradient from tpn_vjp or tpn_backward. */
+ * touches the leaves' gradients. It is an error, for tpn_vjp too, if y came from x only by ways that were not
+ * recorded: in an inference scope, or as a gradient from tpn_vjp or tpn_backward. Where a recorded way exists
+ * too, such a gradient counts as a constant. */
 
 /* The gradient of sum(y), of x's shape. */
 TPN_API tpn_tensor tpn_derivative(tpn_tensor y, tpn_tensor x);

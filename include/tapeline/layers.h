@@ -53,7 +53,9 @@ TPN_API tpn_tensor tpn_embedding(tpn_tensor indices, tpn_tensor weight, const tp
 /* ---- Batch norm ---- */
 
 /* The weight, the bias and the count may each be TPN_NONE. The floats have the input's dtype, or float32 for
- * a 16-bit input. Statistics in float16 cannot follow a variance past 65,504, so keep those in float32. */
+ * a 16-bit input. Prefer float32 for the statistics. In 16 bits, only those from tpn_buffer have a master
+ * copy, which keeps small steps and a variance past float16's 65,504; a checkpoint saves that, but
+ * tpn_save_params does not. */
 typedef struct {
     tpn_tensor weight, bias, running_mean, running_var, num_batches_tracked;
 } tpn_batch_norm_state;

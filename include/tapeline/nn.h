@@ -45,8 +45,9 @@ TPN_API void tpn_freeze(tpn_params *params, bool frozen);
 
 /* ---- Optimizers: PyTorch's formulas, in one pass over each parameter ----
  * An optimizer updates the parameters that were there when it was made. Its state is float32, or float64 for
- * a float64 parameter. A 16-bit parameter gets a float32 master copy, so that small steps add up. Options are
- * taken literally, so start from the defaults; NULL means those. */
+ * a float64 parameter. A 16-bit parameter gets a float32 master copy, so that small steps add up. An element
+ * of it gives way to any other value that you write, and a load resets it all. Options are taken literally,
+ * so start from the defaults; NULL means those. */
 
 typedef struct tpn_optimizer tpn_optimizer;
 

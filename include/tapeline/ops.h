@@ -230,8 +230,8 @@ TPN_API tpn_tensor tpn_bce_with_logits(tpn_tensor logits, tpn_tensor targets);
 #define TPN_IGNORE_LABEL (-100)
 TPN_API tpn_tensor tpn_cross_entropy(tpn_tensor logits, tpn_tensor labels);
 
-/* The same against a target that spreads a fraction `smoothing`, from 0 to 1, evenly over all classes.
- * Gradient (softmax - that target) / rows that count. */
+/* The same against a target that spreads a fraction `smoothing`, from 0 to 1, evenly over the classes whose
+ * logit is not -inf. Gradient (softmax - that target) / rows that count. */
 TPN_API tpn_tensor tpn_cross_entropy_smoothed(tpn_tensor logits, tpn_tensor labels, double smoothing);
 
 #ifdef __cplusplus

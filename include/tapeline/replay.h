@@ -17,7 +17,8 @@ typedef struct {
 /* Captures a step: calls step(user) once, and keeps all that it asks of the device, while computing none of
  * it. The plan and the step's tensors belong to the current scope, and scopes inside the step free no memory
  * until that one ends. A tensor that the step leaves behind, such as its loss, holds the values of the latest
- * replay. Using its values before the first is a TPN_ERROR_RECORDING.
+ * replay. Using its values before the first is a TPN_ERROR_RECORDING, though you may take views of it, and
+ * its tpn_data.
  *
  * What the step decides on the host is frozen: shapes, a slice's start, which parameters are frozen. What
  * lives on the device is not. So change inputs by tpn_write or tpn_copy and the rate by tpn_set_rate between

@@ -146,7 +146,10 @@ TPN_API double tpn_item(tpn_tensor t);
 /* Overwrites t, and so whatever t is a view of, with row-major host data of exactly t's size. */
 TPN_API tpn_status tpn_write(tpn_tensor t, const void *in, size_t bytes);
 
-/* Overwrites `to` likewise with `from`, which has its dtype and broadcasts to its shape. They may overlap. */
+/* Overwrites `to` likewise with `from`, which has its dtype and broadcasts to its shape. They may overlap.
+ *
+ * No gradient follows this or tpn_write: what is copied into a buffer or a weight is a constant there.
+ * Writing to an op's result succeeds, but a derivative through a later use of it fails. */
 TPN_API tpn_status tpn_copy(tpn_tensor to, tpn_tensor from);
 
 /* The first element's address on the context's device. Contiguous tensors only; NULL on failure. Call

@@ -259,8 +259,8 @@ static void picky_backward(const tpn_custom_call *c, tpn_tensor *grads) {
 TEST(an_op_reports_its_own_errors) {
     const tpn_custom_op picky = {"picky", picky_forward, .backward = picky_backward};
     tpn_tensor bad = F32(-1), x = leaf("x", F32(1));
-    expect_refused(tpn_custom(&picky, NULL, 1, &bad), TPN_ERROR_ARGUMENT, "picky: in its forward",
-                   "100% negative");
+    expect_refused(tpn_custom(&picky, NULL, 1, &bad), TPN_ERROR_ARGUMENT,
+                   "picky: in its forward: 100% negative");
     expect_refused(tpn_backward(tpn_custom(&picky, NULL, 1, &x)), TPN_ERROR_GRADIENT,
                    "picky: in its backward", "the solver diverged");
     expect_values(tpn_grad(x), 0);

@@ -54,7 +54,10 @@ TEST(a_derivative_of_what_was_not_recorded_fails) {
 
     tpn_vjp(square, TPN_NONE, 1, &x, &gradient);
     expect_refused(tpn_derivative(total(gradient), x), TPN_ERROR_GRADIENT, "tpn_derivative in place of");
-    tpn_backward(total(square));
+    tpn_tensor w = leaf("w", F32(5));
+    expect_refused(tpn_derivative(tpn_mul(w, gradient), x), TPN_ERROR_GRADIENT, "not recorded");
+    tpn_backward(total(tpn_mul(w, square)));
+    expect_refused(tpn_derivative(tpn_grad(x), w), TPN_ERROR_GRADIENT, "not recorded");
     expect_refused(tpn_derivative(total(tpn_grad(x)), x), TPN_ERROR_GRADIENT, "not recorded");
     expect_values(tpn_derivative(tpn_mul(gradient, x), x), 0, 2);
 }

@@ -33,8 +33,7 @@ TEST(the_textbook_rotation_is_caught_at_zero) {
 TEST(a_failing_gradcheck_names_the_point) {
     tpn_gradcheck_report report = tpn_gradcheck(turned_y, NULL, 1, (tpn_tensor[]){F32(0, 0, 0)}, NULL);
     expect(!report.passed);
-    expect_holds(report.message, "; normalize: no derivative for input 1 at [0]");
-    expect_lacks(report.message, "detach");
+    expect_holds(report.message, "; normalize: no derivative for input 0 at [0]");
     tpn_tensor w = leaf("w", F32(0, 0, 0));
     expect_values(tpn_derivative(turned_y(&w, NULL), w), 0, 0, 0);
 }

@@ -75,6 +75,23 @@ TEST_EACH(gradients_add_up_over_uses_and_over_calls, 2) {
     expect_values(tpn_grad(m.w), rounded_to(dtype, USES));
 }
 
+TEST_EACH(so_do_those_that_come_through_slices, 2) {
+    enum { USES = 3000 };
+    tpn_dtype dtype = narrow_dtypes[_i];
+    tpn_tensor w = tpn_param(tpn_params_new(ctx), "w", VECTOR(dtype, 1, 1, 1)),
+               *parts = scratch(USES, sizeof w);
+    const tpn_tensor used[] = {w, tpn_clone(w)};
+    for (int which = 0; which < COUNT(used); which++) {
+        for (int i = 0; i < USES; i++)
+            parts[i] = tpn_slice(used[which], 0, 1, 2, 1);
+        tpn_backward(tpn_sum(tpn_concat(USES, parts, 0), TPN_ALL));
+        expect_values(tpn_grad(w), 0, rounded_to(dtype, USES * (which + 1)), 0);
+    }
+    for (int i = 0; i < USES; i++)
+        tpn_backward(tpn_select(w, 0, 2));
+    expect_values(tpn_grad(w), 0, rounded_to(dtype, 2 * USES), rounded_to(dtype, USES));
+}
+
 static void average_in(void *pair) {
     tpn_params_lerp(((model *)pair)[0].params, ((model *)pair)[1].params, 1e-4);
 }
@@ -99,6 +116,17 @@ TEST_EACH(so_do_running_statistics, 2) {
     expect_near(s.running_var, epsilon_of(dtype), 2 - pow(1 - 2e-4, 300));
 }
 
+TEST(a_float16_layer_follows_a_variance_past_its_range) {
+    tpn_batch_norm_state s =
+        tpn_batch_norm_layer(tpn_params_new(ctx), "", 1, &(tpn_layer_options){.dtype = TPN_F16});
+    tpn_tensor x = TENSOR(TPN_F16, TPN_SHAPE(2, 1), 400, 1600);
+    for (int step = 0; step < 100; step++)
+        tpn_batch_norm(x, s, true, NULL);
+    expect_values(s.running_mean, 1000);
+    expect_values(s.running_var, 65504);
+    expect_near(tpn_batch_norm(x, s, false, NULL), epsilon_of(TPN_F16), -sqrt(0.5), sqrt(0.5));
+}
+
 TEST_EACH(batch_norm_takes_float32_state_with_16_bit_input, 2) {
     tpn_batch_norm_state s = tpn_batch_norm_layer(tpn_params_new(ctx), "", 1, NULL);
     tpn_tensor x = TENSOR(narrow_dtypes[_i], TPN_SHAPE(2, 1), -600, 600),
@@ -115,7 +143,7 @@ TEST_EACH(batch_norm_takes_float32_state_with_16_bit_input, 2) {
 
 TEST_EACH(a_channel_that_is_not_finite_keeps_its_statistics, FLOAT_DTYPES) {
     tpn_dtype dtype = (tpn_dtype)_i;
-    double huge = dtype == TPN_F16 ? 6e4 : dtype == TPN_F64 ? 1e300 : 1e30;
+    double huge = dtype == TPN_F16 ? -INF : dtype == TPN_F64 ? 1e300 : 1e30;
     tpn_batch_norm_state s =
         tpn_batch_norm_layer(tpn_params_new(ctx), "", 4, &(tpn_layer_options){.dtype = dtype});
     tpn_tensor x = TENSOR(dtype, TPN_SHAPE(2, 4), 1, 1, 1, 1, INF, NaN, huge, 3);

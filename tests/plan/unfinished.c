@@ -41,6 +41,22 @@ TEST(a_step_may_read_an_earlier_one_but_not_run_before_it) {
     expect_values(second.out, 81);
 }
 
+static void add_both(void *stages) {
+    ((stage *)stages)[2].out = tpn_add(((stage *)stages)[0].out, ((stage *)stages)[1].out);
+}
+
+TEST(every_earlier_step_must_have_run_and_a_partial_write_is_no_run) {
+    stage s[3] = {{.in = F32(1, 2)}, {.in = F32(3, 4)}};
+    tpn_plan first = tpn_record(ctx, square, &s[0]), second = tpn_record(ctx, square, &s[1]);
+    tpn_plan sum = tpn_record(ctx, add_both, s);
+    tpn_replay(second);
+    tpn_copy(tpn_slice(s[0].out, 0, 0, 1, 1), F32(7));
+    expect_refused(tpn_replay(sum), TPN_ERROR_RECORDING, "no values yet");
+    tpn_replay(first);
+    tpn_replay(sum);
+    expect_values(s[2].out, 10, 20);
+}
+
 static void square_stubbornly(void *user) {
     for (int i = 0; i < 200; i++) {
         square(user);
