@@ -90,9 +90,42 @@ int tpn_cpu_quota(const char *membership, const char *mount) {
     return least;
 }
 
+/* These are NULL unless the host has OpenMP's runtime. */
+__attribute__((weak)) int omp_get_num_places(void);
+__attribute__((weak)) int omp_get_place_num_procs(int place);
+__attribute__((weak)) void omp_get_place_proc_ids(int place, int *cores);
+
+/* On request, a host's OpenMP binds the main thread to one place. All its places are still the program's. */
+static void add_openmp_places(cpu_set_t *allowed, size_t size) {
+    if (!omp_get_num_places ||
+        !(getenv("OMP_PROC_BIND") || getenv("OMP_PLACES") || getenv("GOMP_CPU_AFFINITY")))
+        return;
+    int cores[MOST_THREADS];
+    for (int place = 0; place < omp_get_num_places(); place++) {
+        int count = omp_get_place_num_procs(place);
+        if (count > MOST_THREADS) continue;
+        omp_get_place_proc_ids(place, cores);
+        for (int i = 0; i < count; i++)
+            CPU_SET_S((size_t)cores[i], size, allowed);
+    }
+}
+
+/* The set needs a bit for every core that the kernel could have. */
+static bool get_allowed_cores(cpu_set_t *allowed, size_t size) {
+    if (sched_getaffinity(0, size, allowed) != 0) return false;
+    add_openmp_places(allowed, size);
+    return true;
+}
+
+void tpn_spread_this_thread(void) {
+    cpu_set_t allowed[8];
+    if (omp_get_num_places && get_allowed_cores(allowed, sizeof allowed))
+        sched_setaffinity(0, sizeof allowed, allowed);
+}
+
 static long usable_cores(void) {
-    cpu_set_t allowed[8]; /* the call fails unless there is a bit for every core that the kernel could have */
-    int cores = sched_getaffinity(0, sizeof allowed, allowed) == 0 ? CPU_COUNT_S(sizeof allowed, allowed) : 1;
+    cpu_set_t allowed[8];
+    int cores = get_allowed_cores(allowed, sizeof allowed) ? CPU_COUNT_S(sizeof allowed, allowed) : 1;
     int quota = tpn_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup");
     return quota < cores ? quota : cores;
 }
@@ -112,6 +145,10 @@ static long usable_cores(void) {
 
 static long usable_cores(void) { return sysconf(_SC_NPROCESSORS_ONLN); }
 
+#endif
+
+#ifndef __linux__
+void tpn_spread_this_thread(void) {}
 #endif
 
 /* A list, such as "4,2", is for nested loops, of which ours are the outermost. Returns 0 for no number. */

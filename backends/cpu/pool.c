@@ -89,6 +89,7 @@ static bool claim_task(worker *w, int next_state) {
 
 static thread_result THREAD_CALL run_worker(void *argument) {
     worker *w = argument;
+    tpn_spread_this_thread();
     while (atomic_load(&w->state) != WORKER_DISMISSED) {
         if (claim_task(w, WORKER_RUNNING)) {
             w->task(w->data, w->index);

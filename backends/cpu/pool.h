@@ -24,6 +24,10 @@ void tpn_pool_free(thread_pool *pool);
 /* OMP_NUM_THREADS if it is set, and otherwise the cores that the affinity and the CPU quota allow. */
 int tpn_default_threads(void);
 
+/* Lets a new worker run on all the cores that were counted, even if the thread that made it is bound to one.
+ */
+void tpn_spread_this_thread(void);
+
 /* On Linux, the least CPU quota of the process's control groups and their parents, in cores rounded up, or
  * INT_MAX without one. `membership` is /proc/self/cgroup and `mount` is /sys/fs/cgroup, but in tests. */
 int tpn_cpu_quota(const char *membership, const char *mount);

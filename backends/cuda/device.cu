@@ -56,8 +56,10 @@ static const char *foreign_memory(device *d, const void *address) {
     if (!check(d, cudaPointerGetAttributes(&memory, address))) return "memory that CUDA cannot place";
     if (memory.type == cudaMemoryTypeDevice)
         return memory.device == gpu_of(d)->ordinal ? nullptr : "another card's memory";
+    int coherent = 0; /* as on Grace Hopper, where the card reads any host memory */
+    cudaDeviceGetAttribute(&coherent, cudaDevAttrPageableMemoryAccessUsesHostPageTables, gpu_of(d)->ordinal);
     bool mapped = memory.type == cudaMemoryTypeHost && memory.devicePointer == address;
-    return mapped || memory.type == cudaMemoryTypeManaged ? nullptr : "host memory";
+    return coherent || mapped || memory.type == cudaMemoryTypeManaged ? nullptr : "host memory";
 }
 
 /* ---- The table ---- */

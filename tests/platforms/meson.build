@@ -38,6 +38,11 @@ if host_machine.system() == 'linux' and threads_dep.found() and not meson.is_cro
   plugin = shared_module('plugin', 'plugin.c', dependencies: tapeline_dep)
   test('unload', executable('unload', 'unload.c', dependencies: dl_dep), args: plugin, suite: 'cpu', timeout: 600)
   process = executable('process', 'process.c', dependencies: [tapeline_dep, threads_dep])
+  gomp_dep = cc.find_library('gomp', required: false)
+  if gomp_dep.found()
+    test('bound', executable('bound', 'bound.c', dependencies: [tapeline_dep, gomp_dep]), suite: 'cpu',
+      env: {'OMP_PROC_BIND': 'true'})
+  endif
   # A sanitizer maps terabytes, and ThreadSanitizer cannot follow a fork with threads.
   checks = ['lifetime', 'signals']
   checks += get_option('b_sanitize').contains('thread') ? [] : ['fork']
