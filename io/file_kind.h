@@ -14,4 +14,10 @@ typedef struct {
 /* NULL for none that is known. Unless it is a pointer, a valid file of another kind may start the same. */
 const file_kind *tpn_file_kind(const unsigned char *bytes, size_t size);
 
+/* How many bytes at the start are whole characters of UTF-8, up to any zero byte. */
+size_t tpn_utf8_length(const void *bytes, size_t size);
+
+/* Whether the start has a control character that text lacks, in ASCII and in any code page built on it. */
+bool tpn_starts_as_binary(const void *bytes, size_t size);
+
 #endif

@@ -35,6 +35,9 @@ TEST(every_reader_says_what_it_was_given_by_mistake) {
         {"{\n \"metadata\": {\"total_size\": 8},\n \"weight_map\": {\"w\": \"part-1\"}\n}\n", "shards"},
         {"{\"hidden_size\": 8}", "JSON"},
         {"<!DOCTYPE html>\n", "web page"},
+        {"\r\n <html><body>", "web page"},
+        {"Entry not found", "text, perhaps"},
+        {"Acc\u00E8s refus\u00E9\n", "text, perhaps"},
         {"\x80\x02\x8A\x0Al\xFC\x9C\x46", "pickle"},
     };
     for (int i = 0; i < COUNT(cases); i++) {
