@@ -29,7 +29,7 @@ io_deps = [
   dependency('zlib', required: get_option('io')),
   dependency('jansson', version: '>=2.11', required: get_option('io')),
 ]
-iconv_dep = dependency('iconv', required: get_option('io')) # a part of glibc and musl
+iconv_dep = dependency('iconv', required: false) # a part of glibc and musl; without it, a table must be UTF-8
 cuda_wanted = get_option('cuda').require(not compact, error_message: 'a compact build has only the CPU')
 cuda_wanted = cuda_wanted.disable_auto_if(meson.is_cross_build())
 cuda_objects = []
@@ -55,12 +55,17 @@ with_cuda = cuda_objects.length() > 0
 has_dlopen = has_system and not compact and cc.has_header_symbol('dlfcn.h', 'dlopen')
 dl_dep = cc.find_library('dl', required: false)
 with_blas = get_option('blas').require(has_dlopen, error_message: 'it needs dlopen').allowed()
-with_io = io_deps[0].found() and io_deps[1].found() and iconv_dep.found()
+with_io = io_deps[0].found() and io_deps[1].found()
+with_iconv = with_io and iconv_dep.found()
 
 feature_defines = threads_defines
 library_deps = [m_dep, threads_dep]
 if with_io
-  library_deps += io_deps + [iconv_dep]
+  library_deps += io_deps
+endif
+if with_iconv
+  library_deps += iconv_dep
+  feature_defines += '-DTPN_WITH_ICONV'
 endif
 if compact
   feature_defines += '-DTPN_COMPACT'
@@ -177,6 +182,7 @@ summary({
   'OpenBLAS, where installed': with_blas,
   'threads': threads_dep.found(),
   'files': with_io,
+  'tables in other encodings than UTF-8': with_iconv,
   'examples': with_examples,
   'tests': check_dep.found(),
 }, bool_yn: true)

@@ -5,7 +5,7 @@ if with_io
   foreach dep : io_deps
     static_needs += '-L' + dep.get_variable(pkgconfig: 'libdir', default_value: get_option('prefix') / get_option('libdir'))
   endforeach
-  static_needs += ['-lz', '-ljansson'] + (host_machine.system() in ['darwin', 'windows'] ? ['-liconv'] : [])
+  static_needs += ['-lz', '-ljansson'] + (with_iconv and host_machine.system() in ['darwin', 'windows'] ? ['-liconv'] : [])
 endif
 static_needs += cuda_link_args
 foreach flag, needed : {'-pthread': threads_dep.found(), '-ldl': with_blas and dl_dep.found(), '-lm': m_dep.found()}

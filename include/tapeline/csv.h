@@ -34,7 +34,7 @@ typedef struct {
     const tpn_column *known_columns;
     bool keep_last_row; /* even if it looks like a total or a note */
     /* As iconv names it, such as "Windows-1252" or "Shift_JIS"; NULL for UTF-8. A byte-order mark overrules
-     * it. Names and classes are UTF-8 in any case. */
+     * it. A build without iconv reads only UTF-8. Names and classes are UTF-8 in any case. */
     const char *encoding;
 } tpn_csv_options;
 

@@ -164,37 +164,27 @@ static void check_widths(const grid *g, outline o) {
     }
 }
 
-/* Whether every row is digits, a comma and digits, perhaps with a unit at one end. */
+/* Whether every row is digits, a comma and digits, perhaps with a unit at one end. With no title above, they
+ * must also look cut from numbers: 170,014 has a zero that no cell would, and thousands always leave three
+ * digits. */
 static bool may_be_one_column(const grid *g, outline o) {
+    bool any_zero = false, all_three = true;
     for (int row = o.first; row < g->row_count; row++) {
-        const char *fraction = cell_at(g, row, 1);
-        bool is_cut = !fraction[strspn(fraction, "0123456789")] ||
-                      (is_numeric(tpn_cell_kind(fraction)) &&
-                       !tpn_unit_of(fraction) != !tpn_unit_of(cell_at(g, row, 0)));
-        if (tpn_cell_kind(cell_at(g, row, 0)) != CELL_NUMBER || !is_cut) return false;
+        const char *whole = cell_at(g, row, 0), *rest = cell_at(g, row, 1);
+        size_t digits = strspn(rest, "0123456789");
+        bool has_one_unit = is_numeric(tpn_cell_kind(rest)) && !tpn_unit_of(rest) != !tpn_unit_of(whole);
+        if (tpn_cell_kind(whole) != CELL_NUMBER || (rest[digits] && !has_one_unit)) return false;
+        any_zero |= *rest == '0' && digits > 1, all_three &= digits == 3;
     }
-    return g->separator == ',' && o.width == 2;
-}
-
-/* Whether those rows look cut from numbers: 170,014 has a zero that no cell would, and thousands always leave
- * three digits. */
-static bool looks_cut(const grid *g, outline o) {
-    bool all_three = true;
-    for (int row = o.first; row < g->row_count; row++) {
-        const char *digits = cell_at(g, row, 1);
-        if (digits[0] == '0' && strspn(digits, "0123456789") > 1) return true;
-        all_three &= strspn(digits, "0123456789") == 3;
-    }
-    return all_three;
+    return g->separator == ',' && o.width == 2 && (o.first > 0 || any_zero || all_three);
 }
 
 /* The layouts in which the separator that was found may be the wrong one. */
 static void check_separator(const grid *g, outline o, verdict v) {
-    if (o.header < 0 && may_be_one_column(g, o) && (o.first > 0 || looks_cut(g, o)))
-        tpn_fail_at(
-            g, o.first, 0,
-            "may be a cell, or the start of a number with a comma in it; set the separator option to ',' for "
-            "two columns or ';' for one");
+    if (o.header < 0 && may_be_one_column(g, o))
+        tpn_fail_at(g, o.first, 0,
+                    "may be a cell, or the start of a number with a comma in it; set the separator "
+                    "option to ',' for two columns or ';' for one");
     const char *last = cell_at(g, g->row_count - 1, 0), *space = strchr(last, ' ');
     bool parts_numbers =
         space && space > last && strchr("0123456789", space[-1]) && strpbrk(space, "0123456789");

@@ -63,14 +63,6 @@ static void check_names_differ(const reader *r) {
     free(names);
 }
 
-static bool has_numbers_for_names(const reader *r) {
-    for (int place = 0; place < r->outline.width; place++) {
-        const char *label = label_of(r, place);
-        if (*label && !label[strspn(label, "0123456789")]) return true;
-    }
-    return false;
-}
-
 /* Leaves out the empty columns at either side. One without a name gets its number. */
 static void name_columns(reader *r) {
     tpn_context *ctx = r->grid.ctx;
@@ -82,7 +74,9 @@ static void name_columns(reader *r) {
     r->column_count = right - left;
     r->surveys = tpn_heap_array(ctx, (uint64_t)r->column_count, sizeof *r->surveys);
     r->columns = allocate(ctx, &ctx->scoped.host, (uint64_t)r->column_count * sizeof *r->columns);
-    const char *sign = has_numbers_for_names(r) ? "#" : "";
+    const char *sign = ""; /* "#" where numbers are names */
+    for (int place = left; place < right; place++)
+        if (*label_of(r, place) && !label_of(r, place)[strspn(label_of(r, place), "0123456789")]) sign = "#";
     for (int i = 0; i < r->column_count && !ctx->status; i++) {
         char number[16];
         (void)snprintf(number, sizeof number, "%s%d", sign, i + 1);
@@ -160,11 +154,6 @@ static char own_mark(const survey *s) {
     return s->count[CELL_COMMA] > s->count[CELL_POINT] ? ',' : '.';
 }
 
-static char only_mark(bool points, bool commas) {
-    if (points == commas) return 0;
-    return commas ? ',' : '.';
-}
-
 /* Other columns never make a mark a thousands mark: their 12.03 may be a date, or come from another
  * source. */
 static void check_ambiguous_cells(const reader *r, const survey *s, char sure_mark) {
@@ -176,16 +165,12 @@ static void check_ambiguous_cells(const reader *r, const survey *s, char sure_ma
     }
 }
 
-/* Decimal commas go with semicolons, and points with commas. */
-static bool suits_separator(const reader *r, char mark) {
-    return r->outline.width == 1 || r->grid.separator != (mark == ',' ? ',' : ';');
-}
-
-/* Takes the earlier table's mark. If that does not suit the separator, it is too weak a sign to make the
- * other mark a thousands mark, so a cell that would need one is refused. */
+/* Takes the earlier table's mark. Decimal commas go with semicolons, and points with commas: a mark that does
+ * not is too weak a sign to make the other a thousands mark, so a cell that would need one is refused. */
 static void take_known_mark(const reader *r, survey *s) {
     s->mark = s->known_mark;
-    if (s->count[CELL_AMBIGUOUS] && !suits_separator(r, s->mark)) check_ambiguous_cells(r, s, s->mark);
+    bool suits = r->outline.width == 1 || r->grid.separator != (s->mark == ',' ? ',' : ';');
+    if (s->count[CELL_AMBIGUOUS] && !suits) check_ambiguous_cells(r, s, s->mark);
 }
 
 /* The options decide, else the column's own numbers, else an earlier table, else this one. */
@@ -197,7 +182,8 @@ static void choose_marks(reader *r) {
         if (s->mark != s->known_mark) new_points |= s->mark == '.', new_commas |= s->mark == ',';
     }
     /* Semicolons are a sign of decimal commas, so between them a point too needs the other numbers' word. */
-    char shown = only_mark(points, commas), sure = commas ? '\0' : '.';
+    char shown = commas ? ',' : '.', sure = commas ? '\0' : '.';
+    if (points == commas) shown = 0;
     if (r->grid.separator == ';') sure = shown;
     for (int i = 0; i < r->column_count; i++) {
         survey *s = &r->surveys[i];
@@ -356,26 +342,23 @@ static char *read_text(source *s, const char *encoding) {
 }
 
 static void read_columns(reader *r) {
-    tpn_context *ctx = r->grid.ctx;
-    r->row_count = r->grid.row_count - r->outline.first;
-    name_columns(r);
-    if (ctx->status) return;
     survey_columns(r);
     for (int i = 0; i < r->column_count; i++)
         choose_type(r, &r->surveys[i], r->columns[i].name);
     choose_marks(r);
     read_values(r);
-    if (!ctx->status && !r->options->keep_last_row) check_last_row(r);
+    if (!r->grid.ctx->status && !r->options->keep_last_row) check_last_row(r);
 }
 
 static tpn_table read_table(source *s, const tpn_csv_options *options) {
     tpn_context *ctx = s->ctx;
-    const tpn_csv_options defaults = {0};
-    reader r = {.options = options ? options : &defaults};
+    reader r = {.options = options ? options : &(tpn_csv_options){0}};
     check_options(ctx, r.options);
     char *text = read_text(s, r.options->encoding);
     r.grid = tpn_cut_grid(ctx, text, r.options);
     r.outline = tpn_outline(&r.grid, r.options);
+    r.row_count = r.grid.row_count - r.outline.first;
+    if (!ctx->status) name_columns(&r);
     if (!ctx->status) read_columns(&r);
     tpn_free_grid(&r.grid);
     free(r.surveys);

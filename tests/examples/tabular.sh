@@ -114,10 +114,12 @@ expect "a note on a named index" grep -q '"X" counts the rows' <("$tabular" coun
 # A model keeps its classes as UTF-8, so each table may have an encoding of its own.
 sed 's/Oslo/Troms\xf8/' houses.csv >excel.csv
 expect "no guess at a code page" refuses "encoding option" excel.csv --describe
-"$tabular" excel.csv --encoding Windows-1252 --target price --ignore dear --epochs 6 --save excel >out
-expect "the same class in UTF-8" test "$(predicts excel 'town,area\nTroms\xc3\xb8,99\n')" = "$(predicts whole 'town,area\nOslo,99\n')"
-printf 'town,area\nTroms\xf8,99\n' >one.csv
-expect "and in the code page" test "$("$tabular" one.csv --predict excel --encoding Windows-1252)" = "$(predicts whole 'town,area\nOslo,99\n')"
+if ! refuses "without iconv" excel.csv --encoding Windows-1252 --describe; then
+    "$tabular" excel.csv --encoding Windows-1252 --target price --ignore dear --epochs 6 --save excel >out
+    expect "the same class in UTF-8" test "$(predicts excel 'town,area\nTroms\xc3\xb8,99\n')" = "$(predicts whole 'town,area\nOslo,99\n')"
+    printf 'town,area\nTroms\xf8,99\n' >one.csv
+    expect "and in the code page" test "$("$tabular" one.csv --predict excel --encoding Windows-1252)" = "$(predicts whole 'town,area\nOslo,99\n')"
+fi
 
 # note_on CLASS CLASS
 note_on() { printf 'n,t\n1,%b\n2,%b\n' "$1" "$2" >pair.csv && "$tabular" pair.csv --describe >out 2>notes && cat notes; }

@@ -61,6 +61,7 @@ TEST(a_table_reads_the_same_however_it_was_saved) {
         expect_string(summary(read_text(forms[i])), "x=1.5,1234.5 y=-2,- kind=<b>,<a c>");
 }
 
+#ifdef TPN_WITH_ICONV
 /* As Excel saves "Unicode Text", and in the other byte order. */
 TEST_EACH(reads_utf16, 2) {
     static const uint_least16_t text[] = u"\uFEFFx\tcaf\u00E9\r\n1,5\t\u20AC\U0001F600\r\n";
@@ -74,6 +75,7 @@ TEST_EACH(reads_utf16, 2) {
     expect_refused(tpn_decode_csv(ctx, file.at + 2, file.size - 2, NULL), TPN_ERROR_FORMAT,
                    "byte-order mark");
 }
+#endif
 
 TEST(finds_the_header_or_its_absence) {
     static const char *const cases[][2] = {
@@ -178,8 +180,12 @@ TEST(refuses_what_is_ragged_or_ambiguous_and_says_where) {
         {"a,b\n", "line 1", "no rows"},
         {" \n,,\n", "decode_csv", "no rows"},
         {"a,b\r\n1,caf\xE9\r\n", "line 2: byte 0xE9", "Windows-1252; save it as UTF-8"},
+        {"PAR1,b\n1,caf\xE9\n", "line 2: byte 0xE9", "encoding option"},
+        {"{a},b\n1,caf\xE9\n", "line 2: byte 0xE9", "encoding option"},
+#ifdef TPN_WITH_ICONV
         {"\xFF\xFE-", "line 1", "UTF-16 is damaged"},
         {"\xFF\xFE\x3D\xD8--", "line 1", "UTF-16 is damaged"},
+#endif
         {"\xD0\xCF\x11\xE0", "workbook", "CSV"},
         {"PK\3\4\xFF", "workbook", "CSV"},
     };
@@ -208,6 +214,21 @@ TEST(options_settle_what_the_file_does_not) {
                    "text_columns");
 }
 
+TEST(utf8_is_checked_to_its_limits) {
+    static const char *const bad[] = {
+        "\xF4\x90\x80\x80", "\xF8\x88\x80\x80\x80", "\xF5\x80\x80\x80", "\xC1\xBF", "\xE0\x9F\xBF",
+        "\xF0\x8F\xBF\xBF", "\xED\xA0\x80",         "\xED\xBF\xBF",     "\x80",     "\xE2\x82",
+        "\xE2\x82x"};
+    for (int i = 0; i < COUNT(bad); i++) {
+        char text[32];
+        (void)snprintf(text, sizeof text, "n,t\n1,%s", bad[i]);
+        expect_refused(read_text(text), TPN_ERROR_FORMAT, "line 2", "not UTF-8");
+    }
+#define LIMITS "\xC2\x80\xDF\xBF\xE0\xA0\x80\xED\x9F\xBF\xEE\x80\x80\xF0\x90\x80\x80\xF4\x8F\xBF\xBF"
+    expect_string(WITH("n,t\n1," LIMITS, .encoding = "utf8"), "n=1 t=<" LIMITS ">");
+}
+
+#ifdef TPN_WITH_ICONV
 TEST(the_encoding_option_decodes_a_code_page) {
     const char *want = "n=1 caf\u00E9=<\u20ACuro>";
     expect_string(WITH("n,caf\xE9\n1,\x80uro\n", .encoding = "Windows-1252"), want);
@@ -220,8 +241,17 @@ TEST(the_encoding_option_decodes_a_code_page) {
     expect_refused(read_text("n,caf\xE9\n1,2\n"), TPN_ERROR_FORMAT, "encoding option");
     expect_refused(read_with("n\r\n\xE9\r\n", (tpn_csv_options){.encoding = "ASCII"}), TPN_ERROR_FORMAT,
                    "line 2", "ASCII");
-    expect_refused(read_with("1\n", (tpn_csv_options){.encoding = "Excel"}), TPN_ERROR_ARGUMENT, "\"Excel\"");
+    expect_refused(read_with("1\n", (tpn_csv_options){.encoding = "Excel"}), TPN_ERROR_ARGUMENT, "\"Excel\"",
+                   "gconv");
+    expect_string(summary(tpn_decode_csv(ctx, "\0\0\xFE\xFF\0\0\0\x31", 8, NULL)), "1=1");
 }
+#else
+TEST(other_encodings_need_iconv) {
+    expect_refused(read_with("1\n", (tpn_csv_options){.encoding = "CP1252"}), TPN_ERROR_ARGUMENT,
+                   "without iconv", "CP1252");
+    expect_refused(read_text("\xFF\xFE--"), TPN_ERROR_ARGUMENT, "without iconv", "UTF-16");
+}
+#endif
 
 TEST(quotes_make_na_a_class_in_a_column_that_is_named_as_text) {
     const char *text = "n,land\n1,\"NA\"\n2,NA\n3,\"\"\n\"NA\", \"null\" \n5,\"NO\"\n";
