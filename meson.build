@@ -55,6 +55,7 @@ with_cuda = cuda_objects.length() > 0
 has_dlopen = has_system and not compact and cc.has_header_symbol('dlfcn.h', 'dlopen')
 dl_dep = cc.find_library('dl', required: false)
 with_blas = get_option('blas').require(has_dlopen, error_message: 'it needs dlopen').allowed()
+with_blas = with_blas and cc.get_define('__linux__') != '' # elsewhere the option is taken, and does nothing
 with_io = io_deps[0].found() and io_deps[1].found()
 with_iconv = with_io and iconv_dep.found()
 
