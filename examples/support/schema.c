@@ -345,6 +345,23 @@ void numbers_to_classes(tpn_table *table, const char *name) {
     columns[index].classes = classes;
 }
 
+/* Whether the reader takes a word such as NA for missing, where no quotes make it a class. */
+static bool means_missing(tpn_context *ctx, const char *word) {
+    char text[16];
+    int size = snprintf(text, sizeof text, "a\n%s", word);
+    if (size >= (int)sizeof text || strpbrk(word, "\"\t\n")) return false;
+    tpn_csv_options options = {.separator = '\t',
+                               .header = TPN_HEADER_ABSENT,
+                               .text_column_count = 1,
+                               .text_columns = (const char *[]){"1"}};
+    tpn_scope scope = tpn_begin(ctx);
+    tpn_table table = tpn_decode_csv(ctx, text, (size_t)size, &options);
+    fail_on_error(ctx);
+    bool missing = table.columns[0].missing > 0;
+    tpn_end(scope);
+    return missing;
+}
+
 tpn_tensor column_values(const tpn_table *table, const tpn_column *column) {
     tpn_context *ctx = table->values.ctx;
     int index = index_of(table, column->name);
@@ -359,6 +376,7 @@ tpn_tensor column_values(const tpn_table *table, const tpn_column *column) {
         const char *const *found =
             bsearch(&here->classes[k], column->classes, (size_t)column->class_count, sizeof *found, by_text);
         known[k] = found ? (double)(found - column->classes) : (double)NAN;
+        if (!found && unknown < MOST_CLASSES && means_missing(ctx, here->classes[k])) continue;
         for (int64_t i = 0; !found && i < column->class_count && unknown < MOST_CLASSES; i++)
             point_out_if_alike(here->name, column->classes[i], here->classes[k]);
         if (!found && unknown++ == 0)

@@ -134,6 +134,15 @@ done
 predicts whole 'town,area\nOSLO,99\n' >out
 expect "a note on a class like the model's" grep -q '"Oslo" and "OSLO"' notes
 
+sed '2~7s/Oslo/"NA"/; 3~7s/Oslo/"null"/' houses.csv >quoted.csv
+"$tabular" quoted.csv --target town --ignore id --epochs 1 --save quoted >out
+"$tabular" quoted.csv --resume quoted --epochs 2 >out 2>notes
+expect "a quoted NA to stay a missing target" test ! -s notes
+expect "and a missing input" test "$(predicts whole 'town,area\n,99\n')" = "$(predicts whole 'town,area\n"NA",99\n')"
+expect "no note on it" test ! -s notes
+predicts whole 'town,area\nRome,99\n' >out
+expect "a note on a new class" grep -q 'lacks, such as "Rome"' notes
+
 printf 'a,b\n1,2\n3,4\n5,6\n9,12\n' >total.csv
 expect "no total" refuses "total" total.csv --describe
 expect "a way past that" grep -q '^4 rows' <("$tabular" total.csv --describe --keep-last-row)
