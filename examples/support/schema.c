@@ -157,10 +157,11 @@ schema choose_schema(const tpn_table *table, const char *target, const char *ign
 }
 
 /* ---- As metadata: "column.0000002" holds a name, and "column.0000002.0000000005" one of its classes. The
- * target is column 0. Sorted by key, all come back in order. "decimals" has a mark or a space for each. */
+ * target is column 0. Sorted by key, all come back in order. "decimals" has a mark or a space for each.
+ * "unit.0000002" holds a code point, for a column that has a unit. */
 
 void store_schema(const schema *s, tpn_checkpoint *checkpoint) {
-    int64_t most = 3 + s->target.class_count + s->feature_count + input_count(s);
+    int64_t most = 4 + s->target.class_count + 2 * (int64_t)s->feature_count + input_count(s);
     tpn_metadata *metadata = allocate(most, sizeof *metadata);
     char *key = allocate(most, KEY_SIZE), *decimals = allocate(s->feature_count + 2, 1);
     int count = 0;
@@ -172,6 +173,10 @@ void store_schema(const schema *s, tpn_checkpoint *checkpoint) {
             if (k >= 0) snprintf(key + length, KEY_SIZE - (size_t)length, ".%010d", k);
             metadata[count++] = (tpn_metadata){key, k < 0 ? c->name : c->classes[k]};
         }
+        if (!c->unit) continue;
+        snprintf(key, KEY_SIZE, "unit.%07d", i);
+        metadata[count++] = (tpn_metadata){key, numeral(c->unit)};
+        key += KEY_SIZE;
     }
     metadata[count++] = (tpn_metadata){"decimals", decimals};
     metadata[count++] = (tpn_metadata){"width", numeral(s->width)};
@@ -194,6 +199,8 @@ schema load_schema(tpn_context *ctx, const char *path) {
         texts[i] = file.metadata[i].value;
         if (strcmp(key, "decimals") == 0) decimals = texts[i];
         if (strcmp(key, "width") == 0) width = (int)strtol(texts[i], NULL, 10);
+        long place = strncmp(key, "unit.", 5) == 0 ? strtol(key + 5, NULL, 10) : -1;
+        if (place >= 0 && place < count) columns[place].unit = (int)strtol(texts[i], NULL, 10);
         if (strncmp(key, "column.", 7) != 0) continue;
         if (!strchr(key + 7, '.'))
             columns[count++] = (tpn_column){.name = texts[i], .classes = texts + i + 1};
@@ -362,12 +369,29 @@ static bool means_missing(tpn_context *ctx, const char *word) {
     return missing;
 }
 
+/* A bare 12 is 12 dollars, but may not be 12%. */
+static void point_out_other_unit(const tpn_column *here, int learned) {
+    if (here->unit == learned) return;
+    if (learned == '%')
+        fprintf(
+            stderr,
+            "note: the model learned \"%s\" in percent, but here it has no %% sign, so 50 counts as 5000%%\n",
+            here->name);
+    else if (here->unit == '%')
+        fprintf(stderr, "note: the model did not learn \"%s\" in percent, and 50%% counts as 0.5\n",
+                here->name);
+    else if (here->unit && learned)
+        fprintf(stderr, "note: the model learned \"%s\" in another currency\n", here->name);
+}
+
 tpn_tensor column_values(const tpn_table *table, const tpn_column *column) {
     tpn_context *ctx = table->values.ctx;
     int index = index_of(table, column->name);
     const tpn_column *here = &table->columns[index];
     if (here->class_count && !column->class_count)
         fail("the model takes numbers in \"%s\", not text such as \"%s\"", here->name, here->classes[0]);
+
+    if (here->missing < table->row_count) point_out_other_unit(here, column->unit);
 
     tpn_tensor values = tpn_select(table->values, 1, index), missing = tpn_scalar(ctx, TPN_F64, NAN);
     if (!here->class_count) return tpn_where(tpn_isinf(values), missing, values);

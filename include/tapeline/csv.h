@@ -18,6 +18,7 @@ typedef struct {
     const char *const *classes; /* a text column's distinct values, in strcmp's order */
     char decimal;               /* '.' or ','; 0 for text, and where nothing in the table shows a mark */
     bool unnamed;               /* the file gives it no name */
+    int unit; /* the code point of its numbers' percent or currency sign, such as '%'; or 0 */
 } tpn_column;
 
 /* Zero means that the file decides. Where it cannot, the error names the option that would. */

@@ -91,7 +91,7 @@ static int take_unit(const char **text) {
     if (c[0] == 0xC2 && c[1] >= 0xA2 && c[1] <= 0xA5) length = 2;
     if (c[0] == 0xE2 && c[1] == 0x82 && c[2] >= 0xA0) length = 3;
     if (length) *text = (const char *)c + length + strspn((const char *)c + length, " ");
-    return length ? (length - 1) << 8 | c[length - 1] : 0;
+    return length ? (length == 3) << 13 | c[length - 1] : 0;
 }
 
 static bool take_exponent(numeral *n, const char **text) {

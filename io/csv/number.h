@@ -23,7 +23,7 @@ static inline bool is_numeric(cell_kind kind) { return kind >= CELL_NUMBER; }
  * nearest double. */
 bool tpn_parse_number(const char *text, char mark, double *value);
 
-/* The text's first percent or currency sign, as a number that tells it from the others; or 0. */
+/* The text's first percent or currency sign, as a code point; or 0. */
 int tpn_unit_of(const char *text);
 
 /* Whether it is like (12) or 12-, which are negative in accounts but not everywhere. */

@@ -197,6 +197,7 @@ static void choose_marks(reader *r) {
             s->mark = sure;
         }
         r->columns[i].decimal = (char)(s->mark ? s->mark : shown);
+        r->columns[i].unit = s->unit;
         if (!s->mark) s->mark = '.';
     }
 }

@@ -143,6 +143,16 @@ expect "no note on it" test ! -s notes
 predicts whole 'town,area\nRome,99\n' >out
 expect "a note on a new class" grep -q 'lacks, such as "Rome"' notes
 
+awk 'BEGIN { print "p,cost,y"; for (i = 0; i < 50; i++) print i "%,$" i % 7 "," 2 * i }' >units.csv
+"$tabular" units.csv --target y --epochs 1 --save units >out
+predicts units 'p,cost\n10%,3\n' >out
+expect "no note on the same units" test ! -s notes
+predicts units 'p,cost\n10,\xc2\xa33\n' >out
+expect "a note on a lost percent sign" grep -q 'learned "p" in percent' notes
+expect "a note on the currency" grep -q '"cost" in another currency' notes
+predicts whole 'town,area\nOslo,99%\n' >out
+expect "a note on a new percent sign" grep -q 'not learn "area" in percent' notes
+
 printf 'a,b\n1,2\n3,4\n5,6\n9,12\n' >total.csv
 expect "no total" refuses "total" total.csv --describe
 expect "a way past that" grep -q '^4 rows' <("$tabular" total.csv --describe --keep-last-row)

@@ -271,6 +271,8 @@ TEST(percentages_and_money_are_numbers) {
     };
     for (int i = 0; i < COUNT(cases); i++)
         expect_string(summary(read_text(cases[i][0])), cases[i][1]);
+    const tpn_column *c = read_text("a,b,c,d\n1%,\u00A32,3\u20AC,4\n").columns;
+    expect(c[0].unit == '%' && c[1].unit == 0xA3 && c[2].unit == 0x20AC && c[3].unit == 0);
     expect_values(read_text("0.07%,1.1%\n").values, 0.0007, 0.011); /* rounded once */
 }
 
