@@ -109,13 +109,21 @@ static bool is_row_index(const tpn_table *table, int column) {
 }
 
 /* From 0 or 1, as R's "X" and pandas' "index" do. But so may a time or a dose. */
-static bool counts_rows(const tpn_table *table, const char *name) {
-    int column = index_of(table, name);
+static bool counts_rows(const tpn_table *table, int column) {
     const double *values = read_all(tpn_select(table->values, 1, column));
     bool counts = !table->columns[column].class_count && (values[0] == 0 || values[0] == 1);
     for (int64_t row = 1; row < table->row_count; row++)
         counts &= values[row] == values[row - 1] + 1;
     return counts;
+}
+
+/* Joined tables repeat their row numbers, so a column without a name may be an index whatever it holds. */
+static void point_out_possible_index(const tpn_table *table, int column) {
+    tpn_column c = table->columns[column];
+    if (counts_rows(table, column))
+        fprintf(stderr, "note: \"%s\" counts the rows; if it is only their index, --ignore it\n", c.name);
+    else if (is_made_up(c.name) || (c.unnamed && column == 0 && has_header(table)))
+        fprintf(stderr, "note: \"%s\" had no name; if it is only the rows' index, --ignore it\n", c.name);
 }
 
 schema choose_schema(const tpn_table *table, const char *target, const char *ignored) {
@@ -141,12 +149,11 @@ schema choose_schema(const tpn_table *table, const char *target, const char *ign
         else if (c.class_count > MOST_CLASSES || never_repeats(table, c))
             fprintf(stderr, "note: leaving out \"%s\", whose values repeat too little to learn from\n",
                     c.name);
-        else
+        else {
+            point_out_possible_index(table, i);
             s.features[s.feature_count++] = c;
+        }
     }
-    if (s.feature_count > 0 && counts_rows(table, s.features[0].name))
-        fprintf(stderr, "note: \"%s\" counts the rows; if it is only their index, --ignore it\n",
-                s.features[0].name);
     point_out_look_alikes(&s.target);
     if (s.target.missing == table->row_count || s.target.class_count == 1)
         fail("\"%s\" has fewer than two different values, so there is nothing to learn", target);

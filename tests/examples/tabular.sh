@@ -153,6 +153,11 @@ expect "a note on the currency" grep -q '"cost" in another currency' notes
 predicts whole 'town,area\nOslo,99%\n' >out
 expect "a note on a new percent sign" grep -q 'not learn "area" in percent' notes
 
+sed '1s/^/Unnamed: 0/' repeating.csv >joined.csv
+expect "a note on an index that repeats" grep -q '"Unnamed: 0" had no name' <("$tabular" joined.csv --target y 2>&1)
+awk 'BEGIN { print "x,index,y"; for (i = 0; i < 20; i++) print i % 3 "," i "," i % 2 }' >second.csv
+expect "a note on a later counter" grep -q '"index" counts the rows' <("$tabular" second.csv --target y 2>&1)
+
 printf 'a,b\n1,2\n3,4\n5,6\n9,12\n' >total.csv
 expect "no total" refuses "total" total.csv --describe
 expect "a way past that" grep -q '^4 rows' <("$tabular" total.csv --describe --keep-last-row)
