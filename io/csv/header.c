@@ -11,6 +11,7 @@ static int sample_width(const grid *g, int row) {
 typedef struct {
     int labels;      /* text above numbers */
     int numbers;     /* numbers, wherever they stand */
+    int percentages; /* among those */
     int repeats;     /* text that comes again in its column */
     int categories;  /* text that does not, above text that mostly repeats */
     int first_label; /* its column */
@@ -44,9 +45,9 @@ static evidence weigh(const grid *g, int row) {
     evidence e = {0};
     for (int column = sample_width(g, row); column-- > 0;) {
         cell_kind kind = tpn_cell_kind(cell_at(g, row, column));
-        bool may_label = is_numeric(kind) && tpn_unit_of(cell_at(g, row, column)) && row + 1 < g->row_count;
-        if (may_label && !sample_below(g, row, column).units) kind = CELL_TEXT; /* 25% above a quartile */
-        e.numbers += is_numeric(kind);
+        int unit = is_numeric(kind) && row + 1 < g->row_count ? tpn_unit_of(cell_at(g, row, column)) : 0;
+        if (unit && !sample_below(g, row, column).units) kind = CELL_TEXT; /* 25% above a quartile */
+        e.numbers += is_numeric(kind), e.percentages += is_numeric(kind) && unit == '%';
         if (kind != CELL_TEXT) continue;
         column_sample below = sample_below(g, row, column);
         if (below.numbers > below.texts) e.labels++, e.first_label = column;
@@ -94,8 +95,9 @@ typedef enum { DATA, HEADER, UNCLEAR } verdict;
 static verdict judge(const grid *g, int row) {
     evidence e = weigh(g, row);
     if (e.labels > 0) return e.numbers == 0 || series_in(g, row).run ? HEADER : UNCLEAR;
-    if (e.numbers > 0)
-        return series_in(g, row).names || (e.categories > 0 && e.repeats == 0) ? UNCLEAR : DATA;
+    bool quantiles = e.numbers > 1 && e.percentages == e.numbers && e.numbers < g->rows[row].filled;
+    bool may_name = (e.categories > 0 || quantiles) && e.repeats == 0;
+    if (e.numbers > 0) return may_name || series_in(g, row).names ? UNCLEAR : DATA;
     if (e.repeats > 0) return e.categories > 0 ? UNCLEAR : DATA;
     if (row + 1 == g->row_count) return HEADER;
     if (e.categories > 0 && g->rows[row].filled >= g->rows[row].width - 1) return HEADER;
@@ -190,7 +192,8 @@ static void check_separator(const grid *g, outline o, verdict v) {
         space && space > last && strchr("0123456789", space[-1]) && strpbrk(space, "0123456789");
     if (o.width == 1 && (parts_numbers || (space && v == UNCLEAR && strchr(cell_at(g, o.header, 0), ' '))))
         tpn_fail_at(g, g->row_count - 1, 0,
-                    "may be several cells; set the separator option to ' ' if so, or else to ','");
+                    "may be several cells; set the separator option to ' ' if so, or else to ','%s",
+                    v == UNCLEAR ? ", and set the header option" : "");
 }
 
 outline tpn_outline(const grid *g, const tpn_csv_options *options) {

@@ -193,7 +193,11 @@ static void choose_marks(reader *r) {
         if (!s->mark && s->known_mark && !(s->known_mark == ',' ? new_points : new_commas))
             take_known_mark(r, s);
         if (!s->mark && s->count[CELL_AMBIGUOUS]) {
-            check_ambiguous_cells(r, s, sure);
+            const char *text = cell_at(&r->grid, s->first_row[CELL_AMBIGUOUS], s->place);
+            bool groups =
+                strchr(text, ',') && strcspn(text, "$\xA3") < strcspn(text, ","); /* $1,200, or pounds */
+            if (!groups || (s->unit != '$' && s->unit != 0xA3) || sure != '.')
+                check_ambiguous_cells(r, s, sure);
             s->mark = sure;
         }
         r->columns[i].decimal = (char)(s->mark ? s->mark : shown);
