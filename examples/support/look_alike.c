@@ -62,9 +62,16 @@ static bool is_same(letter a, letter b) {
            memcmp(a.accents, b.accents, a.accent_bytes) == 0;
 }
 
-/* The C library does not say which letter the accents compose to, so any beyond ASCII may be it. */
+/* Its block of 256 code points. Latin and Greek each have several, which count as one. */
+static wint_t block_of(wint_t c) {
+    if (c < 0x300 || c >> 8 == 0x1E) return 0;
+    return c >> 8 == 0x1F ? 3 : c >> 8;
+}
+
+/* The C library does not say which letter the accents compose to, so any of the block beyond ASCII may. */
 static bool may_compose(letter parts, letter whole) {
-    return parts.accent_bytes > whole.accent_bytes && whole.base > 127 && whole.base != parts.base;
+    return parts.accent_bytes > whole.accent_bytes && whole.base > 127 && whole.base != parts.base &&
+           block_of(whole.base) == block_of(parts.base);
 }
 
 /* Punctuation before a digit counts, as 1.5, 15 and -15 are not alike. */

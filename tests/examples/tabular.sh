@@ -128,7 +128,8 @@ for pair in 'caf\xc3\xa9 cafe\xcc\x81' '\xc3\x85s2 a\xcc\x8as2' 'Vi\xe1\xbb\x87t
     expect "a note on $pair" grep -q 'decomposed Unicode' <(note_on "${pair% *}" "${pair#* }")
 done
 expect "a note on letter case" grep -q 'different classes$' <(note_on '\xc3\x85s' '\xc3\xa5s')
-for pair in 'cafe cafe\xcc\x81' 'caf\xc3\xa9 caf\xc3\xa8' 'v1.5 v15' '\xed\x95\x98 \xe1\x84\x92\xe1\x85\xa1\xe1\x86\xab'; do
+for pair in 'cafe cafe\xcc\x81' 'caf\xc3\xa9 caf\xc3\xa8' 'v1.5 v15' '\xd0\xb8\xcc\x86 \xed\x95\x9c' \
+    '\xed\x95\x98 \xe1\x84\x92\xe1\x85\xa1\xe1\x86\xab'; do
     expect "no note on $pair" test -z "$(note_on "${pair% *}" "${pair#* }")"
 done
 predicts whole 'town,area\nOSLO,99\n' >out
