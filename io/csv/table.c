@@ -159,6 +159,8 @@ static char own_mark(const survey *s) {
 static void check_ambiguous_cells(const reader *r, const survey *s, char sure_mark) {
     for (int row = s->first_row[CELL_AMBIGUOUS]; row < r->grid.row_count && !r->grid.ctx->status; row++) {
         const char *text = cell_at(&r->grid, row, s->place);
+        int unit = sure_mark == '.' ? tpn_unit_of(text) : 0; /* after $ or a pound sign, a comma groups */
+        if ((unit == '$' || unit == 0xA3) && strcspn(text, "$\xA3") < strcspn(text, ",")) continue;
         if (!(sure_mark && strchr(text, sure_mark)) && tpn_cell_kind(text) == CELL_AMBIGUOUS)
             tpn_fail_at(&r->grid, row, s->place,
                         "may have a decimal mark or a thousands mark; set the decimal option to '.' or ','");
@@ -193,11 +195,7 @@ static void choose_marks(reader *r) {
         if (!s->mark && s->known_mark && !(s->known_mark == ',' ? new_points : new_commas))
             take_known_mark(r, s);
         if (!s->mark && s->count[CELL_AMBIGUOUS]) {
-            const char *text = cell_at(&r->grid, s->first_row[CELL_AMBIGUOUS], s->place);
-            bool groups =
-                strchr(text, ',') && strcspn(text, "$\xA3") < strcspn(text, ","); /* $1,200, or pounds */
-            if (!groups || (s->unit != '$' && s->unit != 0xA3) || sure != '.')
-                check_ambiguous_cells(r, s, sure);
+            check_ambiguous_cells(r, s, sure);
             s->mark = sure;
         }
         r->columns[i].decimal = (char)(s->mark ? s->mark : shown);
