@@ -252,10 +252,13 @@ static void describe(checker *c) {
         (void)snprintf(slopes, sizeof slopes, "%.9g", r->numeric);
     if (!r->passed && c->substitute > 0)
         (void)snprintf(substitute, sizeof substitute, ", with %g for inf", c->substitute);
-    (void)snprintf(r->message, sizeof r->message,
-                   "gradcheck %s: order %d, output %lld by %s: analytic %.9g, numeric %s, at %s%s; %s%s%s",
-                   r->passed ? "passed" : "failed", r->order, (long long)r->output, by, r->analytic, slopes,
-                   places[r->kind], substitute, c->singular, *c->singular ? "; or else " : "", advice);
+    int length =
+        snprintf(r->message, sizeof r->message,
+                 "gradcheck %s: order %d, output %lld by %s: analytic %.9g, numeric %s, at %s%s; %s%s%s",
+                 r->passed ? "passed" : "failed", r->order, (long long)r->output, by, r->analytic, slopes,
+                 places[r->kind], substitute, c->singular, *c->singular ? "; or else " : "", advice);
+    if (length >= (int)sizeof r->message)
+        memcpy(r->message + sizeof r->message - sizeof "...", "...", sizeof "...");
 }
 
 /* How many tolerances g lies outside the estimate. */
