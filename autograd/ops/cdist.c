@@ -33,6 +33,13 @@ static tpn_tensor cdist_gradient(const request *r) {
 static const singularity distance_of_zero = {tpn_at_zero_result, "where the distance is 0",
                                              "tpn_squared_norm of the differences is smooth"};
 
+/* For a p between 0 and 1, the slope is infinite wherever two points share a coordinate. */
+static tpn_tensor at_shared_coordinate(const request *r) {
+    return tpn_logical_not(tpn_cdist(r->in[0]->handle, r->in[1]->handle, -INF));
+}
+static const singularity difference_of_zero = {at_shared_coordinate, "where two points share a coordinate",
+                                               "use a p of 1 or more"};
+
 tpn_tensor tpn_cdist(tpn_tensor a, tpn_tensor b, double p) {
     static const op cdist = {"cdist",
                              cdist_gradient,
@@ -53,6 +60,7 @@ tpn_tensor tpn_cdist(tpn_tensor a, tpn_tensor b, double p) {
                  SHAPE_TEXT(layout_of(t[0])), SHAPE_TEXT(layout_of(t[1])));
 
     composite parent = begin_composite(ctx, cdist, (inputs){2, t});
+    if (p > 0 && p < 1) parent.op.singularity = &difference_of_zero;
     tensor *rows = operand(ctx, tpn_unsqueeze(a, -2)), *columns = operand(ctx, tpn_unsqueeze(b, -3));
     if (ctx->status) return tpn_end_composite(&parent, failed(ctx));
     norm_parts parts = tpn_norm_parts(rows, columns, p, 1U << (rank_a > rank_b ? rank_a : rank_b));

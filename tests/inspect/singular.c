@@ -50,6 +50,9 @@ TEST_EACH(each_singular_point_is_named, FLOAT_DTYPES) {
     expect_refused(backward(tpn_atan2(zero, x)), TPN_ERROR_TRAP, "atan2: ", "[1,0]", "origin");
     expect_refused(backward(tpn_normalize(x, 2, TPN_AXES(1))), TPN_ERROR_TRAP, "normalize: ", "[1,0]");
     expect_refused(backward(tpn_cdist(x, x, 2)), TPN_ERROR_TRAP, "cdist: ", "[0,0]", "tpn_squared_norm");
+    tpn_tensor other = TENSOR(dtype, TPN_SHAPE(1, 2), 0, 1);
+    expect_refused(backward(tpn_cdist(x, other, 0.5)), TPN_ERROR_TRAP, "cdist: ", "[1,0]",
+                   "share a coordinate");
     expect_refused(backward(tpn_std(x, TPN_AXES(1), 1)), TPN_ERROR_TRAP, "std: ", "[1]", "tpn_var");
     expect_refused(backward(tpn_norm(x, 0.5, TPN_ALL)), TPN_ERROR_TRAP, "norm: ", "[1,0]");
     const double powers[] = {1, 2, 2.5, INF, -1};
