@@ -54,14 +54,14 @@ tpn_status tpn_observed_backward(const char *call, tpn_tensor loss, observer *o)
 tpn_status tpn_backward(tpn_tensor loss) { return tpn_observed_backward("backward", loss, NULL); }
 
 /* Marks the x[], and all that comes from them up to y: nothing else needs a gradient. */
-static void mark_paths(tpn_context *ctx, const tensor *y, int count, const tpn_tensor *x) {
+static void mark_paths(tpn_context *ctx, const tensor *y, inputs x) {
     if (++ctx->pass == 0) ctx->pass = 1;
     uint32_t from = UINT32_MAX;
-    for (int i = 0; i < count; i++) {
-        tensor *t = look_up(x[i]);
+    for (int i = 0; i < x.count; i++) {
+        tensor *t = x.at[i];
         t->pass = ctx->pass;
         t->asked_for = true;
-        uint32_t slot = x[i].slot & PERSISTENT_SLOT ? 0 : x[i].slot;
+        uint32_t slot = t->handle.slot & PERSISTENT_SLOT ? 0 : t->handle.slot;
         if (slot < from) from = slot;
     }
     for (uint32_t slot = from; y->node && slot <= y->handle.slot; slot++) {
@@ -120,6 +120,27 @@ static bool check_request(tpn_context *ctx, const tensor *y, const tensor *seed,
     return !ctx->status;
 }
 
+/* t[] is y, and the seed or NULL. */
+static void find_gradients(tpn_context *ctx, const char *call, tensor **t, inputs asked, tpn_tensor *grads,
+                           bool recorded) {
+    backward_pass p = {ctx, call, .first_slot = ctx->scoped.count};
+    mark_paths(ctx, t[0], asked);
+    if (t[0]->pass != ctx->pass && asked.count > 0) check_unrecorded(ctx, t[0]);
+    run(&p, t[0], t[1], recorded);
+    for (int i = 0; i < asked.count; i++) {
+        grads[i] = collect(&p, asked.at[i], recorded);
+        if (!ctx->status && asked.at[i]->incoming && !(recorded && ctx->recording))
+            tpn_note_sources(ctx, look_up(grads[i]), (inputs){t[1] ? 2 : 1, t});
+    }
+    for (int i = 0; i < asked.count; i++) {
+        tensor *x = asked.at[i];
+        if (x->incoming) x->incoming->owner->references--;
+        x->incoming = NULL;
+        x->asked_for = false;
+    }
+    tpn_blame(ctx, call);
+}
+
 tpn_status tpn_gradients_of(const char *call, tpn_tensor y, tpn_tensor seed, int count, const tpn_tensor *x,
                             tpn_tensor *grads, bool recorded) {
     tensor *t[2] = {NULL, NULL};
@@ -129,22 +150,7 @@ tpn_status tpn_gradients_of(const char *call, tpn_tensor y, tpn_tensor seed, int
         tensor **asked = allocate(ctx, &ctx->scoped.host, (uint64_t)count * sizeof(tensor *));
         for (int i = 0; asked && i < count; i++)
             asked[i] = look_up(x[i]);
-        if (asked) {
-            backward_pass p = {ctx, call, .first_slot = ctx->scoped.count};
-            mark_paths(ctx, t[0], count, x);
-            if (t[0]->pass != ctx->pass && count > 0) check_unrecorded(ctx, t[0]);
-            run(&p, t[0], t[1], recorded);
-            for (int i = 0; i < count; i++)
-                grads[i] = collect(&p, asked[i], recorded);
-            for (int i = 0; i < count; i++) {
-                if (!ctx->status && asked[i]->incoming && !(recorded && ctx->recording))
-                    tpn_note_sources(ctx, look_up(grads[i]), (inputs){t[1] ? 2 : 1, t});
-                if (asked[i]->incoming) asked[i]->incoming->owner->references--;
-                asked[i]->incoming = NULL;
-                asked[i]->asked_for = false;
-            }
-            tpn_blame(ctx, call);
-        }
+        if (asked) find_gradients(ctx, call, t, (inputs){count, asked}, grads, recorded);
     }
     for (int i = 0; ctx->status && grads && i < count; i++)
         grads[i] = failed(ctx);

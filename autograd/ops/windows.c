@@ -76,8 +76,7 @@ static tensor *rows_of(local_view *p, const tensor *t, int64_t first, int64_t co
     p->layout = *layout_of(t);
     p->layout.dim[0] = count;
     tpn_finish_layout(&p->layout);
-    p->tensor.owner = t->owner;
-    p->tensor.view = t->view;
+    p->tensor = (tensor){.view = t->view, .owner = t->owner, .name = t->name};
     p->tensor.view.layout = &p->layout;
     if (p->layout.count)
         p->tensor.view.data = (char *)t->view.data + first * p->layout.stride[0] * element_size(dtype_of(t));

@@ -49,7 +49,7 @@ TEST_EACH(a_weight_that_is_used_again_gets_the_same_bits, FLOAT_DTYPES) {
 
 TEST_EACH(so_does_each_op_that_is_used_twice, op_count) {
     const op_case *op = &op_table[_i];
-    tpn_tensor values[MAX_OPERANDS], leaves[WATCHERS][MAX_OPERANDS];
+    tpn_tensor values[MAX_OPERANDS], leaves[WATCHERS][MAX_OPERANDS] = {0};
     draw_inputs(op, TPN_F32, 20, values);
     for (watcher w = UNWATCHED; w < WATCHERS; w += TRACED) {
         tpn_context *watched = open_watched(w);
