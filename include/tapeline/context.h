@@ -59,11 +59,14 @@ typedef struct {
     void *user;
 } tpn_allocator;
 
+/* One share of an op's work. */
+typedef void tpn_task(void *data, int index);
+
 /* The host's own threads, which a context then uses in place of starting any. */
 typedef struct {
     /* Calls task(data, i) once for each i from 0 to count - 1, on any threads and in any order, and returns
      * when all those calls have. The count is at most the context's threads. No task waits for another. */
-    void (*parallel_for)(void *user, int count, void (*task)(void *data, int index), void *data);
+    void (*parallel_for)(void *user, int count, tpn_task *task, void *data);
     void *user;
 } tpn_job_system;
 

@@ -114,7 +114,7 @@ static void expect_no_open(tpn_config config, tpn_status status, const char *wor
                 (int)tpn_error(failed), message);
 }
 
-static void run_in_order(void *user, int count, void (*task)(void *data, int index), void *data) {
+static void run_in_order(void *user, int count, tpn_task *task, void *data) {
     (void)user;
     for (int i = 0; i < count; i++)
         task(data, i);

@@ -167,7 +167,7 @@ static bool does_the_rest(tpn_config config, const op_case *op, const tpn_tensor
     return worked;
 }
 
-static void run_in_turn(void *calls, int count, void (*task)(void *data, int index), void *data) {
+static void run_in_turn(void *calls, int count, tpn_task *task, void *data) {
     ++*(int *)calls;
     for (int i = 0; i < count; i++)
         task(data, i);

@@ -31,7 +31,7 @@ static bool is_flushing(void) {
 }
 
 /* Runs the tasks backwards, in the usual mode as a host's workers would, and that mode must stay. */
-static void run_jobs(void *calls, int count, void (*task)(void *data, int index), void *data) {
+static void run_jobs(void *calls, int count, tpn_task *task, void *data) {
     require(count > 1 && count <= THREADS);
     ++*(int *)calls;
     int rounding = fegetround();
