@@ -99,7 +99,9 @@ tpn_context *tpn_new_context(const backend *b, const tpn_config *config) {
     ctx->device = (device *)(ctx->message + MESSAGE_SIZE);
     ctx->device->threads = config->memory && config->threads == 0 ? 1 : config->threads;
     ctx->device->reproducible = config->reproducible;
-    if (!b->open(ctx->device, config)) {
+    tpn_config resolved = *config;
+    resolved.allocator = ctx->allocator; /* the heap by default, and none in fixed memory */
+    if (!b->open(ctx->device, &resolved)) {
         open_failure failure = ctx->device->failure;
         release_context(ctx);
         return not_opened(failure);

@@ -71,6 +71,15 @@ void tpn_parallel_for(device *d, int64_t tasks, int64_t work, task_range *run, c
     run(job, 0, tasks);
 }
 
+static size_t scratch_size(const device *d) { return (size_t)d->threads * SCRATCH_BYTES + CACHE_LINE; }
+
+char *tpn_cpu_scratch(device *d) {
+    cpu_device *cpu = (cpu_device *)d;
+    if (!cpu->scratch && cpu->allocator.allocate)
+        cpu->scratch = cpu->allocator.allocate(cpu->allocator.user, scratch_size(d));
+    return cpu->scratch ? cpu->scratch + (0 - (uintptr_t)cpu->scratch) % CACHE_LINE : NULL;
+}
+
 static instruction_set best_instruction_set(void) {
 #ifdef HAS_X86_VARIANTS
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return ISA_PLAIN;
@@ -105,6 +114,7 @@ static void cpu_close(device *d) {
     tpn_pool_free(cpu->pool);
 #endif
     tpn_close_blas(cpu);
+    if (cpu->scratch) cpu->allocator.release(cpu->allocator.user, cpu->scratch, scratch_size(d));
 }
 
 static void cpu_sync(device *d) { (void)d; }

@@ -47,7 +47,8 @@ typedef struct {
     instruction_set isa;     /* the best that the processor has; tests lower it */
     tpn_job_system jobs;     /* the host's, if it gave one */
     thread_pool *pool;       /* or else this, which is made on first need */
-    tpn_allocator allocator; /* for the pool */
+    tpn_allocator allocator; /* for the pool and the scratch; zeros in fixed memory */
+    char *scratch;           /* made on first need */
     struct {
         bool tried;
         void *library, *sgemm, *dgemm;
@@ -65,6 +66,11 @@ int64_t tpn_threads_for(const device *d, int64_t work);
  * Each call has the caller's floating-point mode. All of the library's threading goes through here. */
 typedef void task_range(const void *job, int64_t begin, int64_t end);
 void tpn_parallel_for(device *d, int64_t tasks, int64_t work, task_range *run, const void *job);
+
+/* SCRATCH_BYTES for each of the device's threads, for a kernel that is faster with more than its stack can
+ * hold. NULL if the device cannot have them. */
+enum { SCRATCH_BYTES = 72 << 10 };
+char *tpn_cpu_scratch(device *d);
 
 kernel tpn_cpu_map, tpn_cpu_reduce, tpn_cpu_matmul, tpn_cpu_gather, tpn_cpu_scatter, tpn_cpu_update,
     tpn_cpu_im2col, tpn_cpu_col2im, tpn_cpu_unpool;

@@ -25,7 +25,7 @@ typedef struct {
     _Alignas(WORKER_ALIGNMENT) atomic_int state;
     atomic_bool sleeps, caller_sleeps;
     int index;
-    pool_task *task; /* these two are written while it is idle, and read while it is running */
+    tpn_task *task; /* these two are written while it is idle, and read while it is running */
     void *data;
     monitor monitor;
     thread_handle thread;
@@ -146,7 +146,7 @@ int tpn_pool_prepare(thread_pool *pool, int threads) {
     return pool->started < threads ? pool->started + 1 : threads;
 }
 
-void tpn_pool_run(thread_pool *pool, int count, pool_task *task, void *data) {
+void tpn_pool_run(thread_pool *pool, int count, tpn_task *task, void *data) {
     worker *first = pool->workers, *end = first + count - 1;
     /* These stores do not wait for each other. A worker that is just falling asleep may then be missed, and
      * its task is taken back. */

@@ -5,7 +5,6 @@
 #include "tapeline/context.h"
 
 typedef struct thread_pool thread_pool;
-typedef void pool_task(void *data, int index);
 
 /* A pool for up to `threads` threads, counting the caller's. It starts none yet. A zeroed allocator means
  * malloc. Returns NULL if memory has run out. */
@@ -16,7 +15,7 @@ thread_pool *tpn_pool_new(tpn_allocator allocator, int threads);
 int tpn_pool_prepare(thread_pool *pool, int threads);
 
 /* Calls task(data, i) for each i < count, where count is what tpn_pool_prepare has just returned. */
-void tpn_pool_run(thread_pool *pool, int count, pool_task *task, void *data);
+void tpn_pool_run(thread_pool *pool, int count, tpn_task *task, void *data);
 
 /* Joins the workers, and frees the pool, which may be NULL. */
 void tpn_pool_free(thread_pool *pool);

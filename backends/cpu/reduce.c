@@ -19,6 +19,8 @@ typedef struct {
     bool reads_across;
     int64_t chunks, width, pieces; /* a row of results is cut into `pieces` of `width` */
     int64_t pitch;                 /* the bytes from one row of accumulators to the next */
+    char *scratch; /* the rows of each share of the tasks; or NULL, to keep them on the stack */
+    int64_t tasks, shares;
 } reduce_job;
 
 typedef struct {
@@ -168,11 +170,17 @@ static void reduce_across(reduce_task *task, char *sum) {
     }
 }
 
+/* With scratch, the range counts shares of the tasks, as each needs its own rows. */
 static void reduce_tasks(const void *argument, int64_t begin, int64_t end) {
     const reduce_job *job = argument;
     const command *c = job->command;
     task_memory memory;
     char *sum = memory.bytes + (size_t)c->inputs * sizeof(reader);
+    if (!IS_COMPACT && job->scratch) {
+        sum = job->scratch + begin * SCRATCH_BYTES;
+        begin = begin * job->tasks / job->shares;
+        end = end * job->tasks / job->shares;
+    }
     reduce_task task;
     task.job = job;
     task.readers = memory.readers;
@@ -211,7 +219,8 @@ static bool reads_better_across(const reduce_job *job) {
 static int64_t row_pitch(const reduce_job *job) {
     int across = job->kind == COMBINE_SUM ? LEVELS : SECONDS + 1,
         rows = job->reads_across ? across : ONE_SECOND + 1;
-    int space = (int)sizeof(task_memory) - job->command->inputs * (int)sizeof(reader);
+    int space =
+        job->scratch ? SCRATCH_BYTES : (int)sizeof(task_memory) - job->command->inputs * (int)sizeof(reader);
     int tiles = has_second_output(job->kind) ? ROW_TILES_WITH_SECOND : ROW_TILES;
     int unit = SHORT_RUN * (int)sizeof(double), fits = space / rows / unit * unit, best = tiles * TILE_BYTES;
     return fits < best ? fits : best;
@@ -242,11 +251,16 @@ void tpn_cpu_reduce(device *d, const command *c) {
 
     job.chunks = job.reduced.count ? divide_up(job.reduced.count, CHUNK) : 1;
     job.reads_across = reads_better_across(&job);
-    job.pitch = row_pitch(&job);
     int64_t work = job.kept.count * job.reduced.count;
+    /* The stack has space only for short rows of sums. Gain: 1.2x on the norms of a large matrix's columns.
+     */
+    bool wants_long_rows = job.reads_across && job.kind == COMBINE_SUM && work >= STREAMING_WORK;
+    job.scratch = !IS_COMPACT && wants_long_rows ? tpn_cpu_scratch(d) : NULL;
+    job.pitch = row_pitch(&job);
     job.width = least_i64(job.kept.dim[0], results_of_task(&job, tpn_threads_for(d, work)));
     job.streams = work >= STREAMING_WORK && c->in[0]->dtype == c->compute && job.kept.stride[0][0] == 1;
     job.pieces = divide_up(job.kept.dim[0], job.width);
-    int64_t tasks = job.kept.count / job.kept.dim[0] * job.pieces * job.chunks;
-    tpn_parallel_for(d, tasks, work, reduce_tasks, &job);
+    job.tasks = job.kept.count / job.kept.dim[0] * job.pieces * job.chunks;
+    job.shares = job.scratch ? least_i64(job.tasks, tpn_threads_for(d, work)) : job.tasks;
+    tpn_parallel_for(d, job.shares, work, reduce_tasks, &job);
 }

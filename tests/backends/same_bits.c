@@ -82,3 +82,12 @@ TEST(training_repeats_on_every_cpu) {
         expect_same_bits(trained_noise(host), want);
     }
 }
+
+/* A context that may allocate keeps longer rows of partial sums than one in fixed memory. */
+CPU_TEST_EACH(sums_down_columns_do_not_depend_on_where_their_rows_lie, 3) {
+    enum { MEMORY = 16 << 20 };
+    reopen((tpn_config){.threads = 1 + 3 * _i});
+    tpn_tensor x = random_tensor(TPN_F32, TPN_SHAPE(_i == 1 ? 1100 : 70, _i == 1 ? 1601 : 9001), -1, 1);
+    tpn_context *fixed = open_another((tpn_config){.memory = scratch(MEMORY, 1), .memory_size = MEMORY});
+    expect_same_bits(tpn_sum(x, TPN_AXES(0)), tpn_sum(tpn_to(fixed, x), TPN_AXES(0)));
+}
