@@ -32,14 +32,13 @@ static inline tensor *ask(const backward_pass *p, const request *r) {
 static void apply_chain_rule(backward_pass *p, tensor *t) {
     const node *n = t->node;
     void *cache = NULL;
-    request r = {p->ctx, .in = n->in, .out = t, .args = n->args, .g = t->incoming, .cache = &cache};
-    for (r.input = 0; r.input < n->count && !p->ctx->status; r.input++) {
-        tensor *input = n->in[r.input];
-        if (!needs_gradient(p, input)) continue;
-        offer_memory(p, &r);
-        if (hides_answer(p, &r)) ask(p, &(request){r.ctx, r.input, r.in, t, r.args, r.g, .cache = &cache});
+    for (int i = 0; i < n->count && !p->ctx->status; i++) {
+        if (!needs_gradient(p, n->in[i])) continue;
+        request plain = {p->ctx, i, n->in, t, n->args, t->incoming, .cache = &cache},
+                r = with_memory(p, plain);
+        if (hides_answer(p, &r)) ask(p, &plain);
         tensor *g = ask(p, &r);
-        if (g) accumulate(p, input, g);
+        if (g) accumulate(p, n->in[i], g);
     }
 }
 

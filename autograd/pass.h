@@ -99,10 +99,8 @@ static inline void set_incoming(const backward_pass *p, tensor *t, tensor *g) {
 /* Adds g to t's gradient so far, if that may be overwritten. Returns whether it did. */
 static inline bool add_in_place(const backward_pass *p, const tensor *t, tensor *g) {
     tensor *sum = gradient_so_far(p, t);
-    if (sums_into_grad(p, t) && is_16_bit(t))
+    if (sums_into_grad(p, t))
         tpn_build_up(sum, FORMULA_add, g, NULL);
-    else if (sums_into_grad(p, t))
-        tpn_map_over(p->ctx, sum, FORMULA_add, dtype_of(t), INPUTS(sum, g));
     else if (may_overwrite(p, sum) && !is_16_bit(sum))
         tpn_map_into(p->ctx, sum, FORMULA_add, dtype_of(t), INPUTS(sum, g));
     else
@@ -122,12 +120,13 @@ static inline tensor *accumulator_for(const backward_pass *p, const node *n, con
     return sum;
 }
 
-/* Tells the op which memory it may write its answer to. An observer needs g afterwards. */
-static inline void offer_memory(const backward_pass *p, request *r) {
-    const node *n = r->out->node;
-    r->may_overwrite_g = !p->observer && !r->out->asked_for && may_overwrite(p, r->g) &&
-                         !any_needs_gradient(p, n, r->input + 1);
-    r->accumulator = accumulator_for(p, n, n->in[r->input]);
+/* The request, with the memory that the op may write its answer to. An observer needs g afterwards. */
+static inline request with_memory(const backward_pass *p, request r) {
+    const node *n = r.out->node;
+    r.may_overwrite_g =
+        !p->observer && !r.out->asked_for && may_overwrite(p, r.g) && !any_needs_gradient(p, n, r.input + 1);
+    r.accumulator = accumulator_for(p, n, n->in[r.input]);
+    return r;
 }
 
 /* After t's op has answered, recycles t's gradient, and the temporaries that the op made. */
