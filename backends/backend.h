@@ -80,9 +80,16 @@ typedef struct {
 
 const backend *tpn_cpu_backend(void);
 
-/* Call this before a CPU device gets a COMMAND_RADIUS. A program that never does need not link that kernel,
- * which saves a twentieth of a microcontroller's flash. */
-void tpn_cpu_link_radius(device *d);
+/* A CPU device has these kernels only once they are linked to it, by whoever issues their commands. So a
+ * program holds only the code that it uses, which counts on a microcontroller. */
+typedef struct {
+    command_kind kind;
+    kernel *run;
+    int64_t (*workspace_bytes)(const device *d, const command *c); /* or NULL, for none */
+} cpu_kernel;
+
+extern const cpu_kernel tpn_cpu_convolution, tpn_cpu_attention, tpn_cpu_attention_gradient, tpn_cpu_radius;
+void tpn_cpu_link(device *d, const cpu_kernel *k);
 
 /* Only in a build with TPN_WITH_CUDA. */
 const backend *tpn_cuda_backend(void);

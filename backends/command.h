@@ -7,6 +7,7 @@
 #define TAPELINE_COMMAND_H
 
 #include "backends/layout.h"
+#include "backends/math/attention.h"
 #include "backends/math/formulas.h"
 
 #ifdef __cplusplus
@@ -28,11 +29,26 @@ typedef enum {
     COMMAND_REDUCE,
 
     /* out [batch, m, n] = in[0] [batch, m, k] x in[1] [batch, k, n], plus in[2] if there are three inputs: a
-     * bias that broadcasts to out, or the very same view as out. All are of the compute type, float or
-     * double, and out is contiguous. On a reproducible device, an output starts from its bias or +0, and
-     * takes one fused multiply-add for each k in rising order. With strong_zero, each output that came out
-     * NaN is repaired: it is computed again in that way, without the terms that have a factor of 0. */
+     * bias that broadcasts to out, or the very same view as out. out is contiguous. Each view is of a float
+     * dtype whose compute type is the command's, but an out that is added to is of the compute type itself.
+     * See product_rules for the arithmetic. It may need a workspace. */
     COMMAND_MATMUL,
+
+    /* The product of filters with the windows of an image, which are never laid out in memory:
+     *     in[0]  the image    [groups, samples, channels, size down, size across]
+     *     in[1]  the filters  [groups, filters, channels, taps down, taps across]
+     *     in[2]  the biases   [groups, filters], if there are three inputs
+     *     out                 [chunks, groups, samples, filters, outputs down, outputs across]
+     * An output's terms run over the channels and the taps, row-major, and padding reads as +0. The terms are
+     * cut into chunks of `chunk_terms`, and each chunk has its own outputs. With biases there is one chunk.
+     * The views may have any strides, so both gradients of a convolution are convolutions too. Dtypes and
+     * arithmetic are as for a matmul. It may need a workspace. */
+    COMMAND_CONVOLUTION,
+
+    /* Attention and its gradients, without a matrix of all the scores. math/attention.h has the views and the
+     * arithmetic. Both may need a workspace. */
+    COMMAND_ATTENTION,
+    COMMAND_ATTENTION_GRADIENT,
 
     /* gather:  out[i, j, k] = in[0][i, in[1][i, j, k], k], for axis 1; any one dtype.
      * scatter: out[i, in[1][i, j, k], k] += in[0][i, j, k], in order of rising j. out is of the compute type,
@@ -78,8 +94,19 @@ typedef struct {
     tpn_dtype dtype;
 } param_arrays;
 
+/* The arithmetic of a matrix product. Its factors widen to the compute type. On a reproducible device, an
+ * output starts from its bias or +0, and takes one fused multiply-add for each term, in rising order. It is
+ * then rounded once to its dtype. */
+typedef struct {
+    bool strong_zero;  /* a sum that came out NaN is repaired: taken again, without the terms with a factor of
+                          0 */
+    bool bf16_factors; /* the factors, but not the bias, are first rounded to bfloat16; only in float32 */
+    bool bf16_result;  /* so is each finished sum, whatever the dtype that stores it */
+} product_rules;
+
 /* A tap is one position in a window. Along one axis, tap t of output o reads input o stride + t dilation -
- * padding, if that lies in [0, size). */
+ * padding, if that lies in [0, size). The stride is positive. In a convolution, the dilation and the padding
+ * may be negative. */
 typedef struct {
     int64_t size, taps, outputs, stride, padding, dilation;
 } window_axis;
@@ -108,9 +135,13 @@ typedef struct command {
             int64_t ignore_index; /* if it is negative, this index is no fault, and gathers 0 */
             const char *call;     /* for the fault's message */
         } index;
+        product_rules matmul;
         struct {
-            bool strong_zero; /* a term with a factor of 0 is 0, whatever the other factor */
-        } matmul;
+            window_axis down, across;
+            int64_t chunk_terms; /* at least 1 */
+            product_rules rules;
+        } convolution;
+        attention_spec attention;
         window_spec windows;
         struct {
             const param_arrays *arrays; /* on the host */

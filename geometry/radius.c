@@ -44,8 +44,7 @@ static void search(tpn_context *ctx, tensor *const *t, double radius, tensor *in
             copy = tpn_convert(ctx, t[i], is_float(dtype_of(t[i])) ? TPN_F64 : TPN_I64);
         if (copy) c.in[i] = &copy->view;
     }
-    if (ctx->kind == TPN_CPU) tpn_cpu_link_radius(ctx->device);
-    if (tpn_add_workspace(ctx, &c)) issue(ctx, &c, NO_INPUTS); /* it reads only the copies */
+    tpn_issue_with_workspace(ctx, &tpn_cpu_radius, &c, NO_INPUTS); /* it reads only the copies */
     tpn_rewind(ctx, &ctx->scoped, mark);
 }
 

@@ -112,6 +112,7 @@ tpn_context *tpn_new_context(const backend *b, const tpn_config *config) {
     ctx->trap_nan = config->trap_nan;
     ctx->trap_inf = config->trap_inf;
     ctx->trap_singular = config->trap_singular;
+    ctx->mixed_precision = config->mixed_precision;
     prepare_region(ctx, &ctx->scoped);
     prepare_region(ctx, &ctx->persistent);
 

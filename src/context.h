@@ -85,10 +85,10 @@ struct tpn_context {
     bool in_backward;
     tensor *recycled; /* during one, temporaries whose memory is free again */
 
-    capture_hook *capture;                  /* or NULL */
-    finalizer *finalizers;                  /* newest first */
-    const trap_hooks *traps;                /* NULL while nothing is trapped */
-    bool trap_nan, trap_inf, trap_singular; /* as the context was opened */
+    capture_hook *capture;                                   /* or NULL */
+    finalizer *finalizers;                                   /* newest first */
+    const trap_hooks *traps;                                 /* NULL while nothing is trapped */
+    bool trap_nan, trap_inf, trap_singular, mixed_precision; /* as the context was opened */
 
     tensor *random_state; /* one int64 on the device */
     union {

@@ -22,11 +22,21 @@ static tensor *new_workspace(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape)
     return t;
 }
 
-bool tpn_add_workspace(tpn_context *ctx, command *c) {
-    if (ctx->status) return false;
-    const tensor *t = new_workspace(ctx, TPN_U8, TPN_SHAPE(ctx->backend->workspace_bytes(ctx->device, c)));
-    if (t) c->workspace = &t->view;
-    return t;
+void tpn_issue_with_workspace(tpn_context *ctx, const cpu_kernel *on_cpu, command *c, inputs in) {
+    if (ctx->status) return;
+    if (on_cpu && ctx->kind == TPN_CPU) tpn_cpu_link(ctx->device, on_cpu);
+    int64_t bytes = ctx->backend->workspace_bytes(ctx->device, c);
+    if (bytes == 0) {
+        issue(ctx, c, in);
+        return;
+    }
+    region_mark mark = region_position(&ctx->scoped);
+    const tensor *workspace = new_workspace(ctx, TPN_U8, TPN_SHAPE(bytes));
+    if (workspace) {
+        c->workspace = &workspace->view;
+        issue(ctx, c, in);
+    }
+    tpn_rewind(ctx, &ctx->scoped, mark);
 }
 
 static int64_t samples_that_fit(int64_t bytes, int64_t samples, int64_t bytes_each) {

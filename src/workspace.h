@@ -3,10 +3,11 @@
 #ifndef TAPELINE_WORKSPACE_H
 #define TAPELINE_WORKSPACE_H
 
-#include "src/shape.h"
+#include "src/compute.h"
 
-/* Gives a command the workspace that its kernel needs. False on failure. */
-bool tpn_add_workspace(tpn_context *ctx, command *c);
+/* Issues a command with the workspace that its kernel needs, and frees that again. A CPU device is first
+ * linked to `on_cpu`, unless that is NULL. */
+void tpn_issue_with_workspace(tpn_context *ctx, const cpu_kernel *on_cpu, command *c, inputs in);
 
 /* For an op that goes through its samples a few at a time, and needs [rows, columns] elements for each.
  * Returns [n, rows, columns], where n is as many samples as suit the device, and at least 1 if there are

@@ -1,6 +1,7 @@
 /* Matrix products. One primitive multiplies two matrices, or two batches of them, either one transposed; its
  * gradients are the same primitive. matmul and linear bring their operands into that form. */
 #include "autograd/ops/ops.h"
+#include "src/workspace.h"
 
 /* [rows, columns] or [batch, rows, columns], as the backend takes it. */
 static view as_batch(const tensor *t, bool transposed, layout *l) {
@@ -32,8 +33,8 @@ void tpn_matmul_into(tpn_context *ctx, tensor *out, inputs in, matmul_form form)
                         adds            ? &result
                         : in.count == 3 ? &in.at[2]->view
                                         : NULL},
-                 .matmul = {form.strong_zero}};
-    issue(ctx, &c, in);
+                 .matmul = {.strong_zero = form.strong_zero}};
+    tpn_issue_with_workspace(ctx, NULL, &c, in);
 }
 
 static tpn_tensor product(tpn_context *ctx, const op *o, inputs in, matmul_form form) {

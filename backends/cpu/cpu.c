@@ -120,11 +120,15 @@ static void cpu_close(device *d) {
 static void cpu_sync(device *d) { (void)d; }
 static void cpu_clear_fault(device *d) { d->fault.status = TPN_OK; }
 
-static int64_t cpu_workspace_bytes(const device *d, const command *c) {
-    return c->kind == COMMAND_RADIUS ? ((const cpu_device *)d)->radius.workspace_bytes(d, c) : 0;
-}
+void tpn_cpu_link(device *d, const cpu_kernel *k) { ((cpu_device *)d)->linked[k->kind] = k; }
 
-static void cpu_radius(device *d, const command *c) { ((cpu_device *)d)->radius.run(d, c); }
+static void run_linked(device *d, const command *c) { ((cpu_device *)d)->linked[c->kind]->run(d, c); }
+
+static int64_t cpu_workspace_bytes(const device *d, const command *c) {
+    if (c->kind == COMMAND_MATMUL) return tpn_cpu_matmul_workspace(d, c);
+    const cpu_kernel *k = ((const cpu_device *)d)->linked[c->kind];
+    return k && k->workspace_bytes ? k->workspace_bytes(d, c) : 0;
+}
 
 const backend *tpn_cpu_backend(void) {
     static const backend cpu = {
@@ -147,7 +151,10 @@ const backend *tpn_cpu_backend(void) {
                 [COMMAND_COL2IM] = tpn_cpu_col2im,
                 [COMMAND_UNPOOL] = tpn_cpu_unpool,
                 [COMMAND_UPDATE] = tpn_cpu_update,
-                [COMMAND_RADIUS] = cpu_radius,
+                [COMMAND_CONVOLUTION] = run_linked,
+                [COMMAND_ATTENTION] = run_linked,
+                [COMMAND_ATTENTION_GRADIENT] = run_linked,
+                [COMMAND_RADIUS] = run_linked,
             },
     };
     return &cpu;

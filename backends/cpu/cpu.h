@@ -53,10 +53,7 @@ typedef struct {
         bool tried;
         void *library, *sgemm, *dgemm;
     } blas; /* loaded on first need */
-    struct {
-        kernel *run;
-        int64_t (*workspace_bytes)(const device *d, const command *c);
-    } radius; /* set by tpn_cpu_link_radius */
+    const cpu_kernel *linked[COMMAND_KINDS];
 } cpu_device;
 
 /* How many threads are worth waking. `work` counts elements of a cheap elementwise op. */
@@ -74,6 +71,8 @@ char *tpn_cpu_scratch(device *d);
 
 kernel tpn_cpu_map, tpn_cpu_reduce, tpn_cpu_matmul, tpn_cpu_gather, tpn_cpu_scatter, tpn_cpu_update,
     tpn_cpu_im2col, tpn_cpu_col2im, tpn_cpu_unpool;
+
+int64_t tpn_cpu_matmul_workspace(const device *d, const command *c);
 
 void tpn_cpu_check_supported(device *d, const command *c);
 

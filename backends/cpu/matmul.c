@@ -199,6 +199,11 @@ static bool blas_pays(const gemm *p, int64_t threads) {
            (double)p->m * (double)p->k * (double)p->n >= 5e8 * (double)greatest_i64(threads, 2);
 }
 
+int64_t tpn_cpu_matmul_workspace(const device *d, const command *c) {
+    (void)d, (void)c;
+    return 0;
+}
+
 void tpn_cpu_matmul(device *d, const command *c) {
     if (c->guarded && d->fault.status != TPN_OK) return;
     cpu_device *cpu = (cpu_device *)d;

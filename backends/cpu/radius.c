@@ -108,8 +108,4 @@ static void radius_kernel(device *d, const command *c) {
     tpn_parallel_for(d, s->searchers, s->queries.count * QUERY_WORK, answer_queries, s);
 }
 
-void tpn_cpu_link_radius(device *d) {
-    cpu_device *cpu = (cpu_device *)d;
-    cpu->radius.run = radius_kernel;
-    cpu->radius.workspace_bytes = radius_workspace_bytes;
-}
+const cpu_kernel tpn_cpu_radius = {COMMAND_RADIUS, radius_kernel, radius_workspace_bytes};

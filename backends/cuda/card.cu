@@ -124,6 +124,8 @@ static bool prepare(device *d) {
     size_t unused;
     cudaFuncAttributes code;
     if (!opens(d, cudaDeviceGetAttribute(&gpu->processors, cudaDevAttrMultiProcessorCount, gpu->ordinal)) ||
+        !opens(d, cudaDeviceGetAttribute(&gpu->most_shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin,
+                                         gpu->ordinal)) ||
         !opens(d, cudaFuncGetAttributes(&code, clear_kernel)) ||
         !opens(d, cudaMemGetInfo(&unused, &gpu->memory_size)) ||
         !opens(d, cudaMalloc((void **)&gpu->faults.raised, sizeof(int))) ||
@@ -133,6 +135,7 @@ static bool prepare(device *d) {
     d->threads = 1;
     d->temporary_bytes = CACHE_BYTES;
     gpu->starts_early = code.ptxVersion >= 90;
+    gpu->has_tensor_cores = code.ptxVersion >= 80;
     return d->fault.status == TPN_OK;
 }
 

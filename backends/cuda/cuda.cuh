@@ -32,7 +32,9 @@ struct cuda_device {
     device base;
     int ordinal, processors;
     size_t memory_size;
-    bool starts_early; /* see wait_for_previous_kernel */
+    int most_shared_bytes; /* that one block can have */
+    bool starts_early;     /* see wait_for_previous_kernel */
+    bool has_tensor_cores; /* for bfloat16: the card and its code are of compute capability 8 or more */
     struct {
         CUcontext context; /* the card's primary one */
         decltype(&cuCtxGetCurrent) get_current;
@@ -52,9 +54,11 @@ struct cuda_device {
 extern "C" {
 kernel tpn_cuda_map, tpn_cuda_reduce, tpn_cuda_matmul, tpn_cuda_gather, tpn_cuda_scatter, tpn_cuda_update;
 kernel tpn_cuda_im2col, tpn_cuda_col2im, tpn_cuda_unpool, tpn_cuda_radius;
+kernel tpn_cuda_attention, tpn_cuda_attention_gradient;
 
 /* Queues a kernel on the device's stream. A failure becomes the device's fault. */
-void tpn_cuda_launch(device *d, const void *function, int64_t blocks, int threads, const void *job);
+void tpn_cuda_launch(device *d, const void *function, int64_t blocks, int threads, size_t shared_bytes,
+                     const void *job);
 
 /* Between these two, the device's card is the thread's current one. `leave` takes what `enter` returned. */
 bool tpn_cuda_enter(device *d);
@@ -65,6 +69,7 @@ void tpn_cuda_close(device *d);
 void tpn_cuda_clear_fault(device *d);
 
 int64_t tpn_cuda_radius_workspace(const command *c);
+int64_t tpn_cuda_attention_workspace(const device *d, const command *c); /* for its gradient too */
 
 void *tpn_cuda_build_graph(device *d, const command_list *commands);
 void tpn_cuda_run_graph(device *d, void *graph);
@@ -91,9 +96,11 @@ static inline bool check(device *d, cudaError_t error) {
     return false;
 }
 
+/* `shared_bytes` is for the kernel's dynamic shared memory, and at most the device's most_shared_bytes. */
 template <typename Job>
-static void launch(device *d, void (*function)(Job), int64_t blocks, int threads, const Job &job) {
-    tpn_cuda_launch(d, reinterpret_cast<const void *>(function), blocks, threads, &job);
+static void launch(device *d, void (*function)(Job), int64_t blocks, int threads, const Job &job,
+                   size_t shared_bytes = 0) {
+    tpn_cuda_launch(d, reinterpret_cast<const void *>(function), blocks, threads, shared_bytes, &job);
 }
 
 /* A job's guard is the fault flag, or NULL if it runs regardless. */

@@ -3,13 +3,19 @@
 
 #include <limits.h>
 
-void tpn_cuda_launch(device *d, const void *function, int64_t blocks, int threads, const void *job) {
+enum { SHARED_BYTES_UNASKED = 48 << 10 };
+
+void tpn_cuda_launch(device *d, const void *function, int64_t blocks, int threads, size_t shared_bytes,
+                     const void *job) {
+    if (shared_bytes > SHARED_BYTES_UNASKED)
+        check(d,
+              cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, (int)shared_bytes));
     void *arguments[] = {const_cast<void *>(job)};
     cudaLaunchAttribute early = {};
     early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     early.val.programmaticStreamSerializationAllowed = 1;
     dim3 grid((unsigned)least_i64(blocks, UINT_MAX)); /* too many are refused, and never wrap around */
-    cudaLaunchConfig_t config = {grid,   dim3((unsigned)threads), 0, gpu_of(d)->stream,
+    cudaLaunchConfig_t config = {grid,   dim3((unsigned)threads), shared_bytes, gpu_of(d)->stream,
                                  &early, gpu_of(d)->starts_early};
     check(d, cudaLaunchKernelExC(&config, function, arguments));
 }
@@ -77,8 +83,13 @@ static Result on_card(device *d, Arguments... arguments) {
     return function(d, arguments...);
 }
 
-static int64_t workspace_bytes(const device *, const command *c) {
-    return c->kind == COMMAND_RADIUS ? tpn_cuda_radius_workspace(c) : 0;
+static int64_t workspace_bytes(const device *d, const command *c) {
+    switch (c->kind) {
+    case COMMAND_ATTENTION:
+    case COMMAND_ATTENTION_GRADIENT: return tpn_cuda_attention_workspace(d, c);
+    case COMMAND_RADIUS: return tpn_cuda_radius_workspace(c);
+    default: return 0;
+    }
 }
 
 /* C++ has no designated array entries, so a function fills in the table while compiling. */
@@ -86,6 +97,8 @@ static constexpr backend with_kernels(backend b) {
     b.kernels[COMMAND_MAP] = on_card<tpn_cuda_map>;
     b.kernels[COMMAND_REDUCE] = on_card<tpn_cuda_reduce>;
     b.kernels[COMMAND_MATMUL] = on_card<tpn_cuda_matmul>;
+    b.kernels[COMMAND_ATTENTION] = on_card<tpn_cuda_attention>;
+    b.kernels[COMMAND_ATTENTION_GRADIENT] = on_card<tpn_cuda_attention_gradient>;
     b.kernels[COMMAND_GATHER] = on_card<tpn_cuda_gather>;
     b.kernels[COMMAND_SCATTER] = on_card<tpn_cuda_scatter>;
     b.kernels[COMMAND_IM2COL] = on_card<tpn_cuda_im2col>;

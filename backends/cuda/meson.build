@@ -104,7 +104,21 @@ cuda_link_args = runtime
 if get_option('werror')
   nvcc_flags += ['-Werror=all-warnings', '-Xcompiler=-Werror']
 endif
-foreach name : ['map', 'reduce', 'matmul', 'cublas', 'index', 'windows', 'update', 'radius', 'graph', 'card', 'device']
+cuda_sources = [
+  'attention',
+  'card',
+  'cublas',
+  'device',
+  'graph',
+  'index',
+  'map',
+  'matmul',
+  'radius',
+  'reduce',
+  'update',
+  'windows',
+]
+foreach name : cuda_sources
   cuda_objects += custom_target(input: name + '.cu', output: name + '.cu.o', depfile: name + '.cu.d',
     command: [nvcc, nvcc_flags, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'])
 endforeach

@@ -109,6 +109,12 @@ INLINE uint16_t narrow(double x, unsigned fraction_bits, uint64_t bias) {
     return (uint16_t)((bits_f64(x) >> 48 & 0x8000U) | magnitude);
 }
 
+/* The nearest bfloat16, with ties to even, as a float. */
+INLINE float round_to_bf16(float x) {
+    uint32_t bits = bits_f32(x), rounded = bits + 0x7fffU + (bits >> 16 & 1U);
+    return from_bits_f32((x != x ? bits | 0x400000U : rounded) & 0xffff0000U);
+}
+
 #define F16_MAX 65504.0
 
 /* Whether two numbers round to the same float16, or else to the same bfloat16. A float16 b that has

@@ -82,7 +82,10 @@ typedef struct {
     bool trap_nan;     /* the op that first makes a NaN, forward or backward, is an error; see inspect.h */
     bool trap_inf;     /* likewise for an infinity */
     tpn_allocator allocator;
-    bool trap_singular;  /* a derivative through a point where an op has none is an error; see inspect.h */
+    bool trap_singular; /* a derivative through a point where an op has none is an error; see inspect.h */
+    /* Float32 products, convolutions and attention round their factors and results to bfloat16, and use
+     * tensor cores where there are some. Every tensor stays float32. */
+    bool mixed_precision;
     int device_index;    /* which CUDA card; 0 is the thread's current one, card 0 unless you set another */
     tpn_job_system jobs; /* for work on the CPU; needs `threads` of at least 1 */
     /* A cudaStream_t of that card for all the context's work. It stays yours, and must outlive the context.
