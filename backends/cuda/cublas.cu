@@ -1,104 +1,271 @@
-/* cuBLAS, loaded on first need: linking it would slow every start, and tie the binary to the toolkit. */
+/* Large products by cuBLASLt, which is loaded on first need: linking it would slow every start, and tie the
+ * binary to the toolkit. */
 #include "backends/cuda/cuda.cuh"
 
-#include <cublas_v2.h>
+#include <cublasLt.h>
 #include <limits.h>
 
-enum { WORKSPACE_BYTES = 32 << 20, SCRATCH_BYTES = 64 << 20 };
+enum { WORKSPACE_BYTES = 32 << 20, ALIGNMENT = 256 };
 
-/* Setting the stream resets the workspace, so that comes second. */
-bool tpn_cublas_follow_stream(device *d) {
-    auto &blas = gpu_of(d)->blas;
-    cublasHandle_t handle = static_cast<cublasHandle_t>(blas.handle);
-    return FIND(blas.library, cublasSetStream)(handle, gpu_of(d)->stream) == CUBLAS_STATUS_SUCCESS &&
-           FIND(blas.library, cublasSetWorkspace)(handle, blas.workspace, WORKSPACE_BYTES) ==
-               CUBLAS_STATUS_SUCCESS;
-}
+/* ---- Loading ---- */
 
-/* A new handle has TF32 off. */
-static bool load_cublas(cuda_device *gpu) {
-    void *library = dlopen("libcublas.so." TEXT_OF(CUBLAS_VER_MAJOR), RTLD_LAZY | RTLD_NODELETE);
-    cublasHandle_t handle;
-    gpu->blas.library = library;
-    if (!library || FIND(library, cublasCreate)(&handle) != CUBLAS_STATUS_SUCCESS) return false;
-    gpu->blas.handle = handle;
-    gpu->blas.sgemm = dlsym(library, "cublasSgemmStridedBatched");
-    gpu->blas.dgemm = dlsym(library, "cublasDgemmStridedBatched");
-    gpu->blas.workspace = tpn_cuda_backend()->allocate(&gpu->base, WORKSPACE_BYTES);
-    gpu->blas.scratch = tpn_cuda_backend()->allocate(&gpu->base, SCRATCH_BYTES);
-    return gpu->blas.workspace && gpu->blas.scratch && tpn_cublas_follow_stream(&gpu->base);
+#define CUBLAS_FUNCTIONS(X)                  \
+    X(cublasLtCreate)                        \
+    X(cublasLtDestroy)                       \
+    X(cublasLtMatmul)                        \
+    X(cublasLtMatmulAlgoGetHeuristic)        \
+    X(cublasLtMatmulDescInit_internal)       \
+    X(cublasLtMatmulDescSetAttribute)        \
+    X(cublasLtMatmulPreferenceInit_internal) \
+    X(cublasLtMatmulPreferenceSetAttribute)  \
+    X(cublasLtMatrixLayoutInit_internal)     \
+    X(cublasLtMatrixLayoutSetAttribute)
+#define DECLARE_FUNCTION(name) decltype(&::name) name;
+#define FIND_FUNCTION(name) found &= (blas->name = FIND(blas->library, name)) != nullptr;
+
+struct cublas {
+    void *library, *workspace;
+    cublasLtHandle_t handle;
+    CUBLAS_FUNCTIONS(DECLARE_FUNCTION)
+};
+
+static bool load_cublas(device *d) {
+    cublas *blas = gpu_of(d)->blas = static_cast<cublas *>(calloc(1, sizeof *blas));
+    if (blas) blas->library = dlopen("libcublasLt.so." TEXT_OF(CUBLAS_VER_MAJOR), RTLD_LAZY | RTLD_NODELETE);
+    if (!blas || !blas->library) return false;
+    bool found = true;
+    CUBLAS_FUNCTIONS(FIND_FUNCTION)
+    if (!found || blas->cublasLtCreate(&blas->handle) != CUBLAS_STATUS_SUCCESS) return false;
+    blas->workspace = tpn_cuda_backend()->allocate(d, WORKSPACE_BYTES);
+    return blas->workspace;
 }
 
 void tpn_close_cublas(device *d) {
-    auto &blas = gpu_of(d)->blas;
-    if (blas.handle) FIND(blas.library, cublasDestroy)(static_cast<cublasHandle_t>(blas.handle));
-    if (blas.workspace) cudaFree(blas.workspace);
-    if (blas.scratch) cudaFree(blas.scratch);
-    if (blas.library) dlclose(blas.library);
-    blas = {};
+    cublas *blas = gpu_of(d)->blas;
+    if (!blas) return;
+    if (blas->handle) blas->cublasLtDestroy(blas->handle);
+    if (blas->workspace) cudaFree(blas->workspace);
+    if (blas->library) dlclose(blas->library);
+    free(blas);
+    gpu_of(d)->blas = nullptr;
 }
 
-/* A factor in the terms of cuBLAS, to which a row-major matrix is its own transpose. */
+/* ---- Planning ---- */
+
+/* Matrices as lines of neighbours, which follow each other without overlap. */
 struct blas_matrix {
-    cublasOperation_t operation;
-    int leading;
-    int64_t batch_stride;
+    void *data;
+    tpn_dtype dtype;
+    int inner; /* the axis of the view that a line runs along: 1 or 2 */
+    int64_t lines, length, leading, batch_stride;
 };
 
-/* Whether the matrices are lines of neighbours along one axis, which follow each other without overlap. */
-static bool lies_along(const layout *l, int inner, blas_matrix *matrix) {
-    int outer = 3 - inner;
-    int64_t leading = l->dim[outer] == 1 ? l->dim[inner] : l->stride[outer];
-    *matrix = {inner == 2 ? CUBLAS_OP_N : CUBLAS_OP_T, (int)leading, broadcast_stride(l, 3, 0)};
-    return (l->dim[inner] == 1 || l->stride[inner] == 1) && leading >= l->dim[inner] && leading <= INT_MAX &&
-           l->dim[outer] <= INT_MAX && matrix->batch_stride >= 0;
+static bool lies_along(const view *v, int inner, blas_matrix *m) {
+    const layout *l = v->layout;
+    int64_t lines = l->dim[3 - inner], length = l->dim[inner];
+    *m = {v->data,
+          v->dtype,
+          inner,
+          lines,
+          length,
+          lines == 1 ? length : l->stride[3 - inner],
+          broadcast_stride(l, 3, 0)};
+    return (length == 1 || l->stride[inner] == 1) && m->leading >= length && m->leading <= INT_MAX &&
+           lines <= INT_MAX && m->batch_stride >= 0;
 }
 
-static bool describe(const layout *l, blas_matrix *matrix) {
-    return lies_along(l, 2, matrix) || lies_along(l, 1, matrix);
+static bool describe(const view *v, blas_matrix *m) { return lies_along(v, 2, m) || lies_along(v, 1, m); }
+
+/* How a command becomes a call. cuBLAS takes two factors of one dtype. It neither repairs nor heeds a guard,
+ * and adds only a bias for each column, of its result's dtype. Anything else is left to a finishing kernel.
+ */
+struct blas_plan {
+    blas_matrix factors[2], product;
+    bool narrows[2]; /* the factor is first rounded to bfloat16, into the workspace */
+    bool is_finished, adds_bias;
+    int64_t workspace_bytes;
+};
+
+static void move_to_workspace(blas_plan *p, const command *c, blas_matrix *m, tpn_dtype dtype,
+                              int64_t leading) {
+    int64_t batch = m->batch_stride ? c->out->layout->dim[0] : 1;
+    m->data = c->workspace ? static_cast<char *>(c->workspace->data) + p->workspace_bytes : nullptr;
+    m->dtype = dtype;
+    m->leading = leading;
+    m->batch_stride = m->batch_stride ? m->lines * leading : 0;
+    p->workspace_bytes += divide_up(batch * m->lines * leading * element_size(dtype), ALIGNMENT) * ALIGNMENT;
 }
 
-/* cuBLAS heeds no guard, and would overwrite an addend that is the output. Then it writes elsewhere. */
-static bool needs_scratch(const command *c) {
-    return c->guarded || (c->inputs == 3 && c->in[2]->data == c->out->data);
+static bool is_bias_of_columns(const view *v, const view *out) {
+    const layout *l = v->layout;
+    return v->dtype == out->dtype && v->data != out->data && broadcast_stride(l, 3, 0) == 0 &&
+           broadcast_stride(l, 3, 1) == 0 && broadcast_stride(l, 3, 2) == 1;
 }
 
-/* cuBLAS costs more to call. It wins on much work, and on a long k, which it can split among processors.
+/* cuBLAS costs more to call. It wins on much work, and on many terms, which it can split among processors.
  * Gain: 1.45x on a product of 1024 x 1024 x 1024. */
-bool tpn_cublas_takes(device *d, const command *c) {
-    const layout *out = c->out->layout;
-    int64_t k = c->in[0]->layout->dim[2];
-    blas_matrix a, b;
-    if (d->reproducible || (k <= 2048 && (double)out->count * (double)k <= 0x1p27) || out->dim[0] > INT_MAX ||
-        !describe(c->in[0]->layout, &a) || !describe(c->in[1]->layout, &b) ||
-        (needs_scratch(c) && out->count * element_size(c->compute) > SCRATCH_BYTES))
+static bool plan_for(const device *d, const command *c, blas_plan *p) {
+    const view *out = c->out;
+    const product_rules &rules = c->matmul;
+    int64_t terms = c->in[0]->layout->dim[2];
+    double least_work = rules.bf16_factors ? 0x1p29 : 0x1p27; /* narrowing takes two more kernels */
+    if (d->reproducible || (terms <= 2048 && (double)out->layout->count * (double)terms <= least_work))
         return false;
+    *p = {};
+    for (int i = 0; i < 2; i++) {
+        blas_matrix *m = &p->factors[i];
+        if (!describe(c->in[i], m)) return false;
+        p->narrows[i] = rules.bf16_factors && m->dtype != TPN_BF16;
+        if (p->narrows[i]) move_to_workspace(p, c, m, TPN_BF16, divide_up(m->length, 8) * 8); /* 16 bytes */
+    }
+    tpn_dtype dtype = p->factors[0].dtype;
+    if (p->factors[1].dtype != dtype || out->layout->dim[0] > INT_MAX || !describe(out, &p->product))
+        return false;
+
+    bool has_addend = c->inputs == 3, rounds = rules.bf16_result && out->dtype != TPN_BF16;
+    bool fits_out = !c->guarded && (out->dtype == dtype || out->dtype == c->compute) && !rounds;
+    p->adds_bias = has_addend && fits_out && !rules.strong_zero && is_bias_of_columns(c->in[2], out);
+    p->is_finished = fits_out && !rules.strong_zero && has_addend == p->adds_bias;
+    if (fits_out && has_addend == p->adds_bias) return true;
+    if (fits_out && out->dtype == c->compute && c->in[2]->data != out->data) return true;
+
+    /* In mixed precision the product is rounded before the addend too, which halves the traffic. */
+    bool is_narrow = rules.bf16_factors && rules.bf16_result;
+    move_to_workspace(p, c, &p->product, is_narrow ? TPN_BF16 : c->compute, p->product.leading);
+    return true;
+}
+
+int64_t tpn_cublas_workspace(const device *d, const command *c) {
+    blas_plan p;
+    return plan_for(d, c, &p) ? p.workspace_bytes : 0;
+}
+
+static bool is_loaded(device *d) {
     cuda_device *gpu = gpu_of(d);
-    if (!gpu->blas.tried && !load_cublas(gpu)) tpn_close_cublas(d);
-    gpu->blas.tried = true;
-    return gpu->blas.handle;
+    if (!gpu->tried_blas && !load_cublas(d)) tpn_close_cublas(d);
+    gpu->tried_blas = true;
+    return gpu->blas;
 }
 
-/* Row-major A B is column-major B A. */
-template <typename real, typename Gemm>
-static bool multiply(void *gemm, void *handle, const command *c, void *to) {
-    const int64_t *dim = c->out->layout->dim;
-    const real one = 1, zero = 0;
-    int batch = (int)dim[0], m = (int)dim[1], n = (int)dim[2], k = (int)c->in[0]->layout->dim[2];
-    blas_matrix a, b;
-    return describe(c->in[0]->layout, &a) && describe(c->in[1]->layout, &b) &&
-           reinterpret_cast<Gemm *>(gemm)(static_cast<cublasHandle_t>(handle), b.operation, a.operation, n, m,
-                                          k, &one, static_cast<real *>(c->in[1]->data), b.leading,
-                                          b.batch_stride, static_cast<real *>(c->in[0]->data), a.leading,
-                                          a.batch_stride, &zero, static_cast<real *>(to), n, dim[1] * dim[2],
-                                          batch) == CUBLAS_STATUS_SUCCESS;
+bool tpn_cublas_takes(device *d, const command *c) {
+    blas_plan p;
+    return plan_for(d, c, &p) && is_loaded(d);
 }
 
-void *tpn_cublas_multiply(device *d, const command *c) {
-    auto &blas = gpu_of(d)->blas;
-    void *to = needs_scratch(c) ? blas.scratch : c->out->data;
-    bool queued = c->compute == TPN_F32
-                      ? multiply<float, decltype(cublasSgemmStridedBatched)>(blas.sgemm, blas.handle, c, to)
-                      : multiply<double, decltype(cublasDgemmStridedBatched)>(blas.dgemm, blas.handle, c, to);
-    return queued ? to : nullptr;
+/* ---- Calling. To cuBLAS, a row-major A B is the column-major B A. ---- */
+
+static void narrow_factor(device *d, const view *from, const blas_matrix &to) {
+    const int64_t *stride = from->layout->stride;
+    int64_t batch = to.batch_stride ? from->layout->dim[0] : 1;
+    layout source = {3, false, 0, {batch, to.lines, to.length}, {stride[0], stride[3 - to.inner], 1}};
+    layout target = {3, false, 0, {batch, to.lines, to.length}, {to.batch_stride, to.leading, 1}};
+    tpn_finish_layout(&source);
+    tpn_finish_layout(&target);
+    view in = {from->data, &source, from->dtype, IN_MEMORY}, out = {to.data, &target, to.dtype, IN_MEMORY};
+    command copy = {};
+    copy.kind = COMMAND_MAP;
+    copy.code = FORMULA_copy;
+    copy.compute = TPN_F32;
+    copy.inputs = 1;
+    copy.in[0] = &in;
+    copy.out = &out;
+    tpn_cuda_map(d, &copy);
+}
+
+static cudaDataType cuda_type(tpn_dtype dtype) {
+    return dtype == TPN_F32   ? CUDA_R_32F
+           : dtype == TPN_F64 ? CUDA_R_64F
+           : dtype == TPN_F16 ? CUDA_R_16F
+                              : CUDA_R_16BF;
+}
+
+static uint32_t alignment_of(const blas_matrix &m, const void *also = nullptr) {
+    uintptr_t bits =
+        (uintptr_t)m.data | (uintptr_t)also | (uintptr_t)(m.batch_stride * element_size(m.dtype)) | ALIGNMENT;
+    return (uint32_t)(bits & (0 - bits));
+}
+
+/* The descriptors of one call. Each setter notes a failure in `ok`. */
+struct blas_call {
+    const cublas &blas;
+    bool ok = true;
+    cublasLtMatmulDescOpaque_t operation = {};
+    cublasLtMatmulPreferenceOpaque_t preference = {};
+    cublasLtMatrixLayoutOpaque_t layouts[3] = {};
+
+    void note(cublasStatus_t status) { ok &= status == CUBLAS_STATUS_SUCCESS; }
+
+    template <typename T> void set(cublasLtMatmulDescAttributes_t name, T value) {
+        note(blas.cublasLtMatmulDescSetAttribute(&operation, name, &value, sizeof value));
+    }
+
+    template <typename T> void set(cublasLtMatmulPreferenceAttributes_t name, T value) {
+        note(blas.cublasLtMatmulPreferenceSetAttribute(&preference, name, &value, sizeof value));
+    }
+
+    void set_layout(int which, const blas_matrix &m, int32_t batch) {
+        cublasLtMatrixLayout_t l = &layouts[which];
+        note(blas.cublasLtMatrixLayoutInit_internal(l, sizeof *l, cuda_type(m.dtype), (uint64_t)m.length,
+                                                    (uint64_t)m.lines, m.leading));
+        if (batch == 1) return;
+        note(blas.cublasLtMatrixLayoutSetAttribute(l, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch,
+                                                   sizeof batch));
+        note(blas.cublasLtMatrixLayoutSetAttribute(l, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+                                                   &m.batch_stride, sizeof m.batch_stride));
+    }
+};
+
+/* TF32 is off with these compute types, and partial sums keep them. */
+static bool choose_algorithm(blas_call &call, const command *c, const blas_plan &p,
+                             cublasLtMatmulHeuristicResult_t *choice) {
+    const cublas &blas = call.blas;
+    const blas_matrix &a = p.factors[1], &b = p.factors[0];
+    const void *bias = p.adds_bias ? c->in[2]->data : nullptr;
+    call.note(blas.cublasLtMatmulDescInit_internal(
+        &call.operation, sizeof call.operation,
+        c->compute == TPN_F32 ? CUBLAS_COMPUTE_32F : CUBLAS_COMPUTE_64F, cuda_type(c->compute)));
+    call.set(CUBLASLT_MATMUL_DESC_TRANSA, a.inner == 2 ? CUBLAS_OP_N : CUBLAS_OP_T);
+    call.set(CUBLASLT_MATMUL_DESC_TRANSB, b.inner == 2 ? CUBLAS_OP_N : CUBLAS_OP_T);
+    if (bias) {
+        call.set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+        call.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+    }
+    int32_t batch = (int32_t)c->out->layout->dim[0];
+    call.set_layout(0, a, batch);
+    call.set_layout(1, b, batch);
+    call.set_layout(2, p.product, batch);
+
+    call.note(blas.cublasLtMatmulPreferenceInit_internal(&call.preference, sizeof call.preference));
+    call.set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{WORKSPACE_BYTES});
+    call.set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    call.set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(a));
+    call.set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(b));
+    call.set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(p.product));
+    call.set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(p.product, bias));
+    int found = 0;
+    if (call.ok)
+        call.note(blas.cublasLtMatmulAlgoGetHeuristic(blas.handle, &call.operation, &call.layouts[0],
+                                                      &call.layouts[1], &call.layouts[2], &call.layouts[2],
+                                                      &call.preference, 1, choice, &found));
+    return call.ok && found == 1;
+}
+
+bare_product tpn_cublas_multiply(device *d, const command *c) {
+    blas_plan p;
+    if (!plan_for(d, c, &p) || !is_loaded(d)) return {};
+    const cublas &blas = *gpu_of(d)->blas;
+    blas_call call = {blas};
+    cublasLtMatmulHeuristicResult_t choice;
+    if (!choose_algorithm(call, c, p, &choice)) return {};
+    for (int i = 0; i < 2; i++)
+        if (p.narrows[i]) narrow_factor(d, c->in[i], p.factors[i]);
+
+    const double one_f64 = 1, zero = 0; /* a zero's bits are the same in float */
+    const float one_f32 = 1;
+    const void *one = c->compute == TPN_F32 ? static_cast<const void *>(&one_f32) : &one_f64;
+    call.note(blas.cublasLtMatmul(blas.handle, &call.operation, one, p.factors[1].data, &call.layouts[0],
+                                  p.factors[0].data, &call.layouts[1], &zero, p.product.data,
+                                  &call.layouts[2], p.product.data, &call.layouts[2], &choice.algo,
+                                  blas.workspace, WORKSPACE_BYTES, gpu_of(d)->stream));
+    return {call.ok ? p.product.data : nullptr, p.product.dtype, p.is_finished};
 }

@@ -45,16 +45,14 @@ struct cuda_device {
     bool owns_stream;
     unsigned long long thread_stream; /* the id of the stream that cudaStreamPerThread last stood for */
     fault_line faults;
-    struct {
-        bool tried;
-        void *library, *handle, *workspace, *scratch, *sgemm, *dgemm;
-    } blas; /* loaded on first need */
+    struct cublas *blas; /* loaded on first need, if it can be */
+    bool tried_blas;
 };
 
 extern "C" {
 kernel tpn_cuda_map, tpn_cuda_reduce, tpn_cuda_matmul, tpn_cuda_gather, tpn_cuda_scatter, tpn_cuda_update;
 kernel tpn_cuda_im2col, tpn_cuda_col2im, tpn_cuda_unpool, tpn_cuda_radius;
-kernel tpn_cuda_attention, tpn_cuda_attention_gradient;
+kernel tpn_cuda_convolution, tpn_cuda_attention, tpn_cuda_attention_gradient;
 
 /* Queues a kernel on the device's stream. A failure becomes the device's fault. */
 void tpn_cuda_launch(device *d, const void *function, int64_t blocks, int threads, size_t shared_bytes,
@@ -78,11 +76,15 @@ void tpn_cuda_free_graph(device *d, void *graph);
 /* Whether a matmul command is one for cuBLAS, which this loads if so. */
 bool tpn_cublas_takes(device *d, const command *c);
 
-/* Queues such a command's bare product, and returns where that will be, or NULL if cuBLAS refuses. */
-void *tpn_cublas_multiply(device *d, const command *c);
+int64_t tpn_cublas_workspace(const device *d, const command *c);
 
-/* Has cuBLAS, which is loaded, use the device's stream. False if it refuses. */
-bool tpn_cublas_follow_stream(device *d);
+/* Queues the product of a command's factors, if cuBLAS takes it. */
+struct bare_product {
+    void *data; /* where it will lie, contiguous; NULL if nothing was queued */
+    tpn_dtype dtype;
+    bool is_finished; /* it is the command's output already */
+};
+bare_product tpn_cublas_multiply(device *d, const command *c);
 void tpn_close_cublas(device *d);
 }
 

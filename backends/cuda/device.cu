@@ -85,6 +85,7 @@ static Result on_card(device *d, Arguments... arguments) {
 
 static int64_t workspace_bytes(const device *d, const command *c) {
     switch (c->kind) {
+    case COMMAND_MATMUL: return tpn_cublas_workspace(d, c);
     case COMMAND_ATTENTION:
     case COMMAND_ATTENTION_GRADIENT: return tpn_cuda_attention_workspace(d, c);
     case COMMAND_RADIUS: return tpn_cuda_radius_workspace(c);
@@ -97,6 +98,7 @@ static constexpr backend with_kernels(backend b) {
     b.kernels[COMMAND_MAP] = on_card<tpn_cuda_map>;
     b.kernels[COMMAND_REDUCE] = on_card<tpn_cuda_reduce>;
     b.kernels[COMMAND_MATMUL] = on_card<tpn_cuda_matmul>;
+    b.kernels[COMMAND_CONVOLUTION] = on_card<tpn_cuda_convolution>;
     b.kernels[COMMAND_ATTENTION] = on_card<tpn_cuda_attention>;
     b.kernels[COMMAND_ATTENTION_GRADIENT] = on_card<tpn_cuda_attention_gradient>;
     b.kernels[COMMAND_GATHER] = on_card<tpn_cuda_gather>;

@@ -47,7 +47,8 @@ static footprint footprint_of(cuda_device *gpu, const command *c) {
     if (c->kind == COMMAND_UPDATE) return EVERYTHING;
     footprint f = {};
     tpn_for_each_access(c, add_access, &f);
-    if (c->kind == COMMAND_MATMUL && tpn_cublas_takes(&gpu->base, c)) f.add(gpu->blas.workspace, 1, true);
+    if (c->kind == COMMAND_MATMUL && tpn_cublas_takes(&gpu->base, c))
+        f.add(gpu->blas, 1, true); /* for its workspace */
     if (may_fault(c) || c->guarded) f.add(gpu->faults.raised, 1, may_fault(c));
     return f;
 }
@@ -122,22 +123,17 @@ static void capture(device *d, segment *s, const command_list *r) {
     open_entry(d, s, EVERYTHING); /* a capture must end with no loose ends */
 }
 
-static void use_stream(device *d, cudaStream_t stream) {
-    gpu_of(d)->stream = stream;
-    if (gpu_of(d)->blas.handle && !tpn_cublas_follow_stream(d)) check(d, cudaErrorUnknown);
-}
-
 /* Captures on a stream made for that: the legacy stream cannot, and the caller may be using any other. */
 static cudaGraph_t captured(device *d, segment *s, const command_list *commands) {
     cudaStream_t usual = gpu_of(d)->stream, capturing;
     cudaGraph_t graph = nullptr;
     if (!check(d, cudaStreamCreateWithFlags(&capturing, cudaStreamNonBlocking))) return nullptr;
-    use_stream(d, capturing);
+    gpu_of(d)->stream = capturing;
     if (check(d, cudaStreamBeginCapture(capturing, cudaStreamCaptureModeRelaxed))) {
         capture(d, s, commands);
         check(d, cudaStreamEndCapture(capturing, &graph));
     }
-    use_stream(d, usual);
+    gpu_of(d)->stream = usual;
     check(d, cudaStreamDestroy(capturing));
     return graph;
 }

@@ -56,11 +56,12 @@ foreach name : architectures
   endif
 endforeach
 
-# Making PTX takes most of the time, and the kernels differ only from 9.0 on. So sm_80 is made from the oldest PTX.
+# The kernels differ from 8.0 on, which has tensor cores for bfloat16, and again from 9.0 on.
 if architectures.length() == 0
   ptx = 'compute_' + oldest.replace('.', '')
   architectures = [ptx, 'sm_80', 'sm_90']
-  architecture_flags = ['-gencode=arch=@0@,code=[@0@,sm_80]'.format(ptx), '-gencode=arch=compute_90,code=[sm_90,compute_90]']
+  architecture_flags = ['-gencode=arch=@0@,code=@0@'.format(ptx), '-gencode=arch=compute_80,code=sm_80',
+    '-gencode=arch=compute_90,code=[sm_90,compute_90]']
 endif
 
 # ---- A trial ----
@@ -107,6 +108,7 @@ endif
 cuda_sources = [
   'attention',
   'card',
+  'convolution',
   'cublas',
   'device',
   'graph',

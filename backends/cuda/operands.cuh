@@ -7,6 +7,8 @@
 #include "backends/cuda/cuda.cuh"
 #include "backends/math/functions.h"
 
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
 #include <type_traits>
 
 /* ---- Finding ---- */
@@ -64,6 +66,16 @@ template <typename real> INLINE real read_element(const void *data, tpn_dtype dt
         return read_element_i64(dtype, data, at);
 }
 
+/* The card's own instructions, which round as math/scalar.h does. */
+DEVICE float widen_16_bits(tpn_dtype dtype, uint16_t x) {
+    return dtype == TPN_BF16 ? widen_bf16(x) : __half2float(__ushort_as_half(x));
+}
+
+DEVICE uint16_t narrow_to_16_bits(tpn_dtype dtype, float x) {
+    return dtype == TPN_BF16 ? __bfloat16_as_ushort(__float2bfloat16_rn(x))
+                             : __half_as_ushort(__float2half_rn(x));
+}
+
 /* These two are calls, which keeps the rarer dtypes from swelling every kernel. */
 template <typename real>
 static __device__ __noinline__ real load_element(const void *data, tpn_dtype dtype, int64_t at) {
@@ -115,6 +127,13 @@ template <typename T> DEVICE bool is_vec4(const T *first, span s) {
     return s.stride == 1 && s.count == VEC && reinterpret_cast<uintptr_t>(first) % alignof(vec4<T>) == 0;
 }
 
+/* Whether a run is four 16-bit floats that can move as one. */
+template <typename real> DEVICE bool is_16_bit_vec4(const operand<real> &o, span s) {
+    return dtype_for<real> == TPN_F32 && (o.dtype == TPN_F16 || o.dtype == TPN_BF16) && s.stride == 1 &&
+           s.count == VEC &&
+           reinterpret_cast<uintptr_t>(static_cast<uint16_t *>(o.data) + s.at) % alignof(ushort4) == 0;
+}
+
 template <typename stored, typename real, int N> DEVICE void load_as(real (&x)[N], const void *data, span s) {
     const stored *p = static_cast<const stored *>(data) + s.at;
     if (s.stride == 0) {
@@ -145,6 +164,11 @@ template <typename real, int N> DEVICE void load(real (&x)[N], const operand<rea
         load_as<float>(x, o.data, s);
     } else if (N > VEC && dtype_for<real> == TPN_F64 && o.dtype == TPN_I64) {
         load_as<int64_t>(x, o.data, s);
+    } else if (N == VEC && is_16_bit_vec4(o, s)) {
+        ushort4 q = *reinterpret_cast<const ushort4 *>(static_cast<uint16_t *>(o.data) + s.at);
+        const uint16_t bits[] = {q.x, q.y, q.z, q.w};
+        for (int i = 0; i < N; i++)
+            x[i] = (real)widen_16_bits(o.dtype, bits[i % VEC]);
     } else if (s.stride == 0 || s.count == 1) {
         real only = load_element<real>(o.data, o.dtype, s.at);
         for (int i = 0; i < N; i++)
@@ -175,6 +199,14 @@ template <typename stored, typename real> DEVICE bool store_vec4(void *data, spa
 template <typename real> DEVICE void store(const operand<real> &o, span s, const real (&x)[VEC]) {
     if (o.dtype == dtype_for<real> && store_vec4<real>(o.data, s, x)) return;
     if (dtype_for<real> == TPN_F64 && o.dtype == TPN_F32 && store_vec4<float>(o.data, s, x)) return;
+    if (is_16_bit_vec4(o, s)) {
+        uint16_t bits[VEC];
+        for (int i = 0; i < VEC; i++)
+            bits[i] = narrow_to_16_bits(o.dtype, (float)x[i]);
+        *reinterpret_cast<ushort4 *>(static_cast<uint16_t *>(o.data) + s.at) = {bits[0], bits[1], bits[2],
+                                                                                bits[3]};
+        return;
+    }
     for (int i = 0; i < VEC; i++) {
         if (i >= s.count) return;
         if (o.dtype == dtype_for<real>)
