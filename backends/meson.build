@@ -3,6 +3,7 @@ sources += files(
   'layout.c',
   'radius_search.c',
   'cpu/blas.c',
+  'cpu/convolution.c',
   'cpu/cores.c',
   'cpu/cpu.c',
   'cpu/index.c',

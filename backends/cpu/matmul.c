@@ -1,6 +1,6 @@
 /* COMMAND_MATMUL as a gemm: cuts it into blocks of outputs, and hands those to the kernel for the
  * processor. */
-#include "backends/cpu/gemm.h"
+#include "backends/cpu/product_terms.h"
 
 /* Some rows and columns of one product of the batch. The pointers are to their first elements. */
 typedef struct {
@@ -204,8 +204,45 @@ int64_t tpn_cpu_matmul_workspace(const device *d, const command *c) {
     return 0;
 }
 
+static int64_t offset_of_element(const view *v, int64_t h, int64_t i, int64_t j) {
+    const layout *l = v->layout;
+    return h * broadcast_stride(l, 3, 0) + i * broadcast_stride(l, 3, 1) + j * broadcast_stride(l, 3, 2);
+}
+
+static double serial_matmul(const command *c, int64_t h, int64_t i, int64_t j, bool skips_zeros) {
+    const view *a = c->in[0], *b = c->in[1], *bias = c->inputs == 3 ? c->in[2] : NULL;
+    double sum = bias ? read_element_f64(bias->dtype, bias->data, offset_of_element(bias, h, i, j)) : 0;
+    for (int64_t l = 0; l < a->layout->dim[2] && !isnan(sum); l++) {
+        double x = read_factor(a, offset_of_element(a, h, i, l), c->matmul);
+        double y = read_factor(b, offset_of_element(b, h, l, j), c->matmul);
+        if (!skips_zeros || (x != 0 && y != 0)) sum = add_term(c->compute, x, y, sum);
+    }
+    return sum;
+}
+
+static void multiply_serially(const void *job, int64_t begin, int64_t end) {
+    const command *c = job;
+    int64_t m = c->out->layout->dim[1], n = c->out->layout->dim[2];
+    for (int64_t at = begin; at < end; at++) {
+        double sum = serial_matmul(c, at / n / m, at / n % m, at % n, false);
+        if (isnan(sum) && c->matmul.strong_zero) sum = serial_matmul(c, at / n / m, at / n % m, at % n, true);
+        write_sum(c->out, at, sum, c->matmul);
+    }
+}
+
+static bool converts(const command *c) {
+    bool any = c->out->dtype != c->compute || c->matmul.bf16_factors || c->matmul.bf16_result;
+    for (int i = 0; i < c->inputs; i++)
+        any |= c->in[i]->dtype != c->compute;
+    return any;
+}
+
 void tpn_cpu_matmul(device *d, const command *c) {
     if (c->guarded && d->fault.status != TPN_OK) return;
+    if (converts(c)) {
+        tpn_parallel_for(d, c->out->layout->count, c->out->layout->count * 64, multiply_serially, c);
+        return;
+    }
     cpu_device *cpu = (cpu_device *)d;
     gemm p;
     set_gemm(&p, d, c);
