@@ -1,55 +1,43 @@
-/* COMMAND_CONVOLUTION. */
-#include "backends/cpu/product_terms.h"
+/* COMMAND_CONVOLUTION as a window_product. */
+#include "backends/cpu/implicit_gemm.h"
 
-/* The output at [chunk, group, sample, filter, down, across], with or without the terms that have a factor of
- * 0. */
-static double serial_convolution(const command *c, const int64_t *at, bool skips_zeros) {
-    const window_axis *down = &c->convolution.down, *across = &c->convolution.across;
-    const view *image = c->in[0], *filters = c->in[1], *biases = c->inputs == 3 ? c->in[2] : NULL;
-    const int64_t *is = image->layout->stride, *fs = filters->layout->stride;
-    product_rules rules = c->convolution.rules;
-    int64_t taps = down->taps * across->taps, first = at[0] * c->convolution.chunk_terms;
-    int64_t end = first + least_i64(c->convolution.chunk_terms, image->layout->dim[2] * taps - first);
-    double sum = biases
-                     ? read_element_f64(biases->dtype, biases->data,
-                                        at[1] * biases->layout->stride[0] + at[3] * biases->layout->stride[1])
-                     : 0;
-    for (int64_t term = first; term < end && !isnan(sum); term++) {
-        int64_t channel = term / taps, u = term % taps / across->taps, v = term % across->taps;
-        int64_t i = at[4] * down->stride + u * down->dilation - down->padding;
-        int64_t j = at[5] * across->stride + v * across->dilation - across->padding;
-        bool inside = i >= 0 && i < down->size && j >= 0 && j < across->size;
-        double x =
-            inside
-                ? read_factor(image, at[1] * is[0] + at[2] * is[1] + channel * is[2] + i * is[3] + j * is[4],
-                              rules)
-                : 0;
-        double w = read_factor(
-            filters, at[1] * fs[0] + at[3] * fs[1] + channel * fs[2] + u * fs[3] + v * fs[4], rules);
-        if (!skips_zeros || (x != 0 && w != 0)) sum = add_term(c->compute, w, x, sum);
-    }
-    return sum;
+static grouped_array by_groups(const view *v, const int64_t *stride) {
+    return (grouped_array){{v->data, v->dtype, 0, {stride[1], stride[2], stride[3], stride[4]}}, stride[0]};
 }
 
-static void convolve_serially(const void *job, int64_t begin, int64_t end) {
-    const command *c = job;
-    const layout *out = c->out->layout;
-    for (int64_t index = begin; index < end; index++) {
-        int64_t at[6], offset = 0, rest = index;
-        for (int axis = 5; axis >= 0; axis--) {
-            at[axis] = rest % out->dim[axis];
-            rest /= out->dim[axis];
-            offset += at[axis] * out->stride[axis];
-        }
-        double sum = serial_convolution(c, at, false);
-        if (isnan(sum) && c->convolution.rules.strong_zero) sum = serial_convolution(c, at, true);
-        write_sum(c->out, offset, sum, c->convolution.rules);
-    }
+static void set_window_product(window_product *p, const command *c) {
+    const int64_t *dim = c->out->layout->dim, *out = c->out->layout->stride;
+    *p = (window_product){.chunks = dim[0],
+                          .groups = dim[1],
+                          .samples = dim[2],
+                          .filters = dim[3],
+                          .channels = c->in[0]->layout->dim[2],
+                          .chunk_terms = c->convolution.chunk_terms,
+                          .chunk_stride = out[0],
+                          .axis = {c->convolution.down, c->convolution.across},
+                          .image = by_groups(c->in[0], c->in[0]->layout->stride),
+                          .weights = by_groups(c->in[1], c->in[1]->layout->stride),
+                          .out = by_groups(c->out, (int64_t[]){out[1], out[3], out[2], out[4], out[5]}),
+                          .compute = c->compute,
+                          .rules = c->convolution.rules};
+    p->chunk_terms = least_i64(p->chunk_terms, terms_in_window(p));
+    if (c->inputs < 3) return;
+    const int64_t *bias = c->in[2]->layout->stride;
+    p->bias = by_groups(c->in[2], (int64_t[]){bias[0], bias[1], 0, 0, 0});
+}
+
+static int64_t convolution_workspace_bytes(const device *d, const command *c) {
+    window_product p;
+    set_window_product(&p, c);
+    return tpn_implicit_gemm_workspace(d, &p);
 }
 
 static void convolution_kernel(device *d, const command *c) {
     if (c->guarded && d->fault.status != TPN_OK) return;
-    tpn_parallel_for(d, c->out->layout->count, c->out->layout->count * 64, convolve_serially, c);
+    window_product p;
+    set_window_product(&p, c);
+    tpn_implicit_gemm(d, &p, c->workspace);
 }
 
-const cpu_kernel tpn_cpu_convolution = {COMMAND_CONVOLUTION, convolution_kernel, NULL};
+const cpu_kernel tpn_cpu_convolution = {COMMAND_CONVOLUTION, convolution_kernel,
+                                        IS_COMPACT ? NULL : convolution_workspace_bytes};

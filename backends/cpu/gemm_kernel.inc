@@ -1,21 +1,9 @@
-/* The built-in gemm, included once for each GEMM_ISA and GEMM_BITS. Defines TYPED(block).
+/* The built-in gemm, a part of gemm_variant.inc. Defines TYPED(block).
  *
  * It has the usual three levels. Packing copies a few rows and columns of b into a buffer that stays in the
  * cache. The micro-kernel keeps a tile of sums in registers while it runs down that buffer, and reads a where
  * it lies. The macro-kernel calls it for each tile of a block's rows. Between two packings the sums rest in
  * `out`. So each output takes its terms in the order of k, however the work is cut up. */
-
-#if GEMM_BITS == 32
-#define PICK(for_float, for_double) for_float
-#else
-#define PICK(for_float, for_double) for_double
-#endif
-#define REAL PICK(float, double)
-#define WIDTH (((int64_t)GEMM_ISA + GEMM_BITS - 1) / GEMM_BITS)
-#define PITCH ((int64_t)TILE_VECTORS * WIDTH) /* the columns of a packed buffer */
-#define TYPED(name) GEMM_NAME(name, GEMM_ISA, GEMM_BITS)
-
-#include "backends/cpu/gemm_vectors.inc"
 
 /* ---- The micro-kernel ----
  * A tile is `rows` rows of a macro_tile, from row i on, by `vectors` vectors, the last of which holds `last`
@@ -316,30 +304,3 @@ static GEMM_TARGET void TYPED(block)(const gemm *p, const gemm_block *o) {
     }
     if (may_have_nan && p->strong_zero) TYPED(repair)(p, o);
 }
-
-#undef ADD
-#undef FIRST
-#undef HALF
-#undef HAS_NAN
-#undef LOAD
-#undef LOAD_PART
-#undef MULTIPLY_ADD
-#undef NEON
-#undef TYPED
-#undef PACK_DEPTH
-#undef PICK
-#undef PITCH
-#undef GEMM_TARGET
-#undef REAL
-#undef SPLAT
-#undef STORE
-#undef STORE_PART
-#undef TILE_ROWS
-#undef TILE_VECTORS
-#undef TO_256
-#undef TRANSPOSE_COLUMNS
-#undef TRANSPOSE_DEPTH
-#undef VECTOR
-#undef WIDTH
-#undef X86
-#undef GEMM_BITS

@@ -1,11 +1,13 @@
-/* What gemm_kernel.inc needs of an instruction set, given GEMM_ISA and GEMM_BITS:
+/* What the kernels need of an instruction set, given GEMM_ISA and GEMM_BITS:
  *
- *   VECTOR                     holds WIDTH numbers
- *   TILE_ROWS, TILE_VECTORS    the largest tile of sums that leaves registers for its operands
- *   PACK_DEPTH                the rows of the packed buffer, which is as wide as a tile and lives on the
- * stack LOAD_PART, STORE_PART      touch only the first `count` numbers; the others load as 0 total(to, v)
- * to[j] = the sum of the numbers in v[j], for j < 4 transpose_block            to[l pitch + j] = from[j
- * from_pitch + l], for l < TRANSPOSE_DEPTH and j < TRANSPOSE_COLUMNS */
+ *   VECTOR                   holds WIDTH numbers
+ *   TILE_ROWS, TILE_VECTORS  the largest tile of sums that leaves registers for its operands
+ *   PACK_DEPTH               the rows of the packed buffer, which is as wide as a tile
+ *   LOAD_PART, STORE_PART    touch only the first `count` numbers; the others load as 0
+ *   WIDEN_F16, WIDEN_BF16    load a vector of float from 16-bit numbers
+ *   total(to, v)             to[j] = the sum of the numbers in v[j], for j < 4
+ *   transpose_block          to[l pitch + j] = from[j from_pitch + l],
+ *                            for l < TRANSPOSE_DEPTH and j < TRANSPOSE_COLUMNS */
 
 #if GEMM_ISA == GEMM_AVX512 || GEMM_ISA == GEMM_AVX2
 #define TILE_ROWS 6
@@ -29,8 +31,11 @@
 #define HAS_NAN(v) PICK(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(v, v, _CMP_UNORD_Q)
 #define HALF(v, which) PICK(_mm512_extractf32x8_ps, _mm512_extractf64x4_pd)(v, which)
 #define TO_256(v) PICK(_mm256_add_ps, _mm256_add_pd)(HALF(v, 0), HALF(v, 1))
+#define WIDEN_F16(from) _mm512_cvtph_ps(_mm256_loadu_si256(from))
+#define WIDEN_BF16(from) \
+    _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)), 16))
 #else
-#define GEMM_TARGET TARGET_AVX2
+#define GEMM_TARGET __attribute__((target("avx2,fma,f16c"))) /* F16C is older than both of the others */
 #define X86(op) PICK(_mm256_##op##_ps, _mm256_##op##_pd)
 #define VECTOR PICK(__m256, __m256d)
 #define TILE_VECTORS 2
@@ -41,6 +46,9 @@
 #define STORE_PART(to, count, v) ((count) == WIDTH ? STORE(to, v) : X86(maskstore)(to, FIRST(count), v))
 #define HAS_NAN(v) X86(movemask)(X86(cmp)(v, v, _CMP_UNORD_Q))
 #define TO_256(v) (v)
+#define WIDEN_F16(from) _mm256_cvtph_ps(_mm_loadu_si128(from))
+#define WIDEN_BF16(from) \
+    _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(from)), 16))
 #endif
 
 INLINE GEMM_TARGET void TYPED(total)(REAL *to, const VECTOR *v) {
@@ -92,6 +100,8 @@ INLINE GEMM_TARGET void TYPED(transpose_block)(REAL *to, int64_t pitch, const RE
 #define LOAD_PART TYPED(load_part)
 #define STORE_PART TYPED(store_part)
 #define HAS_NAN(v) isnan(NEON(vaddvq)(v))
+#define WIDEN_F16(from) vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)))
+#define WIDEN_BF16(from) vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(from), 16))
 
 INLINE VECTOR TYPED(load_part)(const REAL *from, int64_t count) {
     if (count == WIDTH) return LOAD(from);
@@ -141,6 +151,8 @@ INLINE void TYPED(transpose_block)(REAL *to, int64_t pitch, const REAL *from, in
 #define LOAD_PART(from, count) ((void)(count), LOAD(from))
 #define STORE_PART(to, count, v) ((void)(count), STORE(to, v))
 #define HAS_NAN(v) isnan(v)
+#define WIDEN_F16(from) widen_f16(*(const uint16_t *)(from))
+#define WIDEN_BF16(from) widen_bf16(*(const uint16_t *)(from))
 
 INLINE void TYPED(total)(REAL *to, const VECTOR *v) { memcpy(to, v, 4 * sizeof *v); }
 

@@ -1,96 +1,7 @@
 /* COMMAND_MATMUL as a gemm: cuts it into blocks of outputs, and hands those to the kernel for the
- * processor. */
-#include "backends/cpu/product_terms.h"
-
-/* Some rows and columns of one product of the batch. The pointers are to their first elements. */
-typedef struct {
-    const void *a, *b, *bias;
-
-    void *out;
-    int64_t rows, columns;
-} gemm_block;
-
-/* What one call of the macro-kernel computes:
- * out [rows, ..] = start + a [rows, depth] x b [depth, ..], where all but a are contiguous along a row. */
-typedef struct {
-    const void *a, *b, *start;
-    void *out;
-    int64_t rows, depth, a_row, a_column, b_row, start_row, out_row;
-
-    bool start_repeats;   /* it has one number for each row */
-    bool repairs_at_once; /* the sums start from numbers that they overwrite, so strong zeros cannot wait */
-} macro_tile;
-
-/* ---- The kernels ---- */
-
-/* Each instruction set goes by the bits in its vectors. */
-#define GEMM_PLAIN 1
-#define GEMM_NEON 128
-#define GEMM_AVX2 256
-#define GEMM_AVX512 512
-#define GEMM_JOIN(name, isa, bits) gemm_##name##_v##isa##_f##bits
-#define GEMM_NAME(name, isa, bits) GEMM_JOIN(name, isa, bits)
-
-/* EACH is a loop over i < count that is unrolled in full, so that the arrays it indexes can be registers. */
-#ifdef __GNUC__
-#define EACH(i, count, most) \
-    _Pragma("GCC unroll 8") for (int64_t i = 0; (i) < (most); (i)++) if ((i) < (count))
-#else
-#define EACH(i, count, most) for (int64_t i = 0; (i) < (count); (i)++)
-#endif
-
-#if defined(__aarch64__) && defined(__GNUC__)
-#include <arm_neon.h>
-#define GEMM_BASELINE GEMM_NEON
-#else
-#define GEMM_BASELINE GEMM_PLAIN
-#endif
-
-#define GEMM_ISA GEMM_BASELINE
-#define GEMM_BITS 32
-#include "backends/cpu/gemm_kernel.inc"
-#define GEMM_BITS 64
-#include "backends/cpu/gemm_kernel.inc"
-#undef GEMM_ISA
-
-#ifdef HAS_X86_VARIANTS
-#include <immintrin.h>
-
-#define GEMM_ISA GEMM_AVX2
-#define GEMM_BITS 32
-#include "backends/cpu/gemm_kernel.inc"
-#define GEMM_BITS 64
-#include "backends/cpu/gemm_kernel.inc"
-#undef GEMM_ISA
-
-#define GEMM_ISA GEMM_AVX512
-#define GEMM_BITS 32
-#include "backends/cpu/gemm_kernel.inc"
-#define GEMM_BITS 64
-#include "backends/cpu/gemm_kernel.inc"
-#undef GEMM_ISA
-#endif
-
-typedef void gemm_kernel(const gemm *p, const gemm_block *o);
-
-static gemm_kernel *const gemm_kernels[][2] = {
-    [ISA_PLAIN] = {GEMM_NAME(block, GEMM_BASELINE, 32), GEMM_NAME(block, GEMM_BASELINE, 64)},
-#ifdef HAS_X86_VARIANTS
-    [ISA_AVX2] = {GEMM_NAME(block, GEMM_AVX2, 32), GEMM_NAME(block, GEMM_AVX2, 64)},
-    [ISA_AVX512] = {GEMM_NAME(block, GEMM_AVX512, 32), GEMM_NAME(block, GEMM_AVX512, 64)},
-#endif
-};
-
-#undef GEMM_PLAIN
-#undef GEMM_NEON
-#undef GEMM_AVX2
-#undef GEMM_AVX512
-#undef GEMM_BASELINE
-#undef GEMM_JOIN
-#undef GEMM_NAME
-#undef EACH
-
-/* ---- Tasks ---- */
+ * processor. A product that converts or rounds its numbers is run as a convolution, which has the buffers for
+ * that. */
+#include "backends/cpu/implicit_gemm.h"
 
 enum {
     GEMM_ROWS = 192, /* a block is at most this by this, so as to stay in the second-level cache */
@@ -199,54 +110,61 @@ static bool blas_pays(const gemm *p, int64_t threads) {
            (double)p->m * (double)p->k * (double)p->n >= 5e8 * (double)greatest_i64(threads, 2);
 }
 
-int64_t tpn_cpu_matmul_workspace(const device *d, const command *c) {
-    (void)d, (void)c;
-    return 0;
+INLINE bool converts(const command *c) {
+    tpn_dtype own = c->compute;
+    return c->in[0]->dtype != own || c->in[1]->dtype != own || c->out->dtype != own ||
+           (c->inputs == 3 && c->in[2]->dtype != own) || c->matmul.bf16_factors || c->matmul.bf16_result;
 }
 
-static int64_t offset_of_element(const view *v, int64_t h, int64_t i, int64_t j) {
+static grouped_array as_pixels(const view *v, int outer, int inner) {
     const layout *l = v->layout;
-    return h * broadcast_stride(l, 3, 0) + i * broadcast_stride(l, 3, 1) + j * broadcast_stride(l, 3, 2);
+    return (grouped_array){
+        {v->data, v->dtype, 0, {broadcast_stride(l, 3, outer), broadcast_stride(l, 3, inner)}},
+        broadcast_stride(l, 3, 0)};
 }
 
-static double serial_matmul(const command *c, int64_t h, int64_t i, int64_t j, bool skips_zeros) {
-    const view *a = c->in[0], *b = c->in[1], *bias = c->inputs == 3 ? c->in[2] : NULL;
-    double sum = bias ? read_element_f64(bias->dtype, bias->data, offset_of_element(bias, h, i, j)) : 0;
-    for (int64_t l = 0; l < a->layout->dim[2] && !isnan(sum); l++) {
-        double x = read_factor(a, offset_of_element(a, h, i, l), c->matmul);
-        double y = read_factor(b, offset_of_element(b, h, l, j), c->matmul);
-        if (!skips_zeros || (x != 0 && y != 0)) sum = add_term(c->compute, x, y, sum);
-    }
-    return sum;
+/* Each row of a is an image of one pixel, and each column of b is a filter. It is the other way round where a
+ * has very few rows, so that the direct kernels stream through b. */
+static void set_convolution(window_product *p, const device *d, const command *c) {
+    const int64_t *dim = c->out->layout->dim;
+    bool swaps = dim[1] < dim[2] && dim[1] < variant_for(d, c->compute)->width;
+    int samples = 1 + swaps, filters = 2 - swaps;
+    int64_t k = c->in[0]->layout->dim[2];
+    window_axis pixel = {.size = 1, .taps = 1, .outputs = 1, .stride = 1, .dilation = 1};
+    *p = (window_product){.chunks = 1,
+                          .groups = dim[0],
+                          .filters = dim[filters],
+                          .samples = dim[samples],
+                          .channels = k,
+                          .chunk_terms = k,
+                          .axis = {pixel, pixel},
+                          .image = as_pixels(c->in[swaps], samples, filters),
+                          .weights = as_pixels(c->in[!swaps], filters, samples),
+                          .out = as_pixels(c->out, filters, samples),
+                          .compute = c->compute,
+                          .rules = c->matmul};
+    if (c->inputs == 3) p->bias = as_pixels(c->in[2], filters, samples);
 }
 
-static void multiply_serially(const void *job, int64_t begin, int64_t end) {
-    const command *c = job;
-    int64_t m = c->out->layout->dim[1], n = c->out->layout->dim[2];
-    for (int64_t at = begin; at < end; at++) {
-        double sum = serial_matmul(c, at / n / m, at / n % m, at % n, false);
-        if (isnan(sum) && c->matmul.strong_zero) sum = serial_matmul(c, at / n / m, at / n % m, at % n, true);
-        write_sum(c->out, at, sum, c->matmul);
-    }
-}
-
-static bool converts(const command *c) {
-    bool any = c->out->dtype != c->compute || c->matmul.bf16_factors || c->matmul.bf16_result;
-    for (int i = 0; i < c->inputs; i++)
-        any |= c->in[i]->dtype != c->compute;
-    return any;
+int64_t tpn_cpu_matmul_workspace(const device *d, const command *c) {
+    if (IS_COMPACT || !converts(c)) return 0;
+    window_product p;
+    set_convolution(&p, d, c);
+    return tpn_implicit_gemm_workspace(d, &p);
 }
 
 void tpn_cpu_matmul(device *d, const command *c) {
     if (c->guarded && d->fault.status != TPN_OK) return;
     if (converts(c)) {
-        tpn_parallel_for(d, c->out->layout->count, c->out->layout->count * 64, multiply_serially, c);
+        window_product converting;
+        set_convolution(&converting, d, c);
+        tpn_implicit_gemm(d, &converting, c->workspace);
         return;
     }
     cpu_device *cpu = (cpu_device *)d;
     gemm p;
     set_gemm(&p, d, c);
-    gemm_kernel *run = gemm_kernels[cpu->isa][p.is_double];
+    gemm_kernel *run = variant_for(d, c->compute)->block;
 
     /* Sixteen multiply-adds cost about as much as moving one element. */
     double m = (double)p.m, k = (double)p.k, n = (double)p.n;

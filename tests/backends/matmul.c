@@ -1,56 +1,31 @@
-/* The CPU's matrix product, called as a kernel so that every instruction set and any strides can be tried. */
+/* The matmul command, called as a kernel so that every instruction set and any strides can be tried. */
 #include "backends/cpu/gemm.h"
-#include "tests/harness.h"
+#include "tests/backends/products.h"
 
 typedef struct {
-    layout layout;
-    view view;
-} operand;
-
-typedef struct {
-    tpn_dtype dtype;
+    tpn_dtype dtype; /* the compute type */
     int64_t batch, m, k, n;
-    operand a, b, bias, out;
-    bool biased, strong_zero;
+    host_view a, b, bias, out;
+    product_rules rules;
+    numbers kind;
+    bool mixed; /* the views have any dtypes, and the rules any rounding */
+    bool biased;
     bool accumulates; /* the bias is put in out, and out is given as the bias */
 } problem;
 
 typedef enum { BY_ROWS, BY_COLUMNS, PADDED_ROWS, PADDED_COLUMNS, SCATTERED, STORAGES } storage;
 
-static int64_t offset_in(const operand *x, int64_t h, int64_t i, int64_t j) {
+static int64_t offset_in(const host_view *x, int64_t h, int64_t i, int64_t j) {
     const int64_t *stride = x->layout.stride;
     return x->layout.rank == 1 ? j * stride[0] : h * stride[0] + i * stride[1] + j * stride[2];
 }
 
-static double get(const operand *x, int64_t h, int64_t i, int64_t j) {
-    int64_t at = offset_in(x, h, i, j);
-    return x->view.dtype == TPN_F64 ? ((double *)x->view.data)[at] : (double)((float *)x->view.data)[at];
+static double get(const host_view *x, int64_t h, int64_t i, int64_t j) {
+    return get_at(x, offset_in(x, h, i, j));
 }
 
-static void put(const operand *x, int64_t h, int64_t i, int64_t j, double value) {
-    int64_t at = offset_in(x, h, i, j);
-    if (x->view.dtype == TPN_F64) {
-        ((double *)x->view.data)[at] = value;
-    } else {
-        ((float *)x->view.data)[at] = (float)value;
-    }
-}
-
-/* Random numbers in exactly the memory that the layout spans, so that a sanitizer sees any stray access. */
-static void fill(operand *x, tpn_dtype dtype, layout l) {
-    tpn_finish_layout(&l);
-    int64_t before = 0, span = 1, size = element_size(dtype);
-    for (int axis = 0; axis < l.rank && l.count > 0; axis++) {
-        int64_t reach = (l.dim[axis] - 1) * l.stride[axis];
-        before += reach < 0 ? -reach : 0;
-        span += reach < 0 ? -reach : reach;
-    }
-    char *memory = scratch(span, (size_t)size);
-    *x = (operand){{.rank = 1, .stride = {1}}, {.data = memory, .layout = &x->layout, .dtype = dtype}};
-    for (int64_t i = 0; i < span; i++)
-        put(x, 0, 0, i, random_between(-1, 1));
-    x->layout = l;
-    x->view.data = memory + before * size;
+static void put(const host_view *x, int64_t h, int64_t i, int64_t j, double value) {
+    put_at(x, offset_in(x, h, i, j), value);
 }
 
 static layout stored(storage how, int64_t batch, int64_t rows, int64_t columns) {
@@ -68,21 +43,32 @@ static layout stored(storage how, int64_t batch, int64_t rows, int64_t columns) 
     return (layout){.rank = 3, .dim = {batch, rows, columns}, .stride = {step, row, column}};
 }
 
+static void fill_factor(const problem *p, host_view *x, tpn_dtype dtype, storage how, int64_t rows,
+                        int64_t columns) {
+    fill(x, dtype, stored(how, p->batch, rows, columns), p->kind, how >= PADDED_ROWS ? random_below(2) : 0);
+}
+
 /* Completes a problem that has its sizes. */
 static void fill_problem(problem *p, storage a, storage b) {
-    p->dtype = random_below(2) ? TPN_F64 : TPN_F32;
+    p->dtype = p->mixed || random_below(2) ? TPN_F32 : TPN_F64;
+    if (p->mixed) p->rules = random_rounding(p->dtype);
     p->biased = random_below(2);
-    fill(&p->a, p->dtype, stored(a, p->batch, p->m, p->k));
-    fill(&p->b, p->dtype, stored(b, p->batch, p->k, p->n));
+    int kind = random_below(4);
+    p->accumulates = p->biased && kind < 2;
+    fill_factor(p, &p->a, random_dtype(p->dtype, p->mixed), a, p->m, p->k);
+    fill_factor(p, &p->b, random_dtype(p->dtype, p->mixed), b, p->k, p->n);
     layout out = {.rank = 3, .dim = {p->batch, p->m, p->n}};
     tpn_make_contiguous(&out);
-    fill(&p->out, p->dtype, out);
+    fill(&p->out, random_dtype(p->dtype, p->mixed && !p->accumulates), out, p->kind, 0);
     layout row = {.rank = 1, .dim = {p->n}, .stride = {random_below(4) - 1}};
-    int kind = random_below(4);
-    p->accumulates = p->biased && kind == 0;
-    fill(&p->bias, p->dtype, kind == 0 ? out : kind == 1 ? stored(SCATTERED, p->batch, p->m, p->n) : row);
-    note("%d of %dx%dx%d, dtype %d, storage %d and %d", (int)p->batch, (int)p->m, (int)p->k, (int)p->n,
-         p->dtype, a, b);
+    fill(&p->bias, random_dtype(p->dtype, p->mixed && !p->accumulates),
+         kind < 2               ? out
+         : random_below(3) == 0 ? stored(SCATTERED, p->batch, p->m, p->n)
+                                : row,
+         p->kind, 0);
+    note("%d of %dx%dx%d, dtypes %d %d %d %d, storage %d and %d, bias %d, rounding %d %d", (int)p->batch,
+         (int)p->m, (int)p->k, (int)p->n, p->a.view.dtype, p->b.view.dtype, p->bias.view.dtype,
+         p->out.view.dtype, a, b, p->biased + p->accumulates, p->rules.bf16_factors, p->rules.bf16_result);
 }
 
 /* Often tiny, mostly about a tile, and now and then several packings or blocks. */
@@ -91,8 +77,8 @@ static int64_t random_size(int large) {
     return 1 + random_below(kind < 3 ? 5 : kind < 7 ? 80 : large);
 }
 
-static void random_problem(problem *p) {
-    *p = (problem){.batch = 1 + random_below(3)};
+static void random_problem(problem *p, bool mixed) {
+    *p = (problem){.batch = 1 + random_below(3), .mixed = mixed};
     p->m = random_size(450);
     p->k = random_size(900) - 1;
     p->n = random_size(p->m * p->k > 5000 ? 80 : 600);
@@ -106,85 +92,68 @@ static cpu_device open_cpu(int threads, bool reproducible) {
     return cpu;
 }
 
-static void multiply(cpu_device *cpu, const problem *p) {
-    size_t bytes = (size_t)(p->out.layout.count * element_size(p->dtype));
-    memset(p->out.view.data, 0x7f, bytes);
-    if (p->accumulates) memcpy(p->out.view.data, p->bias.view.data, bytes);
-    tpn_cpu_matmul(&cpu->base,
-                   &(command){.compute = p->dtype,
-                              .inputs = p->biased ? 3 : 2,
-                              .out = &p->out.view,
-                              .in = {&p->a.view, &p->b.view, p->accumulates ? &p->out.view : &p->bias.view},
-                              .matmul.strong_zero = p->strong_zero});
+static void multiply(device *d, const problem *p) {
+    memset(p->out.memory, 0x7b, bytes_spanned(&p->out));
+    if (p->accumulates) memcpy(p->out.memory, p->bias.memory, bytes_spanned(&p->out));
+    command c = {
+        .kind = COMMAND_MATMUL, .compute = p->dtype, .inputs = p->biased ? 3 : 2, .matmul = p->rules};
+    run_command(d, c, (const host_view *[]){&p->a, &p->b, p->accumulates ? &p->out : &p->bias}, &p->out);
 }
 
-typedef struct {
-    double value, magnitude; /* the sum of the terms, and of their absolute values */
-} reference;
-
-static reference chain(const problem *p, tpn_dtype precision, bool skips_zeros, const int64_t at[3]) {
-    double sum = p->biased ? get(&p->bias, at[0], at[1], at[2]) : 0, magnitude = fabs(sum);
-    for (int64_t l = 0; l < p->k; l++) {
-        double x = get(&p->a, at[0], at[1], l), y = get(&p->b, at[0], l, at[2]);
-        if (skips_zeros && (x == 0 || y == 0)) continue;
-        sum = precision == TPN_F64 ? fma(x, y, sum) : (double)fmaf((float)x, (float)y, (float)sum);
-        magnitude += fabs(x * y);
-    }
-    return (reference){sum, magnitude};
+static expected_output plain_product(const problem *p, bool exact, int64_t index) {
+    int64_t h = index / p->n / p->m, i = index / p->n % p->m, j = index % p->n;
+    plain_sum sum = start_sum(p->dtype, p->rules, exact, p->biased ? get(&p->bias, h, i, j) : 0);
+    for (int64_t l = 0; l < p->k; l++)
+        add_term(&sum, get(&p->a, h, i, l), get(&p->b, h, l, j));
+    return finish_sum(&sum, p->out.view.dtype, p->kind);
 }
 
-/* Checks every `every`th output against the bits of a serial sum, or else against float64 within the bound on
- * rounding. */
-static void expect_product(const problem *p, bool exact, int64_t every) {
-    tpn_dtype precision = exact ? p->dtype : TPN_F64;
-    for (int64_t i = 0; i < p->out.layout.count; i += every) {
-        int64_t at[3] = {i / p->n / p->m, i / p->n % p->m, i % p->n};
-        reference want = chain(p, precision, false, at);
-        if (p->strong_zero && isnan(want.value)) want = chain(p, precision, true, at);
-        double got = get(&p->out, at[0], at[1], at[2]);
-        bool matches =
-            exact || !isfinite(want.value)
-                ? bits_f64(got) == bits_f64(want.value) || (isnan(got) && isnan(want.value))
-                : fabs(got - want.value) <= (double)(p->k + 1) * epsilon_of(p->dtype) * want.magnitude;
-        expect_that(matches, "output %d is %.17g, not %.17g", (int)i, got, want.value);
-    }
+/* Checks every `every`th output of a device that is not reproducible. */
+static void expect_product(const problem *p, int64_t every) {
+    for (int64_t i = 0; i < p->out.layout.count; i += every)
+        expect_output(get_at(&p->out, i), plain_product(p, false, i), i);
 }
 
-static void expect_on_every_instruction_set(const problem *p, bool reproducible) {
-    cpu_device cpu = open_cpu(1, reproducible);
-    for (int isa = (int)cpu.isa; isa >= ISA_PLAIN; isa--) {
-        cpu.isa = (instruction_set)isa;
-        multiply(&cpu, p);
-        expect_product(p, reproducible, 1);
-    }
-    tpn_cpu_backend()->close(&cpu.base);
+static void expect_on_every_instruction_set(const problem *p) {
+    expected_output *want = scratch(p->out.layout.count, sizeof *want);
+    for (int64_t i = 0; i < p->out.layout.count; i++)
+        want[i] = plain_product(p, ctx->device->reproducible, i);
+    do {
+        multiply(ctx->device, p);
+        for (int64_t i = 0; i < p->out.layout.count; i++)
+            expect_output(get_at(&p->out, i), want[i], i);
+    } while (next_instruction_set());
 }
 
-/* Scatters zeros of both signs, and a few infinities and NaNs. */
-static void spoil(const operand *x) {
-    const int64_t *dim = x->layout.dim;
-    const double values[] = {0.0, -0.0, INF, -INF, NaN};
-    int64_t zeros = x->layout.count / 2, others = x->layout.count > 0 ? random_below(4) : 0;
-    for (int64_t i = 0; i < zeros + others; i++) {
-        int h = random_below((int)dim[0]), row = random_below((int)dim[1]),
-            column = random_below((int)dim[2]);
-        put(x, h, row, column, values[i < zeros ? random_below(2) : 2 + random_below(3)]);
-    }
-}
-
-CPU_TEST(products_match_float64) {
+/* In these tests, an odd _i is a reproducible device, which must get the very bits of the plain sum. */
+TEST_EACH(products_match_a_plain_sum, 4) {
+    reopen((tpn_config){.reproducible = _i % 2});
     for (int trial = 0; trial < 250; trial++) {
         problem p;
-        random_problem(&p);
-        expect_on_every_instruction_set(&p, false);
+        random_problem(&p, _i >= 2);
+        expect_on_every_instruction_set(&p);
     }
 }
 
-CPU_TEST(reproducible_products_are_one_chain) {
-    for (int trial = 0; trial < 250; trial++) {
-        problem p;
-        random_problem(&p);
-        expect_on_every_instruction_set(&p, true);
+/* Several tiles of 128 x 128 with ragged edges, long sums for few outputs, and a vector beside a matrix. Each
+ * comes with rows that are aligned and with rows that are not, and in all four transpositions. */
+static const int64_t large_sizes[][4] = {{1, 264, 72, 392}, {2, 259, 37, 141}, {1, 136, 296, 144},
+                                         {1, 24, 4104, 16}, {3, 5, 6001, 19},  {1, 1, 1032, 1104},
+                                         {1, 3, 4233, 70},  {1, 1100, 264, 1}};
+
+TEST_EACH(large_products_match_a_plain_sum, 2 * COUNT(large_sizes)) {
+    reopen((tpn_config){.reproducible = _i % 2});
+    const int64_t *size = large_sizes[_i / 2];
+    int trials = on_cuda() ? 32 : 8;
+    for (int trial = 0; trial < trials; trial++) {
+        problem p = {
+            .batch = size[0], .m = size[1], .k = size[2], .n = size[3], .mixed = trial >= trials / 4};
+        p.kind = _i % 2 || trial % 3 == 0 ? FRACTIONS : WHOLE_NUMBERS;
+        int padded = trial / 4 % 2 ? PADDED_ROWS : BY_ROWS;
+        fill_problem(&p, (storage)(padded + trial % 2), (storage)(padded + trial / 2 % 2));
+        p.rules.strong_zero = trial % 5 == 0;
+        if (p.rules.strong_zero) spoil(&p.a), spoil(&p.b);
+        expect_on_every_instruction_set(&p);
     }
 }
 
@@ -193,58 +162,78 @@ CPU_TEST(empty_operands_need_no_memory) {
     fill_problem(&p, BY_ROWS, BY_COLUMNS);
     p.a.view.data = p.b.view.data = NULL;
     cpu_device cpu = open_cpu(1, false);
-    multiply(&cpu, &p);
+    multiply(&cpu.base, &p);
     for (int64_t i = 0; i < p.out.layout.count; i++)
         expect(get(&p.out, 0, 0, i) == (p.biased ? get(&p.bias, i / p.n / p.m, i / p.n % p.m, i % p.n) : 0));
 }
 
-CPU_TEST(zero_times_infinity_is_nan_unless_zeros_are_strong) {
-    for (int trial = 0; trial < 250; trial++) {
+TEST_EACH(zero_times_infinity_is_nan_unless_zeros_are_strong, 2) {
+    reopen((tpn_config){.reproducible = _i % 2});
+    for (int trial = 0; trial < 200; trial++) {
         problem p;
-        random_problem(&p);
+        random_problem(&p, trial % 3 == 0);
         spoil(&p.a);
         spoil(&p.b);
-        p.strong_zero = trial % 4 != 0;
-        expect_on_every_instruction_set(&p, trial % 3 == 0);
+        p.rules.strong_zero = trial % 4 != 0;
+        expect_on_every_instruction_set(&p);
     }
 }
 
-CPU_TEST(one_nan_is_repaired_wherever_it_lies) {
-    for (int trial = 0; trial < 200; trial++) {
-        problem p = {.batch = 1, .m = 1 + random_below(15), .k = 20, .strong_zero = true};
+TEST(one_nan_is_repaired_wherever_it_lies) {
+    for (int trial = 0; trial < 400; trial++) {
+        problem p = {.batch = 1, .m = 1 + random_below(15), .k = 20, .mixed = trial >= 200};
         p.n = 1 + random_below(70);
         fill_problem(&p, BY_ROWS, trial % 2 ? BY_ROWS : BY_COLUMNS);
+        p.rules.strong_zero = true;
         int i = random_below((int)p.m), j = random_below((int)p.n);
         put(&p.a, 0, i, 7, 0);
         put(&p.b, 0, 7, j, INF);
-        expect_on_every_instruction_set(&p, false);
+        expect_on_every_instruction_set(&p);
         expect(isfinite(get(&p.out, 0, i, j)));
     }
 }
 
-CPU_TEST(threads_change_no_bit) {
+CPU_TEST_EACH(threads_change_no_bit, 2) {
     const int64_t sizes[][4] = {{1, 500, 300, 70}, {1, 900, 700, 3}, {1, 2, 900, 900}, {7, 50, 90, 300}};
     for (int trial = 0; trial < 4 * COUNT(sizes); trial++) {
         const int64_t *size = sizes[trial / 4];
-        problem p = {.batch = size[0], .m = size[1], .k = size[2], .n = size[3]};
+        problem p = {.batch = size[0], .m = size[1], .k = size[2], .n = size[3], .mixed = _i};
         fill_problem(&p, (storage)(trial % 2), (storage)(trial / 2 % 2));
-        size_t bytes = (size_t)(p.out.layout.count * element_size(p.dtype));
+        size_t bytes = bytes_spanned(&p.out);
         void *alone = scratch(1, bytes);
         for (int threads = 1; threads <= 5; threads += 2) {
             cpu_device cpu = open_cpu(threads, false);
             cpu.blas.tried = true; /* and not found */
-            multiply(&cpu, &p);
+            multiply(&cpu.base, &p);
             if (threads == 1) memcpy(alone, p.out.view.data, bytes);
             expect(memcmp(alone, p.out.view.data, bytes) == 0);
             tpn_cpu_backend()->close(&cpu.base);
         }
-        expect_product(&p, false, 7);
+        expect_product(&p, 7);
     }
+}
+
+CPU_TEST(only_a_product_that_converts_needs_a_workspace) {
+    problem p = {.batch = 1, .m = 300, .k = 300, .n = 300};
+    fill_problem(&p, BY_ROWS, BY_COLUMNS);
+    command c = {.kind = COMMAND_MATMUL,
+                 .compute = p.dtype,
+                 .inputs = 2,
+                 .in = {&p.a.view, &p.b.view},
+                 .out = &p.out.view};
+    cpu_device cpu = open_cpu(1, false);
+    expect(tpn_cpu_matmul_workspace(&cpu.base, &c) == 0);
+    c.compute = p.a.view.dtype = p.out.view.dtype = TPN_F32;
+    p.b.view.dtype = TPN_BF16;
+    p.a.layout.dim[1] = p.a.layout.dim[2] = p.b.layout.dim[1] = p.b.layout.dim[2] = 30000;
+    p.out.layout.dim[1] = p.out.layout.dim[2] = 30000;
+    expect(tpn_cpu_matmul_workspace(&cpu.base, &c) < 1 << 20);
+    tpn_cpu_backend()->close(&cpu.base);
 }
 
 /* ---- OpenBLAS ---- */
 
-static matrices strides_of(const operand *x) {
+static matrices strides_of(const host_view *x) {
     return (matrices){x->view.data, offset_in(x, 1, 0, 0), offset_in(x, 0, 1, 0), offset_in(x, 0, 0, 1)};
 }
 
@@ -269,7 +258,7 @@ CPU_TEST(blas_is_not_loaded_unless_it_may_and_should_be_used) {
     expect(tpn_cpu_backend()->open(&fixed.base, &(tpn_config){.memory = scratch(1, 1)}));
     expect(!offer_to_blas(&fixed, &p) && !fixed.blas.library);
     expect(!offer_to_blas(&reproducible, &p) && !reproducible.blas.tried);
-    multiply(&usual, &p);
+    multiply(&usual.base, &p);
     expect(!usual.blas.tried);
     tpn_cpu_backend()->close(&usual.base);
 }
@@ -317,7 +306,7 @@ CPU_TEST_EACH(blas_gets_any_strides_right_or_declines, 2) {
         fill_problem(&p, a, b);
         p.biased = true;
         bool taken = offer_to_blas(&cpu, &p);
-        if (taken) expect_product(&p, false, 1);
+        if (taken) expect_product(&p, 1);
         if (a != SCATTERED && b != SCATTERED) expect(taken == (usable && p.k > 0));
     }
     tpn_cpu_backend()->close(&cpu.base);
@@ -327,15 +316,15 @@ CPU_TEST(the_largest_products_go_to_blas_and_keep_strong_zeros) {
     cpu_device cpu;
     if (open_for_blas(&cpu, 2)) {
         tpn_close_blas(&cpu);
-        problem p = {.batch = 1, .m = 1000, .k = 1000, .n = 1000, .strong_zero = true};
+        problem p = {.batch = 1, .m = 1000, .k = 1000, .n = 1000, .rules.strong_zero = true};
         fill_problem(&p, BY_COLUMNS, PADDED_ROWS);
         p.accumulates = false;
         put(&p.a, 0, 0, 7, 0);
         put(&p.b, 0, 7, 0, INF);
-        multiply(&cpu, &p);
+        multiply(&cpu.base, &p);
         expect(cpu.blas.library != NULL);
         expect(isfinite(get(&p.out, 0, 0, 0)) && isinf(get(&p.out, 0, 1, 0)));
-        expect_product(&p, false, 4099);
+        expect_product(&p, 4099);
     }
     tpn_cpu_backend()->close(&cpu.base);
 }
