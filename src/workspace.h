@@ -9,6 +9,11 @@
  * linked to `on_cpu`, unless that is NULL. */
 void tpn_issue_with_workspace(tpn_context *ctx, const cpu_kernel *on_cpu, command *c, inputs in);
 
+/* The same for a command whose output has a first axis of chunks, and gives each chunk a place like that of
+ * `sum`, which is contiguous. The chunks go to a workspace, in the compute type, and are added up into `sum`.
+ */
+void tpn_issue_in_chunks(tpn_context *ctx, const cpu_kernel *on_cpu, command c, inputs in, tensor *sum);
+
 /* For an op that goes through its samples a few at a time, and needs [rows, columns] elements for each.
  * Returns [n, rows, columns], where n is as many samples as suit the device, and at least 1 if there are
  * any. */

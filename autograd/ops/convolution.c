@@ -1,71 +1,241 @@
-/* A convolution is a matrix product for each sample: filters^T [out, depth] x windows [depth, outputs], where
- * a group of channels counts as a sample of its own. The windows are never kept, so the gradient runs im2col
- * again. The filters come transposed so that their gradient has to transpose only g, and not the windows. */
+/* Convolution. Take the sum of image[n, c, o stride + t dilation - padding] filters[f, c, t] result[n, f, o]
+ * over all the indices. Its derivative by the result is the convolution, and those by the image and by the
+ * filters are the convolution's gradients. So there are three products, each of which makes one of these
+ * tensors from the other two, and has the other two products as its gradients. All are the same command, on
+ * different views. */
+#include "autograd/ops/matmul.h"
 #include "autograd/ops/windows.h"
+#include "src/workspace.h"
 
-/* ---- The product. Its inputs are the planes, the filters of each sample, and perhaps their biases. ---- */
+typedef enum { IMAGE, FILTERS, RESULT, ROLES } role;
 
-static sub_batch sub_batches_for(const tensor *filters, const window_spec *spec) {
-    return tpn_sub_batches(filters->handle.ctx, dtype_of(filters), dim_of(filters, 0), dim_of(filters, 1),
-                           spec);
+/* ---- The three tensors as the command sees them ---- */
+
+/* The axes of each are [groups, outer, inner, down, across]. Outer and inner are the samples and channels of
+ * the image, the filters and channels of the filters, and the samples and filters of the result. */
+enum { GROUP, OUTER, INNER, DOWN, ACROSS, AXES };
+
+typedef struct {
+    const tensor *tensor;
+    int64_t offset, dim[AXES], stride[AXES];
+} strided;
+
+typedef struct {
+    strided of[ROLES];
+    window_axis axis[2]; /* down and across */
+    product_rules rules;
+} problem;
+
+/* t is [outer, inner, down, across]. In one dimension it has no `down`, and it may have no `outer`. The
+ * groups are split off the axis `grouped`. */
+static strided in_groups(const tensor *t, int dimensions, int64_t groups, int grouped) {
+    strided s = {t, 0, {groups, 1, 1, 1, 1}, {0}};
+    for (int axis = ACROSS, own = rank_of(t) - 1; own >= 0; axis--) {
+        if (axis == DOWN && dimensions == 1) continue;
+        s.dim[axis] = dim_of(t, own);
+        s.stride[axis] = layout_of(t)->stride[own--];
+    }
+    s.dim[grouped] /= groups;
+    s.stride[GROUP] = s.dim[grouped] * s.stride[grouped];
+    return s;
 }
 
-/* The planes get col2im(filters g), and the filters windows g^T. */
-static tpn_tensor gradient_by_sub_batches(const request *r) {
-    const window_spec *spec = r->args;
-    tpn_context *ctx = r->ctx;
-    tensor *answer = new_tensor(ctx, dtype_of(r->g), layout_of(r->in[r->input]));
-    for (sub_batch b = sub_batches_for(r->in[1], spec); tpn_next_sub_batch(&b);) {
-        local_view p[3];
-        tensor *g = tpn_sub_batch_of(&p[0], &b, r->g), *out = tpn_sub_batch_of(&p[1], &b, answer);
-        if (r->input == 0) {
-            tensor *filters = tpn_sub_batch_of(&p[2], &b, r->in[1]);
-            tpn_matmul_into(ctx, &b.windows.tensor, INPUTS(filters, g), (matmul_form){.strong_zero = true});
-            tpn_col2im_into(ctx, out, &b.windows.tensor, spec);
-        } else {
-            tpn_matmul_into(ctx, out, INPUTS(tpn_im2col_sub_batch(&b, r->in[0], spec), g),
-                            (matmul_form){.transpose_b = true, .strong_zero = true});
+static strided swap_outer_and_inner(strided s) {
+    strided swapped = s;
+    swapped.dim[OUTER] = s.dim[INNER], swapped.stride[OUTER] = s.stride[INNER];
+    swapped.dim[INNER] = s.dim[OUTER], swapped.stride[INNER] = s.stride[OUTER];
+    return swapped;
+}
+
+/* The sum stays the same if samples and channels change places, and so do outputs and taps. The result is
+ * then the filters, and the filters are the result. */
+static problem mirrored(const problem *p) {
+    problem m = {.rules = p->rules};
+    m.of[IMAGE] = swap_outer_and_inner(p->of[IMAGE]);
+    m.of[FILTERS] = swap_outer_and_inner(p->of[RESULT]);
+    m.of[RESULT] = swap_outer_and_inner(p->of[FILTERS]);
+    for (int i = 0; i < 2; i++) {
+        const window_axis *a = &p->axis[i];
+        m.axis[i] = (window_axis){a->size, a->outputs, a->taps, a->dilation, a->padding, a->stride};
+    }
+    return m;
+}
+
+/* With `chunks` of 0 the view has no axis for them. */
+static view view_of(const strided *s, int64_t chunks, layout *l) {
+    int lead = chunks > 0;
+    *l = (layout){.rank = lead + AXES, .dim = {chunks}, .stride = {count_of(s->tensor)}};
+    memcpy(l->dim + lead, s->dim, sizeof s->dim);
+    memcpy(l->stride + lead, s->stride, sizeof s->stride);
+    tpn_finish_layout(l);
+    tpn_dtype dtype = dtype_of(s->tensor);
+    return (view){(char *)s->tensor->view.data + (l->count ? s->offset * element_size(dtype) : 0), l, dtype,
+                  IN_MEMORY};
+}
+
+static int64_t terms_of(const problem *p) {
+    return p->of[IMAGE].dim[INNER] * p->axis[0].taps * p->axis[1].taps;
+}
+
+/* Makes the result from the image, the filters and any bias, in chunks of so many terms; 0 means one chunk.
+ */
+static void issue_convolution(tpn_context *ctx, const problem *p, inputs in, int64_t chunk_terms) {
+    int64_t terms = greatest_i64(terms_of(p), 1);
+    if (chunk_terms == 0) chunk_terms = terms;
+    layout l[ROLES];
+    view image = view_of(&p->of[IMAGE], 0, &l[IMAGE]), filters = view_of(&p->of[FILTERS], 0, &l[FILTERS]),
+         out = view_of(&p->of[RESULT], divide_up(terms, chunk_terms), &l[RESULT]);
+    command c = {.kind = COMMAND_CONVOLUTION,
+                 .compute = compute_type(out.dtype),
+                 .inputs = in.count,
+                 .in = {&image, &filters},
+                 .out = &out,
+                 .convolution = {p->axis[0], p->axis[1], chunk_terms, p->rules}};
+    layout by_group = {.rank = 2, .dim = {l[FILTERS].dim[GROUP], l[FILTERS].dim[OUTER]}};
+    view biases;
+    if (in.count == 3) {
+        by_group.stride[1] = layout_of(in.at[2])->stride[0];
+        by_group.stride[0] = by_group.dim[1] * by_group.stride[1];
+        tpn_finish_layout(&by_group);
+        biases = (view){in.at[2]->view.data, &by_group, dtype_of(in.at[2]), IN_MEMORY};
+        c.in[2] = &biases;
+    }
+    if (chunk_terms < terms)
+        tpn_issue_in_chunks(ctx, &tpn_cpu_convolution, c, in, without_const(p->of[RESULT].tensor));
+    else if (l[RESULT].count > 0)
+        tpn_issue_with_workspace(ctx, &tpn_cpu_convolution, &c, in);
+}
+
+static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
+
+/* ---- Making the filters: the result of the mirrored problem ---- */
+
+enum { LEAST_CHUNK = 256, CHUNK_MULTIPLE = 32, PARTIAL_SUMS = 1 << 18 };
+
+/* There are few outputs with very many terms, so chunks of the terms are what can be done side by side. A
+ * chunk has whole samples if they are small beside it. */
+static void make_filters(tpn_context *ctx, const problem *p, inputs in) {
+    problem m = mirrored(p);
+    m.rules.bf16_result = false;
+    int64_t chunks = greatest_i64(PARTIAL_SUMS / count_of(p->of[FILTERS].tensor), 1);
+    int64_t terms = greatest_i64(divide_up(terms_of(&m), chunks), LEAST_CHUNK);
+    int64_t sample = m.axis[0].taps * m.axis[1].taps,
+            samples = CHUNK_MULTIPLE / common_divisor(sample, CHUNK_MULTIPLE);
+    int64_t multiple = sample <= terms / samples ? sample * samples : CHUNK_MULTIPLE;
+    issue_convolution(ctx, &m, in, divide_up(terms, multiple) * multiple);
+}
+
+/* ---- Making the image: a convolution of the result, with the taps going backward ----
+ * A phase is the inputs that lie a whole number of strides apart. Only every so many taps read it. */
+
+static int64_t tap_period(const window_axis *a) { return a->stride / common_divisor(a->stride, a->dilation); }
+static int64_t phases_read(const window_axis *a) { return least_i64(a->taps, tap_period(a)); }
+
+static void keep_every(strided *s, int axis, int64_t first, int64_t step) {
+    s->offset += first * s->stride[axis];
+    s->dim[axis] = first < s->dim[axis] ? divide_up(s->dim[axis] - first, step) : 0;
+    if (s->dim[axis] > 1) s->stride[axis] *= step;
+}
+
+/* Narrows the backward problem, along axis i, to the phase that `tap` is the first to read. */
+static void keep_phase(problem *backward, int i, const window_axis *a, int64_t tap) {
+    strided *taps = &backward->of[FILTERS], *phase = &backward->of[RESULT];
+    int64_t read = tap * a->dilation - a->padding, first = (read % a->stride + a->stride) % a->stride;
+    keep_every(taps, DOWN + i, tap, tap_period(a));
+    keep_every(phase, DOWN + i, first, a->stride);
+    backward->axis[i] = (window_axis){.size = a->outputs,
+                                      .taps = taps->dim[DOWN + i],
+                                      .outputs = phase->dim[DOWN + i],
+                                      .stride = 1,
+                                      .padding = (read - first) / a->stride,
+                                      .dilation = -(tap_period(a) * a->dilation / a->stride)};
+}
+
+/* How many terms an input has, on average. */
+static double terms_per_input(const problem *p) {
+    return (double)(p->axis[0].taps * p->axis[1].taps) / (double)(p->axis[0].stride * p->axis[1].stride);
+}
+
+/* Where a window is nearly as large as the image, most of those terms are padding, and the mirrored problem
+ * has far fewer. */
+static void make_image(tpn_context *ctx, const problem *p, inputs in) {
+    problem m = mirrored(p);
+    if (2 * terms_per_input(&m) < terms_per_input(p)) p = &m;
+    const window_axis *down = &p->axis[0], *across = &p->axis[1];
+    if (phases_read(down) < down->stride || phases_read(across) < across->stride)
+        tpn_map_into(ctx, without_const(p->of[IMAGE].tensor), FORMULA_copy, TPN_F32, INPUTS(NUMBER(0)));
+    for (int64_t y = 0; y < phases_read(down); y++) {
+        for (int64_t x = 0; x < phases_read(across); x++) {
+            problem backward = {{p->of[RESULT], swap_outer_and_inner(p->of[FILTERS]), p->of[IMAGE]},
+                                .rules = p->rules};
+            keep_phase(&backward, 0, down, y);
+            keep_phase(&backward, 1, across, x);
+            issue_convolution(ctx, &backward, in, 0);
         }
     }
-    return handle_of(ctx, answer);
 }
 
-/* The same as ops. */
-static tpn_tensor recorded_gradient(const request *r) {
-    window_spec spec = *(const window_spec *)r->args;
-    const tensor *planes = r->in[0], *filters = r->in[1];
-    tpn_tensor g = r->g->handle;
-    if (r->input == 0) {
-        tpn_tensor windows = tpn_chain_matmul(filters->handle, g);
-        tpn_shape by_plane = TPN_SHAPE(dim_of(planes, 0), spec.down.taps * spec.across.taps, dim_of(r->g, 2));
-        return tpn_col2im(tpn_reshape(windows, by_plane), spec);
-    }
-    tpn_shape by_sample = TPN_SHAPE(dim_of(filters, 0), dim_of(filters, 1), dim_of(r->g, 2));
-    return tpn_chain_matmul(tpn_reshape(tpn_im2col(planes->handle, spec), by_sample), tpn_transpose(g, 1, 2));
+/* ---- The three products as ops. The inputs are the other two tensors, in order, and perhaps a bias. ---- */
+
+typedef struct {
+    role makes;
+    int dimensions;
+    int64_t groups;
+    window_axis down, across;
+    bool strong_zero, mixed_precision;
+} convolution;
+
+static role role_of_input(const convolution *how, int input) {
+    return (role)(input + (input >= (int)how->makes));
 }
 
-static tpn_tensor windows_gradient(const request *r) {
-    if (r->input == 2) return r->g->handle;
-    return r->ctx->recording ? recorded_gradient(r) : gradient_by_sub_batches(r);
-}
-
-static tpn_tensor times_windows(tpn_context *ctx, inputs in, window_spec spec) {
-    static const op product = {"conv", windows_gradient, SAVES_INPUTS,
-                               .gradient_text = "col2im($2 @ g); the windows of $1 @ g^T; g"};
+static tpn_tensor convolution_product(tpn_context *ctx, const op *o, tensor *out, inputs in,
+                                      convolution how) {
     if (ctx->status) return failed(ctx);
-    const tensor *filters = in.at[1];
-    tpn_shape shape =
-        TPN_SHAPE(dim_of(filters, 0), dim_of(filters, 2), spec.down.outputs * spec.across.outputs);
-    tensor *out = new_tensor(ctx, dtype_of(filters), tpn_new_layout(ctx, shape));
-    for (sub_batch b = sub_batches_for(filters, &spec); tpn_next_sub_batch(&b);) {
-        local_view p[3];
-        tensor *factors[3] = {tpn_sub_batch_of(&p[0], &b, filters),
-                              tpn_im2col_sub_batch(&b, in.at[0], &spec)};
-        if (in.count == 3) factors[2] = tpn_sub_batch_of(&p[1], &b, in.at[2]);
-        tpn_matmul_into(ctx, tpn_sub_batch_of(&p[2], &b, out), (inputs){in.count, factors},
-                        (matmul_form){.transpose_a = true});
+    problem p = {.axis = {how.down, how.across},
+                 .rules = rules_for(how.strong_zero, how.mixed_precision, dtype_of(out))};
+    for (int i = 0; i < ROLES; i++) {
+        role r = i < 2 ? role_of_input(&how, i) : how.makes;
+        p.of[r] = in_groups(i < 2 ? in.at[i] : out, how.dimensions, how.groups, r == FILTERS ? OUTER : INNER);
     }
-    return record_with(ctx, &product, out, in, &spec, sizeof spec);
+    if (count_of(out) > 0 && how.makes == IMAGE) make_image(ctx, &p, in);
+    if (count_of(out) > 0 && how.makes == FILTERS) make_filters(ctx, &p, in);
+    if (count_of(out) > 0 && how.makes == RESULT) issue_convolution(ctx, &p, in, 0);
+    return record_with(ctx, o, out, in, &how, sizeof how);
+}
+
+static tpn_tensor convolution_gradient(const request *r);
+
+#define FORWARD_TEXT "g * $2, added up over the windows; g * the windows of $1, added up; g, added up"
+static const op conv1d = {"conv1d", convolution_gradient, SAVES_INPUTS, .gradient_text = FORWARD_TEXT};
+static const op conv2d = {"conv2d", convolution_gradient, SAVES_INPUTS, .gradient_text = FORWARD_TEXT};
+static const op conv_transposed = {"conv_transposed", convolution_gradient, SAVES_INPUTS,
+                                   .gradient_text = "$2 * the windows of g, added up; conv(g, $1)"};
+static const op conv_weight = {"conv_weight", convolution_gradient, SAVES_INPUTS,
+                               .gradient_text = "$2 * g, added up over the windows; conv($1, g)"};
+#undef FORWARD_TEXT
+
+static const op *op_of(const convolution *how) {
+    if (how->makes == RESULT) return how->dimensions == 1 ? &conv1d : &conv2d;
+    return how->makes == IMAGE ? &conv_transposed : &conv_weight;
+}
+
+static tpn_tensor gradient_of_biases(const request *r, int dimensions) {
+    const layout *column = tpn_new_layout(r->ctx, (tpn_shape){1 + dimensions, {count_of(r->in[2]), 1, 1}});
+    if (!column) return failed(r->ctx);
+    return tpn_reshape(tpn_sum_to(r->g, column, dtype_of(r->in[2])), TPN_SHAPE(column->count));
+}
+
+/* g takes the place of what the op made, and the input is made in its turn. */
+static tpn_tensor convolution_gradient(const request *r) {
+    convolution how = *(const convolution *)r->args;
+    if (r->input == 2) return gradient_of_biases(r, how.dimensions);
+    tensor *input = r->in[r->input], *other = r->in[1 - r->input];
+    bool g_first = how.makes < role_of_input(&how, 1 - r->input);
+    how.makes = role_of_input(&how, r->input);
+    how.strong_zero = true;
+    return convolution_product(r->ctx, op_of(&how), new_tensor(r->ctx, dtype_of(input), layout_of(input)),
+                               g_first ? INPUTS(r->g, other) : INPUTS(other, r->g), how);
 }
 
 /* ---- What is asked for ---- */
@@ -73,7 +243,7 @@ static tpn_tensor times_windows(tpn_context *ctx, inputs in, window_spec spec) {
 static bool check_filters(const tensor *x, const tensor *weight, const tensor *bias, int64_t channels,
                           int64_t groups) {
     tpn_context *ctx = x->handle.ctx;
-    if (!tpn_check_same_dtype(x, weight) || (bias && !tpn_check_same_dtype(x, bias))) return false;
+    if (!tpn_check_factor_dtypes(x, weight, bias)) return false;
     if (groups < 1)
         return tpn_fail(ctx, TPN_ERROR_ARGUMENT, "groups must be positive, not %lld", (long long)groups);
     if (channels % groups || channels / groups != dim_of(weight, 1) || dim_of(weight, 0) % groups)
@@ -86,42 +256,27 @@ static bool check_filters(const tensor *x, const tensor *weight, const tensor *b
                     SHAPE_TEXT(layout_of(bias)), SHAPE_TEXT(layout_of(weight)), (long long)dim_of(weight, 0));
 }
 
-/* A weight or bias as [groups, filters of a group, width]. */
-static tpn_tensor by_group(const tensor *t, int64_t groups, int64_t width) {
-    return tpn_reshape(upcast(t), TPN_SHAPE(groups, dim_of(t, 0) / groups, width));
-}
-
-/* From [groups, rows, columns] to [batch groups, rows, columns]. */
-static tensor *for_each_sample(tpn_tensor t, int64_t batch) {
-    int64_t groups = tpn_dim(t, 0), rows = tpn_dim(t, 1), columns = tpn_dim(t, 2);
-    tpn_tensor repeated = tpn_expand(t, TPN_SHAPE(batch, groups, rows, columns));
-    return operand(t.ctx, tpn_reshape(repeated, TPN_SHAPE(batch * groups, rows, columns)));
-}
-
 static tpn_tensor convolve(window_request q, tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
     tensor *t[3] = {NULL, NULL, NULL};
-    tpn_context *ctx = enter_all(q.call, is_none(bias) ? 2 : 3, (tpn_tensor[]){x, weight, bias}, t);
+    int count = is_none(bias) ? 2 : 3;
+    tpn_context *ctx = enter_all(q.call, count, (tpn_tensor[]){x, weight, bias}, t);
     if (!ctx->status && rank_of(t[1]) != q.dimensions + 2)
         tpn_fail(ctx, TPN_ERROR_SHAPE, "the weight is %s, not [out,channels,%s]", SHAPE_TEXT(layout_of(t[1])),
                  q.dimensions == 2 ? "height,width" : "length");
     if (ctx->status) return failed(ctx);
     q.height = dim_of(t[1], 2);
     q.width = dim_of(t[1], q.dimensions + 1);
-    int64_t groups = q.options && q.options->groups ? q.options->groups : 1, filters = dim_of(t[1], 0);
+    int64_t groups = q.options && q.options->groups ? q.options->groups : 1;
     windowing w;
     if (!tpn_place_windows(t[0], &q, &w) || !check_filters(t[0], t[1], t[2], w.channels, groups))
         return failed(ctx);
 
-    int64_t depth = tpn_count_along(layout_of(t[1]), ~1U);
-    op conv = {q.call, .gradient_text =
-                           "g * $2, added up over the windows; g * the windows of $1, added up; g, added up"};
-    composite parent = begin_composite(ctx, conv, (inputs){3, t});
-    tensor *in[3] = {operand(ctx, tpn_as_planes(t[0], &w))};
-    in[1] = for_each_sample(tpn_transpose(by_group(t[1], groups, depth), 1, 2), w.batch);
-    if (t[2]) in[2] = for_each_sample(by_group(t[2], groups, 1), w.batch);
-    tpn_tensor y = times_windows(ctx, (inputs){t[2] ? 3 : 2, in}, w.spec);
-    w.result.dim[w.result.rank - q.dimensions - 1] = filters;
-    return tpn_end_composite(&parent, tpn_cast(tpn_reshape(y, w.result), dtype_of(t[0])));
+    w.result.dim[w.result.rank - q.dimensions - 1] = dim_of(t[1], 0);
+    tpn_dtype dtype = product_dtype(t[0], t[1]);
+    convolution how = {RESULT,      q.dimensions,  groups,
+                       w.spec.down, w.spec.across, .mixed_precision = is_mixed(ctx, dtype)};
+    return convolution_product(ctx, op_of(&how), new_tensor(ctx, dtype, tpn_new_layout(ctx, w.result)),
+                               (inputs){count, t}, how);
 }
 
 tpn_tensor tpn_conv1d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias, const tpn_window_options *options) {

@@ -1,7 +1,14 @@
 /* Matrix products. One primitive multiplies two matrices, or two batches of them, either one transposed; its
  * gradients are the same primitive. matmul and linear bring their operands into that form. */
-#include "autograd/ops/ops.h"
+#include "autograd/ops/matmul.h"
+
+#include "src/master.h"
 #include "src/workspace.h"
+
+typedef struct {
+    tpn_dtype dtype; /* of the result */
+    bool transpose_a, transpose_b, strong_zero, mixed_precision, is_weight_gradient;
+} matmul_form;
 
 /* [rows, columns] or [batch, rows, columns], as the backend takes it. */
 static view as_batch(const tensor *t, bool transposed, layout *l) {
@@ -18,14 +25,16 @@ static view as_batch(const tensor *t, bool transposed, layout *l) {
     return (view){t->view.data, l, dtype_of(t), IN_MEMORY};
 }
 
-void tpn_matmul_into(tpn_context *ctx, tensor *out, inputs in, matmul_form form) {
+/* out = a b, off the tape. A third input is a bias that broadcasts, or else `out` itself, which is then added
+ * to. */
+static void multiply_into(tpn_context *ctx, tensor *out, inputs in, matmul_form form) {
     if (ctx->status || count_of(out) == 0) return;
     layout l[3];
     view a = as_batch(in.at[0], form.transpose_a, &l[0]), b = as_batch(in.at[1], form.transpose_b, &l[1]);
     view result = as_batch(out, false, &l[2]);
     bool adds = in.count == 3 && in.at[2] == out;
     command c = {.kind = COMMAND_MATMUL,
-                 .compute = a.dtype,
+                 .compute = compute_type(result.dtype),
                  .guarded = adds,
                  .inputs = in.count,
                  .out = &result,
@@ -33,7 +42,8 @@ void tpn_matmul_into(tpn_context *ctx, tensor *out, inputs in, matmul_form form)
                         adds            ? &result
                         : in.count == 3 ? &in.at[2]->view
                                         : NULL},
-                 .matmul = {.strong_zero = form.strong_zero}};
+                 .matmul = rules_for(form.strong_zero, form.mixed_precision, result.dtype)};
+    if (adds || form.is_weight_gradient) c.matmul.bf16_result = false;
     tpn_issue_with_workspace(ctx, NULL, &c, in);
 }
 
@@ -43,8 +53,8 @@ static tpn_tensor product(tpn_context *ctx, const op *o, inputs in, matmul_form 
     int rank = rank_of(a);
     int64_t m = dim_of(a, rank - 2 + form.transpose_a), n = dim_of(b, rank - 1 - form.transpose_b);
     tpn_shape shape = rank == 3 ? TPN_SHAPE(dim_of(a, 0), m, n) : TPN_SHAPE(m, n);
-    tensor *out = new_tensor(ctx, dtype_of(a), tpn_new_layout(ctx, shape));
-    tpn_matmul_into(ctx, out, in, form);
+    tensor *out = new_tensor(ctx, form.dtype, tpn_new_layout(ctx, shape));
+    multiply_into(ctx, out, in, form);
     return record_with(ctx, o, out, in, &form, sizeof form);
 }
 
@@ -56,9 +66,16 @@ static const op linear = {"linear", product_gradient, SAVES_INPUTS, .accumulates
 
 static tpn_tensor gradient_product(const request *r, tensor *a, bool transpose_a, tensor *b,
                                    bool transpose_b) {
-    matmul_form form = {transpose_a, transpose_b, true};
+    matmul_form form = {.dtype = dtype_of(r->in[r->input]),
+                        .transpose_a = transpose_a,
+                        .transpose_b = transpose_b,
+                        .strong_zero = true,
+                        .mixed_precision = ((const matmul_form *)r->args)->mixed_precision,
+                        .is_weight_gradient = r->input == 1 && r->out->node->op == &linear};
     if (!r->accumulator) return product(r->ctx, &matmul, INPUTS(a, b), form);
-    tpn_matmul_into(r->ctx, r->accumulator, INPUTS(a, b, r->accumulator), form);
+    tensor *sum = tpn_open_master(r->accumulator);
+    multiply_into(r->ctx, sum, INPUTS(a, b, sum), form);
+    tpn_close_master(r->accumulator);
     return TPN_NONE;
 }
 
@@ -77,10 +94,8 @@ static tpn_tensor product_gradient(const request *r) {
 /* x [.., k] times one matrix is a single product, over all of x's rows. The matrix may be a vector. */
 static tpn_tensor times_matrix(const op *o, int count, tensor **t, matmul_form form) {
     tpn_context *ctx = t[0]->handle.ctx;
-    tpn_dtype dtype = dtype_of(t[0]);
     int last = rank_of(t[0]) - 1;
-    if (last == 1 && rank_of(t[1]) == 2 && dtype == compute_type(dtype))
-        return product(ctx, o, (inputs){count, t}, form);
+    if (last == 1 && rank_of(t[1]) == 2) return product(ctx, o, (inputs){count, t}, form);
 
     tpn_shape result = shape_of(layout_of(t[0]));
     int64_t k = result.dim[last], rows = tpn_count_along(layout_of(t[0]), all_axes(last));
@@ -90,13 +105,13 @@ static tpn_tensor times_matrix(const op *o, int count, tensor **t, matmul_form f
     composite parent = begin_composite(ctx, *o, (inputs){count, t});
     tpn_tensor operands[3];
     for (int i = 0; i < count; i++)
-        operands[i] = upcast(t[i]);
+        operands[i] = t[i]->handle;
     operands[0] = tpn_reshape(operands[0], TPN_SHAPE(rows, k));
     if (vector) operands[1] = tpn_reshape(operands[1], TPN_SHAPE(k, 1));
     tensor *flat[3];
     enter_all(o->name, count, operands, flat);
     tpn_tensor out = product(ctx, o, (inputs){count, flat}, form);
-    return tpn_end_composite(&parent, tpn_cast(tpn_reshape(out, result), dtype));
+    return tpn_end_composite(&parent, tpn_reshape(out, result));
 }
 
 /* t's axes in the given order, as [batch, rows, columns]. t first gets leading axes of size 1, up to the
@@ -106,7 +121,7 @@ static tensor *regrouped(const tensor *t, tpn_axes order, tpn_shape shape) {
     while (padded.rank < order.count)
         padded = tpn_insert_axis(padded, 0, 1);
     tpn_tensor ordered = tpn_permute(tpn_reshape(t->handle, padded), order);
-    return operand(t->handle.ctx, tpn_reshape(tpn_cast(ordered, compute_type(dtype_of(t))), shape));
+    return operand(t->handle.ctx, tpn_reshape(ordered, shape));
 }
 
 static void append_axes(tpn_axes *order, unsigned mask) {
@@ -173,12 +188,27 @@ static tpn_tensor times_batch(tensor *a, tensor *b, matmul_form form) {
     }
     tensor *both[] = {a, b};
     composite parent = begin_composite(ctx, matmul, (inputs){2, both});
-    return tpn_end_composite(&parent, tpn_cast(times_broadcast(a, b, batch, form), dtype_of(a)));
+    return tpn_end_composite(&parent, times_broadcast(a, b, batch, form));
 }
 
-static bool check_factors(const tensor *a, const tensor *b, int inner_of_b) {
+static bool widens_to(const tensor *narrow, const tensor *wide) {
+    return is_16_bit(narrow) && dtype_of(wide) == TPN_F32;
+}
+
+bool tpn_check_factor_dtypes(const tensor *a, const tensor *b, const tensor *bias) {
+    return tpn_check_float(a->handle.ctx, dtype_of(a)) &&
+           (widens_to(a, b) || widens_to(b, a) || tpn_check_same_dtype(a, b)) &&
+           (!bias || dtype_of(bias) == dtype_of(b) || tpn_check_same_dtype(a, bias));
+}
+
+static matmul_form form_for(const tensor *a, const tensor *b) {
+    tpn_dtype dtype = product_dtype(a, b);
+    return (matmul_form){dtype, .mixed_precision = is_mixed(a->handle.ctx, dtype)};
+}
+
+static bool check_factors(const tensor *a, const tensor *b, const tensor *bias, int inner_of_b) {
     tpn_context *ctx = a->handle.ctx;
-    if (!tpn_check_float(ctx, dtype_of(a)) || !tpn_check_same_dtype(a, b)) return false;
+    if (!tpn_check_factor_dtypes(a, b, bias)) return false;
     if (rank_of(a) == 0 || rank_of(b) == 0)
         return tpn_fail(ctx, TPN_ERROR_SHAPE, "%s x %s: a scalar has no matrix product; use tpn_mul",
                         SHAPE_TEXT(layout_of(a)), SHAPE_TEXT(layout_of(b)));
@@ -187,21 +217,21 @@ static bool check_factors(const tensor *a, const tensor *b, int inner_of_b) {
                                      SHAPE_TEXT(layout_of(b)), (long long)left, (long long)right);
 }
 
-static tpn_tensor multiply(tpn_tensor a, tpn_tensor b, matmul_form form) {
+static tpn_tensor multiply(tpn_tensor a, tpn_tensor b, bool strong_zero) {
     tensor *t[2];
     tpn_context *ctx = enter_all("matmul", 2, (tpn_tensor[]){a, b}, t);
-    if (ctx->status || !check_factors(t[0], t[1], rank_of(t[1]) > 2 ? rank_of(t[1]) - 2 : 0))
+    if (ctx->status || !check_factors(t[0], t[1], NULL, rank_of(t[1]) > 2 ? rank_of(t[1]) - 2 : 0))
         return failed(ctx);
+    matmul_form form = form_for(t[0], t[1]);
+    form.strong_zero = strong_zero;
     return rank_of(t[1]) <= 2 ? times_matrix(&matmul, 2, t, form) : times_batch(t[0], t[1], form);
 }
 
-tpn_tensor tpn_matmul(tpn_tensor a, tpn_tensor b) { return multiply(a, b, (matmul_form){0}); }
-tpn_tensor tpn_chain_matmul(tpn_tensor a, tpn_tensor b) {
-    return multiply(a, b, (matmul_form){.strong_zero = true});
-}
+tpn_tensor tpn_matmul(tpn_tensor a, tpn_tensor b) { return multiply(a, b, false); }
+tpn_tensor tpn_chain_matmul(tpn_tensor a, tpn_tensor b) { return multiply(a, b, true); }
 
 tpn_tensor tpn_linear(tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
-    tensor *t[3];
+    tensor *t[3] = {NULL, NULL, NULL};
     int count = is_none(bias) ? 2 : 3;
     tpn_context *ctx = enter_all("linear", count, (tpn_tensor[]){x, weight, bias}, t);
     if (!ctx->status && rank_of(t[1]) != 2)
@@ -210,10 +240,11 @@ tpn_tensor tpn_linear(tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
         tpn_fail(ctx, TPN_ERROR_SHAPE, "x is %s, but the weight %s is [out,in]: %lld != %lld",
                  SHAPE_TEXT(layout_of(t[0])), SHAPE_TEXT(layout_of(t[1])),
                  (long long)dim_of(t[0], rank_of(t[0]) - 1), (long long)dim_of(t[1], 1));
-    if (ctx->status || !check_factors(t[0], t[1], 1)) return failed(ctx);
-    if (count == 3 && tpn_check_same_dtype(t[0], t[2]) &&
-        (rank_of(t[2]) != 1 || dim_of(t[2], 0) != dim_of(t[1], 0)))
+    if (ctx->status || !check_factors(t[0], t[1], t[2], 1)) return failed(ctx);
+    if (count == 3 && (rank_of(t[2]) != 1 || dim_of(t[2], 0) != dim_of(t[1], 0)))
         tpn_fail(ctx, TPN_ERROR_SHAPE, "the bias is %s, but the weight %s needs [%lld]",
                  SHAPE_TEXT(layout_of(t[2])), SHAPE_TEXT(layout_of(t[1])), (long long)dim_of(t[1], 0));
-    return ctx->status ? failed(ctx) : times_matrix(&linear, count, t, (matmul_form){.transpose_b = true});
+    matmul_form form = form_for(t[0], t[1]);
+    form.transpose_b = true;
+    return ctx->status ? failed(ctx) : times_matrix(&linear, count, t, form);
 }

@@ -12,14 +12,6 @@ tpn_tensor tpn_chain_mul(tpn_tensor a, tpn_tensor b);
 /* tpn_matmul without the terms that have a factor of 0. */
 tpn_tensor tpn_chain_matmul(tpn_tensor a, tpn_tensor b);
 
-typedef struct {
-    bool transpose_a, transpose_b, strong_zero;
-} matmul_form;
-
-/* out = a b, off the tape, for matrices or batches of them that fit, of float32 or float64. A third input is
- * a bias that broadcasts, or else `out` itself, which is then added to. */
-void tpn_matmul_into(tpn_context *ctx, tensor *out, inputs in, matmul_form form);
-
 /* tpn_take and tpn_cross_entropy, under the name that a bad index is to be reported by. */
 tpn_tensor tpn_take_as(const char *call, tpn_tensor x, int axis, tpn_tensor indices);
 tpn_tensor tpn_cross_entropy_as(const char *call, tpn_tensor logits, tpn_tensor labels);
