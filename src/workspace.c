@@ -60,8 +60,8 @@ void tpn_issue_in_chunks(tpn_context *ctx, const cpu_kernel *on_cpu, command c, 
         c.workspace = bytes ? &workspace : NULL;
         issue(ctx, &c, in);
         tensor partials = {.view = {out.data, by_chunk, out.dtype, IN_MEMORY}};
-        tpn_reduce_into(ctx, (reduced){sum}, (reducer){REDUCE_sum, out.dtype, dtype_of(sum), .axes = 1U << 0},
-                        INPUTS(&partials));
+        tpn_reduce_into(ctx, (reduced){.value = sum},
+                        (reducer){REDUCE_sum, out.dtype, dtype_of(sum), .axes = 1U << 0}, INPUTS(&partials));
     }
     tpn_rewind(ctx, &ctx->scoped, mark);
 }
