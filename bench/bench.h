@@ -5,14 +5,22 @@
 
 #include <tapeline.h>
 
-enum { MAX_ARGUMENTS = 4, MAX_RESULTS = 2, VOCABULARY = 96 };
+#include "examples/models/cnn.h"
+#include "examples/models/gpt.h"
+
+enum { MAX_ARGUMENTS = 4, MAX_RESULTS = 2 };
+
+#define ODD_CNN ((cnn_sizes){.channels = 3, .side = 27, .filters = {13, 29}, .classes = 7})
+#define WIDE_CNN ((cnn_sizes){.channels = 3, .side = 32, .filters = {64, 128, 256}, .classes = 10})
+#define BENCH_GPT SMALL_GPT(96)
+#define NANO_GPT ((gpt_sizes){.blocks = 6, .width = 384, .heads = 6, .context = 256, .vocabulary = 65})
 
 typedef struct {
     tpn_context *ctx;
-    int threads;     /* 0 for every core */
-    int64_t side;    /* of the square matrix that the ops take */
-    double seconds;  /* to spend on one measurement */
-    tpn_tensor pool; /* the random numbers that both sides draw on */
+    tpn_config config; /* which opened it */
+    int64_t side;      /* of the square matrix that the ops take */
+    double seconds;    /* to spend on one measurement */
+    tpn_tensor pool;   /* the random numbers that both sides draw on */
     int64_t cursor;
 } bench;
 
@@ -31,13 +39,13 @@ workload fma_floor, read_floor;
 
 /* Arguments: the batch size, and one of these. */
 enum { INFERENCE, TRAINING, REPLAYED_TRAINING };
-workload tiny_mlp, mnist_mlp, odd_mlp, mnist_cnn, odd_cnn, small_gpt;
+workload tiny_mlp, mnist_mlp, odd_mlp, mnist_cnn, odd_cnn, wide_cnn, small_gpt, nano_gpt;
 
 /* Arguments: the number of points, and the radius. */
 workload radius_search;
 
-/* In bytes, for the GPT or else the CNN. */
-size_t peak_of_training(tpn_device device, bool is_gpt, int64_t batch);
+/* In bytes, for the model cnn, gpt or nano. */
+size_t peak_of_training(const tpn_config *config, const char *model, int64_t batch);
 
 /* Fills the pool with float32 numbers uniform in (-1, 1), none of them 0. */
 void fill_pool(bench *b);

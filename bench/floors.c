@@ -75,7 +75,7 @@ static loops widest_loops(void) {
 
 static int thread_count(const bench *b) {
 #ifdef _OPENMP
-    return b->threads ? b->threads : omp_get_num_procs();
+    return b->config.threads ? b->config.threads : omp_get_num_procs();
 #else
     (void)b;
     return 1;

@@ -3,17 +3,19 @@
  * twins. */
 #include "bench/bench.h"
 
-#include "examples/models/cnn.h"
-#include "examples/models/gpt.h"
+#include <string.h>
+
 #include "examples/support/fail.h"
 
-size_t peak_of_training(tpn_device device, bool is_gpt, int64_t batch) {
-    tpn_context *ctx = tpn_open(&(tpn_config){.device = device});
+size_t peak_of_training(const tpn_config *config, const char *model, int64_t batch) {
+    bool is_gpt = strcmp(model, "cnn") != 0;
+    gpt_sizes sizes = strcmp(model, "nano") == 0 ? NANO_GPT : BENCH_GPT;
+    tpn_context *ctx = tpn_open(config);
     tpn_params *params = tpn_params_new(ctx);
     cnn convolutional = is_gpt ? (cnn){0} : make_cnn(params, MNIST_CNN);
-    gpt transformer = is_gpt ? make_gpt(params, VOCABULARY) : (gpt){0};
+    gpt transformer = is_gpt ? make_sized_gpt(params, sizes) : (gpt){0};
     tpn_optimizer *adam = tpn_adam(params, 1e-3, NULL);
-    tpn_tensor labels = tpn_zeros(ctx, TPN_I64, is_gpt ? TPN_SHAPE(batch, GPT_CONTEXT) : TPN_SHAPE(batch));
+    tpn_tensor labels = tpn_zeros(ctx, TPN_I64, is_gpt ? TPN_SHAPE(batch, sizes.context) : TPN_SHAPE(batch));
     tpn_tensor inputs = is_gpt ? tpn_clone(labels) : tpn_rand(ctx, TPN_F32, TPN_SHAPE(batch, 1, 28, 28));
     for (int i = 0; i < 2; i++) {
         tpn_scope scope = tpn_begin(ctx);

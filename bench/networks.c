@@ -3,9 +3,6 @@
 
 #include <math.h>
 
-#include "examples/models/cnn.h"
-#include "examples/models/gpt.h"
-
 /* Steps take turns over this many samples: one batch would soon be learnt by heart, and have no gradient. */
 enum { SAMPLES = 2048, MAX_LAYERS = 3, CHECKED_STEP = 3 };
 
@@ -176,21 +173,23 @@ static measurement convolutional(bench *b, const double *arguments, cnn_sizes si
 }
 
 measurement mnist_cnn(bench *b, const double *arguments) { return convolutional(b, arguments, MNIST_CNN); }
-measurement odd_cnn(bench *b, const double *arguments) {
-    return convolutional(b, arguments, (cnn_sizes){3, 27, 13, 29, 7});
+measurement odd_cnn(bench *b, const double *arguments) { return convolutional(b, arguments, ODD_CNN); }
+measurement wide_cnn(bench *b, const double *arguments) { return convolutional(b, arguments, WIDE_CNN); }
+
+static tpn_tensor draw_tokens(bench *b, gpt_sizes sizes) {
+    tpn_tensor unit = tpn_abs(draw(b, TPN_SHAPE(SAMPLES, sizes.context)));
+    return tpn_cast(tpn_mul_scalar(unit, (double)sizes.vocabulary - 0.5), TPN_I64);
 }
 
-static tpn_tensor draw_tokens(bench *b) {
-    tpn_tensor unit = tpn_abs(draw(b, TPN_SHAPE(SAMPLES, GPT_CONTEXT)));
-    return tpn_cast(tpn_mul_scalar(unit, VOCABULARY - 0.5), TPN_I64);
-}
-
-measurement small_gpt(bench *b, const double *arguments) {
+static measurement transformer(bench *b, const double *arguments, gpt_sizes sizes) {
     network net = {.params = tpn_params_new(b->ctx), .loss = tpn_cross_entropy};
-    gpt model = make_gpt(net.params, VOCABULARY);
+    gpt model = make_sized_gpt(net.params, sizes);
     net.gpt = &model;
     redraw(b, &net);
-    tpn_tensor inputs = draw_tokens(b);
-    add_batches(&net, inputs, draw_tokens(b), (int64_t)arguments[0]);
+    tpn_tensor inputs = draw_tokens(b, sizes);
+    add_batches(&net, inputs, draw_tokens(b, sizes), (int64_t)arguments[0]);
     return measure_network(b, &net, arguments);
 }
+
+measurement small_gpt(bench *b, const double *arguments) { return transformer(b, arguments, BENCH_GPT); }
+measurement nano_gpt(bench *b, const double *arguments) { return transformer(b, arguments, NANO_GPT); }

@@ -1,7 +1,7 @@
 /* Answers requests on standard input, one a line, until it ends:
  *
  *   WORKLOAD NUMBER...   a line with the seconds of one step, a checksum and a norm
- *   peak cnn|gpt BATCH   a line with the most bytes that training holds
+ *   peak MODEL BATCH     a line with the most bytes that training holds
  *   pool                 the pool's float32 numbers, as bytes
  *
  * To profile one workload: echo mlp 128 1 | perf record build/bench/worker --milliseconds 5000 */
@@ -24,10 +24,10 @@ static void send_pool(const bench *b) {
 }
 
 static void send_peak(const bench *b, const char *request) {
-    const char *batch = strpbrk(request, "123456789");
-    if (!batch) fail("peak needs a model and a batch size");
-    printf("%zu\n",
-           peak_of_training(tpn_device_of(b->ctx), strstr(request, "gpt"), strtoll(batch, NULL, 10)));
+    char model[8];
+    int length = 0;
+    if (sscanf(request, "%7s%n", model, &length) != 1) fail("peak needs a model and a batch size");
+    printf("%zu\n", peak_of_training(&b->config, model, strtoll(request + length, NULL, 10)));
 }
 
 static void run_workload(bench *b, const char *name, char *numbers) {
@@ -52,14 +52,14 @@ int main(int argc, char **argv) {
     const flag flags[] = {
         {"--device", "where to run", .device = &config.device},
         {"--threads", "on the CPU; every core if not given", .count = &config.threads},
+        {"--mixed-precision", "products in bfloat16", .on = &config.mixed_precision},
         {"--side", "of the matrix that the ops take", .count = &side},
         {"--milliseconds", "to spend on a request", .count = &milliseconds},
         {0},
     };
     parse_flags(argc, argv, "Times the workloads named on standard input. scripts/bench runs this.", flags);
 
-    bench b = {
-        .ctx = tpn_open(&config), .threads = config.threads, .side = side, .seconds = milliseconds / 1e3};
+    bench b = {.ctx = tpn_open(&config), .config = config, .side = side, .seconds = milliseconds / 1e3};
     fill_pool(&b);
     fail_on_error(b.ctx);
 

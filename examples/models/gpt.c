@@ -1,7 +1,5 @@
 #include "examples/models/gpt.h"
 
-enum { QKV_WIDTH = 3 * GPT_WIDTH, MLP_WIDTH = 4 * GPT_WIDTH };
-
 /* "blocks.2.qkv", as PyTorch names the members of a ModuleList. It lasts until the end of the statement. */
 typedef struct {
     char text[32];
@@ -13,23 +11,26 @@ static name in_block(int block, const char *member) {
     return result;
 }
 
-gpt make_gpt(tpn_params *params, int64_t vocabulary) {
-    gpt net;
-    net.tokens = tpn_embedding_layer(params, "tokens", vocabulary, GPT_WIDTH, NULL);
-    net.places = tpn_embedding_layer(params, "places", GPT_CONTEXT, GPT_WIDTH, NULL);
-    for (int i = 0; i < GPT_BLOCKS; i++) {
+gpt make_sized_gpt(tpn_params *params, gpt_sizes sizes) {
+    gpt net = {.sizes = sizes};
+    int64_t width = sizes.width;
+    net.tokens = tpn_embedding_layer(params, "tokens", sizes.vocabulary, width, NULL);
+    net.places = tpn_embedding_layer(params, "places", sizes.context, width, NULL);
+    for (int i = 0; i < sizes.blocks; i++) {
         gpt_block *block = &net.blocks[i];
-        block->norm1 = tpn_layer_norm_layer(params, in_block(i, "norm1").text, GPT_WIDTH, NULL);
-        block->qkv = tpn_linear_layer(params, in_block(i, "qkv").text, GPT_WIDTH, QKV_WIDTH, NULL);
-        block->mix = tpn_linear_layer(params, in_block(i, "mix").text, GPT_WIDTH, GPT_WIDTH, NULL);
-        block->norm2 = tpn_layer_norm_layer(params, in_block(i, "norm2").text, GPT_WIDTH, NULL);
-        block->up = tpn_linear_layer(params, in_block(i, "up").text, GPT_WIDTH, MLP_WIDTH, NULL);
-        block->down = tpn_linear_layer(params, in_block(i, "down").text, MLP_WIDTH, GPT_WIDTH, NULL);
+        block->norm1 = tpn_layer_norm_layer(params, in_block(i, "norm1").text, width, NULL);
+        block->qkv = tpn_linear_layer(params, in_block(i, "qkv").text, width, 3 * width, NULL);
+        block->mix = tpn_linear_layer(params, in_block(i, "mix").text, width, width, NULL);
+        block->norm2 = tpn_layer_norm_layer(params, in_block(i, "norm2").text, width, NULL);
+        block->up = tpn_linear_layer(params, in_block(i, "up").text, width, 4 * width, NULL);
+        block->down = tpn_linear_layer(params, in_block(i, "down").text, 4 * width, width, NULL);
     }
-    net.norm = tpn_layer_norm_layer(params, "norm", GPT_WIDTH, NULL);
-    net.head = tpn_linear_layer(params, "head", GPT_WIDTH, vocabulary, NULL);
+    net.norm = tpn_layer_norm_layer(params, "norm", width, NULL);
+    net.head = tpn_linear_layer(params, "head", width, sizes.vocabulary, NULL);
     return net;
 }
+
+gpt make_gpt(tpn_params *params, int64_t vocabulary) { return make_sized_gpt(params, SMALL_GPT(vocabulary)); }
 
 static tpn_tensor linear(tpn_tensor x, tpn_layer layer) { return tpn_linear(x, layer.weight, layer.bias); }
 static tpn_tensor norm(tpn_tensor x, tpn_layer layer) {
@@ -37,8 +38,8 @@ static tpn_tensor norm(tpn_tensor x, tpn_layer layer) {
 }
 
 /* [n, length, width] to the same. */
-static tpn_tensor self_attention(tpn_tensor x, const gpt_block *block) {
-    tpn_shape split = TPN_SHAPE(tpn_dim(x, 0), tpn_dim(x, 1), 3, GPT_HEADS, GPT_WIDTH / GPT_HEADS);
+static tpn_tensor self_attention(tpn_tensor x, const gpt_block *block, int64_t head_count) {
+    tpn_shape split = TPN_SHAPE(tpn_dim(x, 0), tpn_dim(x, 1), 3, head_count, tpn_dim(x, 2) / head_count);
     tpn_tensor qkv = tpn_permute(tpn_reshape(linear(x, block->qkv), split), TPN_AXES(2, 0, 3, 1, 4));
     tpn_tensor query = tpn_select(qkv, 0, 0); /* [n, heads, length, width / heads] */
     tpn_tensor key = tpn_select(qkv, 0, 1);
@@ -50,8 +51,8 @@ static tpn_tensor self_attention(tpn_tensor x, const gpt_block *block) {
 tpn_tensor run_gpt(const gpt *net, tpn_tensor tokens) {
     tpn_tensor x = tpn_embedding(tokens, net->tokens.weight, NULL);
     x = tpn_add(x, tpn_slice(net->places.weight, 0, 0, tpn_dim(tokens, 1), 1));
-    for (const gpt_block *block = net->blocks; block < net->blocks + GPT_BLOCKS; block++) {
-        x = tpn_add(x, self_attention(norm(x, block->norm1), block));
+    for (const gpt_block *block = net->blocks; block < net->blocks + net->sizes.blocks; block++) {
+        x = tpn_add(x, self_attention(norm(x, block->norm1), block, net->sizes.heads));
         x = tpn_add(x, linear(tpn_gelu(linear(norm(x, block->norm2), block->up)), block->down));
     }
     return linear(norm(x, net->norm), net->head);
