@@ -32,13 +32,17 @@ typedef enum {
     OPEN_FOREIGN_STREAM
 } open_failure;
 
+/* The cut into partial sums changes a result's last bits. So all CPUs and reproducible devices have this
+ * many. */
+enum { PORTABLE_PARTIAL_SUMS = 1 << 18 };
+
 /* A backend's state begins with this. */
 typedef struct device {
     device_fault fault; /* as far as the host knows */
     int threads;
     bool reproducible;
-    int64_t temporary_bytes; /* the size of temporary that suits one thread, where an op is free to choose */
-    open_failure failure;    /* after `open` has returned false */
+    int64_t partial_sums; /* how many keep it busy, where an op may cut a few long sums into chunks */
+    open_failure failure; /* after `open` has returned false */
 } device;
 
 typedef void kernel(device *d, const command *c);
@@ -89,6 +93,7 @@ typedef struct {
 } cpu_kernel;
 
 extern const cpu_kernel tpn_cpu_convolution, tpn_cpu_attention, tpn_cpu_attention_gradient, tpn_cpu_radius;
+extern const cpu_kernel tpn_cpu_pool, tpn_cpu_pool_gradient;
 void tpn_cpu_link(device *d, const cpu_kernel *k);
 
 /* Only in a build with TPN_WITH_CUDA. */

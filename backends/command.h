@@ -9,6 +9,7 @@
 #include "backends/layout.h"
 #include "backends/math/attention.h"
 #include "backends/math/formulas.h"
+#include "backends/math/pooling.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -58,18 +59,17 @@ typedef enum {
     COMMAND_GATHER,
     COMMAND_SCATTER,
 
-    /* im2col: out [planes, taps down, taps across, outputs down, outputs across] = the windows of
-     *         in[0] [planes, size down, size across].
-     * col2im: the reverse. Each element is the sum, from +0 and in the order of the taps, of its copies.
-     * Both are contiguous, of the compute type, float or double. Their shapes do not matter. */
-    COMMAND_IM2COL,
-    COMMAND_COL2IM,
+    /* Pools each window of in[0] [planes, size down, size across] into out [planes, outputs down, outputs
+     * across], of the same float dtype. The code is a pool_kind. The winners are of an integer dtype, and lie
+     * as out does. POOL_MAX writes them to second_out, if there is one, and POOL_PICK reads them from in[1].
+     * A window of 2^31 taps or more is computed in double. All views are contiguous, and their shapes do not
+     * matter. */
+    COMMAND_POOL,
 
-    /* The gradient of max pooling: a col2im, into out [planes, size down, size across], of windows that each
-     * have only one entry that is not 0. in[0] [planes, 1, outputs] has that entry. in[1] has its position in
-     * the plane, which lies in its window, or infinity for none. All three are contiguous, of the compute
-     * type. */
-    COMMAND_UNPOOL,
+    /* The reverse, for POOL_MEAN, or for POOL_MAX with the winners in in[1]. Each element of out is the sum,
+     * from +0 and in the order of the taps that read it, of what their windows give it: a share of in[0], or
+     * all of it for a winner. out is of the compute type, or of in[0]'s dtype if no windows overlap. */
+    COMMAND_POOL_GRADIENT,
 
     /* An optimizer's step: counts the step of each parameter, and applies the rule to it. It is always
      * guarded. Its arrays are in `update`, and it has no views. */
@@ -104,21 +104,9 @@ typedef struct {
     bool bf16_result;  /* so is each finished sum, whatever the dtype that stores it */
 } product_rules;
 
-/* A tap is one position in a window. Along one axis, tap t of output o reads input o stride + t dilation -
- * padding, if that lies in [0, size). The stride is positive. In a convolution, the dilation and the padding
- * may be negative. */
-typedef struct {
-    int64_t size, taps, outputs, stride, padding, dilation;
-} window_axis;
-
-typedef struct {
-    window_axis down, across;
-    double fill; /* what padding reads as */
-} window_spec;
-
 typedef struct command {
     command_kind kind;
-    int code;          /* a formula, a reduction or an update_rule */
+    int code;          /* a formula, a reduction, a pool_kind or an update_rule */
     tpn_dtype compute; /* TPN_F32, TPN_F64 or TPN_I64: views of other dtypes convert on load and store */
     bool guarded;      /* do nothing if a fault is pending, as the command overwrites what the user holds */
     int inputs;

@@ -13,8 +13,8 @@ sources += files(
   'cpu/map.c',
   'cpu/matmul.c',
   'cpu/pool.c',
+  'cpu/pooling.c',
   'cpu/radius.c',
   'cpu/reduce.c',
   'cpu/update.c',
-  'cpu/windows.c',
 )

@@ -1,8 +1,5 @@
 #include "src/workspace.h"
 
-/* More than a capture keeps of the commands for one sub-batch. */
-enum { COMMAND_BYTES = 8 << 10 };
-
 /* A workspace takes no recycled memory, so its size changes no other tensor's place. A capture frees no
  * memory, so there each workspace uses the largest one so far, if that is enough. */
 static tensor *new_workspace(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape) {
@@ -64,25 +61,4 @@ void tpn_issue_in_chunks(tpn_context *ctx, const cpu_kernel *on_cpu, command c, 
                         (reducer){REDUCE_sum, out.dtype, dtype_of(sum), .axes = 1U << 0}, INPUTS(&partials));
     }
     tpn_rewind(ctx, &ctx->scoped, mark);
-}
-
-static int64_t samples_that_fit(int64_t bytes, int64_t samples, int64_t bytes_each) {
-    return least_i64(samples, greatest_i64(bytes / bytes_each, 1));
-}
-
-/* The workspace grows with the threads. But users take the peak of a context with many threads as the size of
- * fixed memory, which has as many or one. So a capture also sets aside what one thread's smaller sub-batches
- * could take. */
-tensor *tpn_workspace_for_samples(tpn_context *ctx, tpn_dtype dtype, int64_t samples, int64_t rows,
-                                  int64_t columns) {
-    int64_t each = greatest_i64(rows * columns * element_size(dtype), 1);
-    int64_t for_one = ctx->device->temporary_bytes, for_all = for_one * ctx->device->threads;
-    if (ctx->capture && for_all > for_one && each <= for_all && samples > 0) {
-        int64_t alone = samples_that_fit(for_one, samples, each),
-                *largest = &ctx->capture->workspace.one_thread;
-        int64_t growth = alone * each > *largest ? alone * each : 0;
-        *largest = greatest_i64(*largest, growth);
-        allocate(ctx, ctx->scoped.data, (uint64_t)(growth + (samples / alone + 1) * COMMAND_BYTES));
-    }
-    return new_workspace(ctx, dtype, TPN_SHAPE(samples_that_fit(for_all, samples, each), rows, columns));
 }

@@ -14,10 +14,4 @@ void tpn_issue_with_workspace(tpn_context *ctx, const cpu_kernel *on_cpu, comman
  */
 void tpn_issue_in_chunks(tpn_context *ctx, const cpu_kernel *on_cpu, command c, inputs in, tensor *sum);
 
-/* For an op that goes through its samples a few at a time, and needs [rows, columns] elements for each.
- * Returns [n, rows, columns], where n is as many samples as suit the device, and at least 1 if there are
- * any. */
-tensor *tpn_workspace_for_samples(tpn_context *ctx, tpn_dtype dtype, int64_t samples, int64_t rows,
-                                  int64_t columns);
-
 #endif

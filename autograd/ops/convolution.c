@@ -106,18 +106,16 @@ static void issue_convolution(tpn_context *ctx, const problem *p, inputs in, int
         tpn_issue_with_workspace(ctx, &tpn_cpu_convolution, &c, in);
 }
 
-static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
-
 /* ---- Making the filters: the result of the mirrored problem ---- */
 
-enum { LEAST_CHUNK = 256, CHUNK_MULTIPLE = 32, PARTIAL_SUMS = 1 << 18 };
+enum { LEAST_CHUNK = 256, CHUNK_MULTIPLE = 32 };
 
 /* There are few outputs with very many terms, so chunks of the terms are what can be done side by side. A
  * chunk has whole samples if they are small beside it. */
 static void make_filters(tpn_context *ctx, const problem *p, inputs in) {
     problem m = mirrored(p);
     m.rules.bf16_result = false;
-    int64_t chunks = greatest_i64(PARTIAL_SUMS / count_of(p->of[FILTERS].tensor), 1);
+    int64_t chunks = greatest_i64(ctx->device->partial_sums / count_of(p->of[FILTERS].tensor), 1);
     int64_t terms = greatest_i64(divide_up(terms_of(&m), chunks), LEAST_CHUNK);
     int64_t sample = m.axis[0].taps * m.axis[1].taps,
             samples = CHUNK_MULTIPLE / common_divisor(sample, CHUNK_MULTIPLE);
@@ -128,7 +126,6 @@ static void make_filters(tpn_context *ctx, const problem *p, inputs in) {
 /* ---- Making the image: a convolution of the result, with the taps going backward ----
  * A phase is the inputs that lie a whole number of strides apart. Only every so many taps read it. */
 
-static int64_t tap_period(const window_axis *a) { return a->stride / common_divisor(a->stride, a->dilation); }
 static int64_t phases_read(const window_axis *a) { return least_i64(a->taps, tap_period(a)); }
 
 static void keep_every(strided *s, int axis, int64_t first, int64_t step) {
@@ -148,7 +145,7 @@ static void keep_phase(problem *backward, int i, const window_axis *a, int64_t t
                                       .outputs = phase->dim[DOWN + i],
                                       .stride = 1,
                                       .padding = (read - first) / a->stride,
-                                      .dilation = -(tap_period(a) * a->dilation / a->stride)};
+                                      .dilation = -output_period(a)};
 }
 
 /* How many terms an input has, on average. */
@@ -256,10 +253,10 @@ static bool check_filters(const tensor *x, const tensor *weight, const tensor *b
                     SHAPE_TEXT(layout_of(bias)), SHAPE_TEXT(layout_of(weight)), (long long)dim_of(weight, 0));
 }
 
-static tpn_tensor convolve(window_request q, tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
+static tpn_tensor convolve(const op *o, window_request q, tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
     tensor *t[3] = {NULL, NULL, NULL};
     int count = is_none(bias) ? 2 : 3;
-    tpn_context *ctx = enter_all(q.call, count, (tpn_tensor[]){x, weight, bias}, t);
+    tpn_context *ctx = enter_all(o->name, count, (tpn_tensor[]){x, weight, bias}, t);
     if (!ctx->status && rank_of(t[1]) != q.dimensions + 2)
         tpn_fail(ctx, TPN_ERROR_SHAPE, "the weight is %s, not [out,channels,%s]", SHAPE_TEXT(layout_of(t[1])),
                  q.dimensions == 2 ? "height,width" : "length");
@@ -275,14 +272,14 @@ static tpn_tensor convolve(window_request q, tpn_tensor x, tpn_tensor weight, tp
     tpn_dtype dtype = product_dtype(t[0], t[1]);
     convolution how = {RESULT,      q.dimensions,  groups,
                        w.spec.down, w.spec.across, .mixed_precision = is_mixed(ctx, dtype)};
-    return convolution_product(ctx, op_of(&how), new_tensor(ctx, dtype, tpn_new_layout(ctx, w.result)),
+    return convolution_product(ctx, o, new_tensor(ctx, dtype, tpn_new_layout(ctx, w.result)),
                                (inputs){count, t}, how);
 }
 
 tpn_tensor tpn_conv1d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias, const tpn_window_options *options) {
-    return convolve((window_request){"conv1d", 1, .options = options}, x, weight, bias);
+    return convolve(&conv1d, (window_request){1, .options = options}, x, weight, bias);
 }
 
 tpn_tensor tpn_conv2d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias, const tpn_window_options *options) {
-    return convolve((window_request){"conv2d", 2, .options = options}, x, weight, bias);
+    return convolve(&conv2d, (window_request){2, .options = options}, x, weight, bias);
 }

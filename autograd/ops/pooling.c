@@ -1,113 +1,139 @@
-/* Pooling lays out the windows of x with im2col, and reduces each. */
+/* Pooling. Once its winners are known it is linear, so its gradient, which spreads each output over its
+ * window, has pooling as its own gradient. */
 #include "autograd/ops/windows.h"
+#include "src/workspace.h"
 
-/* Each entry's position in the plane. Padding is at infinity, so that it loses a tie even with -inf. */
-static tensor *positions_in_windows(tpn_context *ctx, tpn_dtype index_type, window_spec spec) {
-    tpn_tensor places = tpn_arange(ctx, index_type, spec.down.size * spec.across.size);
-    spec.fill = INF;
-    return operand(ctx,
-                   tpn_im2col(tpn_reshape(places, TPN_SHAPE(1, spec.down.size, spec.across.size)), spec));
-}
+typedef struct {
+    pool_kind kind;
+    window_spec spec;
+    tensor *winners; /* NULL for means, and for maxima that need no gradient */
+} pooling;
 
-static int64_t taps_of(const window_spec *spec) { return spec->down.taps * spec->across.taps; }
+/* ---- Off the tape. x and out are contiguous, and out is not empty. ---- */
 
-/* Reduces each window of the planes, into [planes, 1, outputs]. A second output is the winner's position. */
-static reduced reduce_windows(tensor *planes, window_spec spec, reducer r) {
-    tpn_context *ctx = planes->handle.ctx;
-    tpn_shape shape = TPN_SHAPE(dim_of(planes, 0), 1, spec.down.outputs * spec.across.outputs);
-    reduced all = tpn_new_results(ctx, r, tpn_new_layout(ctx, shape));
-    region_mark mark = region_position(&ctx->scoped);
-    tensor *in[2] = {NULL, all.second ? positions_in_windows(ctx, r.compute, spec) : NULL};
-    for (sub_batch b = tpn_sub_batches(ctx, dtype_of(planes), dim_of(planes, 0), taps_of(&spec), &spec);
-         tpn_next_sub_batch(&b);) {
-        local_view p[2];
-        reduced part = {tpn_sub_batch_of(&p[0], &b, all.value),
-                        all.second ? tpn_sub_batch_of(&p[1], &b, all.second) : NULL};
-        in[0] = tpn_im2col_sub_batch(&b, planes, &spec);
-        tpn_reduce_into(ctx, part, r, (inputs){all.second ? 2 : 1, in});
-    }
-    tpn_rewind(ctx, &ctx->scoped, mark);
-    return all;
-}
-
-/* The inputs are the planes, and the position of each window's winner. Unpooling does in one kernel what
- * the ops would. Gain: 1.15x on cnn. */
-static tpn_tensor maxima_gradient(const request *r) {
-    tpn_context *ctx = r->ctx;
-    window_spec spec = *(const window_spec *)r->args;
-    tensor *winners = r->in[1];
-    tpn_dtype index_type = dtype_of(winners);
-    if (ctx->recording || index_type != dtype_of(r->g) || count_of(r->in[0]) == 0) {
-        tensor *positions = positions_in_windows(ctx, index_type, spec);
-        return tpn_col2im(tpn_masked(FORMULA_where_equal, index_type, positions, winners, r->g->handle),
-                          spec);
-    }
-    tensor *g = operand(ctx, tpn_contiguous(r->g->handle)),
-           *out = new_tensor(ctx, index_type, layout_of(r->in[0]));
-    if (!g || !out) return failed(ctx);
-    command c = {.kind = COMMAND_UNPOOL,
-                 .compute = index_type,
-                 .inputs = 2,
+static void issue_pooling(const cpu_kernel *k, tensor *out, tensor *x, const pooling *p) {
+    bool finds_winners = k->kind == COMMAND_POOL && p->kind == POOL_MAX,
+         reads_winners = p->winners && !finds_winners;
+    bool needs_wide_winners = k->kind == COMMAND_POOL && taps_of(&p->spec) > INT32_MAX;
+    command c = {.kind = k->kind,
+                 .code = (int)p->kind,
+                 .compute = needs_wide_winners ? TPN_F64 : compute_type(dtype_of(x)),
+                 .inputs = 1 + reads_winners,
+                 .in = {&x->view, reads_winners ? &p->winners->view : NULL},
                  .out = &out->view,
-                 .in = {&g->view, &winners->view},
-                 .windows = spec};
-    issue(ctx, &c, INPUTS(g, winners));
-    return out->handle;
+                 .second_out = finds_winners && p->winners ? &p->winners->view : NULL,
+                 .windows = p->spec};
+    tpn_issue_with_workspace(out->handle.ctx, k, &c, (inputs){c.inputs, (tensor *[]){x, p->winners}});
 }
 
-static tpn_tensor window_maxima(tensor *planes, window_spec spec) {
-    static const op max_pool = {"max_pool", maxima_gradient, SAVES_NOTHING,
-                                .gradient_text = "g, in the first largest of each window",
-                                .internal_inputs = 1};
-    tpn_dtype index_type = tpn_index_type(planes, spec.down.size * spec.across.size);
-    spec.fill = -INF;
-    reduced best = reduce_windows(
-        planes, spec, (reducer){REDUCE_argmax, index_type, dtype_of(planes), index_type, 1U << 1});
-    return record_with(planes->handle.ctx, &max_pool, best.value, INPUTS(planes, best.second), &spec,
-                       sizeof spec);
+/* The kernels work on many windows at a time. A few large ones, as in global pooling, are better reduced. */
+static bool suits_reduction(const pooling *p) {
+    const window_axis *down = &p->spec.down, *across = &p->spec.across;
+    return p->kind != POOL_PICK && down->padding == 0 && across->padding == 0 &&
+           taps_of(&p->spec) >= greatest_i64(LANES, down->outputs * across->outputs);
 }
 
-static tpn_tensor means_gradient(const request *r) {
-    const window_spec *spec = r->args;
-    tpn_tensor part = tpn_div_scalar(r->g->handle, (double)taps_of(spec));
-    return tpn_col2im(tpn_expand(part, TPN_SHAPE(dim_of(r->g, 0), taps_of(spec), dim_of(r->g, 2))), *spec);
+static void reduce_windows(tensor *out, tensor *x, const pooling *p) {
+    tpn_context *ctx = out->handle.ctx;
+    const window_axis *down = &p->spec.down, *across = &p->spec.across;
+    int64_t width = across->size, size = down->size * width, taps = taps_of(&p->spec);
+    layout l = {
+        5, .dim = {count_of(x) / size, down->outputs, across->outputs, down->taps, across->taps},
+        .stride = {size, down->stride * width, across->stride, down->dilation * width, across->dilation}};
+    tpn_finish_layout(&l);
+    tensor *windows = tpn_new_view(x, &l, 0);
+    const layout *window = tpn_new_layout(ctx, TPN_SHAPE(down->taps, across->taps));
+    reducer r = {REDUCE_max, dtype_of(x), dtype_of(x), TPN_I64, .axes = 1U << 3 | 1U << 4};
+    if (p->kind == POOL_MEAN) {
+        r.code = REDUCE_sum, r.dtype = TPN_F64;
+        reduced sums = tpn_new_results(ctx, r, layout_of(out));
+        tpn_reduce_into(ctx, sums, r, INPUTS(windows));
+        tpn_map_into(ctx, out, FORMULA_div, TPN_F64, INPUTS(sums.value, NUMBER((double)taps)));
+    } else if (p->winners) {
+        r.code = REDUCE_argmax, r.compute = tpn_index_type(x, taps);
+        tpn_reduce_into(ctx, (reduced){out, p->winners}, r, INPUTS(windows, OFFSETS(window)));
+    } else {
+        tpn_reduce_into(ctx, (reduced){.value = out}, r, INPUTS(windows));
+    }
 }
 
-static tpn_tensor window_means(tensor *planes, window_spec spec) {
-    static const op avg_pool = {"avg_pool", means_gradient, SAVES_NOTHING,
-                                .gradient_text = "g / n, in all of each window"};
-    tpn_context *ctx = planes->handle.ctx;
-    tensor *sums =
-        reduce_windows(planes, spec, (reducer){REDUCE_sum, dtype_of(planes), TPN_F64, .axes = 1U << 1}).value;
+/* ---- The ops ---- */
+
+static tpn_tensor pooled_or_spread(const op *o, const cpu_kernel *k, tensor *out, tensor *x,
+                                   const pooling *p) {
+    tpn_context *ctx = x->handle.ctx;
+    if (out && count_of(out) > 0) {
+        region_mark mark = region_position(&ctx->scoped);
+        tensor *planes = layout_of(x)->contiguous ? x : tpn_convert(ctx, x, dtype_of(x));
+        if (planes && k->kind == COMMAND_POOL && suits_reduction(p))
+            reduce_windows(out, planes, p);
+        else if (planes)
+            issue_pooling(k, out, planes, p);
+        tpn_rewind(ctx, &ctx->scoped, mark);
+    }
+    return record_with(ctx, o, out, INPUTS(x), p, sizeof *p);
+}
+
+static tpn_tensor pooling_gradient(const request *r);
+
+static tpn_tensor spread_gradient(const request *r) {
+    static const op pool = {"pool", pooling_gradient, SAVES_NOTHING, .gradient_text = "g, spread as before"};
+    pooling p = *(const pooling *)r->args;
+    if (p.kind == POOL_MAX) p.kind = POOL_PICK;
+    tensor *out = new_tensor(r->ctx, dtype_of(r->g), layout_of(r->in[0]));
+    return pooled_or_spread(&pool, &tpn_cpu_pool, out, r->g, &p);
+}
+
+static bool may_overlap(const window_axis *a) {
+    return a->outputs > 1 && (a->taps - 1) * a->dilation >= a->stride;
+}
+
+static tpn_tensor pooling_gradient(const request *r) {
+    static const op spread = {"unpool", spread_gradient, SAVES_NOTHING,
+                              .gradient_text = "g, pooled as before"};
+    pooling p = *(const pooling *)r->args;
+    if (p.kind == POOL_PICK) p.kind = POOL_MAX;
+    bool adds = may_overlap(&p.spec.down) || may_overlap(&p.spec.across);
     tensor *out =
-        tpn_map(ctx, dtype_of(planes), FORMULA_div, TPN_F64, INPUTS(sums, NUMBER((double)taps_of(&spec))));
-    return record_with(ctx, &avg_pool, out, INPUTS(planes), &spec, sizeof spec);
+        new_tensor(r->ctx, adds ? compute_type(dtype_of(r->g)) : dtype_of(r->g), layout_of(r->in[0]));
+    return pooled_or_spread(&spread, &tpn_cpu_pool_gradient, out, r->g, &p);
 }
 
-static tpn_tensor pool(window_request q, bool max, tpn_tensor x) {
-    tensor *t = enter(x, q.call);
+static tpn_tensor pool(const op *o, pool_kind kind, window_request q, tpn_tensor x) {
+    tensor *t = enter(x, o->name);
     windowing w;
     if (!t || !tpn_place_windows(t, &q, &w)) return failed(x.ctx);
-    op pooling = {q.call, .gradient_text = max ? "g, in the first largest of each window"
-                                               : "g / n, in all of each window"};
-    composite parent = begin_composite(x.ctx, pooling, INPUTS(t));
-    tensor *planes = operand(x.ctx, tpn_as_planes(t, &w));
-    tpn_tensor y = planes ? (max ? window_maxima : window_means)(planes, w.spec) : failed(x.ctx);
-    return tpn_end_composite(&parent, tpn_cast(tpn_reshape(y, w.result), dtype_of(t)));
+    const layout *shape = tpn_new_layout(x.ctx, w.result);
+    pooling p = {kind, w.spec, NULL};
+    int64_t taps = taps_of(&w.spec);
+    if (kind == POOL_MAX && will_record(x.ctx, INPUTS(t)))
+        p.winners = new_tensor(x.ctx,
+                               taps <= UINT8_MAX   ? TPN_U8
+                               : taps <= INT32_MAX ? TPN_I32
+                                                   : TPN_I64,
+                               shape);
+    return pooled_or_spread(o, &tpn_cpu_pool, new_tensor(x.ctx, dtype_of(t), shape), t, &p);
 }
 
+static const char to_winners[] = "g, in the first largest of each window",
+                  to_all[] = "g / n, in all of each window";
+
 tpn_tensor tpn_max_pool1d(tpn_tensor x, int64_t length, const tpn_window_options *options) {
-    return pool((window_request){"max_pool1d", 1, true, 1, length, options}, true, x);
+    static const op o = {"max_pool1d", pooling_gradient, SAVES_NOTHING, .gradient_text = to_winners};
+    return pool(&o, POOL_MAX, (window_request){1, true, 1, length, options}, x);
 }
 
 tpn_tensor tpn_max_pool2d(tpn_tensor x, int64_t height, int64_t width, const tpn_window_options *options) {
-    return pool((window_request){"max_pool2d", 2, true, height, width, options}, true, x);
+    static const op o = {"max_pool2d", pooling_gradient, SAVES_NOTHING, .gradient_text = to_winners};
+    return pool(&o, POOL_MAX, (window_request){2, true, height, width, options}, x);
 }
 
 tpn_tensor tpn_avg_pool1d(tpn_tensor x, int64_t length, const tpn_window_options *options) {
-    return pool((window_request){"avg_pool1d", 1, true, 1, length, options}, false, x);
+    static const op o = {"avg_pool1d", pooling_gradient, SAVES_NOTHING, .gradient_text = to_all};
+    return pool(&o, POOL_MEAN, (window_request){1, true, 1, length, options}, x);
 }
 
 tpn_tensor tpn_avg_pool2d(tpn_tensor x, int64_t height, int64_t width, const tpn_window_options *options) {
-    return pool((window_request){"avg_pool2d", 2, true, height, width, options}, false, x);
+    static const op o = {"avg_pool2d", pooling_gradient, SAVES_NOTHING, .gradient_text = to_all};
+    return pool(&o, POOL_MEAN, (window_request){2, true, height, width, options}, x);
 }

@@ -10,9 +10,6 @@
  * task. */
 enum { WORK_FOR_THREADS = 1 << 16, WORK_PER_THREAD = 1 << 12 };
 
-/* Within one core's L2 cache. A 32-bit machine is short of memory before cache. */
-enum { CACHE_BYTES = SIZE_MAX > UINT32_MAX ? 512 << 10 : 16 << 10 };
-
 int64_t tpn_threads_for(const device *d, int64_t work) {
     return work < WORK_FOR_THREADS ? 1 : least_i64(work / WORK_PER_THREAD, d->threads);
 }
@@ -94,7 +91,7 @@ static instruction_set best_instruction_set(void) {
 static bool cpu_open(device *d, const tpn_config *config) {
     cpu_device *cpu = (cpu_device *)d;
     cpu->isa = best_instruction_set();
-    d->temporary_bytes = CACHE_BYTES;
+    d->partial_sums = PORTABLE_PARTIAL_SUMS;
     if (HAS_PARALLEL_FOR) {
         cpu->jobs = config->jobs;
         cpu->allocator = config->allocator;
@@ -147,11 +144,10 @@ const backend *tpn_cpu_backend(void) {
                 [COMMAND_MATMUL] = tpn_cpu_matmul,
                 [COMMAND_GATHER] = tpn_cpu_gather,
                 [COMMAND_SCATTER] = tpn_cpu_scatter,
-                [COMMAND_IM2COL] = tpn_cpu_im2col,
-                [COMMAND_COL2IM] = tpn_cpu_col2im,
-                [COMMAND_UNPOOL] = tpn_cpu_unpool,
                 [COMMAND_UPDATE] = tpn_cpu_update,
                 [COMMAND_CONVOLUTION] = run_linked,
+                [COMMAND_POOL] = run_linked,
+                [COMMAND_POOL_GRADIENT] = run_linked,
                 [COMMAND_ATTENTION] = run_linked,
                 [COMMAND_ATTENTION_GRADIENT] = run_linked,
                 [COMMAND_RADIUS] = run_linked,

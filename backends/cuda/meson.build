@@ -116,7 +116,7 @@ cuda_sources = [
   'radius',
   'reduce',
   'update',
-  'windows',
+  'pooling',
 ]
 foreach name : cuda_sources
   cuda_objects += custom_target(input: name + '.cu', output: name + '.cu.o', depfile: name + '.cu.d',
