@@ -1,8 +1,8 @@
 /* Opening a card, and sharing it with the rest of the process. Nothing here runs before a context asks. */
 #include "backends/cuda/cuda.cuh"
 
-/* Work enough to fill a large card, and within its L2 cache. */
-enum { CACHE_BYTES = 32 << 20 };
+/* Enough to fill a large card, and within its L2 cache. */
+enum { PARTIAL_SUMS = 1 << 21 };
 
 /* The runtime gives the driver's errors the driver's numbers. */
 static cudaError_t runtime_error(CUresult result) { return static_cast<cudaError_t>(result); }
@@ -133,7 +133,7 @@ static bool prepare(device *d) {
         return false;
     tpn_cuda_clear_fault(d);
     d->threads = 1;
-    d->temporary_bytes = CACHE_BYTES;
+    d->partial_sums = d->reproducible ? int64_t{PORTABLE_PARTIAL_SUMS} : int64_t{PARTIAL_SUMS};
     gpu->starts_early = code.ptxVersion >= 90;
     gpu->has_tensor_cores = code.ptxVersion >= 80;
     return d->fault.status == TPN_OK;

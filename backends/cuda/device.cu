@@ -103,9 +103,8 @@ static constexpr backend with_kernels(backend b) {
     b.kernels[COMMAND_ATTENTION_GRADIENT] = on_card<tpn_cuda_attention_gradient>;
     b.kernels[COMMAND_GATHER] = on_card<tpn_cuda_gather>;
     b.kernels[COMMAND_SCATTER] = on_card<tpn_cuda_scatter>;
-    b.kernels[COMMAND_IM2COL] = on_card<tpn_cuda_im2col>;
-    b.kernels[COMMAND_COL2IM] = on_card<tpn_cuda_col2im>;
-    b.kernels[COMMAND_UNPOOL] = on_card<tpn_cuda_unpool>;
+    b.kernels[COMMAND_POOL] = on_card<tpn_cuda_pool>;
+    b.kernels[COMMAND_POOL_GRADIENT] = on_card<tpn_cuda_pool_gradient>;
     b.kernels[COMMAND_UPDATE] = on_card<tpn_cuda_update>;
     b.kernels[COMMAND_RADIUS] = on_card<tpn_cuda_radius>;
     return b;
