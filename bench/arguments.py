@@ -3,10 +3,9 @@
 import argparse
 from pathlib import Path
 
-from cases import GROUPS, Case
+from cases import GROUPS, PEERS, Case, Ratio
 
-SUMMARY = "Times Tapeline and PyTorch in turn, on the same data, and prints a table of their best times."
-OTHER_ROWS = ("radius", "growth", "startup", "memory")
+SUMMARY = "Times Tapeline and its peers in turn, on the same data, and prints tables of their best times."
 
 
 def positive(text: str) -> int:
@@ -15,39 +14,51 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
+def peer_list(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    for name in names:
+        if name not in PEERS:
+            raise argparse.ArgumentTypeError(f"there is no peer '{name}'; try {','.join(PEERS)}")
+    return names
+
+
+def parse_arguments() -> tuple[argparse.Namespace, list[Case | Ratio]]:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=SUMMARY)
-    groups = ", ".join([*GROUPS, *OTHER_ROWS])
-    parser.add_argument(
+    groups = ", ".join([*GROUPS, "startup"])
+    add = parser.add_argument
+    add(
         "workloads",
         nargs="*",
         metavar="WORKLOAD",
         help=f"{groups}, or a row's first words, such as 'norm 2' (default: all)",
     )
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="(default: cpu)")
-    parser.add_argument("--threads", type=positive, default=1, help="for each side (default: 1)")
-    parser.add_argument("--rounds", type=positive, default=3, help="turns that each side takes (default: 3)")
-    parser.add_argument("--programs", type=Path, required=True, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    options.workloads = options.workloads or [
-        *GROUPS,
-        "radius",
-        "growth",
-        "startup" if options.device == "cpu" else "memory",
-    ]
+    add("--device", choices=["cpu", "cuda"], default="cpu", help="(default: cpu)")
+    add("--threads", type=positive, default=1, help="for each side (default: 1)")
+    add("--rounds", type=positive, default=3, help="turns that each side takes (default: 3)")
+    add("--peers", type=peer_list, default=list(PEERS), help=f"some of {','.join(PEERS)} (default: all)")
+    add(
+        "--patience",
+        type=positive,
+        default=900,
+        metavar="SECONDS",
+        help="for all the compiling, and for each answer; a peer that is late is left out (default: 900)",
+    )
+    add("--programs", type=Path, required=True, help=argparse.SUPPRESS)
+    options = parser.parse_intermixed_args()
+    cuda = options.device == "cuda"
+    options.startup = "startup" in options.workloads if options.workloads else not cuda
 
-    everything = [case for group in GROUPS.values() for case in group]
-    cases: list[Case] = []
-    for word in options.workloads:
-        named = GROUPS.get(word) or [case for case in everything if case.name.startswith(word)]
-        if not named and word not in OTHER_ROWS:
-            parser.error(f"there is no workload '{word}'; try {groups}")
-        cases += named
-    if options.device == "cpu":  # a replay saves a CPU the same for each op, which only a tiny step notices
-        cases = [case for case in cases if not case.replayed or case.workload == "tiny"]
-        if "memory" in options.workloads:
-            parser.error("PyTorch counts its memory only with --device cuda")
-    return options, cases
+    everything = [row for group in GROUPS.values() for row in group]
+    rows: list[Case | Ratio] = []
+    for word in options.workloads or [""]:
+        named = GROUPS.get(word) or [row for row in everything if row.name.startswith(word)]
+        here = [row for row in named if cuda or isinstance(row, Ratio) or not row.gpu_only]
+        if not here and word != "startup":
+            parser.error(
+                f"'{word}' needs --device cuda" if named else f"there is no workload '{word}'; try {groups}"
+            )
+        rows += here
+    return options, list(dict.fromkeys(rows))
 
 
 if __name__ == "__main__":

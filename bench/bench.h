@@ -1,33 +1,27 @@
 /* Tapeline's side of the benchmark. It uses the public API alone; compare.py drives it, and checks each
- * result against PyTorch's on the same data. */
+ * result against the peers' on the same data. */
 #ifndef BENCH_H
 #define BENCH_H
 
 #include <tapeline.h>
 
-#include "examples/models/cnn.h"
-#include "examples/models/gpt.h"
-
-enum { MAX_ARGUMENTS = 4, MAX_RESULTS = 2 };
-
-#define ODD_CNN ((cnn_sizes){.channels = 3, .side = 27, .filters = {13, 29}, .classes = 7})
-#define WIDE_CNN ((cnn_sizes){.channels = 3, .side = 32, .filters = {64, 128, 256}, .classes = 10})
-#define BENCH_GPT SMALL_GPT(96)
-#define NANO_GPT ((gpt_sizes){.blocks = 6, .width = 384, .heads = 6, .context = 256, .vocabulary = 65})
+enum { MAX_ARGUMENTS = 4, MAX_RESULTS = 3 };
 
 typedef struct {
     tpn_context *ctx;
     tpn_config config; /* which opened it */
     int64_t side;      /* of the square matrix that the ops take */
     double seconds;    /* to spend on one measurement */
-    tpn_tensor pool;   /* the random numbers that both sides draw on */
+    tpn_tensor pool;   /* the random numbers that all sides draw on */
     int64_t cursor;
+    bool weighing; /* the context is this workload's own, so its peak memory is the workload's */
 } bench;
 
 /* The best time of one step, and a fingerprint of what it computed: the results' dot product with random
  * numbers, and their 2-norm. */
 typedef struct {
     double seconds, checksum, norm;
+    size_t peak; /* of the context's memory, before the fingerprint was taken */
 } measurement;
 
 /* Builds its inputs from the numbers in a request, and measures. */
@@ -44,8 +38,9 @@ workload tiny_mlp, mnist_mlp, odd_mlp, mnist_cnn, odd_cnn, wide_cnn, small_gpt, 
 /* Arguments: the number of points, and the radius. */
 workload radius_search;
 
-/* In bytes, for the model cnn, gpt or nano. */
-size_t peak_of_training(const tpn_config *config, const char *model, int64_t batch);
+/* The costs that must grow no faster than the job. costs.c gives their arguments. */
+workload attention, convolution, distances, new_embedding, embedding_gradient, new_parameters, sampling,
+    large_linear;
 
 /* Fills the pool with float32 numbers uniform in (-1, 1), none of them 0. */
 void fill_pool(bench *b);
@@ -53,10 +48,16 @@ void fill_pool(bench *b);
 /* A copy of the next numbers in the pool. */
 tpn_tensor draw(bench *b, tpn_shape shape);
 
+/* A float32 tensor's elements, on the host. The caller frees them. */
+float *read_floats(tpn_tensor t);
+
 /* The work to time. It runs in a scope of its own, and leaves one or more results. */
 typedef void step(void *state, tpn_tensor *results);
 
 /* Fingerprints the results of step number `checked`, counted from 1, and then times further steps. */
 measurement measure(bench *b, step *run, void *state, int checked);
+
+/* For a step that takes memory until tpn_close: times and fingerprints its first run. */
+measurement measure_once(bench *b, step *run, void *state);
 
 #endif

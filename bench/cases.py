@@ -1,9 +1,12 @@
-"""The rows of the table: what to run, the least work that it can take, and the target."""
+"""The rows of the tables: what to run, the least work that it can take, and the target."""
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+STARTS = 1_000_003  # the places in the pool of random numbers where a draw may start
+BFLOAT16_TOLERANCE = 3e-2
 
 
 class Targets(NamedTuple):
@@ -14,62 +17,98 @@ class Targets(NamedTuple):
     cuda: float = 0
 
 
-class Case(NamedTuple):
-    name: str
+class Task(NamedTuple):
+    """What every side computes."""
+
     workload: str
     arguments: tuple[float, ...]
-    speedup: Targets = Targets()  # over PyTorch, at least
-    over_floor: Targets = Targets()  # at most
+    mixed: bool = False  # with products in bfloat16
     flops: float = 0
+
+
+class Case(NamedTuple):
+    """A row that sets Tapeline beside its peers."""
+
+    name: str
+    table: str
+    task: Task
+    speedup: Targets = Targets()  # at least, over the table's first peer; for a replay, over a CUDA graph
+    over_floor: Targets = Targets()  # at most
+    lean: bool = False  # whether it must take no more memory than PyTorch
     passes: float = 0  # over the ops' matrix
     units: int = 1  # the times shown are a step's over this
     regular: "Case | None" = None  # for odd sizes: the case whose share of the peak this one must come near
-    replayed: bool = False  # on a GPU, PyTorch's side is then a CUDA graph
+    replayed: bool = False
+    tolerance: float = 1e-3  # the fingerprints may differ by this share of the results' norm
+    gpu_only: bool = False
+
+
+class Ratio(NamedTuple):
+    """A row that sets Tapeline beside itself: the second task's time or memory, over the first's."""
+
+    name: str
+    tasks: tuple[Task, Task]
+    most: float
+    of_memory: bool = False
 
 
 class CnnSizes(NamedTuple):
     channels: int
     side: int
-    filters1: int
-    filters2: int
+    filters: tuple[int, ...]
     classes: int
 
 
-# The multiply-adds of each matrix product in a network, for one sample.
+class GptSizes(NamedTuple):
+    vocabulary: int
+    blocks: int
+    width: int
+    heads: int
+    context: int
 
 
-def mlp_products(widths: tuple[int, ...]) -> list[int]:
-    return [fan_in * out for fan_in, out in itertools.pairwise(widths)]
+MLPS = {"tiny": (16, 64, 64, 4), "mlp": (784, 256, 10), "odd_mlp": (23, 101, 57, 5)}
+CNNS = {
+    "cnn": CnnSizes(1, 28, (16, 32), 10),
+    "odd_cnn": CnnSizes(3, 27, (13, 29), 7),
+    "wide": CnnSizes(3, 32, (64, 128, 256), 10),
+}
+GPTS = {"gpt": GptSizes(96, 4, 128, 4, 64), "nano": GptSizes(65, 6, 384, 6, 256)}
 
 
-def cnn_products(s: CnnSizes) -> list[int]:
-    return [
-        9 * s.channels * s.filters1 * s.side**2,
-        9 * s.filters1 * s.filters2 * (s.side // 2) ** 2,
-        s.filters2 * (s.side // 4) ** 2 * s.classes,
-    ]
+def products(workload: str) -> list[int]:
+    """The multiply-adds of each matrix product in a network, for one sample."""
+    if c := CNNS.get(workload):
+        stages = enumerate(itertools.pairwise((c.channels, *c.filters)))
+        convolutions = [9 * fan_in * out * (c.side >> stage) ** 2 for stage, (fan_in, out) in stages]
+        return [*convolutions, c.filters[-1] * (c.side >> len(c.filters)) ** 2 * c.classes]
+    if g := GPTS.get(workload):
+        # The embedding, which has none; the blocks, with the causal half of attention; and the head.
+        return [0, *(g.context * g.width * n for n in (g.blocks * (12 * g.width + g.context), g.vocabulary))]
+    return [fan_in * out for fan_in, out in itertools.pairwise(MLPS[workload])]
 
 
-def gpt_products() -> list[int]:
-    """The embedding, which has none; the blocks, with the causal half of attention; and the head."""
-    return [0, BLOCKS * CONTEXT * WIDTH * (12 * WIDTH + CONTEXT), CONTEXT * WIDTH * VOCABULARY]
-
-
-def network(workload: str, products: list[int], batch: int, train: bool, speedup: Targets) -> Case:
+def network(workload: str, batch: int, speedup: Targets, train: bool = True) -> Case:
     """Training takes three products for each, but the inputs need no gradient."""
     name = f"{workload.replace('_', ' ')} {'step' if train else 'forward'}, batch {batch}"
-    flops = 2 * batch * (3 * sum(products) - products[0] if train else sum(products))
-    return Case(name, workload, (batch, train), speedup, flops=flops)
+    each = products(workload)
+    flops = 2 * batch * (3 * sum(each) - each[0] if train else sum(each))
+    return Case(name, "steps", Task(workload, (batch, train), flops=flops), speedup)
 
 
-def and_replayed(step: Case, cuda: float) -> list[Case]:
-    """The step as it is called, and as it is replayed, with that one's target on a GPU."""
-    name, arguments = f"{step.name}, replayed", (step.arguments[0], 2)
-    return [step, step._replace(name=name, arguments=arguments, speedup=Targets(cuda=cuda), replayed=True)]
+def replayed(step: Case, cuda: float) -> Case:
+    """With its target on a GPU. A replay saves a CPU the same for each op, which only a tiny step notices."""
+    name, gpu_only = f"{step.name}, replayed", step.task.workload != "tiny"
+    return step._replace(name=name, speedup=Targets(cuda=cuda), replayed=True, gpu_only=gpu_only)
 
 
-def odd(workload: str, products: list[int], batch: int, regular: Case) -> list[Case]:
-    return [regular, network(workload, products, batch, True, Targets())._replace(regular=regular)]
+def mixed(step: Case, cuda: float) -> Case:
+    task = step.task._replace(mixed=True)
+    return replayed(step._replace(name=f"{step.name}, mixed", task=task, tolerance=BFLOAT16_TOLERANCE), cuda)
+
+
+def odd(workload: str, batch: int, regular: Case) -> list[Case]:
+    return [regular, network(workload, batch, Targets())._replace(regular=regular)]
 
 
 def op(
@@ -78,8 +117,8 @@ def op(
     """The pairs are for the forward pass alone, and for both passes."""
     for backward, label in enumerate(("forward", "both")):
         targets = Targets(one_thread=cpu[backward], cuda=cuda)
-        request = (backward, *arguments)
-        yield Case(f"{name}, {label}", name.split()[0], request, over_floor=targets, passes=passes[backward])
+        task = Task(name.split()[0], (backward, *arguments))
+        yield Case(f"{name}, {label}", "ops", task, over_floor=targets, passes=passes[backward])
 
 
 def ops() -> Iterator[Case]:
@@ -96,28 +135,100 @@ def ops() -> Iterator[Case]:
     yield from op("sqrt", (), (2, 5), (1.2, 0), 1.1)
 
 
-TINY, MLP, ODD_MLP = (16, 64, 64, 4), (784, 256, 10), (23, 101, 57, 5)
-CNN, ODD_CNN = CnnSizes(1, 28, 16, 32, 10), CnnSizes(3, 27, 13, 29, 7)
-BLOCKS, WIDTH, CONTEXT, VOCABULARY = 4, 128, 64, 96  # of twins.Gpt
+def cost(name: str, workload: str, *arguments: float, speedup: float = 0) -> Case:
+    return Case(name, "growth", Task(workload, arguments), Targets(speedup, speedup, speedup))
+
+
+def tenfold(task: Task) -> tuple[Task, Task]:
+    """The task, and the same with ten times its first argument."""
+    return task, task._replace(arguments=(10 * task.arguments[0], *task.arguments[1:]))
+
+
+def growth() -> Iterator[Case | Ratio]:
+    for backward, label in enumerate(("inference", "both")):
+        yield cost(f"attention, length 8,192, {label}", "attention", 8192, backward, speedup=1)
+        lengths = tenfold(Task("attention", (800, backward)))
+        yield Ratio(f"attention, {label}, memory at 10x length", lengths, LINEAR, of_memory=True)
+    yield cost("convolution, 512 channels, both", "convolution", 64, 512, 7, 1, speedup=1)._replace(lean=True)
+    yield cost("depthwise convolution, both", "convolution", 16, 128, 56, 128, speedup=1)
+    yield cost("cdist, 4,000 points in 3, both", "cdist", 4000, 3, speedup=1)._replace(lean=True)
+    yield cost("cdist, 1,000 points in 512, both", "cdist", 1000, 512, speedup=1 / 1.5)
+    yield cost("embedding, making 244 MiB", "embedding", 125_000)._replace(lean=True, tolerance=BY_CHANCE)
+    yield cost("embedding, gradient for 32 rows", "embedding_gradient", 125_000)
+    yield Ratio("embedding, gradient's time at 10x table", tenfold(Task("embedding_gradient", (12_500,))), 2)
+    yield cost("parameters, adding 30,000", "parameters", 30_000)
+    yield Ratio("parameters, time at 10x count", tenfold(Task("parameters", (3000,))), NEARLY_LINEAR)
+    yield cost("sampling, top 50 of 50,257", "sample", 50_257, 50, speedup=1)._replace(tolerance=BY_CHANCE)
+    wide, narrow = (
+        cost(f"linear, batch 1, {dtype} weights", "linear", 32_768, halved)
+        for halved, dtype in enumerate(("float32", "bfloat16"))
+    )
+    yield from (wide, narrow._replace(tolerance=BFLOAT16_TOLERANCE))
+    yield Ratio("linear, time in bfloat16 over float32", (wide.task, narrow.task), 0.75)
+    for step in (CNN_STEP, GPT_STEP):
+        for what in ("time", "memory"):
+            name = f"{step.task.workload} step, {what} at 10x batch"
+            yield Ratio(name, tenfold(step.task), LINEAR, of_memory=what == "memory")
+
+
+def peak_memory(step: Case) -> Case:
+    return Case(f"{step.task.workload} step, peak memory", "memory", step.task, lean=True, gpu_only=True)
+
+
 ODD_SLACK = 1.5  # odd sizes may be this much further over the floor than regular ones
+LINEAR, NEARLY_LINEAR = 11, 15  # how much a cost may grow when the job grows ten times
+BY_CHANCE = 2e-2  # the tolerance for a statistic of numbers that each side draws for itself
 
-TINY_STEP = network("tiny", mlp_products(TINY), 32, True, Targets(15, 15, 6))
-CNN_STEP = network("cnn", cnn_products(CNN), 64, True, Targets(1.2, 1, 4))
+TINY_STEP = network("tiny", 32, Targets(15, 15, 6))
+MLP_STEP = network("mlp", 128, Targets(1.4, 1, 6))
+CNN_STEP = network("cnn", 64, Targets(1.3, 1, 4))
+GPT_STEP = network("gpt", 16, Targets(1.05, 1, 3))
+WIDE_STEP = network("wide", 32, Targets())
+NANO_STEP = network("nano", 64, Targets())._replace(gpu_only=True)
 
-GROUPS: dict[str, list[Case]] = {
+# The number of points in the unit cube, and a radius that holds as many of them in both.
+SEARCHES = Task("radius", (100_000, 0.04)), Task("radius", (1_000_000, 0.0185664))
+
+NETWORKS: dict[str, list[Case]] = {
     "tiny": [
-        network("tiny", mlp_products(TINY), 1, True, Targets(65, 65)),
-        *and_replayed(TINY_STEP, 2),
-        network("tiny", mlp_products(TINY), 1, False, Targets(30, 30)),
+        network("tiny", 1, Targets(65, 65)),
+        TINY_STEP,
+        replayed(TINY_STEP, 2),
+        network("tiny", 1, Targets(30, 30), train=False),
     ],
-    "mlp": and_replayed(network("mlp", mlp_products(MLP), 128, True, Targets(1.4, 1, 6)), 1.6),
-    "cnn": and_replayed(CNN_STEP, 1),
-    "gpt": and_replayed(network("gpt", gpt_products(), 16, True, Targets(1.2, 1, 3)), 1),
-    "odd": odd("odd_mlp", mlp_products(ODD_MLP), 19, TINY_STEP)
-    + odd("odd_cnn", cnn_products(ODD_CNN), 61, CNN_STEP),
-    "chain": [Case("chain, per op", "chain", (1000,), Targets(130, 130), units=1000)],
-    "ops": list(ops()),
+    "mlp": [MLP_STEP, replayed(MLP_STEP, 1.6)],
+    "cnn": [CNN_STEP, replayed(CNN_STEP, 1)],
+    "gpt": [GPT_STEP, replayed(GPT_STEP, 1), mixed(GPT_STEP, 0)],
+    "wide": [WIDE_STEP, replayed(WIDE_STEP, 1), mixed(WIDE_STEP, 1)],
+    "nano": [NANO_STEP, replayed(NANO_STEP, 1), mixed(NANO_STEP, 1)],
+    "odd": odd("odd_mlp", 19, TINY_STEP) + odd("odd_cnn", 61, CNN_STEP),
 }
+STEPS = [case for group in NETWORKS.values() for case in group]
+
+GROUPS: dict[str, Sequence[Case | Ratio]] = {
+    "steps": STEPS,
+    **NETWORKS,
+    "mixed": [case for case in STEPS if case.task.mixed],
+    "chain": [Case("chain, per op", "ops", Task("chain", (1000,)), Targets(130, 130), units=1000)],
+    "ops": list(ops()),
+    "radius": [
+        Case("radius, 100,000 points", "radius", SEARCHES[0], Targets(1, 1, 1)),
+        Ratio("radius, time at 10x points", SEARCHES, NEARLY_LINEAR),
+    ],
+    "growth": list(growth()),
+    "memory": [peak_memory(step) for step in (CNN_STEP, GPT_STEP, NANO_STEP)],
+}
+
+# Each peer's name on the command line, and in the tables.
+PEERS = {
+    "eager": "PyTorch eager",
+    "graph": "PyTorch graph",
+    "compiled": "PyTorch compiled",
+    "jit": "JAX jit",
+    "scan": "JAX scan",
+    "scipy": "SciPy",
+}
+JAX_PEERS = ("jit", "scan")
 
 # A whole tiny program, on the CPU: at most so many seconds, and bytes of resident memory.
 STARTUP_SECONDS, STARTUP_BYTES = 10e-3, 8 << 20

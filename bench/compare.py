@@ -1,162 +1,167 @@
-"""Times Tapeline and PyTorch in turn, on the same data, and prints a table of their best times."""
+"""Prints the tables of scripts/bench: Tapeline beside its peers, its floors and its targets."""
 
-import math
-import os
+import argparse
 import platform
 import re
 import subprocess
 import sys
+import tempfile
 import time
-import warnings
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from importlib.util import find_spec
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
 from arguments import parse_arguments
-from cases import ODD_SLACK, STARTUP_BYTES, STARTUP_SECONDS, Case, Targets
-from measure import STARTS, Data, Measurement, Work, best_time, keep_heap, measure, time_in_graph
-from memory import BATCHES, peak_of_training
-from radius import MOST_GROWTH, SEARCH, TENFOLD, measure_scipy
-from workloads import WORKLOADS
-
-TOLERANCE = 1e-3  # the fingerprints may differ by this share of the results' norm
-SLOW_STEP = 0.1  # seconds; a PyTorch op that takes longer is timed in the first round only
-MOST_FOR_TENFOLD = 11  # how much time and memory may grow at ten times the batch
-COLUMNS = [
-    "workload",
-    "Tapeline",
-    "PyTorch",
-    "SciPy",
-    "speed-up",
-    "floor",
-    "over floor",
-    "target",
-    "met",
-]
+from cases import JAX_PEERS, ODD_SLACK, PEERS, STARTUP_BYTES, STARTUP_SECONDS, Case, Ratio, Targets, Task
+from peers import Peers, jobs_of, why_missing
+from protocol import Floors, Job, Setting, SideError
+from table import Table, duration, figure, mebibytes, times, verdict
+from tapeline import Tapeline
+from turns import Outcome, Turns
 
 
-class Floors(NamedTuple):
-    """Seconds for one floating-point operation, and for one byte."""
-
-    flop: float = math.inf
-    byte: float = math.inf
-
-
-@dataclass
-class Times:
-    tapeline: float = math.inf
-    pytorch: float = math.inf
+class Layout(NamedTuple):
+    caption: str
+    peers: tuple[str, ...]
+    columns: tuple[str, ...]  # after the times
 
 
-def build(case: Case, data: Data) -> Work:
-    return WORKLOADS[case.workload](data, *case.arguments)
+FLOOR, MEMORY, TARGET = ("floor", "over floor"), ("Tapeline's peak", "PyTorch's peak"), ("target", "met")
+LAYOUTS = {
+    "steps": Layout(
+        "Networks. The speed-up is over the fastest peer.",
+        ("eager", "graph", "compiled", *JAX_PEERS),
+        ("fastest peer", "speed-up", "over eager", *FLOOR),
+    ),
+    "memory": Layout("The most memory that training holds.", ("eager",), MEMORY),
+    "ops": Layout(
+        "Ops. All but the chain take a {side} x {side} matrix, and 'both' is forward and backward.",
+        ("eager",),
+        ("speed-up", *FLOOR),
+    ),
+    "radius": Layout("Radius search.", ("scipy",), ("speed-up",)),
+    "growth": Layout(
+        "Large jobs: their time, and the most memory that they hold.", ("eager",), ("speed-up", *MEMORY)
+    ),
+}
 
 
-def agree(ours: Measurement, theirs: Measurement) -> bool:
-    differences = (ours.checksum - theirs.checksum, ours.norm - theirs.norm)
-    return all(abs(difference) <= TOLERANCE * theirs.norm for difference in differences)
+class Report:
+    def __init__(self, turns: Turns, setting: Setting, peers: Sequence[str]) -> None:
+        self.turns, self.setting, self.peers = turns, setting, peers
+        self.floors = Floors(0, 0)
+        self.seconds: dict[Case, float] = {}  # Tapeline's, in the rows so far
 
+    def peers_of(self, table: str) -> list[str]:
+        return [peer for peer in LAYOUTS[table].peers if peer in self.peers]
 
-class Bench:
-    """Both sides: Tapeline in a worker process, and PyTorch in this one."""
+    def jobs(self, case: Case) -> list[Job]:
+        return [job for peer in self.peers_of(case.table) for job in jobs_of(peer, case.task)]
 
-    def __init__(self, programs: Path, device: str, threads: int) -> None:
-        self.cuda, self.threads = device == "cuda", threads
-        self.side, self.milliseconds = (8192, 30) if self.cuda else (4096, 50)
-        flags = {"device": device, "threads": threads, "side": self.side, "milliseconds": self.milliseconds}
-        command = [str(programs / "worker"), *(f"--{flag}={value}" for flag, value in flags.items())]
-        self.worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        pool = self.ask("pool", 4 * (self.side**2 + STARTS))
-        self.pool = torch.frombuffer(bytearray(pool), dtype=torch.float32).to(device)
-        self.floors = Floors()
+    def measure_floors(self) -> Floors:
+        if self.setting.cuda:
+            return Floors(*self.turns.peers.call("gpu_floors"))
+        return Floors(*(self.turns.tapeline.measure(Task(name, ())).seconds for name in ("fma", "read")))
 
-    def ask(self, request: str, size: int = 0) -> bytes:
-        """The worker's answer: so many bytes, or else a line."""
-        assert self.worker.stdin
-        assert self.worker.stdout
-        with suppress(BrokenPipeError):
-            os.write(self.worker.stdin.fileno(), f"{request}\n".encode())
-        answer: bytes = self.worker.stdout.read(size) if size else self.worker.stdout.readline()
-        if len(answer) < max(size, 1):
-            sys.exit(f"Tapeline's side stopped at '{request}', with status {self.worker.wait()}.")
-        return answer
-
-    def tapeline(self, workload: str, *arguments: float) -> Measurement:
-        request = " ".join([workload, *(f"{argument:g}" for argument in arguments)])
-        return Measurement(*map(float, self.ask(request).split()))
-
-    def measure_floors(self) -> None:
-        """On a GPU, by PyTorch's copy and by cuBLAS's largest product."""
-        if self.cuda:
-            a, out = (Data(self.pool, self.side).draw(self.side, self.side) for _ in range(2))
-            torch.mm(a, a, out=out)  # loads cuBLAS
-            flop = best_time(lambda: torch.mm(a, a, out=out), 0.2) / (2 * self.side**3)
-            byte = best_time(lambda: out.copy_(a), 0.05) / (2 * 4 * self.side**2)
+    def print_head(self) -> None:
+        self.floors = Floors(*map(min, zip(*(self.measure_floors() for _ in range(3)), strict=True)))
+        speed, bandwidth = f"{1e-9 / self.floors.flop:,.0f} GFLOP/s", f"{1e-9 / self.floors.byte:,.1f} GB/s"
+        if self.setting.cuda:
+            hardware = f"{self.turns.peers.call('gpu_name')}, on {processor()}"
+            limits = f"{speed}, or {1e-9 / self.floors.bfloat16_flop:,.0f} in bfloat16, copies {bandwidth}"
         else:
-            flop, byte = self.tapeline("fma").seconds, self.tapeline("read").seconds
-        self.floors = Floors(min(self.floors.flop, flop), min(self.floors.byte, byte))
+            hardware = f"{processor()}, {self.setting.threads} thread{'s' * (self.setting.threads > 1)}"
+            limits = f"{speed}, reads {bandwidth}"
+        jax = f", JAX {metadata.version('jax')}" if set(JAX_PEERS) & set(self.peers) else ""
+        print(f"{hardware}: {limits}. PyTorch {metadata.version('torch')}{jax}.")
+        print(f"Best of {self.turns.rounds} rounds. A peer has a time only if its results agree.")
+        if self.setting.cuda:
+            print("Compiled PyTorch is in a CUDA graph too. In mixed rows, PyTorch uses bfloat16 autocast.")
 
-    def run(self, case: Case, best: Times) -> None:
-        """One round of a case."""
-        ours = self.tapeline(case.workload, *case.arguments)
-        best.tapeline = min(best.tapeline, ours.seconds)
-        first_round, seconds = best.pytorch == math.inf, self.milliseconds / 1e3
-        if not first_round and case.passes and best.pytorch > SLOW_STEP:
-            return
+    def print_cases(self, name: str, cases: Sequence[Case]) -> None:
+        layout = LAYOUTS[name]
+        sides = [] if name == "memory" else ["Tapeline", *(PEERS[peer] for peer in self.peers_of(name))]
+        caption = layout.caption.format(side=self.setting.side)
+        table = Table(caption, (case.name for case in cases), [*sides, *layout.columns, *TARGET])
+        for task in dict.fromkeys(case.task for case in cases):
+            alike = [case for case in cases if case.task == task]
+            ours, theirs = self.turns.compare(alike, self.jobs(alike[0]), MEMORY[0] in layout.columns)
+            for case in alike:
+                self.seconds[case] = ours[case].seconds
+                table.print(
+                    self.cells(case, ours[case], theirs) | verdict(self.targets(case, ours[case], theirs))
+                )
 
-        data = Data(self.pool, self.side)
-        theirs = measure(data, build(case, data), seconds)
-        if first_round and not agree(ours, theirs):
-            self.check_in_float64(case, ours)
-        if self.cuda and case.replayed:
-            in_graph = time_in_graph(lambda: build(case, Data(self.pool, self.side)), seconds)
-            theirs = theirs._replace(seconds=in_graph)
-        best.pytorch = min(best.pytorch, theirs.seconds)
+    def floor(self, case: Case) -> float:
+        flop = self.floors.bfloat16_flop if case.task.mixed and self.setting.cuda else self.floors.flop
+        return case.task.flops * flop + case.passes * 4 * self.setting.side**2 * self.floors.byte
 
-    def check_in_float64(self, case: Case, ours: Measurement) -> None:
-        """Settles a disagreement: some of PyTorch's float32 norms of millions of elements are off by 1%."""
-        data = Data(self.pool.double(), self.side)
-        theirs = measure(data, build(case, data), 0)
-        if not agree(ours, theirs):
-            sys.exit(f"{case.name}: the results differ.\nTapeline: {ours}\nPyTorch:  {theirs}")
-
-    def target(self, targets: Targets) -> float:
-        if self.cuda:
-            return targets.cuda
-        return targets.one_thread if self.threads == 1 else targets.threads
-
-    def row(self, case: Case, times: dict[Case, Times]) -> dict[str, str]:
-        best = times[case]
-        speedup = best.pytorch / best.tapeline
-        floor = case.flops * self.floors.flop + case.passes * 4 * self.side**2 * self.floors.byte
-        cells = {
-            "workload": case.name,
-            "Tapeline": duration(best.tapeline / case.units),
-            "PyTorch": duration(best.pytorch / case.units),
-            "speed-up": f"{figure(speedup)}x",
-        }
-        if floor:
-            cells |= {"floor": duration(floor), "over floor": f"{figure(best.tapeline / floor)}x"}
-        if least := self.target(case.speedup):
-            cells |= verdict(f"{least:g}x PyTorch", speedup >= least)
-        if most := self.target(case.over_floor):
-            cells |= verdict(f"{most:g}x floor", best.tapeline <= most * floor)
-        if case.regular and case.regular in times:
-            most = ODD_SLACK * times[case.regular].tapeline / (case.regular.flops * self.floors.flop)
-            cells |= verdict(f"{figure(most)}x floor", best.tapeline <= most * floor)
+    def cells(self, case: Case, ours: Outcome, theirs: dict[str, Outcome]) -> dict[str, str]:
+        cells = {"workload": case.name}
+        for column, side in {"Tapeline": ours, **{PEERS[peer]: theirs[peer] for peer in theirs}}.items():
+            cells[column] = duration(side.seconds / case.units) if side.seconds else side.problem
+        for column, weighed in zip(MEMORY, (ours, theirs.get("eager")), strict=True):
+            if weighed:
+                cells[column] = mebibytes(weighed.peak) if weighed.peak else weighed.problem
+        if not ours.seconds:
+            return cells
+        if speedups := {peer: side.seconds / ours.seconds for peer, side in theirs.items() if side.seconds}:
+            fastest = min(speedups, key=lambda peer: speedups[peer])
+            cells |= {"fastest peer": PEERS[fastest], "speed-up": times(speedups[fastest])}
+            cells["over eager"] = times(speedups["eager"]) if "eager" in speedups else ""
+        if floor := self.floor(case):
+            cells |= {"floor": duration(floor), "over floor": times(ours.seconds / floor)}
         return cells
 
-    def describe(self) -> str:
-        if self.cuda:
-            hardware, memory = f"{torch.cuda.get_device_name()}, on {processor()}", "copies"
-        else:
-            hardware, memory = f"{processor()}, {self.threads} thread{'s' * (self.threads > 1)}", "reads"
-        limits = f"{1e-9 / self.floors.flop:,.0f} GFLOP/s, {memory} {1e-9 / self.floors.byte:,.1f} GB/s"
-        return f"{hardware}: {limits}. PyTorch {torch.__version__}."
+    def target(self, targets: Targets) -> float:
+        if self.setting.cuda:
+            return targets.cuda
+        return targets.one_thread if self.setting.threads == 1 else targets.threads
+
+    def targets(self, case: Case, ours: Outcome, theirs: dict[str, Outcome]) -> dict[str, bool | None]:
+        met: dict[str, bool | None] = {}
+        peer = "graph" if case.replayed else LAYOUTS[case.table].peers[0]
+        rival = theirs.get(peer, Outcome())
+        if least := self.target(case.speedup):
+            met[f"{least:.3g}x {PEERS[peer].split()[-1]}"] = at_most(least * ours.seconds, rival.seconds)
+        if case.lean:
+            met["PyTorch's peak"] = at_most(ours.peak, rival.peak)
+        if most := self.target(case.over_floor):
+            met[f"{most:g}x floor"] = at_most(ours.seconds, most * self.floor(case))
+        if case.regular and self.seconds.get(case.regular):
+            most = ODD_SLACK * self.seconds[case.regular] / self.floor(case.regular)
+            met[f"{figure(most)}x floor"] = at_most(ours.seconds, most * self.floor(case))
+        return met
+
+    def print_ratios(self, ratios: Sequence[Ratio]) -> None:
+        caption = "How Tapeline's costs change with the job."
+        table = Table(caption, (ratio.name for ratio in ratios), ["from", "to", "ratio", *TARGET])
+        for tasks in dict.fromkeys(ratio.tasks for ratio in ratios):
+            alike = [ratio for ratio in ratios if ratio.tasks == tasks]
+            outcomes = self.turns.alone(tasks, 1 if all(r.of_memory for r in alike) else self.turns.rounds)
+            for ratio in alike:
+                first, second = (outcome.peak if ratio.of_memory else outcome.seconds for outcome in outcomes)
+                show = mebibytes if ratio.of_memory else duration
+                cells = {"workload": ratio.name, "ratio": "failed"}
+                if first and second:
+                    cells |= {"from": show(first), "to": show(second), "ratio": times(second / first)}
+                table.print(
+                    cells | verdict({f"at most {ratio.most:g}x": at_most(second, ratio.most * first)})
+                )
+
+
+def at_most(value: float, limit: float) -> bool | None:
+    """None if either was not measured."""
+    return value <= limit if value and limit else None
+
+
+def processor() -> str:
+    with suppress(OSError):
+        if model := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return model[1]
+    return platform.processor() or platform.machine()
 
 
 def run_program(*command: str | Path) -> tuple[float, int]:
@@ -168,130 +173,53 @@ def run_program(*command: str | Path) -> tuple[float, int]:
     return seconds, 1024 * int(peak[1]) if peak else 0
 
 
-def startup_rows(programs: Path) -> Iterator[dict[str, str]]:
+def print_startup(programs: Path) -> None:
+    figures = {"start to exit": (duration, STARTUP_SECONDS), "resident memory": (mebibytes, STARTUP_BYTES)}
+    table = Table("A whole tiny program.", figures, ["Tapeline", PEERS["eager"], "ratio", *TARGET])
     ours = min(run_program(programs / "startup") for _ in range(20))
     theirs = run_program(sys.executable, Path(__file__).with_name("startup.py"))
-    figures = [("start to exit", duration, STARTUP_SECONDS), ("resident memory", mebibytes, STARTUP_BYTES)]
-    for (name, show, most), our, their in zip(figures, ours, theirs, strict=True):
+    for (name, (show, most)), our, their in zip(figures.items(), ours, theirs, strict=True):
         if our:
-            cells = {"Tapeline": show(our), "PyTorch": show(their), "speed-up": f"{figure(their / our)}x"}
-            yield {"workload": f"tiny program, {name}", **cells, **verdict(show(most), our <= most)}
+            cells = {"Tapeline": show(our), PEERS["eager"]: show(their), "ratio": times(their / our)}
+            table.print({"workload": name, **cells, **verdict({show(most): our <= most})})
 
 
-def radius_rows(bench: Bench, rounds: int) -> list[dict[str, str]]:
-    """The search beside SciPy's cKDTree, where that is installed, and then on ten times the points."""
-    small = large = scipy = math.inf
-    for _ in range(rounds):
-        ours = bench.tapeline("radius", *SEARCH)
-        small, large = min(small, ours.seconds), min(large, bench.tapeline("radius", *TENFOLD).seconds)
-        if find_spec("scipy"):
-            theirs = measure_scipy(Data(bench.pool, bench.side), *SEARCH, bench.threads)
-            scipy = min(scipy, theirs.seconds)
-            if not agree(ours, theirs):
-                sys.exit(f"radius: the results differ.\nTapeline: {ours}\nSciPy:    {theirs}")
-    first = {"workload": f"radius, {SEARCH[0]:,} points", "Tapeline": duration(small)}
-    if scipy < math.inf:
-        first |= {"SciPy": duration(scipy), "speed-up": f"{figure(scipy / small)}x"}
-        first |= verdict("1x SciPy", small < scipy)
-    second = {"workload": f"radius, {TENFOLD[0]:,} points", "Tapeline": duration(large)}
-    return [first, second | verdict(f"{MOST_GROWTH}x the above", large <= MOST_GROWTH * small)]
-
-
-def memory_rows(bench: Bench) -> Iterator[dict[str, str]]:
-    for name, batch in BATCHES.items():
-        ours, theirs = int(bench.ask(f"peak {name} {batch}")), peak_of_training(name, batch)
-        cells = {"Tapeline": mebibytes(ours), "PyTorch": mebibytes(theirs)}
-        yield {"workload": f"{name} step, peak memory", **cells, **verdict("PyTorch's", ours <= theirs)}
-
-
-def growth_rows(bench: Bench, rounds: int) -> Iterator[dict[str, str]]:
-    for name, batch in BATCHES.items():
-        sizes = (batch, 10 * batch)
-        turns = [[bench.tapeline(name, size, True).seconds for size in sizes] for _ in range(rounds)]
-        seconds = [min(times) for times in zip(*turns, strict=True)]
-        peaks = [float(bench.ask(f"peak {name} {size}")) for size in sizes]
-        for what, (small, large) in {"time": seconds, "memory": peaks}.items():
-            cells = {"workload": f"{name} step, {what} at 10x batch", "Tapeline": f"{figure(large / small)}x"}
-            yield cells | verdict(f"{MOST_FOR_TENFOLD}x", large <= MOST_FOR_TENFOLD * small)
-
-
-def verdict(target: str, met: bool) -> dict[str, str]:
-    return {"target": target, "met": "yes" if met else "NO"}
-
-
-def figure(number: float) -> str:
-    """To three significant digits or more, without an exponent."""
-    return f"{number:,.{max(0, 2 - math.floor(math.log10(number)))}f}"
-
-
-def duration(seconds: float) -> str:
-    units = {"s": 1, "ms": 1e-3, "us": 1e-6}
-    unit = next((unit for unit, size in units.items() if seconds >= size), "ns")
-    return f"{figure(seconds / units.get(unit, 1e-9))} {unit}"
-
-
-def mebibytes(size: float) -> str:
-    return f"{figure(size / 2**20)} MiB"
-
-
-def processor() -> str:
-    with suppress(OSError):
-        if model := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
-            return model[1]
-    return platform.processor() or platform.machine()
-
-
-def print_table(rows: list[dict[str, str]]) -> None:
-    """As Markdown, without the columns that no row fills."""
-    columns = [column for column in COLUMNS if any(column in row for row in rows)]
-    widths = {column: max(len(column), *(len(row.get(column, "")) for row in rows)) for column in columns}
-    rule = {column: "-" * (widths[column] - 1) + ("-" if column == "workload" else ":") for column in columns}
-    for row in [{column: column for column in columns}, rule, *rows]:
-        cells = (f"{row.get(c, ''):{'<' if c == 'workload' else '>'}{widths[c]}}" for c in columns)
-        print(f"| {' | '.join(cells)} |")
-
-
-def set_up_torch(device: str, threads: int) -> None:
-    if device == "cuda" and not torch.cuda.is_available():
-        sys.exit("PyTorch finds no GPU.")
-    torch.set_num_threads(threads)
-    torch.set_float32_matmul_precision("highest")  # no TF32
-    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
-    # The same optimizer is timed outside a graph too.
-    warnings.filterwarnings("ignore", ".*capturable=True.*")
+def print_tables(options: argparse.Namespace, rows: Sequence[Case | Ratio], setting: Setting) -> bool:
+    """Returns whether Tapeline always answered, and every result agreed."""
+    cases = [row for row in rows if isinstance(row, Case)]
+    needed = {peer for case in cases for peer in LAYOUTS[case.table].peers if setting.cuda or peer != "graph"}
+    missing = {peer: why_missing(peer, setting) for peer in options.peers if peer in needed}
+    notes = [f"{PEERS[peer]} is left out: {reason}." for peer, reason in missing.items() if reason]
+    with (
+        closing(Tapeline(options.programs, setting)) as tapeline,
+        closing(Peers(setting, options.patience)) as peers,
+    ):
+        turns = Turns(tapeline, peers, options.rounds)
+        report = Report(turns, setting, [peer for peer, reason in missing.items() if not reason])
+        tapeline.save_pool()
+        peers.prepare(dict.fromkeys(job for case in cases for job in report.jobs(case)))
+        report.print_head()
+        for note in notes:
+            print(note)
+        for name in LAYOUTS:
+            if chosen := [case for case in cases if case.table == name]:
+                report.print_cases(name, chosen)
+        if ratios := [row for row in rows if isinstance(row, Ratio)]:
+            report.print_ratios(ratios)
+    if options.startup:
+        print_startup(options.programs)
+    return turns.sound
 
 
 def main() -> None:
-    options, cases = parse_arguments()
-    set_up_torch(options.device, options.threads)
-    bench = Bench(options.programs, options.device, options.threads)
-    if not bench.cuda:
-        keep_heap(20 * bench.pool.nbytes)
-    best = {case: Times() for case in cases}
-    for turn in range(options.rounds):
-        print(f"Round {turn + 1} of {options.rounds}", file=sys.stderr)
-        bench.measure_floors()
-        for case, times in best.items():
-            bench.run(case, times)
-
-    rows = [bench.row(case, best) for case in best]
-    if "radius" in options.workloads:
-        rows += radius_rows(bench, options.rounds)
-    if "growth" in options.workloads:
-        rows += growth_rows(bench, options.rounds)
-    if "memory" in options.workloads:
-        rows += memory_rows(bench)
-    bench.worker.communicate()
-    if "startup" in options.workloads:
-        rows += startup_rows(options.programs)
-    print(bench.describe())
-    print(f"Best of {options.rounds} rounds, in float32; the two sides' results agree.")
-    if bench.cuda and any(case.replayed for case in cases):
-        print("Beside a replayed step, PyTorch's is a CUDA graph; both stay on one batch.")
-    if any(case.passes for case in cases):
-        print(f"The ops take a {bench.side} x {bench.side} matrix; 'both' is forward and backward.")
-    print()
-    print_table(rows)
+    options, rows = parse_arguments()
+    with tempfile.NamedTemporaryFile(prefix="tapeline-pool-") as pool:
+        try:
+            sound = print_tables(options, rows, Setting(options.device, options.threads, pool.name))
+        except SideError as error:
+            sys.exit(f"The benchmark cannot start. {error}")
+    if not sound:
+        sys.exit("Tapeline failed in some rows, or its results differ from a peer's.")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
-/* The data, the fingerprint and the clock. measure.py does the same for PyTorch. */
+/* The data, the fingerprint and the clock. measure.py does the same for the peers. */
 #include "bench/bench.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "examples/support/clock.h"
 #include "examples/support/fail.h"
@@ -26,13 +27,29 @@ static tpn_tensor next_numbers(bench *b, tpn_shape shape) {
     return tpn_reshape(numbers, shape);
 }
 
-tpn_tensor draw(bench *b, tpn_shape shape) { return tpn_clone(next_numbers(b, shape)); }
+float *read_floats(tpn_tensor t) {
+    fail_on_error(t.ctx);
+    size_t bytes = (size_t)tpn_numel(t) * sizeof(float);
+    float *numbers = malloc(bytes);
+    if (!numbers) fail("out of memory for %zu bytes of the pool", bytes);
+    tpn_read(t, numbers, bytes);
+    fail_on_error(t.ctx);
+    return numbers;
+}
+
+tpn_tensor draw(bench *b, tpn_shape shape) {
+    if (!b->weighing) return tpn_clone(next_numbers(b, shape));
+    float *numbers = read_floats(next_numbers(b, shape)); /* the pool is in another context */
+    tpn_tensor copy = tpn_from(b->ctx, TPN_F32, shape, numbers);
+    free(numbers);
+    return copy;
+}
 
 static measurement fingerprint(bench *b, const tpn_tensor *results) {
-    measurement m = {0};
+    measurement m = {.peak = tpn_peak_memory(b->ctx)};
     for (int i = 0; i < MAX_RESULTS && tpn_valid(results[i]); i++) {
         tpn_tensor result = tpn_detach(results[i]);
-        m.checksum += tpn_item(tpn_sum(tpn_mul(result, next_numbers(b, tpn_shape_of(result))), TPN_ALL));
+        m.checksum += tpn_item(tpn_sum(tpn_mul(result, draw(b, tpn_shape_of(result))), TPN_ALL));
         m.norm = hypot(m.norm, tpn_item(tpn_norm(result, 2, TPN_ALL)));
     }
     return m;
@@ -53,14 +70,23 @@ static double time_steps(const bench *b, step *run, void *state, int64_t steps) 
     return seconds;
 }
 
-measurement measure(bench *b, step *run, void *state, int checked) {
-    time_steps(b, run, state, checked - 1);
+measurement measure_once(bench *b, step *run, void *state) {
     tpn_tensor results[MAX_RESULTS] = {0};
     tpn_scope scope = tpn_begin(b->ctx);
+    tpn_sync(b->ctx);
+    double began = seconds_now();
     run(state, results);
+    tpn_sync(b->ctx);
+    double seconds = seconds_now() - began;
     measurement m = fingerprint(b, results);
+    m.seconds = seconds;
     tpn_end(scope);
+    return m;
+}
 
+measurement measure(bench *b, step *run, void *state, int checked) {
+    time_steps(b, run, state, checked - 1);
+    measurement m = measure_once(b, run, state);
     m.seconds = HUGE_VAL;
     int64_t steps = 1;
     double deadline = seconds_now() + b->seconds;

@@ -1,31 +1,27 @@
-"""The most GPU memory that PyTorch's allocator holds for training, as memory.c measures it for Tapeline."""
+"""The most memory that PyTorch's allocator holds for a job, as tpn_peak_memory has it for Tapeline."""
 
 import gc
+import itertools
+from collections.abc import Callable
 
 import torch
-from cases import VOCABULARY
-from torch.nn import functional
-from twins import CONTEXT, Cnn, Gpt
-
-BATCHES = {"cnn": 64, "gpt": 16}
 
 
-def train(name: str, batch: int) -> None:
-    is_gpt = name == "gpt"
-    model = (Gpt(VOCABULARY) if is_gpt else Cnn()).cuda()
-    adam = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
-    labels = torch.zeros((batch, CONTEXT) if is_gpt else (batch,), dtype=torch.int64, device="cuda")
-    inputs = labels.clone() if is_gpt else torch.rand(batch, 1, 28, 28, device="cuda")
-    for _ in range(2):
-        adam.zero_grad()
-        torch.autograd.backward(functional.cross_entropy(model(inputs).flatten(0, -2), labels.flatten()))
-        adam.step()
-
-
-def peak_of_training(name: str, batch: int) -> int:
-    train(name, batch)  # so that cuBLAS's workspace and cuDNN's trials do not count
+def peak_on_gpu(job: Callable[[], object]) -> int:
+    job()  # so that cuBLAS's workspace and cuDNN's trials do not count
     gc.collect()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    train(name, batch)
+    job()
     return int(torch.cuda.max_memory_allocated() - before)
+
+
+def peak_on_cpu(job: Callable[[], object]) -> int:
+    """Only the profiler counts there. It has an event for each allocation, and a negative one to free it."""
+    profile = torch.autograd.profiler.profile(profile_memory=True)  # type: ignore[no-untyped-call, unused-ignore]
+    with profile:
+        job()
+    assert profile.kineto_results
+    changes = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    changes.sort(key=lambda event: event.start_ns())
+    return int(max(itertools.accumulate(event.nbytes() for event in changes)))

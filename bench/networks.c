@@ -1,7 +1,11 @@
-/* Training steps of whole networks. workloads.py has their twins. */
+/* Training steps of whole networks. networks.py has their twins. */
 #include "bench/bench.h"
 
 #include <math.h>
+
+#include "examples/models/cnn.h"
+#include "examples/models/gpt.h"
+#include "examples/support/fail.h"
 
 /* Steps take turns over this many samples: one batch would soon be learnt by heart, and have no gradient. */
 enum { SAMPLES = 2048, MAX_LAYERS = 3, CHECKED_STEP = 3 };
@@ -19,6 +23,12 @@ typedef struct {
     tpn_tensor inputs[SAMPLES], targets[SAMPLES];
     int64_t batches, next;
 } network;
+
+/* When its memory is weighed, a network holds one batch. */
+static int64_t sample_count(const bench *b, const double *arguments) {
+    if (!(arguments[0] >= 1 && arguments[0] <= SAMPLES)) fail("a batch has from 1 to %d samples", SAMPLES);
+    return b->weighing ? (int64_t)arguments[0] : SAMPLES;
+}
 
 static tpn_tensor add_param(bench *b, network *net, tpn_shape shape, int64_t fan_in) {
     char name[16];
@@ -39,7 +49,7 @@ static void add_layers(bench *b, network *net, tpn_shape widths) {
 }
 
 static void add_batches(network *net, tpn_tensor inputs, tpn_tensor targets, int64_t size) {
-    net->batches = SAMPLES / size;
+    net->batches = tpn_dim(inputs, 0) / size;
     for (int64_t i = 0; i < net->batches; i++) {
         net->inputs[i] = tpn_slice(inputs, 0, i * size, (i + 1) * size, 1);
         net->targets[i] = tpn_slice(targets, 0, i * size, (i + 1) * size, 1);
@@ -123,10 +133,11 @@ static measurement measure_network(bench *b, network *net, const double *argumen
 }
 
 static measurement regression(bench *b, const double *arguments, tpn_shape widths) {
+    int64_t samples = sample_count(b, arguments);
     network net = {.activation = tpn_tanh, .loss = tpn_mse};
     add_layers(b, &net, widths);
-    tpn_tensor inputs = draw(b, TPN_SHAPE(SAMPLES, widths.dim[0]));
-    add_batches(&net, inputs, draw(b, TPN_SHAPE(SAMPLES, widths.dim[widths.rank - 1])),
+    tpn_tensor inputs = draw(b, TPN_SHAPE(samples, widths.dim[0]));
+    add_batches(&net, inputs, draw(b, TPN_SHAPE(samples, widths.dim[widths.rank - 1])),
                 (int64_t)arguments[0]);
     return measure_network(b, &net, arguments);
 }
@@ -138,58 +149,72 @@ measurement odd_mlp(bench *b, const double *arguments) {
     return regression(b, arguments, TPN_SHAPE(23, 101, 57, 5));
 }
 
-static tpn_tensor draw_labels(bench *b, int64_t classes) {
-    return tpn_max_indexed(draw(b, TPN_SHAPE(SAMPLES, classes)), 1).indices;
+static tpn_tensor draw_labels(bench *b, int64_t samples, int64_t classes) {
+    return tpn_max_indexed(draw(b, TPN_SHAPE(samples, classes)), 1).indices;
 }
 
 measurement mnist_mlp(bench *b, const double *arguments) {
+    int64_t samples = sample_count(b, arguments);
     network net = {.activation = tpn_relu, .loss = tpn_cross_entropy};
     add_layers(b, &net, TPN_SHAPE(784, 256, 10));
-    tpn_tensor inputs = draw(b, TPN_SHAPE(SAMPLES, 784));
-    add_batches(&net, inputs, draw_labels(b, 10), (int64_t)arguments[0]);
+    tpn_tensor inputs = draw(b, TPN_SHAPE(samples, 784));
+    add_batches(&net, inputs, draw_labels(b, samples, 10), (int64_t)arguments[0]);
     return measure_network(b, &net, arguments);
 }
 
 /* ---- The examples' models ---- */
 
-/* Gives each parameter numbers that PyTorch can have too, over the square root of the size of its rows. */
+/* Gives each parameter numbers that the peers can have too, over the square root of the size of its rows. */
 static void redraw(bench *b, network *net) {
     for (int i = 0; i < tpn_params_count(net->params); i++) {
+        tpn_scope scope = tpn_begin(b->ctx);
         tpn_tensor param = tpn_params_at(net->params, i);
         double fan_in = (double)tpn_numel(param) / (double)tpn_dim(param, 0);
         tpn_copy(param, tpn_div_scalar(draw(b, tpn_shape_of(param)), sqrt(fan_in)));
+        tpn_end(scope);
     }
     net->adam = tpn_adam(net->params, 1e-3, NULL);
 }
 
 static measurement convolutional(bench *b, const double *arguments, cnn_sizes sizes) {
+    int64_t samples = sample_count(b, arguments);
     network net = {.params = tpn_params_new(b->ctx), .loss = tpn_cross_entropy};
     cnn model = make_cnn(net.params, sizes);
     net.cnn = &model;
     redraw(b, &net);
-    tpn_tensor inputs = draw(b, TPN_SHAPE(SAMPLES, sizes.channels, sizes.side, sizes.side));
-    add_batches(&net, inputs, draw_labels(b, sizes.classes), (int64_t)arguments[0]);
+    tpn_tensor inputs = draw(b, TPN_SHAPE(samples, sizes.channels, sizes.side, sizes.side));
+    add_batches(&net, inputs, draw_labels(b, samples, sizes.classes), (int64_t)arguments[0]);
     return measure_network(b, &net, arguments);
 }
 
 measurement mnist_cnn(bench *b, const double *arguments) { return convolutional(b, arguments, MNIST_CNN); }
-measurement odd_cnn(bench *b, const double *arguments) { return convolutional(b, arguments, ODD_CNN); }
-measurement wide_cnn(bench *b, const double *arguments) { return convolutional(b, arguments, WIDE_CNN); }
+measurement odd_cnn(bench *b, const double *arguments) {
+    return convolutional(b, arguments,
+                         (cnn_sizes){.channels = 3, .side = 27, .filters = {13, 29}, .classes = 7});
+}
+measurement wide_cnn(bench *b, const double *arguments) {
+    return convolutional(b, arguments,
+                         (cnn_sizes){.channels = 3, .side = 32, .filters = {64, 128, 256}, .classes = 10});
+}
 
-static tpn_tensor draw_tokens(bench *b, gpt_sizes sizes) {
-    tpn_tensor unit = tpn_abs(draw(b, TPN_SHAPE(SAMPLES, sizes.context)));
+static tpn_tensor draw_tokens(bench *b, int64_t samples, gpt_sizes sizes) {
+    tpn_tensor unit = tpn_abs(draw(b, TPN_SHAPE(samples, sizes.context)));
     return tpn_cast(tpn_mul_scalar(unit, (double)sizes.vocabulary - 0.5), TPN_I64);
 }
 
 static measurement transformer(bench *b, const double *arguments, gpt_sizes sizes) {
+    int64_t samples = sample_count(b, arguments);
     network net = {.params = tpn_params_new(b->ctx), .loss = tpn_cross_entropy};
     gpt model = make_sized_gpt(net.params, sizes);
     net.gpt = &model;
     redraw(b, &net);
-    tpn_tensor inputs = draw_tokens(b, sizes);
-    add_batches(&net, inputs, draw_tokens(b, sizes), (int64_t)arguments[0]);
+    tpn_tensor inputs = draw_tokens(b, samples, sizes);
+    add_batches(&net, inputs, draw_tokens(b, samples, sizes), (int64_t)arguments[0]);
     return measure_network(b, &net, arguments);
 }
 
-measurement small_gpt(bench *b, const double *arguments) { return transformer(b, arguments, BENCH_GPT); }
-measurement nano_gpt(bench *b, const double *arguments) { return transformer(b, arguments, NANO_GPT); }
+measurement small_gpt(bench *b, const double *arguments) { return transformer(b, arguments, SMALL_GPT(96)); }
+measurement nano_gpt(bench *b, const double *arguments) {
+    return transformer(b, arguments,
+                       (gpt_sizes){.blocks = 6, .width = 384, .heads = 6, .context = 256, .vocabulary = 65});
+}

@@ -1,53 +1,59 @@
 """The models of examples/models in PyTorch, under the same names, so that each loads the other's weights."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-BLOCKS, WIDTH, HEADS, CONTEXT = 4, 128, 4, 64
+CONTEXT = 64
 
 
 class Cnn(nn.Module):  # type: ignore[misc, unused-ignore]
     def __init__(
-        self, channels: int = 1, side: int = 28, filters1: int = 16, filters2: int = 32, classes: int = 10
+        self, channels: int = 1, side: int = 28, filters: Sequence[int] = (16, 32), classes: int = 10
     ) -> None:
         super().__init__()
-        self.conv1 = nn.Conv2d(channels, filters1, 3, padding=1)
-        self.conv2 = nn.Conv2d(filters1, filters2, 3, padding=1)
-        self.output = nn.Linear(filters2 * (side // 4) ** 2, classes)
+        for stage, count in enumerate(filters, 1):
+            self.add_module(f"conv{stage}", nn.Conv2d(channels, count, 3, padding=1))
+            channels, side = count, side // 2
+        self.output = nn.Linear(channels * side**2, classes)
 
     def forward(self, x: Tensor) -> Tensor:
-        for conv in (self.conv1, self.conv2):
+        for conv in list(self.children())[:-1]:
             x = functional.max_pool2d(torch.relu(conv(x)), 2)
         scores: Tensor = self.output(x.flatten(1))
         return scores
 
 
 class Block(nn.Module):  # type: ignore[misc, unused-ignore]
-    def __init__(self) -> None:
+    def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.norm1 = nn.LayerNorm(WIDTH)
-        self.qkv = nn.Linear(WIDTH, 3 * WIDTH)
-        self.mix = nn.Linear(WIDTH, WIDTH)
-        self.norm2 = nn.LayerNorm(WIDTH)
-        self.up = nn.Linear(WIDTH, 4 * WIDTH)
-        self.down = nn.Linear(4 * WIDTH, WIDTH)
+        self.heads = heads
+        self.norm1 = nn.LayerNorm(width)
+        self.qkv = nn.Linear(width, 3 * width)
+        self.mix = nn.Linear(width, width)
+        self.norm2 = nn.LayerNorm(width)
+        self.up = nn.Linear(width, 4 * width)
+        self.down = nn.Linear(4 * width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        query, key, value = self.qkv(self.norm1(x)).unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        query, key, value = self.qkv(self.norm1(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         heads = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         x = x + self.mix(heads.transpose(1, 2).flatten(2))
         return x + self.down(functional.gelu(self.up(self.norm2(x))))
 
 
 class Gpt(nn.Module):  # type: ignore[misc, unused-ignore]
-    def __init__(self, vocabulary: int) -> None:
+    def __init__(
+        self, vocabulary: int, blocks: int = 4, width: int = 128, heads: int = 4, context: int = CONTEXT
+    ) -> None:
         super().__init__()
-        self.tokens = nn.Embedding(vocabulary, WIDTH)
-        self.places = nn.Embedding(CONTEXT, WIDTH)
-        self.blocks = nn.Sequential(*(Block() for _ in range(BLOCKS)))
-        self.norm = nn.LayerNorm(WIDTH)
-        self.head = nn.Linear(WIDTH, vocabulary)
+        self.tokens = nn.Embedding(vocabulary, width)
+        self.places = nn.Embedding(context, width)
+        self.blocks = nn.Sequential(*(Block(width, heads) for _ in range(blocks)))
+        self.norm = nn.LayerNorm(width)
+        self.head = nn.Linear(width, vocabulary)
 
     def forward(self, tokens: Tensor) -> Tensor:
         x = self.tokens(tokens) + self.places.weight[: tokens.shape[1]]

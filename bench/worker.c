@@ -1,8 +1,8 @@
 /* Answers requests on standard input, one a line, until it ends:
  *
- *   WORKLOAD NUMBER...   a line with the seconds of one step, a checksum and a norm
- *   peak MODEL BATCH     a line with the most bytes that training holds
- *   pool                 the pool's float32 numbers, as bytes
+ *   WORKLOAD NUMBER...        a line with the seconds of one step, a checksum and a norm
+ *   peak WORKLOAD NUMBER...   the same in a new context, and then the most bytes that it held
+ *   pool                      the pool's float32 numbers, as bytes
  *
  * To profile one workload: echo mlp 128 1 | perf record build/bench/worker --milliseconds 5000 */
 #include "bench/bench.h"
@@ -14,35 +14,33 @@
 #include "examples/support/flags.h"
 
 static void send_pool(const bench *b) {
-    size_t bytes = (size_t)tpn_numel(b->pool) * sizeof(float);
-    void *numbers = malloc(bytes);
-    if (!numbers) fail("out of memory for the pool");
-    tpn_read(b->pool, numbers, bytes);
-    fail_on_error(b->ctx);
-    if (fwrite(numbers, 1, bytes, stdout) != bytes) fail("cannot send the pool");
+    size_t count = (size_t)tpn_numel(b->pool);
+    float *numbers = read_floats(b->pool);
+    if (fwrite(numbers, sizeof *numbers, count, stdout) != count) fail("cannot send the pool");
     free(numbers);
 }
 
-static void send_peak(const bench *b, const char *request) {
-    char model[8];
+static void run_workload(bench b, char *request, bool weighing) {
+    char name[32] = "";
     int length = 0;
-    if (sscanf(request, "%7s%n", model, &length) != 1) fail("peak needs a model and a batch size");
-    printf("%zu\n", peak_of_training(&b->config, model, strtoll(request + length, NULL, 10)));
-}
-
-static void run_workload(bench *b, const char *name, char *numbers) {
-    workload *run = find_workload(name);
+    workload *run = sscanf(request, "%31s%n", name, &length) == 1 ? find_workload(name) : NULL;
     if (!run) fail("there is no workload '%s'", name);
+    char *numbers = request + length;
     double arguments[MAX_ARGUMENTS];
     for (int i = 0; i < MAX_ARGUMENTS; i++)
         arguments[i] = strtod(numbers, &numbers); /* 0 past the last one */
 
-    b->cursor = 0;
-    tpn_scope scope = tpn_begin(b->ctx);
-    measurement m = run(b, arguments);
+    tpn_scope scope = tpn_begin(b.ctx);
+    b.weighing = weighing;
+    if (weighing) b.ctx = tpn_open(&b.config); /* a context's peak never falls */
+    measurement m = run(&b, arguments);
+    fail_on_error(b.ctx);
+    if (weighing) tpn_close(b.ctx);
     tpn_end(scope);
-    fail_on_error(b->ctx);
-    printf("%.6g %.9g %.9g\n", m.seconds, m.checksum, m.norm);
+
+    printf("%.6g %.9g %.9g", m.seconds, m.checksum, m.norm);
+    if (weighing) printf(" %zu", m.peak);
+    printf("\n");
 }
 
 int main(int argc, char **argv) {
@@ -71,9 +69,9 @@ int main(int argc, char **argv) {
         if (strcmp(name, "pool") == 0)
             send_pool(&b);
         else if (strcmp(name, "peak") == 0)
-            send_peak(&b, line + length);
+            run_workload(b, line + length, true);
         else
-            run_workload(&b, name, line + length);
+            run_workload(b, line, false);
         fflush(stdout);
     }
     tpn_close(b.ctx);

@@ -90,12 +90,33 @@ workload *find_workload(const char *name) {
         const char *name;
         workload *run;
     } table[] = {
-        {"tiny", tiny_mlp},   {"odd_mlp", odd_mlp}, {"cnn", mnist_cnn},
-        {"odd_cnn", odd_cnn}, {"gpt", small_gpt},   {"wide", wide_cnn},
-        {"nano", nano_gpt},   {"mlp", mnist_mlp},   {"chain", chain},
-        {"norm", norm},       {"max", max},         {"renorm", renorm},
-        {"lerp", lerp},       {"sqrt", root},       {"radius", radius_search},
-        {"fma", fma_floor},   {"read", read_floor}, {"max_indexed", max_indexed},
+        {"tiny", tiny_mlp},
+        {"odd_mlp", odd_mlp},
+        {"cnn", mnist_cnn},
+        {"odd_cnn", odd_cnn},
+        {"gpt", small_gpt},
+        {"wide", wide_cnn},
+        {"nano", nano_gpt},
+        {"mlp", mnist_mlp},
+        {"chain", chain},
+        {"norm", norm},
+        {"max", max},
+        {"renorm", renorm},
+        {"lerp", lerp},
+        {"sqrt", root},
+        {"radius", radius_search},
+        {"fma", fma_floor},
+        {"read", read_floor},
+        {"max_indexed", max_indexed},
+        {"attention", attention},
+        {"convolution", convolution},
+        {"cdist", distances},
+        {"embedding", new_embedding},
+        {"embedding_gradient", embedding_gradient},
+        {"parameters", new_parameters},
+        {"sample", sampling},
+        {"linear", large_linear},
+
     };
     for (size_t i = 0; i < sizeof table / sizeof *table; i++)
         if (strcmp(name, table[i].name) == 0) return table[i].run;

@@ -84,12 +84,14 @@ python_env() {
     echo "$*" >"$folder/requirements"
 }
 
-# find_python MODULE...: sets `python` to $PYTHON, or to python3 if it has these, or else installs PyTorch.
+# find_python MODULE...: sets `python` to $PYTHON, or to python3 if it has these, or else installs PyTorch
+# and the benchmark's other peers.
 find_python() {
     python=${PYTHON:-python3}
     local has_all='import importlib.util as u, sys; exit(not all(map(u.find_spec, sys.argv[1:])))'
     ! "$python" -c "$has_all" "$@" 2>/dev/null || return 0
     [ -z "${PYTHON:-}" ] || die "PYTHON is $PYTHON, which does not run or lacks one of: $*"
-    python_env "$build/torch-env" torch==2.16.0 numpy==2.4.6 scipy==1.17.1 safetensors==0.8.0
+    python_env "$build/torch-env" torch==2.16.0 numpy==2.4.6 scipy==1.17.1 safetensors==0.8.0 \
+        jax==0.10.2 jaxlib==0.10.2
     python=$build/torch-env/bin/python
 }

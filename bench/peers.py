@@ -1,0 +1,174 @@
+"""The peers' processes. Whatever must be compiled has one of its own, so that all compile side by side, and
+so that a crash costs the others nothing."""
+
+import itertools
+import multiprocessing
+import os
+import shutil
+import sys
+import time
+import traceback
+from collections.abc import Iterable
+from contextlib import suppress
+from importlib import metadata
+from importlib.util import find_spec
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from cases import CNNS, JAX_PEERS, PEERS, Task
+from protocol import Job, Setting, SideError
+
+SHARED = Job("eager", Task("", ()))  # names the one process for all that needs no compiler
+CONTEXT = multiprocessing.get_context("forkserver")
+
+
+def why_missing(peer: str, setting: Setting) -> str:
+    """What this machine lacks for a peer, or nothing."""
+    if peer in JAX_PEERS:
+        if not find_spec("jax"):
+            return "this Python has no JAX"
+        packages = (package.name or "" for package in metadata.distributions())
+        if setting.cuda and not any(name.replace("_", "-").startswith("jax-cuda") for name in packages):
+            return "this JAX has no CUDA plugin"
+        if not setting.cuda and not hasattr(os, "sched_setaffinity"):
+            return "this system cannot hold JAX to a number of threads"
+    if peer == "compiled":
+        compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+        if setting.cuda and not find_spec("triton"):
+            return "this Python has no Triton"
+        if not setting.cuda and not shutil.which(compiler):
+            return f"it needs the C++ compiler {compiler}"
+    return "this Python has no SciPy" if peer == "scipy" and not find_spec("scipy") else ""
+
+
+def jobs_of(peer: str, task: Task) -> list[Job]:
+    """PyTorch tries images in both layouts. JAX is not timed in mixed precision."""
+    if peer in JAX_PEERS:
+        return [] if task.mixed else [Job(peer, task)]
+    has_images = task.workload in (*CNNS, "convolution")
+    return [Job(peer, task), Job(peer, task, channels_last=True)] if has_images else [Job(peer, task)]
+
+
+def home_of(job: Job) -> Job:
+    """Names a job's process. A scan shares that of the single step, whose tuned kernels it then reuses."""
+    if job.peer in JAX_PEERS:
+        return job._replace(peer="jit")
+    return job if job.peer == "compiled" else SHARED
+
+
+def serve(connection: Connection, setting: Setting, peer: str, turn: int) -> None:
+    """Answers each (method, arguments) with (error, result). An error ends it, as CUDA never recovers."""
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # the standard output is for the tables
+    with suppress(EOFError, ConnectionError, KeyboardInterrupt):
+        method, arguments = connection.recv()
+        try:
+            from server import Server
+
+            server = Server(setting, peer, turn)
+            while True:
+                connection.send(("", getattr(server, method)(*arguments)))
+                method, arguments = connection.recv()
+        except EOFError:
+            raise
+        except Exception:
+            connection.send((traceback.format_exc(-4), None))
+
+
+class Peers:
+    def __init__(self, setting: Setting, patience: float) -> None:
+        self.setting, self.patience = setting, patience
+        self.processes: dict[Job, tuple[multiprocessing.process.BaseProcess, Connection]] = {}
+        self.unprepared: dict[Job, str] = {}  # with the reason
+        self.turns = itertools.count()
+        # The processes are the parallelism, and none need test the C++ compiler anew. Kineto is not to log.
+        os.environ |= {"TORCHINDUCTOR_COMPILE_THREADS": "1", "TORCHINDUCTOR_VEC_ISA_OK": "1"}
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+        # They are forked with PyTorch imported. Its compiler might start CUDA, which a fork does not survive.
+        CONTEXT.set_forkserver_preload(["torch"] if setting.cuda else ["torch", "torch._inductor.compile_fx"])
+
+    def send(self, home: Job, method: str, *arguments: object) -> Connection:
+        if home not in self.processes:
+            ours, theirs = CONTEXT.Pipe()
+            turn = next(self.turns) if home.peer in JAX_PEERS else 0
+            process = CONTEXT.Process(target=serve, args=(theirs, self.setting, home.peer, turn), daemon=True)
+            process.start()
+            theirs.close()
+            self.processes[home] = process, ours
+        connection = self.processes[home][1]
+        with suppress(ConnectionError):  # receive() reports it
+            connection.send((method, arguments))
+        return connection
+
+    def receive(self, home: Job, seconds: float) -> Any:  # noqa: ANN401
+        connection = self.processes[home][1]
+        try:
+            error, result = connection.recv() if connection.poll(seconds) else ("It ran out of time.", None)
+        except (EOFError, ConnectionError):
+            error, result = "Its process crashed.", None
+        if error:
+            self.stop([home])
+            raise SideError(error.rstrip())
+        return result
+
+    def call(self, method: str, job: Job | None = None) -> Any:  # noqa: ANN401
+        """A method of server.Server, in the job's process or else the shared one."""
+        if job in self.unprepared:
+            raise SideError(self.unprepared[job])
+        home = home_of(job) if job else SHARED
+        self.send(home, method, *([job] if job else []))
+        return self.receive(home, self.patience)
+
+    def prepare(self, jobs: Iterable[Job]) -> None:
+        """Compiles in a process for each core, the largest first, until all is done or patience runs out."""
+        queues: dict[Job, list[Job]] = {SHARED: [SHARED]}
+        for job in sorted(jobs, key=lambda job: (job.peer != "compiled", -job.task.flops)):
+            if home_of(job) != SHARED:
+                queues.setdefault(home_of(job), []).append(job)
+        queues = dict(sorted(queues.items(), key=lambda item: -item[0].task.flops))
+        busy: dict[Job, Connection] = {}
+        began = time.monotonic()
+        while queues and (left := began + self.patience - time.monotonic()) > 0:
+            for home in [home for home in queues if home not in busy][: core_count() - len(busy)]:
+                request = ["warm_up"] if home == SHARED else ["prepare", queues[home][0]]
+                busy[home] = self.send(home, str(request[0]), *request[1:])
+            answered = wait(list(busy.values()), left)
+            for home in [home for home, connection in busy.items() if connection in answered]:
+                del busy[home]
+                self.finish_preparing(home, queues[home].pop(0), time.monotonic() - began)
+                if not queues[home]:
+                    del queues[home]
+        self.stop(busy)
+        late = (job for queue in queues.values() for job in queue)
+        self.unprepared |= dict.fromkeys(late, f"It was not compiled within {self.patience} s.")
+
+    def finish_preparing(self, home: Job, job: Job, seconds: float) -> None:
+        try:
+            self.receive(home, 0)
+        except SideError as error:
+            self.unprepared[job] = str(error)
+        if job != SHARED:
+            outcome = "failed" if job in self.unprepared else "ready"
+            print(f"{seconds:4.0f} s: {PEERS[job.peer]}, {job.task.workload}: {outcome}", file=sys.stderr)
+
+    def release(self, jobs: Iterable[Job]) -> None:
+        """Frees the memory of jobs that have been timed."""
+        homes = {home_of(job) for job in jobs}
+        self.stop(homes - {SHARED})
+        if SHARED in homes and SHARED in self.processes:
+            with suppress(SideError):  # then its process has ended, which frees more
+                self.call("forget")
+
+    def stop(self, homes: Iterable[Job]) -> None:
+        stopped = [self.processes.pop(home) for home in list(homes) if home in self.processes]
+        for process, connection in stopped:
+            process.kill()
+            connection.close()
+        for process, _ in stopped:
+            process.join()
+
+    def close(self) -> None:
+        self.stop(self.processes)
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

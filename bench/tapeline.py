@@ -1,0 +1,49 @@
+"""Tapeline's side: requests to the program that worker.c makes."""
+
+import os
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from cases import STARTS, Task
+from protocol import Measurement, Setting, SideError
+
+REPLAYED_TRAINING = 2  # as in bench.h
+
+
+class Tapeline:
+    """A worker for each precision. One starts when it is needed, and again if it has stopped."""
+
+    def __init__(self, programs: Path, setting: Setting) -> None:
+        flags = (
+            f"--{flag}={getattr(setting, flag)}" for flag in ("device", "threads", "side", "milliseconds")
+        )
+        self.command, self.setting = [str(programs / "worker"), *flags], setting
+        self.workers: dict[bool, subprocess.Popen[bytes]] = {}
+
+    def ask(self, request: str, mixed: bool = False, size: int = 0) -> bytes:
+        """The worker's answer: so many bytes, or else a line."""
+        if mixed not in self.workers:
+            command = self.command + ["--mixed-precision"] * mixed
+            self.workers[mixed] = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        worker = self.workers[mixed]
+        assert worker.stdin
+        assert worker.stdout
+        with suppress(BrokenPipeError):
+            os.write(worker.stdin.fileno(), f"{request}\n".encode())
+        answer = worker.stdout.read(size) if size else worker.stdout.readline()
+        if len(answer) < max(size, 1):
+            raise SideError(f"Tapeline stopped at '{request}', with status {self.workers.pop(mixed).wait()}.")
+        return answer
+
+    def save_pool(self) -> None:
+        Path(self.setting.pool_file).write_bytes(self.ask("pool", size=4 * (self.setting.side**2 + STARTS)))
+
+    def measure(self, task: Task, replayed: bool = False, weighing: bool = False) -> Measurement:
+        arguments = (task.arguments[0], REPLAYED_TRAINING) if replayed else task.arguments
+        words = ["peak"] * weighing + [task.workload, *(f"{argument:.17g}" for argument in arguments)]
+        return Measurement(*map(float, self.ask(" ".join(words), task.mixed).split()))
+
+    def close(self) -> None:
+        while self.workers:
+            self.workers.popitem()[1].communicate()
