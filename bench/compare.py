@@ -58,7 +58,7 @@ class Report:
         return [peer for peer in LAYOUTS[table].peers if peer in self.peers]
 
     def jobs(self, case: Case) -> list[Job]:
-        return [job for peer in self.peers_of(case.table) for job in jobs_of(peer, case.task)]
+        return [job for peer in self.peers_of(case.table) for job in jobs_of(peer, case.task, self.setting)]
 
     def measure_floors(self) -> Floors:
         if self.setting.cuda:

@@ -22,7 +22,8 @@ Step: TypeAlias = Callable[[State, Array, Array], tuple[State, Array]]
 
 RATE, BETA1, BETA2, EPSILON = 1e-3, 0.9, 0.999, 1e-8
 LONGEST_SCAN = 1024  # steps
-SCAN_FLOPS = {"cpu": 1e9, "gpu": 2e10}  # a scan takes about so many, which dwarfs the cost of calling it
+ON_CPU = jax.default_backend() == "cpu"
+SCAN_FLOPS = 1e9 if ON_CPU else 2e10  # a scan takes about so many, which dwarfs the cost of calling it
 
 
 def linear(params: Params, name: str, x: Array) -> Array:
@@ -112,7 +113,7 @@ def to_jax(tensor: torch.Tensor) -> Array:
     array: Array = jax.device_put(
         (tensor if tensor.is_floating_point() else tensor.int()).contiguous().numpy()
     )
-    return array.copy() if jax.default_backend() == "cpu" else array
+    return array.copy() if ON_CPU else array
 
 
 def to_torch(array: Array) -> torch.Tensor:
@@ -147,17 +148,17 @@ class Calls:
             self.result.block_until_ready()
 
 
-def scan_training(
-    step: Step, length: int, state: State, inputs: Array, targets: Array
-) -> tuple[State, Array]:
-    turns = jnp.arange(length) % len(inputs)
-    state, predictions = lax.scan(lambda state, i: step(state, inputs[i], targets[i]), state, turns)
+def scan_training(step: Step, state: State, inputs: Array, targets: Array) -> tuple[State, Array]:
+    unroll = inputs.ndim == 5 and ON_CPU  # there, a loop slows convolutions tenfold
+    state, predictions = lax.scan(
+        lambda state, batch: step(state, *batch), state, (inputs, targets), unroll=unroll
+    )
     return state, predictions[CHECKED_STEP - 1]
 
 
-def scan_inference(predict: Predict, length: int, params: Params, inputs: Array) -> Array:
+def scan_inference(predict: Predict, params: Params, inputs: Array) -> Array:
     """Each step takes another batch, or XLA would compute just one."""
-    predictions: Array = lax.scan(lambda _, x: (None, predict(params, x)), None, inputs[:length])[1]
+    predictions: Array = lax.scan(lambda _, x: (None, predict(params, x)), None, inputs)[1]
     return predictions
 
 
@@ -168,11 +169,11 @@ def network_work(data: Data, task: Task, scanned: bool) -> Work:
     params = {name: to_jax(weight) for name, weight in weights.items()}
     samples = net.inputs.permute(0, 2, 3, 1) if task.workload in CNNS else net.inputs
     inputs, targets = (x[: len(x) // size * size].unflatten(0, (-1, size)) for x in (samples, net.targets))
-    length = min(max(CHECKED_STEP, int(SCAN_FLOPS[jax.default_backend()] / task.flops)), LONGEST_SCAN)
+    length = min(max(CHECKED_STEP, int(SCAN_FLOPS / task.flops)), LONGEST_SCAN)
+    turns = torch.arange(length) % len(inputs)
 
     if not train and scanned:
-        length = min(length, len(inputs))
-        calls = Calls(jax.jit(functools.partial(scan_inference, predict, length)), params, [[to_jax(inputs)]])
+        calls = Calls(jax.jit(functools.partial(scan_inference, predict)), params, [[to_jax(inputs[turns])]])
         return Work(calls.infer, 1, lambda result: [to_torch(result)[0]], calls.wait, length)
     if not train:
         calls = Calls(jax.jit(predict), params, [[to_jax(inputs[0])]])
@@ -182,8 +183,8 @@ def network_work(data: Data, task: Task, scanned: bool) -> Work:
     state = (params, *moments, to_jax(torch.zeros(())))
     step = functools.partial(training_step, predict)
     if scanned:
-        scan = jax.jit(functools.partial(scan_training, step, length), donate_argnums=0)
-        calls = Calls(scan, state, [[to_jax(inputs), to_jax(targets)]])
+        scan = jax.jit(functools.partial(scan_training, step), donate_argnums=0)
+        calls = Calls(scan, state, [[to_jax(inputs[turns]), to_jax(targets[turns])]])
         return Work(calls.train, 1, lambda result: [to_torch(result)], calls.wait, length)
     batches = [[to_jax(x), to_jax(target)] for x, target in zip(inputs, targets, strict=True)]
     calls = Calls(jax.jit(step, donate_argnums=0), state, batches)

@@ -8,7 +8,7 @@ import shutil
 import sys
 import time
 import traceback
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from importlib import metadata
 from importlib.util import find_spec
@@ -19,6 +19,7 @@ from cases import CNNS, JAX_PEERS, PEERS, Task
 from protocol import Job, Setting, SideError
 
 SHARED = Job("eager", Task("", ()))  # names the one process for all that needs no compiler
+SMALL_STEP, LARGE_STEP = 1e6, 1e9  # FLOPs
 CONTEXT = multiprocessing.get_context("forkserver")
 
 
@@ -41,8 +42,10 @@ def why_missing(peer: str, setting: Setting) -> str:
     return "this Python has no SciPy" if peer == "scipy" and not find_spec("scipy") else ""
 
 
-def jobs_of(peer: str, task: Task) -> list[Job]:
-    """PyTorch tries images in both layouts. JAX is not timed in mixed precision."""
+def jobs_of(peer: str, task: Task, setting: Setting) -> list[Job]:
+    """The ways that a peer tries, of which the best counts. JAX is not timed in mixed precision."""
+    if peer == "scan" and not setting.cuda and task.flops < SMALL_STEP:
+        return [Job(peer, task), Job(peer, task, fused_loop=True)]
     if peer in JAX_PEERS:
         return [] if task.mixed else [Job(peer, task)]
     has_images = task.workload in (*CNNS, "convolution")
@@ -56,7 +59,13 @@ def home_of(job: Job) -> Job:
     return job if job.peer == "compiled" else SHARED
 
 
-def serve(connection: Connection, setting: Setting, peer: str, turn: int) -> None:
+def label(job: Job) -> str:
+    ways = {"mixed": job.task.mixed, "channels last": job.channels_last, "fused loop": job.fused_loop}
+    request = " ".join([job.task.workload, *(f"{argument:g}" for argument in job.task.arguments)])
+    return ", ".join([PEERS[job.peer], request, *(way for way, taken in ways.items() if taken)])
+
+
+def serve(connection: Connection, setting: Setting, home: Job, turn: int) -> None:
     """Answers each (method, arguments) with (error, result). An error ends it, as CUDA never recovers."""
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # the standard output is for the tables
     with suppress(EOFError, ConnectionError, KeyboardInterrupt):
@@ -64,7 +73,7 @@ def serve(connection: Connection, setting: Setting, peer: str, turn: int) -> Non
         try:
             from server import Server
 
-            server = Server(setting, peer, turn)
+            server = Server(setting, home, turn)
             while True:
                 connection.send(("", getattr(server, method)(*arguments)))
                 method, arguments = connection.recv()
@@ -90,7 +99,7 @@ class Peers:
         if home not in self.processes:
             ours, theirs = CONTEXT.Pipe()
             turn = next(self.turns) if home.peer in JAX_PEERS else 0
-            process = CONTEXT.Process(target=serve, args=(theirs, self.setting, home.peer, turn), daemon=True)
+            process = CONTEXT.Process(target=serve, args=(theirs, self.setting, home, turn), daemon=True)
             process.start()
             theirs.close()
             self.processes[home] = process, ours
@@ -118,19 +127,20 @@ class Peers:
         self.send(home, method, *([job] if job else []))
         return self.receive(home, self.patience)
 
-    def prepare(self, jobs: Iterable[Job]) -> None:
+    def prepare(self, jobs: Collection[Job]) -> None:
         """Compiles in a process for each core, the largest first, until all is done or patience runs out."""
         queues: dict[Job, list[Job]] = {SHARED: [SHARED]}
         for job in sorted(jobs, key=lambda job: (job.peer != "compiled", -job.task.flops)):
             if home_of(job) != SHARED:
                 queues.setdefault(home_of(job), []).append(job)
-        queues = dict(sorted(queues.items(), key=lambda item: -item[0].task.flops))
+        # PyTorch's compiler is slow on all it is given, but XLA only on the largest.
+        queues = dict(sorted(queues.items(), key=lambda item: item[0].task.flops < LARGE_STEP))
         busy: dict[Job, Connection] = {}
         began = time.monotonic()
         while queues and (left := began + self.patience - time.monotonic()) > 0:
             for home in [home for home in queues if home not in busy][: core_count() - len(busy)]:
-                request = ["warm_up"] if home == SHARED else ["prepare", queues[home][0]]
-                busy[home] = self.send(home, str(request[0]), *request[1:])
+                job = queues[home][0]
+                busy[home] = self.send(home, "warm_up") if job == SHARED else self.send(home, "prepare", job)
             answered = wait(list(busy.values()), left)
             for home in [home for home, connection in busy.items() if connection in answered]:
                 del busy[home]
@@ -138,7 +148,7 @@ class Peers:
                 if not queues[home]:
                     del queues[home]
         self.stop(busy)
-        late = (job for queue in queues.values() for job in queue)
+        late = (job for job in jobs if home_of(job) in queues.keys() - {SHARED})
         self.unprepared |= dict.fromkeys(late, f"It was not compiled within {self.patience} s.")
 
     def finish_preparing(self, home: Job, job: Job, seconds: float) -> None:
@@ -148,7 +158,7 @@ class Peers:
             self.unprepared[job] = str(error)
         if job != SHARED:
             outcome = "failed" if job in self.unprepared else "ready"
-            print(f"{seconds:4.0f} s: {PEERS[job.peer]}, {job.task.workload}: {outcome}", file=sys.stderr)
+            print(f"{seconds:4.0f} s: {label(job)}: {outcome}", file=sys.stderr)
 
     def release(self, jobs: Iterable[Job]) -> None:
         """Frees the memory of jobs that have been timed."""

@@ -31,7 +31,10 @@ class Job(NamedTuple):
 
     peer: str
     task: Task
-    channels_last: bool = False
+    channels_last: bool = False  # PyTorch's other layout of images
+    fused_loop: bool = (
+        False  # XLA makes a whole scan one function of the CPU's, which only helps the smallest
+    )
 
 
 class Measurement(NamedTuple):

@@ -15,6 +15,7 @@ from measure import Data, Work, best_time, fingerprint, keep_heap, run_until_che
 from protocol import Floors, Job, Measurement, Setting
 
 TWINS = workloads.WORKLOADS | costs.WORKLOADS
+FUSE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
 
 
 def hold_to_cores(count: int, turn: int) -> None:
@@ -24,8 +25,10 @@ def hold_to_cores(count: int, turn: int) -> None:
     os.sched_setaffinity(0, {cores[(turn * count + i) % len(cores)] for i in range(count)})
 
 
-def set_up_jax(setting: Setting, turn: int) -> None:
+def set_up_jax(setting: Setting, home: Job, turn: int) -> None:
     os.environ |= {"JAX_PLATFORMS": setting.device, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    if home.fused_loop:
+        os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {FUSE_LOOPS}".strip()
     torch.set_num_threads(1)  # it only draws the data
     if not setting.cuda:
         hold_to_cores(setting.threads, turn)
@@ -33,7 +36,10 @@ def set_up_jax(setting: Setting, turn: int) -> None:
 
     configure: Callable[[str, object], None] = jax.config.update
     configure("jax_default_matmul_precision", "highest")  # no TF32
-    configure("jax_cpu_enable_async_dispatch", setting.threads > 1)  # one core gains nothing by a handover
+    if not setting.cuda:
+        configure(
+            "jax_cpu_enable_async_dispatch", setting.threads > 1
+        )  # one core gains nothing by a handover
 
 
 def set_up_torch(setting: Setting) -> None:
@@ -45,17 +51,17 @@ def set_up_torch(setting: Setting) -> None:
 
 
 class Server:
-    def __init__(self, setting: Setting, peer: str, turn: int) -> None:
+    def __init__(self, setting: Setting, home: Job, turn: int) -> None:
         self.setting = setting
         self.pool = torch.from_file(setting.pool_file, size=setting.side**2 + STARTS, dtype=torch.float32)
         self.built: dict[Job, tuple[Work, tuple[float, float]]] = {}  # each with its fingerprint
-        if peer in JAX_PEERS:
-            set_up_jax(setting, turn)
+        if home.peer in JAX_PEERS:
+            set_up_jax(setting, home, turn)
         else:
             set_up_torch(setting)
             self.pool = self.pool.to(setting.device)
         if not setting.cuda:
-            keep_heap(20 * self.pool.nbytes if peer == "eager" else 0)
+            keep_heap(20 * self.pool.nbytes if home.peer == "eager" else 0)
         torch.manual_seed(0)
 
     def data(self, job: Job, dtype: torch.dtype = torch.float32) -> Data:

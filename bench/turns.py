@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from cases import PEERS, Case, Task
-from peers import Peers
+from cases import Case, Task
+from peers import Peers, label
 from protocol import Job, Measurement, SideError
 from tapeline import Tapeline
 
@@ -58,7 +58,7 @@ class Turns:
                     results[case] = self.tapeline.measure(case.task, case.replayed, weighing)
                     ours[case].keep(results[case].seconds, results[case].peak)
             for job in [job for job in jobs if job not in self.failed]:
-                with self.turn_of(job, f"{cases[0].name}: {PEERS[job.peer]}"):
+                with self.turn_of(job, label(job)):
                     if cases[0].table != "memory":
                         self.time_peer(job, results if turn == 0 else {}, theirs[job.peer])
                     if weighing and turn == 0:
@@ -72,7 +72,7 @@ class Turns:
         for case, ours in to_check.items():
             if not agree(ours, theirs, case.tolerance) and not self.agrees_in_float64(job, case, ours):
                 self.sound, outcome.problem = False, "differs"
-                raise SideError(f"The results differ.\n  {case.name}: {ours}\n  {job}: {theirs}")
+                raise SideError(f"The results differ.\n  {case.name}: {ours}\n  {label(job)}: {theirs}")
         outcome.keep(theirs.seconds)
 
     def agrees_in_float64(self, job: Job, case: Case, ours: Measurement) -> bool:

@@ -14,13 +14,15 @@ class Cnn(nn.Module):  # type: ignore[misc, unused-ignore]
         self, channels: int = 1, side: int = 28, filters: Sequence[int] = (16, 32), classes: int = 10
     ) -> None:
         super().__init__()
-        for stage, count in enumerate(filters, 1):
-            self.add_module(f"conv{stage}", nn.Conv2d(channels, count, 3, padding=1))
+        self.stages: list[nn.Conv2d] = []
+        for count in filters:
+            self.stages.append(nn.Conv2d(channels, count, 3, padding=1))
+            self.add_module(f"conv{len(self.stages)}", self.stages[-1])
             channels, side = count, side // 2
         self.output = nn.Linear(channels * side**2, classes)
 
     def forward(self, x: Tensor) -> Tensor:
-        for conv in list(self.children())[:-1]:
+        for conv in self.stages:
             x = functional.max_pool2d(torch.relu(conv(x)), 2)
         scores: Tensor = self.output(x.flatten(1))
         return scores
@@ -38,7 +40,8 @@ class Block(nn.Module):  # type: ignore[misc, unused-ignore]
         self.down = nn.Linear(4 * width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        query, key, value = self.qkv(self.norm1(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        qkv = self.qkv(self.norm1(x)).view(x.shape[0], x.shape[1], 3, self.heads, -1)
+        query, key, value = qkv.permute(2, 0, 3, 1, 4).unbind()
         heads = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         x = x + self.mix(heads.transpose(1, 2).flatten(2))
         return x + self.down(functional.gelu(self.up(self.norm2(x))))
