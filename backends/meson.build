@@ -2,6 +2,7 @@ sources += files(
   'effects.c',
   'layout.c',
   'radius_search.c',
+  'cpu/attention.c',
   'cpu/blas.c',
   'cpu/cores.c',
   'cpu/cpu.c',

@@ -1,58 +1,191 @@
-/* Scaled dot-product attention. A hidden key's score is replaced by -inf, which softmax takes as absent. */
-#include "autograd/ops/ops.h"
+/* Scaled dot-product attention as one command, and its first derivative as another. Neither keeps the scores,
+ * so memory is linear in the length. backends/math/attention.h has the arithmetic. */
+#include "nn/attention.h"
+
+#include "src/master.h"
+#include "src/workspace.h"
 #include "tapeline/layers.h"
 
-static int64_t from_end(const tensor *t, int back) { return dim_of(t, rank_of(t) - back); }
+/* A shape with its last two axes replaced. */
+static const layout *with_matrix(tpn_context *ctx, const layout *l, int64_t rows, int64_t columns) {
+    if (!l) return NULL;
+    tpn_shape shape = shape_of(l);
+    shape.dim[shape.rank - 2] = rows;
+    shape.dim[shape.rank - 1] = columns;
+    return tpn_new_layout(ctx, shape);
+}
 
-static bool check_operands(const tensor *query, const tensor *key, const tensor *value) {
+/* `more` has the inputs that only the gradient takes. */
+static void issue_attention(const cpu_kernel *k, inputs in, const attention_args *a, inputs more, tensor *out,
+                            tensor *second_out) {
+    tpn_context *ctx = in.at[0]->handle.ctx;
+    if (ctx->status) return;
+    tensor *absent = NUMBER(0), *all[MAX_INPUTS];
+    for (int i = 0; i < ATTENTION_INPUTS; i++)
+        all[i] = i < in.count ? in.at[i] : NULL;
+    all[ATTENTION_INPUTS] = a->draws;
+    command c = {.kind = k->kind,
+                 .compute = compute_type(dtype_of(out)),
+                 .inputs = ATTENTION_INPUTS + 1,
+                 .out = &out->view,
+                 .second_out = &second_out->view,
+                 .attention = a->spec};
+    for (int i = 0; i < more.count; i++)
+        all[c.inputs++] = more.at[i];
+    for (int i = 0; i < c.inputs; i++) {
+        if (!all[i]) all[i] = absent;
+        c.in[i] = &all[i]->view;
+    }
+    tpn_issue_with_workspace(ctx, k, &c, (inputs){c.inputs, all});
+}
+
+/* ---- Backward ---- */
+
+static void fuse_gradients(const request *r, tpn_tensor gradients[ATTENTION_INPUTS]) {
+    tpn_context *ctx = r->ctx;
+    const attention_args *a = r->args;
+    const layout *shapes[MASK_INPUT];
+    for (int i = 0; i < MASK_INPUT; i++)
+        shapes[i] = with_matrix(ctx, layout_of(r->g), dim_from_end(r->in[i], 2), dim_from_end(r->in[i], 1));
+    if (ctx->status) return;
+    int64_t of_key = shapes[KEY_INPUT]->count, of_value = shapes[VALUE_INPUT]->count;
+    tpn_dtype compute = compute_type(dtype_of(r->g));
+    tensor *query = new_tensor(ctx, compute, shapes[QUERY_INPUT]);
+    tensor *others = new_tensor(ctx, compute, tpn_new_layout(ctx, TPN_SHAPE(of_key + of_value)));
+    issue_attention(&tpn_cpu_attention_gradient, (inputs){r->out->node->count, r->in}, a,
+                    INPUTS(r->g, a->saved, a->spec.mixed_precision ? r->out : NULL), query, others);
+    if (ctx->status) return;
+    gradients[QUERY_INPUT] = query->handle;
+    gradients[KEY_INPUT] = handle_of(ctx, tpn_new_view(others, shapes[KEY_INPUT], 0));
+    gradients[VALUE_INPUT] = handle_of(ctx, tpn_new_view(others, shapes[VALUE_INPUT], of_key));
+}
+
+/* The first request finds the gradients for the others too. */
+static tpn_tensor attention_gradient(const request *r) {
+    tpn_context *ctx = r->ctx;
+    if (!((const attention_args *)r->args)->saved) return TPN_NONE;
+    tpn_tensor *gradients = *r->cache;
+    if (!gradients) {
+        *r->cache = gradients = allocate(ctx, &ctx->scoped.host, ATTENTION_INPUTS * sizeof *gradients);
+        if (!gradients) return failed(ctx);
+        for (int i = 0; i < ATTENTION_INPUTS; i++)
+            gradients[i] = TPN_NONE;
+    }
+    if (!is_none(gradients[r->input])) return gradients[r->input];
+    if (ctx->recording || r->input == MASK_INPUT)
+        tpn_compose_attention_gradients(r, gradients);
+    else
+        fuse_gradients(r, gradients);
+    return ctx->status ? failed(ctx) : gradients[r->input];
+}
+
+static const char attention_gradient_text[] =
+    "scale * S @ $2, for the scores' gradient S; scale * S^T @ $1, for the scores' gradient S; "
+    "weights^T @ g; the scores' gradient";
+static const op attention = {"attention", attention_gradient, SAVES_INPUTS,
+                             .gradient_text = attention_gradient_text};
+static const op mixed_attention = {"attention", attention_gradient, SAVES_BOTH,
+                                   .gradient_text = attention_gradient_text};
+
+/* ---- Forward ---- */
+
+/* Each row's random state, such that the rows together draw what tpn_dropout would for all the weights. */
+static tensor *draw_states(tpn_context *ctx, const layout *weights) {
+    layout rows = *weights;
+    rows.dim[rows.rank - 1] = 1;
+    tensor *state = ctx->random_state;
+    tensor *states = tpn_map(ctx, TPN_I64, FORMULA_skip_draws, TPN_I64,
+                             INPUTS(state, OFFSETS(tpn_copy_layout(ctx, &rows))));
+    tpn_map_over(ctx, state, FORMULA_skip_draws, TPN_I64, INPUTS(state, INTEGER(weights->count)));
+    return states;
+}
+
+/* [.., rows, columns], with the leading axes that a and b broadcast to. */
+static const layout *heads_of(tpn_context *ctx, const layout *a, const layout *b, int64_t rows,
+                              int64_t columns) {
+    const layout *first = with_matrix(ctx, a, 1, 1), *second = with_matrix(ctx, b, 1, 1);
+    if (ctx->status) return NULL;
+    const layout *both = tpn_broadcast(ctx, first, second);
+    return with_matrix(ctx, both, rows, columns);
+}
+
+static tpn_tensor attend(tpn_context *ctx, inputs in, const tpn_attention_options *o) {
+    if (ctx->status) return failed(ctx);
+    const tensor *query = in.at[QUERY_INPUT], *key = in.at[KEY_INPUT], *value = in.at[VALUE_INPUT];
+    int64_t queries = dim_from_end(query, 2), keys = dim_from_end(key, 2);
+    const layout *weights = heads_of(ctx, layout_of(query), layout_of(key), queries, keys);
+    const layout *shape = heads_of(ctx, weights, layout_of(value), queries, dim_from_end(value, 1));
+    if (!shape) {
+        tpn_explain(ctx, "the query, key and value are %s, %s and %s", SHAPE_TEXT(layout_of(query)),
+                    SHAPE_TEXT(layout_of(key)), SHAPE_TEXT(layout_of(value)));
+        return failed(ctx);
+    }
+    if (in.count > MASK_INPUT && !tpn_check_broadcasts_to(ctx, layout_of(in.at[MASK_INPUT]), weights))
+        return failed(ctx);
+
+    attention_args a = {.spec = {.scale = o->scale != 0 ? o->scale : 1 / sqrt((double)dim_from_end(query, 1)),
+                                 .dropout = o->dropout,
+                                 .query_offset = least_i64(greatest_i64(o->query_offset, -queries), keys),
+                                 .causal = o->causal,
+                                 .mixed_precision = ctx->mixed_precision && dtype_of(query) == TPN_F32}};
+    if (o->dropout > 0) a.draws = draw_states(ctx, weights);
+    tensor *out;
+    if (keys == 0 || shape->count == 0) {
+        out = tpn_filled(ctx, &ctx->scoped, dtype_of(query), shape, 0);
+    } else {
+        a.saved = new_tensor(ctx, TPN_F64, with_matrix(ctx, shape, queries, SAVED_PER_ROW));
+        out = new_tensor(ctx, dtype_of(query), shape);
+        issue_attention(&tpn_cpu_attention, in, &a, NO_INPUTS, out, a.saved);
+    }
+    return record_with(ctx, a.spec.mixed_precision ? &mixed_attention : &attention, out, in, &a, sizeof a);
+}
+
+/* A command has no empty axis. Sums over no width are zeros of width 1, which give the same scores. */
+static tpn_tensor attend_without_width(tpn_context *ctx, inputs in, const tpn_attention_options *o) {
+    composite parent = begin_composite(ctx, attention, in);
+    tensor *t[ATTENTION_INPUTS];
+    for (int i = 0; i < in.count; i++)
+        t[i] = i > KEY_INPUT
+                   ? in.at[i]
+                   : operand(ctx, tpn_sum(in.at[i]->handle, kept_axes(1U << (rank_of(in.at[i]) - 1))));
+    return tpn_end_composite(&parent, attend(ctx, (inputs){in.count, t}, o));
+}
+
+static bool check_operands(inputs in) {
+    const tensor *query = in.at[QUERY_INPUT], *key = in.at[KEY_INPUT], *value = in.at[VALUE_INPUT];
     tpn_context *ctx = query->handle.ctx;
     if (rank_of(query) < 2 || rank_of(key) < 2 || rank_of(value) < 2 ||
-        from_end(query, 1) != from_end(key, 1) || from_end(key, 2) != from_end(value, 2))
+        dim_from_end(query, 1) != dim_from_end(key, 1) || dim_from_end(key, 2) != dim_from_end(value, 2))
         return tpn_fail(ctx, TPN_ERROR_SHAPE,
                         "the query, key and value are %s, %s and %s, not [..,queries,width], [..,keys,width] "
                         "and [..,keys,out]",
                         SHAPE_TEXT(layout_of(query)), SHAPE_TEXT(layout_of(key)),
                         SHAPE_TEXT(layout_of(value)));
-    return tpn_check_float(ctx, dtype_of(query)) && tpn_check_same_dtype(query, key) &&
-           tpn_check_same_dtype(query, value);
+    if (!tpn_check_float(ctx, dtype_of(query))) return false;
+    for (int i = KEY_INPUT; i < in.count; i++) {
+        bool may_differ = i == MASK_INPUT ? dtype_of(in.at[i]) == TPN_BOOL
+                                          : dtype_of(query) == TPN_F32 && is_16_bit(in.at[i]);
+        if (!may_differ && !tpn_check_same_dtype(query, in.at[i])) return false;
+    }
+    return true;
 }
 
-static tpn_tensor masked(tpn_tensor scores, const tensor *mask) {
-    const tensor *t = operand(scores.ctx, scores);
-    if (!t || !tpn_check_broadcasts_to(scores.ctx, layout_of(mask), layout_of(t))) return failed(scores.ctx);
-    if (dtype_of(mask) == TPN_BOOL) return tpn_hide_over(scores, mask->handle);
-    tpn_tensor bias = upcast(mask);
-    tpn_tensor seen = tpn_ne(bias, constant_like(bias, -INF));
-    return tpn_hide_over(tpn_add_over(scores, bias), seen);
-}
-
-/* [queries, keys]: true on and below the diagonal. */
-static tpn_tensor causal_mask(tpn_context *ctx, int64_t queries, int64_t keys) {
-    const layout *rows = tpn_new_layout(ctx, TPN_SHAPE(queries, 1));
-    const layout *columns = tpn_new_layout(ctx, TPN_SHAPE(keys));
-    return handle_of(ctx,
-                     tpn_map(ctx, TPN_BOOL, FORMULA_le, TPN_I64, INPUTS(OFFSETS(columns), OFFSETS(rows))));
+static bool check_attention_options(tpn_context *ctx, const tpn_attention_options *o) {
+    if (!isfinite(o->scale))
+        return tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the scale must be finite, not %g", o->scale);
+    if (!(o->dropout >= 0 && o->dropout <= 1))
+        return tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the dropout probability must be from 0 to 1, not %g",
+                        o->dropout);
+    return o->causal || o->query_offset == 0 ||
+           tpn_fail(ctx, TPN_ERROR_ARGUMENT, "a query_offset moves the causal mask, so set causal too");
 }
 
 tpn_tensor tpn_attention(tpn_tensor query, tpn_tensor key, tpn_tensor value,
                          const tpn_attention_options *options) {
     tpn_attention_options o = options ? *options : (tpn_attention_options){0};
-    tensor *t[4] = {NULL};
-    tpn_context *ctx =
-        enter_all("attention", is_none(o.mask) ? 3 : 4, (tpn_tensor[]){query, key, value, o.mask}, t);
-    if (ctx->status || !check_operands(t[0], t[1], t[2])) return failed(ctx);
-    const tensor *mask = t[3];
-    if (mask && dtype_of(mask) != TPN_BOOL) tpn_check_same_dtype(t[0], mask);
-    if (!isfinite(o.scale)) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the scale must be finite, not %g", o.scale);
-    if (o.scale == 0) o.scale = 1 / sqrt((double)from_end(t[0], 1));
-
-    static const op attention = {"attention",
-                                 .gradient_text = "its part of g through softmax(scale * $1 @ $2^T) @ $3"};
-    composite parent = begin_composite(ctx, attention, (inputs){4, t});
-    tpn_tensor scaled = tpn_mul_scalar(upcast(t[0]), o.scale);
-    tpn_tensor scores = tpn_matmul(scaled, tpn_transpose(upcast(t[1]), -1, -2));
-    if (mask) scores = masked(scores, mask);
-    if (o.causal) scores = tpn_hide_over(scores, causal_mask(ctx, from_end(t[0], 2), from_end(t[1], 2)));
-    tpn_tensor weights = tpn_dropout(tpn_softmax(scores, -1), o.dropout, true);
-    return tpn_end_composite(&parent, tpn_cast(tpn_chain_matmul(weights, upcast(t[2])), dtype_of(t[0])));
+    tensor *t[ATTENTION_INPUTS];
+    inputs in = {is_none(o.mask) ? MASK_INPUT : ATTENTION_INPUTS, t};
+    tpn_context *ctx = enter_all("attention", in.count, (tpn_tensor[]){query, key, value, o.mask}, t);
+    if (ctx->status || !check_operands(in) || !check_attention_options(ctx, &o)) return failed(ctx);
+    return (dim_from_end(t[QUERY_INPUT], 1) > 0 ? attend : attend_without_width)(ctx, in, &o);
 }

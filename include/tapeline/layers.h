@@ -88,17 +88,23 @@ TPN_API tpn_tensor tpn_dropout(tpn_tensor x, double probability, bool training);
 /* ---- Attention ---- */
 
 typedef struct {
-    bool causal;     /* query i sees keys 0 to i */
+    bool causal;     /* query i sees keys 0 to i + query_offset */
     tpn_tensor mask; /* broadcasts to [.., queries, keys]. TPN_BOOL: true where the query sees the key.
                         Or of the query's dtype: added to the scores, and -inf hides the key */
     double scale;    /* default 1 / sqrt(width) */
     double dropout;  /* the probability, for the weights; leave it 0 outside training */
+
+    /* The first query's position among the keys: with a cache, the number of tokens before it. If it is
+     * negative, the first queries see no key. Without `causal` it must be 0. */
+    int64_t query_offset;
 } tpn_attention_options;
 
 /* softmax(scale query key^T) value: [.., queries, width], [.., keys, width] and [.., keys, out] give
- * [.., queries, out]. Leading axes, such as batch and head, broadcast. A hidden key is absent, even if it or
- * its value is NaN, and a query that sees none gives zeros. With W for the weights and S for softmax's
- * gradient for g value^T, the gradients are scale S key, scale S^T query and W^T g; a float mask gets S. */
+ * [.., queries, out]. Leading axes, such as batch and head, broadcast. A float32 query may meet 16-bit keys
+ * and values. A hidden key is absent, even if it or its value is NaN, and a query that sees none gives zeros.
+ * With W for the weights and S for softmax's gradient for g value^T, the gradients are scale S key,
+ * scale S^T query and W^T g; a float mask gets S. Memory is linear in the length, but for that last gradient
+ * and for gradients that are recorded to be differentiated again. */
 TPN_API tpn_tensor tpn_attention(tpn_tensor query, tpn_tensor key, tpn_tensor value,
                                  const tpn_attention_options *options);
 
