@@ -3,6 +3,7 @@ sources += files(
   'layout.c',
   'radius_search.c',
   'cpu/attention.c',
+  'cpu/attention_blocks.c',
   'cpu/blas.c',
   'cpu/cores.c',
   'cpu/cpu.c',

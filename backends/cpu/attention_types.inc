@@ -1,0 +1,17 @@
+/* The steps of one instruction set, for each compute type. TARGET and ISA are as for loops.inc. */
+
+#define real float
+#define F(name) name##_f32
+#define STEP(name) ISA(block_##name##_f32)
+#include "backends/cpu/attention_steps.inc"
+
+#define real double
+#define F(name) name##_f64
+#define STEP(name) ISA(block_##name##_f64)
+#include "backends/cpu/attention_steps.inc"
+
+static const block_steps *const ISA(block_steps)[] = {
+    [TPN_F32] = &ISA(block_steps_f32), [TPN_F64] = &ISA(block_steps_f64)};
+
+#undef TARGET
+#undef ISA
