@@ -49,8 +49,9 @@ typedef struct {
      * the answer must then be made of ops. */
     tpn_tensor (*gradient)(const request *r);
 
-    saved_values saves; /* whose values `gradient` reads, so that changing them is an error */
-    bool accumulates;   /* `gradient` can use the request's accumulator */
+    saved_values saves;     /* whose values `gradient` reads, so that changing them is an error */
+    bool accumulates;       /* `gradient` can use the request's accumulator */
+    bool takes_any_strides; /* even one that is not contiguous */
 
     /* The rest is for people: for traces, pictures and traps. The text has each input's gradient, parted by
      * ';'. In it $1, $2, .. are the inputs, and $y is the result. */

@@ -70,8 +70,9 @@ static inline bool is_temporary(const backward_pass *p, const tensor *owner) {
     return !p->ctx->recording && was_made_by(p, owner);
 }
 
-static inline bool may_overwrite(const backward_pass *p, const tensor *g) {
-    return is_temporary(p, g->owner) && g->owner->references == 1 && layout_of(g)->contiguous;
+static inline bool may_overwrite(const backward_pass *p, const tensor *g, bool with_any_strides) {
+    return is_temporary(p, g->owner) && g->owner->references == 1 &&
+           (layout_of(g)->contiguous || (with_any_strides && !repeats_elements(layout_of(g))));
 }
 
 static inline void recycle_if_unused(const backward_pass *p, tensor *owner) {
@@ -101,7 +102,7 @@ static inline bool add_in_place(const backward_pass *p, const tensor *t, tensor 
     tensor *sum = gradient_so_far(p, t);
     if (sums_into_grad(p, t))
         tpn_build_up(sum, FORMULA_add, g, NULL);
-    else if (may_overwrite(p, sum) && !is_16_bit(sum))
+    else if (may_overwrite(p, sum, true) && !is_16_bit(sum))
         tpn_map_into(p->ctx, sum, FORMULA_add, dtype_of(t), INPUTS(sum, g));
     else
         return false;
@@ -112,7 +113,7 @@ static inline bool add_in_place(const backward_pass *p, const tensor *t, tensor 
  * Gain: 7% on the benchmark's tiny model at batch 1. */
 static inline tensor *accumulator_for(const backward_pass *p, const node *n, const tensor *input) {
     tensor *sum = n->op->accumulates ? gradient_so_far(p, input) : NULL;
-    if (!sum || (!sums_into_grad(p, input) && !may_overwrite(p, sum))) return NULL;
+    if (!sum || (!sums_into_grad(p, input) && !may_overwrite(p, sum, n->op->takes_any_strides))) return NULL;
     for (int i = 0; i < n->count; i++)
         if (n->in[i]->owner == sum) return NULL;
     if (is_16_bit(sum) && !(sums_into_grad(p, input) && tpn_master_of(sum))) return NULL;
@@ -123,8 +124,8 @@ static inline tensor *accumulator_for(const backward_pass *p, const node *n, con
 /* The request, with the memory that the op may write its answer to. An observer needs g afterwards. */
 static inline request with_memory(const backward_pass *p, request r) {
     const node *n = r.out->node;
-    r.may_overwrite_g =
-        !p->observer && !r.out->asked_for && may_overwrite(p, r.g) && !any_needs_gradient(p, n, r.input + 1);
+    r.may_overwrite_g = !p->observer && !r.out->asked_for && may_overwrite(p, r.g, false) &&
+                        !any_needs_gradient(p, n, r.input + 1);
     r.accumulator = accumulator_for(p, n, n->in[r.input]);
     return r;
 }

@@ -15,6 +15,13 @@ static inline bool same_shape(const layout *a, const layout *b) {
     return a == b || (a->rank == b->rank && memcmp(a->dim, b->dim, (size_t)a->rank * sizeof a->dim[0]) == 0);
 }
 
+/* Whether it is broadcast along some axis. */
+static inline bool repeats_elements(const layout *l) {
+    for (int axis = 0; axis < l->rank; axis++)
+        if (l->dim[axis] > 1 && l->stride[axis] == 0) return true;
+    return false;
+}
+
 /* "[2,3]", for a message's %s. It lasts until the end of the statement. */
 typedef struct {
     char text[21 * TPN_MAX_RANK + 3];

@@ -2,6 +2,8 @@
 #include "autograd/ops/ops.h"
 #include "src/master.h"
 
+#include <stdlib.h>
+
 /* ---- Reshaping ---- */
 
 static tpn_tensor reshape_gradient(const request *r) {
@@ -148,6 +150,25 @@ static tpn_tensor sliced(tensor *x, range r);
 
 static tpn_tensor place_gradient(const request *r) { return sliced(r->g, *(const range *)r->args); }
 
+/* Zeros of x's shape, whose axes lie in memory in the order that x's do. If x is a permuted view, they are
+ * then contiguous once they are permuted back. */
+static tensor *zeros_laid_out_as(const tensor *x, tpn_dtype dtype) {
+    tpn_context *ctx = x->handle.ctx;
+    const layout *own = layout_of(x);
+    tensor *zeros = tpn_filled(ctx, &ctx->scoped, dtype, own, 0);
+    if (!zeros || own->contiguous || own->count == 0 || repeats_elements(own)) return zeros;
+    layout l = *own;
+    for (int axis = 0; axis < l.rank; axis++) {
+        l.stride[axis] = 1;
+        for (int other = 0; other < l.rank; other++) {
+            int64_t difference = llabs(own->stride[other]) - llabs(own->stride[axis]);
+            if (difference < 0 || (difference == 0 && other > axis)) l.stride[axis] *= l.dim[other];
+        }
+    }
+    tpn_finish_layout(&l);
+    return l.contiguous ? zeros : tpn_new_view(zeros, tpn_copy_layout(ctx, &l), 0);
+}
+
 static tpn_tensor slice_gradient(const request *r) {
     static const op place = {"place", place_gradient, SAVES_NOTHING, .gradient_text = "its slice of g"};
     if (r->accumulator) { /* so that slicing a long sequence step by step does not take its square */
@@ -155,14 +176,18 @@ static tpn_tensor slice_gradient(const request *r) {
         if (part) tpn_build_up(part, FORMULA_add, r->g, NULL);
         return TPN_NONE;
     }
-    tensor *padded = tpn_filled(r->ctx, &r->ctx->scoped, dtype_of(r->g), layout_of(r->in[0]), 0);
+    tensor *padded = zeros_laid_out_as(r->in[0], dtype_of(r->g));
     tensor *part = padded ? view_of_range(padded, *(const range *)r->args) : NULL;
     tpn_map_into(r->ctx, part, FORMULA_copy, dtype_of(r->g), INPUTS(r->g));
     return record_with(r->ctx, &place, padded, INPUTS(r->g), r->args, sizeof(range));
 }
 
 static tpn_tensor sliced(tensor *x, range r) {
-    static const op slice = {"slice", slice_gradient, SAVES_NOTHING, .accumulates = true,
+    static const op slice = {"slice",
+                             slice_gradient,
+                             SAVES_NOTHING,
+                             .accumulates = true,
+                             .takes_any_strides = true,
                              .gradient_text = "g in the slice, and 0 around it"};
     return record_with(x->handle.ctx, &slice, view_of_range(x, r), INPUTS(x), &r, sizeof r);
 }
