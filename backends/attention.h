@@ -124,23 +124,31 @@ INLINE bool attention_keeps(int64_t state, int64_t j, float dropout) {
 /* The share of the weights that dropout keeps, or 1 if it keeps none. */
 INLINE double attention_kept_share(double dropout) { return dropout < 1 ? 1 - dropout : 1; }
 
-/* exp(score - max), which is 1 for a tie, even of infinities, and 0 for a score of -inf. The power of two
- * comes in two parts, so that the result may be subnormal. */
-INLINE float attention_exp_f32(float score, float max) {
-    const float series[] = {EXP_F32};
+/* attention_exp in two steps: the first gives an argument for the second, and a power of two to multiply that
+ * by. The power is made in two parts, so that it may be subnormal. */
+INLINE float attention_exp_argument_f32(float score, float max, float *power) {
     float below = score - max;
     bool absent = (below < -104) | (score == -INFINITY);
     float x = choose_f32(absent | (score == max), 0, below);
     float rounded = x * (float)LOG2_E + ROUNDER_F32, n = rounded - ROUNDER_F32;
-    float r = (x - n * LN2_HEAD_F32) - n * LN2_TAIL_F32;
-    float raised = from_bits_f32((bits_f32(rounded) + 127 + 64) << 23);
-    return (1 + (r + r * r * horner_f32(r, series, LENGTH(series)))) * raised *
-           choose_f32(absent, 0, 0x1p-64F);
+    *power = from_bits_f32((bits_f32(rounded) + 127 + 64) << 23) * choose_f32(absent, 0, 0x1p-64F);
+    return (x - n * LN2_HEAD_F32) - n * LN2_TAIL_F32;
 }
 
-INLINE double attention_exp_f64(double score, double max) {
-    return choose(score == -INF, 0, portable_exp(choose(score == max, 0, score - max)));
+/* By Estrin's scheme, in which fewer operations wait for each other than in Horner's. */
+INLINE float attention_exp_series_f32(float r) {
+    const float c[] = {EXP_F32}, square = r * r;
+    static_assert(LENGTH(c) == 6, "the scheme is written out");
+    float high = (c[3] + c[2] * r) + square * (c[1] + c[0] * r);
+    return 1 + ((r + square * (c[5] + c[4] * r)) + square * square * high);
 }
+
+INLINE double attention_exp_argument_f64(double score, double max, double *power) {
+    *power = choose(score == -INF, 0, 1);
+    return choose((score == -INF) | (score == max), 0, score - max);
+}
+
+INLINE double attention_exp_series_f64(double x) { return portable_exp(x); }
 
 #define real float
 #define F(name) name##_f32

@@ -16,9 +16,8 @@ static const layout *with_matrix(tpn_context *ctx, const layout *l, int64_t rows
 }
 
 /* `more` has the inputs that only the gradient takes. */
-static void issue_attention(const cpu_kernel *k, inputs in, const attention_args *a, inputs more, tensor *out,
-                            tensor *second_out) {
-    tpn_context *ctx = in.at[0]->handle.ctx;
+static void issue_attention(tpn_context *ctx, const cpu_kernel *k, inputs in, const attention_args *a,
+                            inputs more, tensor *out, tensor *second_out) {
     if (ctx->status) return;
     tensor *absent = NUMBER(0), *all[MAX_INPUTS];
     for (int i = 0; i < ATTENTION_INPUTS; i++)
@@ -52,7 +51,7 @@ static void fuse_gradients(const request *r, tpn_tensor gradients[ATTENTION_INPU
     tpn_dtype compute = compute_type(dtype_of(r->g));
     tensor *query = new_tensor(ctx, compute, shapes[QUERY_INPUT]);
     tensor *others = new_tensor(ctx, compute, tpn_new_layout(ctx, TPN_SHAPE(of_key + of_value)));
-    issue_attention(&tpn_cpu_attention_gradient, (inputs){r->out->node->count, r->in}, a,
+    issue_attention(ctx, &tpn_cpu_attention_gradient, (inputs){r->out->node->count, r->in}, a,
                     INPUTS(r->g, a->saved, a->spec.mixed_precision ? r->out : NULL), query, others);
     if (ctx->status) return;
     gradients[QUERY_INPUT] = query->handle;
@@ -109,6 +108,52 @@ static const layout *heads_of(tpn_context *ctx, const layout *a, const layout *b
     return with_matrix(ctx, both, rows, columns);
 }
 
+static bool is_shared_by_heads(const tensor *t) {
+    return rank_of(t) < 3 || broadcast_stride(layout_of(t), rank_of(t), rank_of(t) - 3) == 0;
+}
+
+/* A view of a tensor with one row for each head, in which its last axis of heads gives the rows. */
+static tensor *heads_as_rows(tensor *t) {
+    if (!t || rank_of(t) < 3) return t;
+    layout l = *layout_of(t);
+    l.dim[l.rank - 2] = l.dim[l.rank - 3];
+    l.stride[l.rank - 2] = l.stride[l.rank - 3];
+    l.dim[l.rank - 3] = 1;
+    return tpn_new_view(t, tpn_copy_layout(t->handle.ctx, &l), 0);
+}
+
+/* A view with at most `size` entries on an axis that is counted from the end. */
+static tensor *shortened(tensor *t, int back, int64_t size) {
+    if (!t || rank_of(t) < back || dim_from_end(t, back) <= size) return t;
+    layout l = *layout_of(t);
+    l.dim[l.rank - back] = size;
+    return tpn_new_view(t, tpn_copy_layout(t->handle.ctx, &l), 0);
+}
+
+/* Heads that have one query each, and share their keys and values, are run as the queries of one head, which
+ * reads those only once. A gradient would need the scores from the same shapes, so this is for inference.
+ * Gain: GAIN on a token with grouped-query attention. */
+static void issue_forward(tpn_context *ctx, inputs in, attention_args a, tensor *out) {
+    if (ctx->status) return;
+    tensor *t[ATTENTION_INPUTS], *query = in.at[QUERY_INPUT];
+    int64_t seen = a.spec.causal ? a.spec.query_offset + 1 : dim_from_end(in.at[KEY_INPUT], 2);
+    if (dim_from_end(query, 2) == 1 && seen > 0 && !is_shared_by_heads(query) &&
+        is_shared_by_heads(in.at[KEY_INPUT]) && is_shared_by_heads(in.at[VALUE_INPUT]) &&
+        !will_record(ctx, in)) {
+        t[QUERY_INPUT] = heads_as_rows(query);
+        for (int i = KEY_INPUT; i <= VALUE_INPUT; i++)
+            t[i] = shortened(shortened(in.at[i], 3, 1), 2, seen);
+        if (in.count > MASK_INPUT) t[MASK_INPUT] = shortened(heads_as_rows(in.at[MASK_INPUT]), 1, seen);
+        in.at = t;
+        a.draws = heads_as_rows(a.draws);
+        a.saved = heads_as_rows(a.saved);
+        out = heads_as_rows(out);
+        a.spec.causal = false;
+        a.spec.query_offset = 0;
+    }
+    issue_attention(ctx, &tpn_cpu_attention, in, &a, NO_INPUTS, out, a.saved);
+}
+
 static tpn_tensor attend(tpn_context *ctx, inputs in, const tpn_attention_options *o) {
     if (ctx->status) return failed(ctx);
     const tensor *query = in.at[QUERY_INPUT], *key = in.at[KEY_INPUT], *value = in.at[VALUE_INPUT];
@@ -135,7 +180,7 @@ static tpn_tensor attend(tpn_context *ctx, inputs in, const tpn_attention_option
     } else {
         a.saved = new_tensor(ctx, TPN_F64, with_matrix(ctx, shape, queries, SAVED_PER_ROW));
         out = new_tensor(ctx, dtype_of(query), shape);
-        issue_attention(&tpn_cpu_attention, in, &a, NO_INPUTS, out, a.saved);
+        issue_forward(ctx, in, a, out);
     }
     return record_with(ctx, a.spec.mixed_precision ? &mixed_attention : &attention, out, in, &a, sizeof a);
 }

@@ -10,9 +10,9 @@ suites = {
   'plan': ['effects', 'every_op', 'program', 'random_programs', 'replay', 'unfinished'],
   'inspect': ['gradcheck', 'inspect', 'singular', 'traps', 'watching'],
   'geometry': ['radius'],
-  'nn': ['attention', 'batch_norm', 'lasting_state', 'layers', 'optimizers', 'params', 'training'],
+  'nn': ['attention', 'batch_norm', 'fused_attention', 'lasting_state', 'layers', 'optimizers', 'params', 'training'],
   'embedding': ['allocator', 'compact', 'reproducible', 'sealed', 'skipping', 'strides', 'weights'],
-  'backends': ['accuracy', 'agreement', 'gpu', 'large_maps', 'matmul', 'same_bits'],
+  'backends': ['accuracy', 'agreement', 'attention', 'gpu', 'large_maps', 'matmul', 'same_bits'],
 }
 if with_io
   suites += {'io': ['checkpoint', 'csv', 'idx', 'npy', 'safetensors', 'saving', 'source'], 'release': ['saved_files']}

@@ -85,8 +85,12 @@ static void plan_attention(attention_job *job, const device *d, const command *c
     job->c = c;
     job->steps = tpn_attention_steps(d, c->compute);
 
-    /* Short blocks skip more of a short causal mask. */
-    job->rows = least_i64(h->spec.causal && h->keys <= TILE_KEYS ? 16 : BLOCK_QUERIES, h->queries);
+    /* Tall blocks read the keys less often, and short ones skip more of a causal mask. */
+    int64_t rows = !h->spec.causal   ? BLOCK_QUERIES
+                   : h->keys <= 128  ? 16
+                   : h->keys <= 1024 ? 48
+                                     : BLOCK_QUERIES;
+    job->rows = least_i64(rows, h->queries);
     job->blocks = divide_up(h->queries, job->rows);
 
     /* Sixteen multiply-adds cost about as much as moving one element. */

@@ -50,6 +50,20 @@ static void store_result(const row_block *b, const void *from) {
 
 static int64_t keys_in_tile(const row_block *b, int64_t left) { return least_i64(TILE_KEYS, b->keys - left); }
 
+/* Prefetches row r's share of what an operand has for a tile's keys, so that the gemm need not wait for it.
+ */
+INLINE void prefetch_tile(const row_block *b, int operand, int64_t left, int64_t r) {
+    const head_matrix *m = &b->head.at[operand];
+    if (b->keys <= TILE_KEYS || m->column != 1) return;
+    bool is_value = operand == ATTENTION_VALUE || operand == ATTENTION_VALUE_GRADIENT;
+    int64_t size = element_size(m->dtype), bytes = (is_value ? b->head.value_width : b->head.width) * size;
+    int64_t share = (TILE_KEYS + b->rows - 1) / b->rows,
+            end = left + least_i64((r + 1) * share, keys_in_tile(b, left));
+    for (int64_t j = left + r * share; j < end; j++)
+        for (int64_t byte = 0; byte < bytes; byte += CACHE_LINE)
+            PREFETCH(m->data, j * m->row * size + byte, L2_CACHE);
+}
+
 #define TARGET
 #define ISA(name) name##_plain
 #include "backends/cpu/attention_types.inc"

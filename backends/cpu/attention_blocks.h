@@ -7,7 +7,9 @@
 #include "backends/attention.h"
 #include "backends/cpu/loops.h"
 
-enum { BLOCK_QUERIES = 48, TILE_KEYS = 256 };
+/* Both are whole tiles of the gemm. Rows that lay a power of two apart would evict each other from the cache.
+ */
+enum { BLOCK_QUERIES = 96, TILE_KEYS = 240 };
 
 /* One thread's part of the workspace. All are of the compute type, and contiguous. */
 typedef struct {

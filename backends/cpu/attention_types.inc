@@ -1,11 +1,13 @@
 /* The steps of one instruction set, for each compute type. TARGET and ISA are as for loops.inc. */
 
 #define real float
+#define ORDINAL int32_t
 #define F(name) name##_f32
 #define STEP(name) ISA(block_##name##_f32)
 #include "backends/cpu/attention_steps.inc"
 
 #define real double
+#define ORDINAL int64_t
 #define F(name) name##_f64
 #define STEP(name) ISA(block_##name##_f64)
 #include "backends/cpu/attention_steps.inc"

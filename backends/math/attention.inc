@@ -41,6 +41,12 @@ INLINE real F(attention_pivot)(real pull) { return pull - pull == 0 ? pull : 0; 
 
 /* ---- Once for each score ---- */
 
+/* exp(score - max), which is 1 for a tie, even of infinities, and 0 for a score of -inf. */
+INLINE real F(attention_exp)(real score, real max) {
+    real power, argument = F(attention_exp_argument)(score, max, &power);
+    return F(attention_exp_series)(argument) * power;
+}
+
 INLINE real F(attention_kept_weight)(real weight, bool kept, real boost) {
     return F(choose)(kept, weight * boost, 0);
 }

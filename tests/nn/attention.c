@@ -73,6 +73,51 @@ TEST(attention_over_nothing_gives_zeros) {
                   0);
 }
 
+TEST(attention_without_width_is_a_mean_and_empty_results_have_zero_gradients) {
+    tpn_tensor flat = tpn_variable(tpn_zeros(ctx, TPN_F32, TPN_SHAPE(2, 0))), value = column(F32(2, 6));
+    tpn_tensor y = tpn_attention(flat, flat, value, &(tpn_attention_options){.causal = true});
+    expect_values(y, 2, 4);
+    tpn_backward(tpn_sum(y, TPN_ALL));
+    expect_values(tpn_grad(value), 1.5, 0.5);
+    tpn_backward(tpn_sum(tpn_attention(value, value, flat, NULL), TPN_ALL));
+    expect_values(tpn_grad(value), 1.5, 0.5);
+    expect_shape(tpn_attention(tpn_zeros(ctx, TPN_F32, TPN_SHAPE(0, 3, 1)), value, value, NULL),
+                 TPN_SHAPE(0, 3, 1));
+}
+
+TEST(a_query_offset_moves_the_causal_mask) {
+    tpn_tensor query = column(F32(0, 0)), key = column(F32(0, 0, 0)), value = column(F32(2, 4, 9));
+    const int64_t offsets[] = {INT64_MIN, -1, 1, INT64_MAX};
+    const double want[][2] = {{0, 0}, {0, 2}, {3, 5}, {5, 5}};
+    for (int i = 0; i < COUNT(offsets); i++) {
+        tpn_attention_options o = {.causal = true, .query_offset = offsets[i]};
+        expect_array(tpn_attention(query, key, value, &o), want[i], 0, 0);
+    }
+    expect_refused(tpn_attention(query, key, value, &(tpn_attention_options){.query_offset = 1}),
+                   TPN_ERROR_ARGUMENT, "attention", "query_offset", "causal");
+}
+
+TEST(infinite_scores_tie) {
+    tpn_tensor key = column(F32(INF, 3, INF, -INF)), value = column(F32(2, NaN, 6, NaN));
+    expect_values(tpn_attention(column(F32(1)), key, value, NULL), 4);
+}
+
+TEST(large_values_overflow_neither_the_result_nor_its_gradient) {
+    tpn_tensor query = column(F32(0)), key = column(F32(0, 0, 0, 1));
+    tpn_tensor value = column(F32(0x1p127, 0x1p127, 0x1p127, -0x1p127));
+    tpn_tensor y = tpn_attention(query, key, value, NULL);
+    expect_values(y, 0x1p126);
+    tpn_backward(y);
+    expect_values(tpn_grad(query), -0x3p124);
+}
+
+/* The score's gradient is w (1 - w) times the difference of the values. */
+TEST(a_weight_of_nearly_one_keeps_its_gradient) {
+    tpn_tensor key = column(F32(0, 30));
+    tpn_backward(tpn_attention(column(F32(1)), key, column(F32(1000, 1001)), NULL));
+    expect_near(tpn_grad(key), 1e-6, -exp(-30), exp(-30));
+}
+
 TEST(dropout_acts_on_the_weights) {
     tpn_tensor query = tpn_zeros(ctx, TPN_F32, TPN_SHAPE(32, 1)), key = column(F32(0, 0));
     tpn_tensor identity = TENSOR(TPN_F32, TPN_SHAPE(2, 2), 1, 0, 0, 1);
@@ -97,13 +142,4 @@ TEST(attention_refuses_bad_arguments) {
                    "attention", "scale");
     expect_refused(tpn_attention(x, x, x, &(tpn_attention_options){.dropout = 2}), TPN_ERROR_ARGUMENT,
                    "attention", "dropout");
-}
-
-/* Masks overwrite the scores, so only those and their softmax are as large as queries x keys. */
-TEST(masks_take_no_memory_of_their_own) {
-    tpn_tensor x = tpn_variable(random_tensor(TPN_F32, TPN_SHAPE(8, 128, 1), -1, 1));
-    tpn_tensor bias = random_tensor(TPN_F32, TPN_SHAPE(128), -1, 1);
-    size_t before = tpn_peak_memory(ctx), scores = sizeof(float) * 8 * 128 * 128;
-    tpn_attention(x, x, x, &(tpn_attention_options){.mask = bias, .causal = true});
-    ck_assert_uint_lt(tpn_peak_memory(ctx) - before, 3 * scores);
 }
