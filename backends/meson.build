@@ -17,9 +17,9 @@ sources += files(
   'cpu/packing.c',
   'cpu/patch.c',
   'cpu/pool.c',
+  'cpu/pooling.c',
   'cpu/radius.c',
   'cpu/reduce.c',
   'cpu/update.c',
   'cpu/window_product.c',
-  'cpu/windows.c',
 )
