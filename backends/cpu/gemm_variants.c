@@ -11,6 +11,17 @@ typedef struct {
     bool repairs_at_once; /* the sums start from numbers that they overwrite, so strong zeros cannot wait */
 } macro_tile;
 
+/* How packing.inc copies a row. */
+typedef enum {
+    ROW_OF_VECTORS,
+    ROW_OF_BLOCKS,
+    ROW_OF_FOURS,
+    ROW_GATHERED,
+    ROW_SCATTERED,
+    ROW_OF_ONES,
+    ROW_NARROWED
+} row_method;
+
 /* Each instruction set goes by the bits in its vectors. */
 #define GEMM_PLAIN 1
 #define GEMM_NEON 128

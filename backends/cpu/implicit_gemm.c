@@ -15,7 +15,8 @@ enum {
     BLOCK_FILTERS = 256,
     LISTED_OUTPUTS = 1024, /* these two are in lists of offsets */
     LISTED_TERMS = 256,
-    STRIP_TERMS = 64, /* for ALONG_OUTPUTS */
+    STRIP_TERMS = 64, /* these two are for ALONG_OUTPUTS */
+    STRIP_CHANNELS = 16,
     DIRECT_RUN = 4096 /* of what the vectors of a direct kernel run along */
 };
 
@@ -82,7 +83,8 @@ static void set_blocks(block_plan *b, int64_t filters, int64_t outputs) {
 
 static void fit_the_cache(block_plan *b) {
     const window_product *p = b->p;
-    const int64_t most_terms[] = {b->kernels->depth, STRIP_TERMS, DIRECT_RUN};
+    int64_t strip_terms = least_i64(STRIP_CHANNELS * p->axis[0].taps * p->axis[1].taps, STRIP_TERMS);
+    const int64_t most_terms[] = {b->kernels->depth, strip_terms, DIRECT_RUN};
     int64_t size = element_size(p->compute), filters = least_i64(p->filters, BLOCK_FILTERS);
     fit_box(b->terms, (int64_t[]){p->channels, p->axis[0].taps, p->axis[1].taps},
             least_i64(most_terms[b->along], p->chunk_terms));
@@ -218,8 +220,9 @@ static void start_sums(const block_plan *b, block_task *t) {
     tpn_copy_box(b->kernels->copy, &to, &bias, t->has_begun ? t->count : (int64_t[]){t->count[0], 1, 1, 1});
 }
 
-/* Returns where the patch is, for `channels` channels from the term `first` on. */
-static const char *read_patch(const block_plan *b, block_task *t, const int64_t *first, int64_t channels) {
+/* Returns where the patch is, for the box of terms `count` from `first` on. */
+static const char *read_patch(const block_plan *b, block_task *t, const int64_t *first,
+                              const int64_t *count) {
     const window_product *p = b->p;
     box_array image = part_of(&p->image, t->group, (int64_t[]){t->first[1], first[0], 0, 0});
     if (b->in_place) return (const char *)image.data + image.offset * element_size(image.dtype);
@@ -229,8 +232,10 @@ static const char *read_patch(const block_plan *b, block_task *t, const int64_t 
             t->first[i + 2] * p->axis[i].stride + first[i + 1] * p->axis[i].dilation - p->axis[i].padding;
     if (memcmp(corner, t->corner, sizeof corner) != 0) memset(t->patch, 0, (size_t)b->patch_bytes);
     memcpy(t->corner, corner, sizeof corner);
-    tpn_fill_patch(b->kernels->copy, p, &b->patch, t->patch, &image, (int64_t[]){t->count[1], channels},
-                   corner);
+    /* ALONG_TERMS multiplies the gaps too, so those must not depend on the last task. */
+    const int64_t *plane = b->along == ALONG_TERMS ? b->block : t->count;
+    tpn_fill_patch(b->kernels->copy, p, &b->patch, t->patch, &image,
+                   (int64_t[]){t->count[1], plane[2], plane[3]}, count, corner);
     if (p->rules.bf16_factors && image.dtype != TPN_BF16) b->kernels->round_to_bf16(t->patch, b->patch.size);
     return t->patch;
 }
@@ -256,7 +261,7 @@ static void add_box_of_terms(const block_job *job, block_task *t, const int64_t 
     const block_plan *b = &job->plan;
     int64_t size = element_size(b->p->compute), skipped = packed_at(b, begin);
     bool tiles = b->along == ALONG_FILTERS;
-    patch_product s = {.patch = read_patch(b, t, first, count[0]),
+    patch_product s = {.patch = read_patch(b, t, first, count),
                        .weights = t->weights + skipped * size,
                        .output_at = job->output_at,
                        .outputs = volume_of(t->count + 1),

@@ -6,6 +6,11 @@ static int64_t greatest_common_divisor(int64_t a, int64_t b) {
     return b ? greatest_common_divisor(b, a % b) : a;
 }
 
+static int64_t length_for(const patch_axis *a, int64_t majors, int64_t minors) {
+    return a->origin + (majors - 1) * a->major_shift +
+           greatest_i64((minors - 1) / a->phases * a->minor_shift, 0) + 1;
+}
+
 /* Where majors need not be neighbours, one dense line does, unless it is mostly unread. */
 static patch_axis patch_axis_for(int64_t majors, int64_t major_step, int64_t minors, int64_t minor_step,
                                  bool may_be_dense) {
@@ -25,9 +30,8 @@ static patch_axis patch_axis_for(int64_t majors, int64_t major_step, int64_t min
         a.major_shift = 1;
         a.minor_shift = overlaps ? period * minor_step / major_step : 0;
     }
-    int64_t reach = (minors - 1) / a.phases * a.minor_shift;
-    a.origin = greatest_i64(-reach, 0);
-    a.length = (majors - 1) * a.major_shift + magnitude(reach) + 1;
+    a.origin = greatest_i64(-(minors - 1) / a.phases * a.minor_shift, 0);
+    a.length = length_for(&a, majors, minors);
     return a;
 }
 
@@ -81,11 +85,11 @@ void tpn_list_offsets(int64_t *offsets, const patch_layout *l, bool of_terms, co
 
 /* Narrows a copy, along one axis, to the elements of a phase that lie inside the image. Returns their number.
  */
-static int64_t keep_inside(box_array *to, box_array *from, int axis, const patch_axis *a, int64_t size,
-                           int64_t first) {
+static int64_t keep_inside(box_array *to, box_array *from, int axis, const patch_axis *a, int64_t length,
+                           int64_t size, int64_t first) {
     int64_t pace = magnitude(a->step), rising = a->step > 0 ? first : size - 1 - first;
     int64_t begin = rising < 0 ? divide_up(-rising, pace) : 0;
-    int64_t end = rising < size ? least_i64(divide_up(size - rising, pace), a->length) : 0;
+    int64_t end = rising < size ? least_i64(divide_up(size - rising, pace), length) : 0;
     if (begin >= end) return 0;
     to->offset += begin * a->stride;
     from->offset += (first + begin * a->step) * from->stride[axis];
@@ -94,8 +98,12 @@ static int64_t keep_inside(box_array *to, box_array *from, int axis, const patch
 }
 
 void tpn_fill_patch(box_copier *copy, const window_product *p, const patch_layout *l, void *patch,
-                    const box_array *image, const int64_t *planes, const int64_t *corner) {
+                    const box_array *image, const int64_t *outputs, const int64_t *terms,
+                    const int64_t *corner) {
     const patch_axis *down = &l->axis[0], *across = &l->axis[1];
+    const int64_t *majors = l->taps_are_major ? terms : outputs,
+                  *minors = l->taps_are_major ? outputs : terms;
+    int64_t height = length_for(down, majors[1], minors[1]), width = length_for(across, majors[2], minors[2]);
     for (int64_t y = 0; y < down->phases; y++) {
         for (int64_t x = 0; x < across->phases; x++) {
             box_array from = *image,
@@ -105,10 +113,10 @@ void tpn_fill_patch(box_copier *copy, const window_product *p, const patch_layou
                             {l->sample_stride, l->channel_stride, down->stride, across->stride}};
             int64_t top = corner[0] + y * down->phase_step - down->origin * down->step;
             int64_t left = corner[1] + x * across->phase_step - across->origin * across->step;
-            int64_t rows = keep_inside(&to, &from, 2, down, p->axis[0].size, top);
-            int64_t columns = keep_inside(&to, &from, 3, across, p->axis[1].size, left);
+            int64_t rows = keep_inside(&to, &from, 2, down, height, p->axis[0].size, top);
+            int64_t columns = keep_inside(&to, &from, 3, across, width, p->axis[1].size, left);
             if (rows > 0 && columns > 0)
-                tpn_copy_box(copy, &to, &from, (int64_t[]){planes[0], planes[1], rows, columns});
+                tpn_copy_box(copy, &to, &from, (int64_t[]){outputs[0], terms[0], rows, columns});
         }
     }
 }

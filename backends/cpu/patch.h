@@ -33,9 +33,10 @@ patch_layout tpn_patch_layout(const window_axis *axis, vector_axis along, const 
 /* Lists the offsets in a patch of a box of terms or of outputs, row-major. */
 void tpn_list_offsets(int64_t *offsets, const patch_layout *l, bool of_terms, const int64_t *box);
 
-/* Copies [samples, channels] planes into a patch, but leaves its padding alone. `corner` is the input, down
- * and across, of the first output's first tap. */
+/* Copies into a patch what a box of outputs reads for a box of terms, but leaves its padding alone. `corner`
+ * is the input, down and across, of the first output's first tap. */
 void tpn_fill_patch(box_copier *copy, const window_product *p, const patch_layout *l, void *patch,
-                    const box_array *image, const int64_t *planes, const int64_t *corner);
+                    const box_array *image, const int64_t *outputs, const int64_t *terms,
+                    const int64_t *corner);
 
 #endif
