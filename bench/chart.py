@@ -38,7 +38,7 @@ MODELS = {
     "nano": "nano step, batch 64",
 }
 WIDTH, TOP, BAR, GAP = 720, 64, 16, 18
-LEFT, RIGHT = 80, 400  # the ends of the scale; the labels lie to its right
+LEFT, RIGHT = 80, 370  # the ends of the scale; the labels lie to its right
 
 
 def read_networks(setting: Setting) -> dict[str, dict[str, str]]:
