@@ -94,7 +94,10 @@ static void track(tpn_tensor x, tpn_axes axes, const tpn_batch_norm_state *s, do
 static tpn_tensor by_batch(const tensor *x, const tpn_batch_norm_state *s, tpn_batch_norm_options o) {
     tpn_axes axes = kept_axes(all_but_channels(x));
     axes.keep = false;
-    tpn_tensor y = scaled_and_shifted(tpn_standardize(upcast(x), axes, o.epsilon), s, dtype_of(x));
+    tpn_tensor y = upcast(x);
+    tensor *weight = is_none(s->weight) ? NULL : operand(y.ctx, along_channels(s->weight, y));
+    tensor *bias = is_none(s->bias) ? NULL : operand(y.ctx, along_channels(s->bias, y));
+    y = tpn_cast(tpn_affine_standardize(y, axes, o.epsilon, weight, bias), dtype_of(x));
     track(x->handle, axes, s, o.momentum);
     return y;
 }

@@ -113,28 +113,54 @@ static standardised composed(tensor *x, const standard_args *a) {
     return (standardised){tpn_mul(c, inverse), inverse};
 }
 
+static tpn_tensor recorded_gradient(const request *r) {
+    const standard_args *a = r->args;
+    standardised s = composed(r->in[0], a);
+    tpn_tensor g = tpn_cast(r->g->handle, TPN_F64);
+    if (r->input == 1) return tpn_chain_mul(g, s.y);
+    g = tpn_chain_mul(g, tpn_cast(r->in[1]->handle, TPN_F64));
+    tpn_tensor level = tpn_sub(g, tpn_mean(g, kept_axes(a->axes)));
+    tpn_tensor vanishes = tpn_lt(s.inverse, constant_like(g, VANISHING));
+    return tpn_chain_mul(
+        tpn_where(vanishes, constant_like(g, 0), s.inverse),
+        tpn_sub(level, tpn_chain_mul(s.y, tpn_mean(tpn_chain_mul(g, s.y), kept_axes(a->axes)))));
+}
+
+/* The inputs are x, the weight and the bias. */
 static tpn_tensor standardize_gradient(const request *r) {
     const standard_args *a = r->args;
     tpn_context *ctx = r->ctx;
-    tensor *x = r->in[0];
-    if (ctx->recording) {
-        standardised s = composed(x, a);
-        tpn_tensor g = tpn_cast(r->g->handle, TPN_F64), level = tpn_sub(g, tpn_mean(g, kept_axes(a->axes)));
-        tpn_tensor vanishes = tpn_lt(s.inverse, constant_like(g, VANISHING));
-        return tpn_chain_mul(
-            tpn_where(vanishes, constant_like(g, 0), s.inverse),
-            tpn_sub(level, tpn_chain_mul(s.y, tpn_mean(tpn_chain_mul(g, s.y), kept_axes(a->axes)))));
+    tensor *x = r->in[0], *weight = r->in[1];
+    if (r->input == 2) return r->g->handle;
+    if (ctx->recording) return recorded_gradient(r);
+    if (r->input == 1) {
+        reducer sum = {REDUCE_standardized_dot, TPN_F64, dtype_of(weight),
+                       .axes = tpn_broadcast_axes(layout_of(x), layout_of(weight))};
+        return handle_of(ctx, tpn_reduce(ctx, sum, INPUTS(x, a->mean, a->inverse, r->g, NUMBER(1))).value);
     }
-    tensor *g_sum = reduce_to_f64(ctx, REDUCE_sum, dtype_of(x), a->axes, INPUTS(r->g));
-    tensor *gy_sum =
-        reduce_to_f64(ctx, REDUCE_standardized_dot, TPN_F64, a->axes, INPUTS(x, a->mean, a->inverse, r->g));
-    inputs in = INPUTS(x, a->mean, a->inverse, r->g, g_sum, gy_sum, NUMBER(1 / a->count));
+    tensor *g_sum = reduce_to_f64(ctx, REDUCE_dot, dtype_of(x), a->axes, INPUTS(r->g, weight));
+    tensor *gy_sum = reduce_to_f64(ctx, REDUCE_standardized_dot, TPN_F64, a->axes,
+                                   INPUTS(x, a->mean, a->inverse, r->g, weight));
+    inputs in = INPUTS(x, a->mean, a->inverse, r->g, weight, g_sum, gy_sum, NUMBER(1 / a->count));
     return handle_of(ctx, tpn_map(ctx, dtype_of(x), FORMULA_standardize_gradient, TPN_F64, in));
 }
 
-tpn_tensor tpn_standardize(tpn_tensor x, tpn_axes axes, double epsilon) {
-    static const op standardize = {"standardize", standardize_gradient, SAVES_INPUTS,
-                                   .gradient_text = "(g - mean(g) - $y * mean(g * $y)) / spread"};
+static const op standardize = {"standardize", standardize_gradient, SAVES_INPUTS,
+                               .gradient_text = "(g - mean(g) - $y * mean(g * $y)) / spread",
+                               .internal_inputs = 2};
+
+static tpn_tensor standardize_f64(tensor *x, const standard_args *a, const tensor *weight,
+                                  const tensor *bias) {
+    op of_x_alone = standardize;
+    of_x_alone.internal_inputs = 0;
+    composite parent = begin_composite(x->handle.ctx, of_x_alone, INPUTS(x));
+    tpn_tensor y = composed(x, a).y, infinite = tpn_isinf(handle_of(y.ctx, largest_of(x, a->axes)));
+    y = tpn_end_composite(&parent, tpn_where(infinite, tpn_detach(y), y)); /* a limit has no slope */
+    if (weight) y = tpn_mul(y, weight->handle);
+    return bias ? tpn_add(y, bias->handle) : y;
+}
+
+tpn_tensor tpn_affine_standardize(tpn_tensor x, tpn_axes axes, double epsilon, tensor *weight, tensor *bias) {
     standard_args a = {.epsilon = epsilon};
     tensor *t = enter_float_reduction(x, "standardize", axes, &a.axes);
     if (t && !(epsilon >= 0))
@@ -142,19 +168,22 @@ tpn_tensor tpn_standardize(tpn_tensor x, tpn_axes axes, double epsilon) {
     if (!t) return failed(x.ctx);
     tpn_context *ctx = x.ctx;
     a.count = (double)tpn_count_along(layout_of(t), a.axes);
-    if (dtype_of(t) == TPN_F64) {
-        composite parent = begin_composite(ctx, standardize, INPUTS(t));
-        tpn_tensor y = composed(t, &a).y, infinite = tpn_isinf(handle_of(ctx, largest_of(t, a.axes)));
-        return tpn_end_composite(&parent, tpn_where(infinite, tpn_detach(y), y)); /* a limit has no slope */
-    }
+    if (dtype_of(t) == TPN_F64) return standardize_f64(t, &a, weight, bias);
 
     a.mean = reduce_to_f64(ctx, REDUCE_finite_sum, TPN_F64, a.axes, INPUTS(t));
     tpn_map_into(ctx, a.mean, FORMULA_div, TPN_F64, INPUTS(a.mean, NUMBER(a.count)));
     a.inverse = reduce_to_f64(ctx, REDUCE_squared_deviations, TPN_F64, a.axes, INPUTS(t, a.mean));
     tpn_map_into(ctx, a.inverse, FORMULA_inverse_spread, TPN_F64,
                  INPUTS(a.inverse, NUMBER(a.count), NUMBER(epsilon)));
-    tensor *out = tpn_map(ctx, dtype_of(t), FORMULA_standardize, TPN_F64, INPUTS(t, a.mean, a.inverse));
-    return record_with(ctx, &standardize, out, INPUTS(t), &a, sizeof a);
+    if (!weight) weight = tpn_constant(ctx, TPN_F32, 1);
+    if (!bias) bias = tpn_constant(ctx, TPN_F32, -0.0); /* which keeps the sign of a zero */
+    tensor *out =
+        tpn_map(ctx, dtype_of(t), FORMULA_standardize, TPN_F64, INPUTS(t, a.mean, a.inverse, weight, bias));
+    return record_with(ctx, &standardize, out, INPUTS(t, weight, bias), &a, sizeof a);
+}
+
+tpn_tensor tpn_standardize(tpn_tensor x, tpn_axes axes, double epsilon) {
+    return tpn_affine_standardize(x, axes, epsilon, NULL, NULL);
 }
 
 /* A weight or bias has the shape of x's last `rank` axes. */
@@ -185,8 +214,5 @@ tpn_tensor tpn_layer_norm(tpn_tensor x, tpn_tensor weight, tpn_tensor bias, doub
         axes.axis[i] = -1 - i;
     tensor *scale = is_none(weight) ? NULL : look_up(weight), *shift = is_none(bias) ? NULL : look_up(bias);
     composite parent = begin_composite(x.ctx, layer_norm, INPUTS(t, scale, shift));
-    tpn_tensor y = tpn_standardize(upcast(t), axes, epsilon);
-    if (scale) y = tpn_mul(y, upcast(scale));
-    if (shift) y = tpn_add_over(y, upcast(shift));
-    return tpn_end_composite(&parent, tpn_cast(y, dtype_of(t)));
+    return tpn_end_composite(&parent, tpn_affine_standardize(x, axes, epsilon, scale, shift));
 }

@@ -37,6 +37,13 @@ static inline tpn_tensor record_over(tpn_context *ctx, const op *o, tensor *x, f
 /* 0 where x equals the number, and y elsewhere. */
 tpn_tensor tpn_zero_where(tpn_tensor x, double number, tpn_tensor y);
 
+/* standardize(x) weight + bias, rounded once. The weight and the bias broadcast to x and compute in its type.
+ * Either may be NULL. */
+tpn_tensor tpn_affine_standardize(tpn_tensor x, tpn_axes axes, double epsilon, tensor *weight, tensor *bias);
+
+/* A bit for each axis of `full` that a shape which broadcasts to it lacks, or is stretched along. */
+unsigned tpn_broadcast_axes(const layout *full, const layout *shape);
+
 /* Undoes broadcasting: sums g down to a shape that broadcasts to its own. The result may be a view of g. */
 tpn_tensor tpn_sum_to(tensor *g, const layout *shape, tpn_dtype dtype);
 

@@ -27,15 +27,20 @@ tpn_tensor tpn_sum(tpn_tensor x, tpn_axes axes) {
     return summed(t, mask, axes.keep, is_float(dtype_of(t)) ? dtype_of(t) : TPN_I64);
 }
 
+unsigned tpn_broadcast_axes(const layout *full, const layout *shape) {
+    int lead = full->rank - shape->rank;
+    unsigned axes = all_axes(lead);
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (shape->dim[axis] != full->dim[lead + axis]) axes |= 1U << (lead + axis);
+    return axes;
+}
+
 tpn_tensor tpn_sum_to(tensor *g, const layout *shape, tpn_dtype dtype) {
     if (same_shape(layout_of(g), shape)) return tpn_cast(g->handle, dtype);
     /* For a bias at batch 1, there is nothing to add. Gain: 7% on tiny. */
     if (count_of(g) == shape->count) return tpn_cast(tpn_reshape(g->handle, shape_of(shape)), dtype);
-    int lead = rank_of(g) - shape->rank;
-    unsigned axes = all_axes(lead);
-    for (int axis = 0; axis < shape->rank; axis++)
-        if (shape->dim[axis] != dim_of(g, lead + axis)) axes |= 1U << (lead + axis);
-    if (axes == all_axes(lead)) return summed(g, axes, false, dtype);
+    unsigned axes = tpn_broadcast_axes(layout_of(g), shape);
+    if (axes == all_axes(rank_of(g) - shape->rank)) return summed(g, axes, false, dtype);
     return tpn_reshape(summed(g, axes, true, dtype), shape_of(shape));
 }
 
