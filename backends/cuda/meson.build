@@ -107,6 +107,7 @@ if get_option('werror')
 endif
 cuda_sources = [
   'attention',
+  'attention_tensor_cores',
   'card',
   'convolution',
   'cublas',

@@ -1,0 +1,116 @@
+/* What the attention kernels share. A block owns some rows of one head, queries or keys, and goes through the
+ * rows of the other kind a tile at a time. So each sum has one owner, and needs no atomics. */
+#ifndef TAPELINE_CUDA_ATTENTION_CUH
+#define TAPELINE_CUDA_ATTENTION_CUH
+
+#include "backends/attention.h"
+#include "backends/cuda/operands.cuh"
+
+#include <cuda_fp16.h>
+
+struct attention_job {
+    const int *guard;
+    attention_problem problem;
+    double boost; /* attention_boost */
+    int64_t blocks_per_head;
+    bool reproducible;
+    bool has_whole_runs[ATTENTION_OPERANDS]; /* each of which can move in one transfer */
+
+    /* Each block on tensor cores sets or clears a mark. The general kernels then redo the heads that have one
+     * set, or do all heads if this is NULL. */
+    int *marks;
+    int64_t marks_per_head;
+
+    void *scratch; /* a gradient has four numbers here for each query */
+};
+
+extern "C" {
+/* The marks that a command needs for each head on tensor cores, or 0 if it is not for them. An attention and
+ * its gradient agree on that. */
+int64_t tpn_cuda_attention_marks(const device *d, const attention_head *h);
+void tpn_cuda_attend_on_tensor_cores(device *d, const attention_job &job);
+}
+
+INLINE bool is_gradient(const attention_head &h) { return h.at[ATTENTION_G].data; }
+
+INLINE int64_t rows_of(const attention_head &h, int operand) {
+    bool by_keys = operand == ATTENTION_KEY || operand == ATTENTION_VALUE || operand >= ATTENTION_KEY_GRADIENT;
+    return by_keys ? h.keys : h.queries;
+}
+
+INLINE int64_t width_of(const attention_head &h, int operand) {
+    bool is_narrow = operand <= ATTENTION_KEY || operand == ATTENTION_QUERY_GRADIENT ||
+                     operand == ATTENTION_KEY_GRADIENT;
+    return is_narrow ? h.width : h.value_width;
+}
+
+/* ---- A block's place ---- */
+
+/* Under a causal mask, blocks of lower rank have more work, so they start first. That holds within a group of
+ * heads, which is small enough for the cache. */
+struct block_place {
+    int64_t head, rank;
+
+    __device__ explicit block_place(const attention_job &job) {
+        constexpr unsigned GROUP = 32;
+        unsigned per_head = (unsigned)job.blocks_per_head, first = blockIdx.x / per_head / GROUP * GROUP;
+        unsigned heads = min(GROUP, (unsigned)job.problem.heads - first), within = blockIdx.x - first * per_head;
+        head = first + within % heads;
+        rank = within / heads;
+    }
+};
+
+/* find_head, by a whole block and into shared memory. */
+DEVICE void share_head(attention_head &h, const attention_problem &p, int64_t head) {
+    if (threadIdx.x < ATTENTION_OPERANDS) h.at[threadIdx.x] = matrix_of_head(&p, (int)threadIdx.x, head);
+    if (threadIdx.x == WARP) memcpy(&h, &p.first, offsetof(attention_head, at));
+    __syncthreads();
+}
+
+/* The first query that may see key j. */
+DEVICE int64_t first_query_seeing(const attention_head &h, int64_t j) {
+    return h.spec.causal ? greatest_i64(j - h.spec.query_offset, 0) : 0;
+}
+
+/* The scores of up to QUERIES queries with up to KEYS keys, each counted from the first. */
+template <int QUERIES, int KEYS> struct score_window {
+    int64_t first_query, first_key;
+    int queries, keys;
+    int reach; /* query i sees the keys up to i + reach */
+
+    __device__ score_window(const attention_head &h, int64_t i, int64_t j) : first_query(i), first_key(j) {
+        queries = (int)least_i64(h.queries - i, QUERIES);
+        keys = (int)least_i64(h.keys - j, KEYS);
+        reach = h.spec.causal ? (int)greatest_i64(least_i64(i + h.spec.query_offset - j, KEYS), -QUERIES) : KEYS;
+    }
+
+    __device__ bool hides(int i, int j) const { return i >= queries || j >= keys || j - i > reach; }
+
+    __device__ bool keeps(const attention_head &h, int i, int j) const {
+        return i < queries &&
+               attention_keeps(attention_state(&h, first_query + i), first_key + j, (float)h.spec.dropout);
+    }
+
+    __device__ int64_t in_mask(const head_matrix &mask, int i, int j) const {
+        return (first_query + i) * mask.row + (first_key + j) * mask.column;
+    }
+};
+
+/* ---- Runs: the neighbours in a row that fill 16 bytes once they are of the compute type ---- */
+
+template <typename real> struct alignas(16) run {
+    static constexpr int LENGTH = 16 / sizeof(real);
+    real item[LENGTH];
+};
+
+/* A run of a 16-bit dtype, from its bits in the first half of `raw`. */
+DEVICE run<float> widened(run<float> raw, tpn_dtype dtype) {
+    run<float> x;
+    for (int i = 0; i < x.LENGTH; i++) {
+        uint16_t bits = (uint16_t)(bits_f32(raw.item[i / 2]) >> i % 2 * 16);
+        x.item[i] = dtype == TPN_BF16 ? widen_bf16(bits) : __half2float(__ushort_as_half(bits));
+    }
+    return x;
+}
+
+#endif
