@@ -1,25 +1,27 @@
 /* Tapeline's side of the benchmark. It uses the public API alone; compare.py drives it, and checks each
- * result against PyTorch's on the same data. */
+ * result against the peers' on the same data. */
 #ifndef BENCH_H
 #define BENCH_H
 
 #include <tapeline.h>
 
-enum { MAX_ARGUMENTS = 4, MAX_RESULTS = 2, VOCABULARY = 96 };
+enum { MAX_ARGUMENTS = 4, MAX_RESULTS = 3 };
 
 typedef struct {
     tpn_context *ctx;
-    int threads;     /* 0 for every core */
-    int64_t side;    /* of the square matrix that the ops take */
-    double seconds;  /* to spend on one measurement */
-    tpn_tensor pool; /* the random numbers that both sides draw on */
+    tpn_config config; /* which opened it */
+    int64_t side;      /* of the square matrix that the ops take */
+    double seconds;    /* to spend on one measurement */
+    tpn_tensor pool;   /* the random numbers that all sides draw on */
     int64_t cursor;
+    bool weighing; /* the context is this workload's own, so its peak memory is the workload's */
 } bench;
 
 /* The best time of one step, and a fingerprint of what it computed: the results' dot product with random
  * numbers, and their 2-norm. */
 typedef struct {
     double seconds, checksum, norm;
+    size_t peak; /* of the context's memory, before the fingerprint was taken */
 } measurement;
 
 /* Builds its inputs from the numbers in a request, and measures. */
@@ -31,13 +33,14 @@ workload fma_floor, read_floor;
 
 /* Arguments: the batch size, and one of these. */
 enum { INFERENCE, TRAINING, REPLAYED_TRAINING };
-workload tiny_mlp, mnist_mlp, odd_mlp, mnist_cnn, odd_cnn, small_gpt;
+workload tiny_mlp, mnist_mlp, odd_mlp, mnist_cnn, odd_cnn, wide_cnn, small_gpt, nano_gpt;
 
 /* Arguments: the number of points, and the radius. */
 workload radius_search;
 
-/* In bytes, for the GPT or else the CNN. */
-size_t peak_of_training(tpn_device device, bool is_gpt, int64_t batch);
+/* The costs that must grow no faster than the job. costs.c gives their arguments. */
+workload attention, convolution, distances, new_embedding, embedding_gradient, new_parameters, sampling,
+    large_linear;
 
 /* Fills the pool with float32 numbers uniform in (-1, 1), none of them 0. */
 void fill_pool(bench *b);
@@ -45,10 +48,16 @@ void fill_pool(bench *b);
 /* A copy of the next numbers in the pool. */
 tpn_tensor draw(bench *b, tpn_shape shape);
 
+/* A float32 tensor's elements, on the host. The caller frees them. */
+float *read_floats(tpn_tensor t);
+
 /* The work to time. It runs in a scope of its own, and leaves one or more results. */
 typedef void step(void *state, tpn_tensor *results);
 
 /* Fingerprints the results of step number `checked`, counted from 1, and then times further steps. */
 measurement measure(bench *b, step *run, void *state, int checked);
+
+/* For a step that takes memory until tpn_close: times and fingerprints its first run. */
+measurement measure_once(bench *b, step *run, void *state);
 
 #endif
