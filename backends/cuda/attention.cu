@@ -1,5 +1,5 @@
-/* Attention and its gradient on the ordinary cores, for every command, with the CPU's bits. Where tensor cores
- * have gone first, these kernels redo only the heads that those marked. */
+/* Attention and its gradient on the ordinary cores, for every command, with the CPU's bits. Where tensor
+ * cores have gone first, these kernels redo only the heads that those marked. */
 #include "backends/cuda/attention_block.cuh"
 
 /* ---- Forward ---- */
@@ -105,7 +105,8 @@ struct result_pass {
 template <typename Block, typename Window, typename Patch, typename Kept>
 DEVICE void find_pulls(Block &b, Patch &pull, const Window &w, Kept kept) {
     b.template find_dots<true>(pull, w, b.g, b.value);
-    b.for_patch([&](int r, int c) { pull[r].item[c] = attention_pull(pull[r].item[c], kept(r, c), b.boost); });
+    b.for_patch(
+        [&](int r, int c) { pull[r].item[c] = attention_pull(pull[r].item[c], kept(r, c), b.boost); });
 }
 
 template <typename Block, typename Window, typename Patch>
@@ -114,7 +115,8 @@ DEVICE void find_weights(Block &b, Patch &weight, const Window &w) {
     b.for_patch([&](int r, int c) { weight[r].item[c] *= b.shared.terms[b.query_at(r, c)].inverse; });
 }
 
-template <typename Block, typename Patch> DEVICE void turn_to_slopes(Block &b, Patch &pull, const Patch &weight) {
+template <typename Block, typename Patch>
+DEVICE void turn_to_slopes(Block &b, Patch &pull, const Patch &weight) {
     b.for_patch([&](int r, int c) {
         const auto &terms = b.shared.terms[b.query_at(r, c)];
         pull[r].item[c] = attention_slope(weight[r].item[c], pull[r].item[c], terms.pivot, terms.mean);
@@ -134,7 +136,8 @@ template <typename Block, typename real = typename Block::real> DEVICE void reca
         finish_totals(b, total);
     } else if (b.thread < Block::OWN) {
         const double *saved = saved_of_row(&b.shared.head, least_i64(b.top + b.thread, b.h.queries - 1));
-        b.shared.terms[b.thread] = {(real)saved[SAVED_MAX], attention_inverse((real)saved[SAVED_TOTAL]), 0, 0};
+        b.shared.terms[b.thread] = {(real)saved[SAVED_MAX], attention_inverse((real)saved[SAVED_TOTAL]), 0,
+                                    0};
         b.shared.winner[b.thread] = (int64_t)saved[SAVED_WINNER];
     }
 }
@@ -154,8 +157,9 @@ template <typename Block, typename real = typename Block::real> DEVICE void find
         }
     }
     if (b.thread < Block::OWN) {
-        bool kept = !b.h.at[ATTENTION_DRAWS].data ||
-                    typename Block::window(b.h, b.top, b.shared.winner[b.thread]).keeps(b.shared.head, b.thread, 0);
+        bool kept =
+            !b.h.at[ATTENTION_DRAWS].data ||
+            typename Block::window(b.h, b.top, b.shared.winner[b.thread]).keeps(b.shared.head, b.thread, 0);
         b.shared.terms[b.thread].pivot = attention_pivot(attention_pull(dot, kept, b.boost));
     }
     __syncthreads();
@@ -172,7 +176,8 @@ struct query_gradient_pass {
         b.request(b.g, b.top);
         recall_saved(b);
         find_pivots(b);
-        typename Block::chains gradient = {b.shared.head.at[ATTENTION_QUERY_GRADIENT], ATTENTION_QUERY_GRADIENT};
+        typename Block::chains gradient = {b.shared.head.at[ATTENTION_QUERY_GRADIENT],
+                                           ATTENTION_QUERY_GRADIENT};
 #pragma unroll 1
         for (int round = 0; round < 2; round++) {
             real mean[Block::ROWS] = {};
@@ -201,7 +206,8 @@ struct query_gradient_pass {
         if (int64_t i = b.top + b.thread; b.thread < Block::OWN && i < b.h.queries)
             static_cast<query_terms<real> *>(scratch)[head * b.h.queries + i] = b.shared.terms[b.thread];
         b.finish(gradient, [&](typename Block::patch &sum, int64_t) {
-            b.for_patch([&](int r, int c) { sum[r].item[c] = chain_mul((real)b.h.spec.scale, sum[r].item[c]); });
+            b.for_patch(
+                [&](int r, int c) { sum[r].item[c] = chain_mul((real)b.h.spec.scale, sum[r].item[c]); });
         });
     }
 };
@@ -213,7 +219,8 @@ struct key_gradient_pass {
     DEVICE void run(Block &b, void *scratch, int64_t head) {
         const query_terms<real> *terms = static_cast<query_terms<real> *>(scratch) + head * b.h.queries;
         typename Block::chains keys = {b.shared.head.at[ATTENTION_KEY_GRADIENT], ATTENTION_KEY_GRADIENT};
-        typename Block::chains values = {b.shared.head.at[ATTENTION_VALUE_GRADIENT], ATTENTION_VALUE_GRADIENT};
+        typename Block::chains values = {b.shared.head.at[ATTENTION_VALUE_GRADIENT],
+                                         ATTENTION_VALUE_GRADIENT};
         b.request(b.key, b.top);
         b.request(b.value, b.top);
         b.for_windows([&](const auto &w) {
@@ -221,7 +228,8 @@ struct key_gradient_pass {
             b.request(b.query, w.first_query);
             b.request(b.g, w.first_query);
             __syncthreads();
-            if (b.thread < Block::SIDE) b.shared.terms[b.thread] = terms[w.first_query + min(b.thread, w.queries - 1)];
+            if (b.thread < Block::SIDE)
+                b.shared.terms[b.thread] = terms[w.first_query + min(b.thread, w.queries - 1)];
             __syncthreads();
             auto kept = b.find_kept(w);
             find_weights(b, weight, w);
@@ -241,7 +249,7 @@ struct key_gradient_pass {
 /* ---- Launching ---- */
 
 template <typename Pass, typename Block>
-static __global__ void __launch_bounds__(Block::THREADS, std::is_same_v<Pass, result_pass> && Block::ROWS == BIG_ROWS ? FWD_BLOCKS : MIN_BLOCKS)
+static __global__ void __launch_bounds__(THREADS, std::is_same_v<Pass, result_pass> ? 3 : 2)
     attention_kernel(const __grid_constant__ attention_job job) {
     extern __shared__ uint4 memory[];
     Block b(job, *reinterpret_cast<typename Block::shared_memory *>(memory));
@@ -249,7 +257,7 @@ static __global__ void __launch_bounds__(Block::THREADS, std::is_same_v<Pass, re
     share_head(b.shared.head, job.problem, place.head);
     if (is_halted(job.guard)) return;
     int marked = 0;
-    for (int64_t i = b.thread; i < job.marks_per_head; i += Block::THREADS)
+    for (int64_t i = b.thread; i < job.marks_per_head; i += THREADS)
         marked |= job.marks[place.head * job.marks_per_head + i];
     if (b.is_redoing && !__syncthreads_or(marked)) return;
     int64_t blocks = divide_up(Pass::BY_KEYS ? b.h.keys : b.h.queries, Block::OWN), rank = place.rank;
@@ -262,9 +270,9 @@ static __global__ void __launch_bounds__(Block::THREADS, std::is_same_v<Pass, re
 }
 
 /* Large patches are for work that fills the card. A redo, which seldom has any, gets few blocks. */
-template <typename Pass, typename real, int ROWS = dtype_for<real> == TPN_F32 ? BIG_ROWS : SMALL_ROWS>
+template <typename Pass, typename real, int ROWS = dtype_for<real> == TPN_F32 ? LARGE_ROWS : SMALL_ROWS>
 static void launch_pass(device *d, attention_job job) {
-    using Block = attention_block<real, ROWS, ROWS == SMALL_ROWS ? SMALL_THREADS : BIG_THREADS, Pass::BY_KEYS>;
+    using Block = attention_block<real, ROWS, Pass::BY_KEYS>;
     using shared_memory = typename Block::shared_memory;
     const attention_head &h = job.problem.first;
     int64_t heads = job.problem.heads, rows = Pass::BY_KEYS ? h.keys : h.queries;
@@ -276,11 +284,11 @@ static void launch_pass(device *d, attention_job job) {
             bytes > (size_t)gpu_of(d)->most_shared_bytes)
             return launch_pass<Pass, real, SMALL_ROWS>(d, job);
     if (job.marks) job.blocks_per_head = least_i64(job.blocks_per_head, divide_up(2 * processors, heads));
-    launch(d, attention_kernel<Pass, Block>, heads * job.blocks_per_head, Block::THREADS, job, bytes);
+    launch(d, attention_kernel<Pass, Block>, heads * job.blocks_per_head, THREADS, job, bytes);
 }
 
-/* The workspace has the scratch, and then the marks. A gradient's scratch has each query's terms, and a result's
- * is the home of its chains if they are wider than a tile. */
+/* The workspace has the scratch, and then the marks. A gradient's scratch has each query's terms, and a
+ * result's is the home of its chains if they are wider than a tile. */
 static int64_t scratch_bytes(const attention_problem &p, tpn_dtype compute) {
     int64_t size = element_size(compute), row = p.first.value_width * size;
     if (is_gradient(p.first)) return p.heads * p.first.queries * 4 * size;
@@ -290,7 +298,8 @@ static int64_t scratch_bytes(const attention_problem &p, tpn_dtype compute) {
 int64_t tpn_cuda_attention_workspace(const device *d, const command *c) {
     attention_problem p;
     unpack_attention(&p, c);
-    return scratch_bytes(p, c->compute) + p.heads * tpn_cuda_attention_marks(d, &p.first) * (int64_t)sizeof(int);
+    return scratch_bytes(p, c->compute) +
+           p.heads * tpn_cuda_attention_marks(d, &p.first) * (int64_t)sizeof(int);
 }
 
 template <typename real> static bool has_whole_runs(const attention_problem &p, int operand) {
@@ -314,7 +323,8 @@ template <typename real> static void attend(device *d, const command *c) {
     job.scratch = c->workspace ? c->workspace->data : nullptr;
     job.marks_per_head = tpn_cuda_attention_marks(d, &job.problem.first);
     if (job.marks_per_head > 0) {
-        job.marks = reinterpret_cast<int *>(static_cast<char *>(job.scratch) + scratch_bytes(job.problem, c->compute));
+        job.marks = reinterpret_cast<int *>(static_cast<char *>(job.scratch) +
+                                            scratch_bytes(job.problem, c->compute));
         tpn_cuda_attend_on_tensor_cores(d, job);
     }
     if (c->kind == COMMAND_ATTENTION) return launch_pass<result_pass, real>(d, job);
@@ -323,7 +333,7 @@ template <typename real> static void attend(device *d, const command *c) {
 }
 
 void tpn_cuda_attention(device *d, const command *c) {
-    (c->compute == TPN_F32 ? attend<float> : attend<DOUBLE>)(d, c);
+    (c->compute == TPN_F32 ? attend<float> : attend<double>)(d, c);
 }
 
 void tpn_cuda_attention_gradient(device *d, const command *c) { tpn_cuda_attention(d, c); }

@@ -6,7 +6,7 @@
 #include "backends/attention.h"
 #include "backends/cuda/operands.cuh"
 
-#include <cuda_fp16.h>
+enum { THREADS = 4 * WARP };
 
 struct attention_job {
     const int *guard;
@@ -34,13 +34,14 @@ void tpn_cuda_attend_on_tensor_cores(device *d, const attention_job &job);
 INLINE bool is_gradient(const attention_head &h) { return h.at[ATTENTION_G].data; }
 
 INLINE int64_t rows_of(const attention_head &h, int operand) {
-    bool by_keys = operand == ATTENTION_KEY || operand == ATTENTION_VALUE || operand >= ATTENTION_KEY_GRADIENT;
+    bool by_keys =
+        operand == ATTENTION_KEY || operand == ATTENTION_VALUE || operand >= ATTENTION_KEY_GRADIENT;
     return by_keys ? h.keys : h.queries;
 }
 
 INLINE int64_t width_of(const attention_head &h, int operand) {
-    bool is_narrow = operand <= ATTENTION_KEY || operand == ATTENTION_QUERY_GRADIENT ||
-                     operand == ATTENTION_KEY_GRADIENT;
+    bool is_narrow =
+        operand <= ATTENTION_KEY || operand == ATTENTION_QUERY_GRADIENT || operand == ATTENTION_KEY_GRADIENT;
     return is_narrow ? h.width : h.value_width;
 }
 
@@ -54,7 +55,8 @@ struct block_place {
     __device__ explicit block_place(const attention_job &job) {
         constexpr unsigned GROUP = 32;
         unsigned per_head = (unsigned)job.blocks_per_head, first = blockIdx.x / per_head / GROUP * GROUP;
-        unsigned heads = min(GROUP, (unsigned)job.problem.heads - first), within = blockIdx.x - first * per_head;
+        unsigned heads = min(GROUP, (unsigned)job.problem.heads - first),
+                 within = blockIdx.x - first * per_head;
         head = first + within % heads;
         rank = within / heads;
     }
@@ -81,7 +83,8 @@ template <int QUERIES, int KEYS> struct score_window {
     __device__ score_window(const attention_head &h, int64_t i, int64_t j) : first_query(i), first_key(j) {
         queries = (int)least_i64(h.queries - i, QUERIES);
         keys = (int)least_i64(h.keys - j, KEYS);
-        reach = h.spec.causal ? (int)greatest_i64(least_i64(i + h.spec.query_offset - j, KEYS), -QUERIES) : KEYS;
+        reach =
+            h.spec.causal ? (int)greatest_i64(least_i64(i + h.spec.query_offset - j, KEYS), -QUERIES) : KEYS;
     }
 
     __device__ bool hides(int i, int j) const { return i >= queries || j >= keys || j - i > reach; }
@@ -106,10 +109,8 @@ template <typename real> struct alignas(16) run {
 /* A run of a 16-bit dtype, from its bits in the first half of `raw`. */
 DEVICE run<float> widened(run<float> raw, tpn_dtype dtype) {
     run<float> x;
-    for (int i = 0; i < x.LENGTH; i++) {
-        uint16_t bits = (uint16_t)(bits_f32(raw.item[i / 2]) >> i % 2 * 16);
-        x.item[i] = dtype == TPN_BF16 ? widen_bf16(bits) : __half2float(__ushort_as_half(bits));
-    }
+    for (int i = 0; i < x.LENGTH; i++)
+        x.item[i] = widen_16_bits(dtype, (uint16_t)(bits_f32(raw.item[i / 2]) >> i % 2 * 16));
     return x;
 }
 

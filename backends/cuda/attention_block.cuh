@@ -6,12 +6,12 @@
 
 #include <cuda_pipeline_primitives.h>
 
-#define FOR_BOTH_TYPES(name)                                                            \
+#define FOR_BOTH_TYPES(name)                                                                  \
     template <typename real, typename... Others> DEVICE real name(real x, Others... others) { \
-        if constexpr (dtype_for<real> == TPN_F32)                                       \
-            return name##_f32(x, others...);                                            \
-        else                                                                            \
-            return name##_f64(x, others...);                                            \
+        if constexpr (dtype_for<real> == TPN_F32)                                             \
+            return name##_f32(x, others...);                                                  \
+        else                                                                                  \
+            return name##_f64(x, others...);                                                  \
     }
 FOR_BOTH_TYPES(attention_factor)
 FOR_BOTH_TYPES(attention_output)
@@ -33,8 +33,8 @@ template <typename real> DEVICE real strong_fma(real a, real b, real sum) {
 
 /* Any run, of which `count` elements exist. The others read as 0. */
 template <typename real>
-static __device__ __noinline__ run<real> gather_run(const void *data, tpn_dtype dtype, int64_t at, int64_t stride,
-                                                    int64_t count) {
+static __device__ __noinline__ run<real> gather_run(const void *data, tpn_dtype dtype, int64_t at,
+                                                    int64_t stride, int64_t count) {
     run<real> x = {};
     for (int i = 0; i < x.LENGTH; i++, at += stride)
         if (i < count)
@@ -51,20 +51,20 @@ static __device__ __noinline__ void scatter_run(void *data, tpn_dtype dtype, int
 }
 
 /* What the weights and slopes of one query need. */
-template <typename real> struct alignas(16) query_terms {
-    real max, inverse, pivot, mean;
-};
+template <typename real> struct alignas(16) query_terms { real max, inverse, pivot, mean; };
 
-/* A block owns OWN rows, which are keys if BY_KEYS, and meets the others SIDE at a time. ATTENTION_LANES threads
- * of one warp share ROWS of the own rows, and each holds a patch of ROWS x COLUMNS numbers in registers. */
-template <typename Real, int ROWS_, int THREADS_, bool BY_KEYS> struct attention_block {
+enum { SMALL_ROWS = 2, LARGE_ROWS = 8 }; /* of a patch */
+
+/* A block owns OWN rows, which are keys if BY_KEYS, and meets the others SIDE at a time. ATTENTION_LANES
+ * threads of one warp share ROWS of the own rows, and each holds a patch of ROWS x COLUMNS numbers in
+ * registers. */
+template <typename Real, int ROWS_, bool BY_KEYS> struct attention_block {
     using real = Real;
-    static constexpr int ROWS = ROWS_, THREADS = THREADS_, COLUMNS = run<real>::LENGTH;
+    static constexpr int ROWS = ROWS_, COLUMNS = run<real>::LENGTH;
     static constexpr int SIDE = ATTENTION_LANES * COLUMNS, OWN = THREADS / ATTENTION_LANES * ROWS;
     static constexpr int QUERIES = BY_KEYS ? SIDE : OWN, KEYS = BY_KEYS ? OWN : SIDE;
     static_assert(OWN <= SIDE && ROWS * COLUMNS <= 32, "a tile holds the winners, and a word a patch's bits");
     static constexpr bool CAN_REDO = dtype_for<real> == TPN_F32 && ROWS == SMALL_ROWS;
-    static constexpr int UNROLLED = UNROLL;
     using window = score_window<QUERIES, KEYS>;
     using patch = run<real>[ROWS];
     using line = run<real>[ATTENTION_LANES + 1]; /* the spare run spreads the lines over the banks */
@@ -95,8 +95,8 @@ template <typename Real, int ROWS_, int THREADS_, bool BY_KEYS> struct attention
     bool is_redoing;
     int64_t top = 0; /* the first own row */
 
-    /* Threads that differ in the lowest bit share their rows, and those that differ in the next their columns.
-     * Shared memory serves 16-byte reads at twice the rate where such neighbours read the same. */
+    /* Threads that differ in the lowest bit share their rows, and those that differ in the next their
+     * columns. Shared memory serves 16-byte reads at twice the rate where such neighbours read the same. */
     int thread = (int)threadIdx.x, lane = thread % WARP / 4 * 2 + thread % 2;
     int warp_top = thread / WARP * 2 * ROWS;
     __device__ int row(int r) const { return warp_top + thread / 2 % 2 + 2 * r; }
@@ -105,9 +105,10 @@ template <typename Real, int ROWS_, int THREADS_, bool BY_KEYS> struct attention
     __device__ int key_at(int r, int c) const { return BY_KEYS ? row(r) : column(c); }
 
     __device__ attention_block(const attention_job &j, shared_memory &s)
-        : job(j), h(job.problem.first), shared(s), query{s.query, ATTENTION_QUERY, QUERIES},
-          key{s.key, ATTENTION_KEY, KEYS}, value{s.value, ATTENTION_VALUE, KEYS}, g{s.g, ATTENTION_G, QUERIES},
-          boost((real)job.boost), is_redoing(CAN_REDO && job.marks) {}
+        : job(j), h(job.problem.first),
+          shared(s), query{s.query, ATTENTION_QUERY, QUERIES}, key{s.key, ATTENTION_KEY, KEYS},
+          value{s.value, ATTENTION_VALUE, KEYS}, g{s.g, ATTENTION_G, QUERIES}, boost((real)job.boost),
+          is_redoing(CAN_REDO && job.marks) {}
 
     template <typename Visit> DEVICE void for_patch(Visit visit) {
 #pragma unroll
@@ -147,7 +148,8 @@ template <typename Real, int ROWS_, int THREADS_, bool BY_KEYS> struct attention
 #pragma unroll
             for (int n = 0; n < t.height; n += LINES)
                 if (n < count)
-                    __pipeline_memcpy_async(&own_run(t, n), static_cast<const real *>(data) + c + row_at(first + n) * m.row, 16);
+                    __pipeline_memcpy_async(
+                        &own_run(t, n), static_cast<const real *>(data) + c + row_at(first + n) * m.row, 16);
                 else
                     own_run(t, n) = {};
         } else {
@@ -168,7 +170,8 @@ template <typename Real, int ROWS_, int THREADS_, bool BY_KEYS> struct attention
     __device__ void request(tile &t, int64_t first, int64_t left = 0) {
         int64_t wanted = first * width_of(h, t.operand) + left;
         if (t.held != wanted)
-            fill(t, left, (int)least_i64(rows_of(h, t.operand) - first, t.height), [first](int n) { return first + n; });
+            fill(t, left, (int)least_i64(rows_of(h, t.operand) - first, t.height),
+                 [first](int n) { return first + n; });
         t.held = wanted;
     }
 
@@ -218,7 +221,7 @@ template <typename Real, int ROWS_, int THREADS_, bool BY_KEYS> struct attention
     /* Adds the terms in the runs [from, to) of the own rows of a, times b or its transpose. */
     template <bool TRANSPOSED, bool STRONG>
     __device__ void add_terms(patch &sum, const line *a, const line *b, int from, int to) const {
-#pragma unroll(STRONG ? 1 : UNROLLED)
+#pragma unroll(STRONG ? 1 : 2)
         for (int n = from; n < to; n++) {
             run<real> left[ROWS], right[COLUMNS];
             for (int c = 0; c < COLUMNS; c++)
@@ -291,7 +294,9 @@ template <typename Real, int ROWS_, int THREADS_, bool BY_KEYS> struct attention
         if (dtype_for<real> == TPN_F64 || job.reproducible)
             raise([](real score, real max) { return attention_exp(score, max); });
         else
-            raise([](real score, real max) { return score == -(real)INFINITY ? 0 : exp(score == max ? 0 : score - max); });
+            raise([](real score, real max) {
+                return score == -(real)INFINITY ? 0 : exp(score == max ? 0 : score - max);
+            });
     }
 
     /* The entries of a patch that dropout keeps. */

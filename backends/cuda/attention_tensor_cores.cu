@@ -1,11 +1,11 @@
-/* Attention in mixed precision on tensor cores, with an online softmax. These kernels know no edge rules: a block
- * whose outputs are not all finite marks its head, and attention.cu redoes that.
+/* Attention in mixed precision on tensor cores, with an online softmax. These kernels know no edge rules: a
+ * block whose outputs are not all finite marks its head, and attention.cu redoes that.
  *
  * A warp owns 16 rows, and meets the others STEP at a time. Its fragments lie as tensor_cores.cuh says. */
 #include "backends/cuda/attention.cuh"
 #include "backends/cuda/tensor_cores.cuh"
 
-enum { THREADS = WARPS * WARP, OWN = WARPS * 16, STEP = 32, WIDEST = 128 };
+enum { OWN = THREADS / WARP * 16, STEP = 32, WIDEST = 128 };
 enum { NO_WINNER = -1 }; /* saved by these kernels, which need none; any other shows a head that was redone */
 
 template <int COLUMNS> using fragments = float[COLUMNS / 8][4];
@@ -19,7 +19,7 @@ struct alignas(16) quick_terms {
 };
 
 template <int WIDTH> struct shared_tiles {
-    static constexpr int TILE = TILE64 * 64 / WIDTH; /* the other rows that are here at a time */
+    static constexpr int TILE = 64 * 64 / WIDTH; /* the other rows that are here at a time */
     attention_head head;
     quick_terms terms[OWN]; /* of the queries that are here */
     alignas(16) line<WIDTH> other[2][TILE];
@@ -48,11 +48,12 @@ DEVICE float quick_exp(float x, float shift = 0) {
 /* ---- Loading ---- */
 
 DEVICE run<float> run_of(uint4 bits) {
-    return {{__uint_as_float(bits.x), __uint_as_float(bits.y), __uint_as_float(bits.z), __uint_as_float(bits.w)}};
+    return {
+        {__uint_as_float(bits.x), __uint_as_float(bits.y), __uint_as_float(bits.z), __uint_as_float(bits.w)}};
 }
 
-/* A thread's share of HEIGHT rows of an operand, padded with zeros. Nothing waits for the loads until they are
- * used, so several operands can be on their way at once. */
+/* A thread's share of HEIGHT rows of an operand, padded with zeros. Nothing waits for the loads until they
+ * are used, so several operands can be on their way at once. */
 template <int WIDTH, int HEIGHT> struct fetched_rows {
     static constexpr int ACROSS = WIDTH / 4, DOWN = THREADS / ACROSS, RUNS = HEIGHT / DOWN;
     run<float> runs[RUNS];
@@ -77,16 +78,20 @@ template <int WIDTH, int HEIGHT> struct fetched_rows {
         if (!job.has_whole_runs[operand]) {
             for_runs([&](int n) { runs[n] = {}; });
 #pragma unroll 1
-            for (int n = 0; n < RUNS; n++, at += step) { /* shifting in, since registers have no run-time index */
+            for (int n = 0; n < RUNS;
+                 n++, at += step) { /* shifting in, since registers have no run-time index */
                 unsigned x[4] = {};
                 for (int i = 0; i < 4; i++) {
                     if (n * DOWN >= rows || c + i >= width) continue;
                     if (dtype == TPN_F32)
                         x[i] = static_cast<const unsigned *>(data)[at + (c + i) * m.column];
                     else
-                        x[i / 2] |= (unsigned)static_cast<const uint16_t *>(data)[at + (c + i) * m.column] << i % 2 * 16;
+                        x[i / 2] |= (unsigned)static_cast<const uint16_t *>(data)[at + (c + i) * m.column]
+                                    << i % 2 * 16;
                 }
-                for_runs([&](int i) { runs[i] = i + 1 < RUNS ? runs[(i + 1) % RUNS] : run_of({x[0], x[1], x[2], x[3]}); });
+                for_runs([&](int i) {
+                    runs[i] = i + 1 < RUNS ? runs[(i + 1) % RUNS] : run_of({x[0], x[1], x[2], x[3]});
+                });
             }
         } else if (dtype == TPN_F32) {
             const float *p = static_cast<const float *>(data) + at + c;
@@ -129,10 +134,12 @@ template <int WIDTH, int HEIGHT, bool ARE_KEYS> struct fetched_pair {
         rows[1].fetch(job, h, ARE_KEYS ? ATTENTION_VALUE : ATTENTION_G, first);
         int64_t i = first + threadIdx.x, queries = job.problem.first.queries;
         terms = {0, -INFINITY, 0};
-        if (!ARE_KEYS && threadIdx.x < HEIGHT && i < queries) terms = static_cast<quick_terms *>(job.scratch)[head * queries + i];
+        if (!ARE_KEYS && threadIdx.x < HEIGHT && i < queries)
+            terms = static_cast<quick_terms *>(job.scratch)[head * queries + i];
     }
 
-    __device__ void put(const attention_job &job, line<WIDTH> (&lines)[2][HEIGHT], quick_terms *shared_terms) {
+    __device__ void put(const attention_job &job, line<WIDTH> (&lines)[2][HEIGHT],
+                        quick_terms *shared_terms) {
         rows[0].put(lines[0], ARE_KEYS ? 1 : (float)job.problem.first.spec.scale);
         rows[1].put(lines[1]);
         if (!ARE_KEYS && threadIdx.x < HEIGHT) shared_terms[threadIdx.x] = terms;
@@ -142,7 +149,8 @@ template <int WIDTH, int HEIGHT, bool ARE_KEYS> struct fetched_pair {
 /* ---- A warp's steps ---- */
 
 /* The warp's own rows, times the transpose of STEP others. */
-template <int WIDTH> DEVICE void find_dots(fragments<STEP> &dot, const line<WIDTH> *own, const line<WIDTH> *other) {
+template <int WIDTH>
+DEVICE void find_dots(fragments<STEP> &dot, const line<WIDTH> *own, const line<WIDTH> *other) {
     int lane = lane_of();
     for_entries<STEP>([&](int n, int i) { dot[n][i] = 0; });
 #pragma unroll
@@ -181,12 +189,17 @@ template <int TILE, bool BY_KEYS> struct step_scores {
     const score_window<BY_KEYS ? TILE : OWN, BY_KEYS ? OWN : TILE> &w;
     int at; /* the first of the other rows */
 
-    __device__ int query_at(int n, int i) const { return BY_KEYS ? at + column_of(n, i) : warp_top() + row_of(i); }
-    __device__ int key_at(int n, int i) const { return BY_KEYS ? warp_top() + row_of(i) : at + column_of(n, i); }
+    __device__ int query_at(int n, int i) const {
+        return BY_KEYS ? at + column_of(n, i) : warp_top() + row_of(i);
+    }
+    __device__ int key_at(int n, int i) const {
+        return BY_KEYS ? warp_top() + row_of(i) : at + column_of(n, i);
+    }
 
     __device__ bool are_hidden() const {
         int i = BY_KEYS ? at : warp_top();
-        return i >= w.queries || w.hides(min(i + (BY_KEYS ? STEP : 16), w.queries) - 1, BY_KEYS ? warp_top() : at);
+        return i >= w.queries ||
+               w.hides(min(i + (BY_KEYS ? STEP : 16), w.queries) - 1, BY_KEYS ? warp_top() : at);
     }
 
     /* Sets the hidden scores to -inf. Past the last query, the terms give weights of 0. */
@@ -200,8 +213,10 @@ template <int TILE, bool BY_KEYS> struct step_scores {
         const head_matrix &mask = job.problem.first.at[ATTENTION_MASK];
         if (!mask.data) return;
         const uint8_t *seen = static_cast<uint8_t *>(h.at[ATTENTION_MASK].data);
-        unsigned bits = bits_where([&](int i, int j) { return !w.hides(i, j) && seen[w.in_mask(mask, i, j)]; });
-        for_entries<STEP>([&](int n, int i) { score[n][i] = bits >> (4 * n + i) & 1 ? score[n][i] : -INFINITY; });
+        unsigned bits =
+            bits_where([&](int i, int j) { return !w.hides(i, j) && seen[w.in_mask(mask, i, j)]; });
+        for_entries<STEP>(
+            [&](int n, int i) { score[n][i] = bits >> (4 * n + i) & 1 ? score[n][i] : -INFINITY; });
     }
 
     __device__ unsigned find_kept(const attention_head &h) const {
@@ -223,10 +238,11 @@ DEVICE void drop(fragments<STEP> &x, unsigned kept, float boost) {
     for_entries<STEP>([&](int n, int i) { x[n][i] = kept >> (4 * n + i) & 1 ? x[n][i] * boost : 0; });
 }
 
-/* Stores the warp's rows of an output, each of a thread's two times its scale. Returns whether any of the thread's
- * elements is not finite. */
+/* Stores the warp's rows of an output, each of a thread's two times its scale. Returns whether any of the
+ * thread's elements is not finite. */
 template <int WIDTH, int OPERAND>
-DEVICE bool store_rows(const attention_job &job, const attention_head &head, int64_t top, const fragments<WIDTH> &sum, const float (&scale)[2]) {
+DEVICE bool store_rows(const attention_job &job, const attention_head &head, int64_t top,
+                       const fragments<WIDTH> &sum, const float (&scale)[2]) {
     const attention_head &h = job.problem.first;
     const head_matrix &m = h.at[OPERAND];
     void *data = head.at[OPERAND].data;
@@ -259,7 +275,8 @@ DEVICE bool store_rows(const attention_job &job, const attention_head &head, int
             if (is_wide)
                 wide[c] = y;
             else
-                narrow[c] = m.dtype == TPN_F16 ? __half_as_ushort(__float2half(y)) : (uint16_t)(__float_as_uint(y) >> 16);
+                narrow[c] = m.dtype == TPN_F16 ? __half_as_ushort(__float2half(y))
+                                               : (uint16_t)(__float_as_uint(y) >> 16);
         }
     }
     return zero != 0;
@@ -267,7 +284,8 @@ DEVICE bool store_rows(const attention_job &job, const attention_head &head, int
 
 /* ---- A block's work. Each function returns whether the thread wants the head redone. ---- */
 
-template <int WIDTH> DEVICE bool find_result(const attention_job &job, shared_tiles<WIDTH> &shared, int64_t top) {
+template <int WIDTH>
+DEVICE bool find_result(const attention_job &job, shared_tiles<WIDTH> &shared, int64_t top) {
     constexpr int TILE = shared_tiles<WIDTH>::TILE;
     const attention_head &h = shared.head, &sizes = job.problem.first;
     fetched_rows<WIDTH, OWN> query;
@@ -301,7 +319,8 @@ template <int WIDTH> DEVICE bool find_result(const attention_job &job, shared_ti
                 total[r] *= shrink[r];
             }
             for_entries<WIDTH>([&](int n, int i) { sum[n][i] *= shrink[i / 2]; });
-            for_entries<STEP>([&](int n, int i) { total[i / 2] += e[n][i] = quick_exp(e[n][i] - max[i / 2]); });
+            for_entries<STEP>(
+                [&](int n, int i) { total[i / 2] += e[n][i] = quick_exp(e[n][i] - max[i / 2]); });
             if (sizes.at[ATTENTION_DRAWS].data) drop(e, w.find_kept(h), 1);
             add_terms<WIDTH>(sum, e, shared.other[1] + at);
         }
@@ -326,10 +345,11 @@ template <int WIDTH> DEVICE bool find_result(const attention_job &job, shared_ti
 template <int WIDTH, bool BY_KEYS>
 DEVICE bool find_gradients(const attention_job &job, shared_tiles<WIDTH> &shared, int64_t head, int64_t top) {
     constexpr int TILE = shared_tiles<WIDTH>::TILE;
-    constexpr bool FETCHES_AHEAD = !BY_KEYS || AHEAD; /* if there are registers for that */
+    constexpr bool FETCHES_AHEAD = !BY_KEYS; /* if there are registers for that */
     const attention_head &h = shared.head, &sizes = job.problem.first;
     int64_t begin = BY_KEYS ? first_query_seeing(sizes, top) : 0;
-    int64_t end = BY_KEYS ? sizes.queries : attention_keys_seen(&sizes, least_i64(top + OWN, sizes.queries) - 1);
+    int64_t end =
+        BY_KEYS ? sizes.queries : attention_keys_seen(&sizes, least_i64(top + OWN, sizes.queries) - 1);
     fetched_pair<WIDTH, OWN, BY_KEYS> own;
     fetched_pair<WIDTH, TILE, !BY_KEYS> next;
     own.fetch(job, h, head, top);
@@ -342,7 +362,8 @@ DEVICE bool find_gradients(const attention_job &job, shared_tiles<WIDTH> &shared
         next.put(job, shared.other, shared.terms);
         __syncthreads();
         if (FETCHES_AHEAD && first + TILE < end) next.fetch(job, h, head, first + TILE);
-        score_window<BY_KEYS ? TILE : OWN, BY_KEYS ? OWN : TILE> window(sizes, BY_KEYS ? first : top, BY_KEYS ? top : first);
+        score_window<BY_KEYS ? TILE : OWN, BY_KEYS ? OWN : TILE> window(sizes, BY_KEYS ? first : top,
+                                                                        BY_KEYS ? top : first);
 #pragma unroll 1
         for (int at = 0; at < TILE; at += STEP) {
             step_scores<TILE, BY_KEYS> w = {window, at};
@@ -375,17 +396,18 @@ DEVICE bool find_gradients(const attention_job &job, shared_tiles<WIDTH> &shared
 
     float scale = BY_KEYS ? 1 : (float)sizes.spec.scale;
     bool redo = BY_KEYS && store_rows<WIDTH, ATTENTION_VALUE_GRADIENT>(job, h, top, value_sum, {1, 1});
-    return redo | store_rows<WIDTH, BY_KEYS ? ATTENTION_KEY_GRADIENT : ATTENTION_QUERY_GRADIENT>(job, h, top, sum,
-                                    {scale, scale});
+    return redo | store_rows < WIDTH,
+           BY_KEYS ? ATTENTION_KEY_GRADIENT : ATTENTION_QUERY_GRADIENT > (job, h, top, sum, {scale, scale});
 }
 
-/* Leaves each query's terms in the scratch. The scores of a head that was redone have other bits than here, so
- * its means are NaN, which has its gradient redone too. */
+/* Leaves each query's terms in the scratch. The scores of a head that was redone have other bits than here,
+ * so its means are NaN, which has its gradient redone too. */
 template <int WIDTH> static __global__ void terms_kernel(const __grid_constant__ attention_job job) {
     constexpr int TILE = shared_tiles<WIDTH>::TILE;
     __shared__ attention_head h;
     __shared__ float means[TILE];
-    int64_t head = blockIdx.x / (unsigned)job.blocks_per_head, top = (blockIdx.x - head * job.blocks_per_head) * TILE;
+    int64_t head = blockIdx.x / (unsigned)job.blocks_per_head,
+            top = (blockIdx.x - head * job.blocks_per_head) * TILE;
     share_head(h, job.problem, head);
     if (is_halted(job.guard)) return;
     fetched_rows<WIDTH, TILE> g, result;
@@ -413,7 +435,7 @@ template <int WIDTH> static __global__ void terms_kernel(const __grid_constant__
 
 /* All three gradients share a launch, so that the operands come from the card's memory only once. */
 template <int WIDTH, bool GRADIENT>
-static __global__ void __launch_bounds__(THREADS, WIDTH == WIDEST ? 1 : GRADIENT ? TC_BLOCKS : TC_FWD)
+static __global__ void __launch_bounds__(THREADS, WIDTH == WIDEST ? 1 : 3)
     tensor_core_kernel(const __grid_constant__ attention_job job) {
     extern __shared__ uint4 memory[];
     auto &shared = *reinterpret_cast<shared_tiles<WIDTH> *>(memory);
@@ -456,5 +478,5 @@ template <int WIDTH> static void launch_padded(device *d, attention_job job) {
 
 void tpn_cuda_attend_on_tensor_cores(device *d, const attention_job &job) {
     const attention_head &h = job.problem.first;
-    (greatest_i64(h.width, h.value_width) <= 64 ? launch_padded<64> : launch_padded<ONLY64 ? 64 : WIDEST>)(d, job);
+    (greatest_i64(h.width, h.value_width) <= 64 ? launch_padded<64> : launch_padded<WIDEST>)(d, job);
 }
