@@ -78,6 +78,9 @@ typedef struct {
      * backend that shares the host's memory leaves this out. */
     const char *(*foreign_memory)(device *d, const void *address);
 
+    /* Optional: whether a matmul that rounds its factors is quicker on copies of them in bfloat16. */
+    bool (*wants_bf16_copies)(const device *d, const command *c);
+
     /* Optional: raises a fault if this build lacks the command's kernel, as running it would. */
     void (*check_supported)(device *d, const command *c);
 } backend;

@@ -8,6 +8,7 @@
 typedef struct {
     tpn_dtype dtype; /* of the result */
     bool transpose_a, transpose_b, strong_zero, mixed_precision, is_weight_gradient;
+    tensor *narrow[2]; /* the factors in bfloat16, where such a copy has been made */
 } matmul_form;
 
 /* [rows, columns] or [batch, rows, columns], as the backend takes it. */
@@ -25,12 +26,23 @@ static view as_batch(const tensor *t, bool transposed, layout *l) {
     return (view){t->view.data, l, dtype_of(t), IN_MEMORY};
 }
 
+/* A copy in bfloat16, whose rows start on multiples of 16 bytes. */
+static tensor *narrowed(tpn_context *ctx, tensor *t) {
+    if (dtype_of(t) == TPN_BF16) return t;
+    tpn_shape padded = shape_of(layout_of(t));
+    int last = padded.rank - 1;
+    padded.dim[last] = divide_up(padded.dim[last], 8) * 8;
+    tensor *whole = new_tensor(ctx, TPN_BF16, tpn_new_layout(ctx, padded));
+    tensor *rows = operand(ctx, tpn_slice(handle_of(ctx, whole), last, 0, dim_of(t, last), 1));
+    return tpn_map_into(ctx, rows, FORMULA_copy, TPN_F32, INPUTS(t));
+}
+
 /* out = a b, off the tape. A third input is a bias that broadcasts, or else `out` itself, which is then added
- * to. */
-static void multiply_into(tpn_context *ctx, tensor *out, inputs in, matmul_form form) {
+ * to. If the backend wants factors in bfloat16, `form` gets the copies that it lacks. */
+static void multiply_into(tpn_context *ctx, tensor *out, inputs in, matmul_form *form) {
     if (ctx->status || count_of(out) == 0) return;
     layout l[3];
-    view a = as_batch(in.at[0], form.transpose_a, &l[0]), b = as_batch(in.at[1], form.transpose_b, &l[1]);
+    view a = as_batch(in.at[0], form->transpose_a, &l[0]), b = as_batch(in.at[1], form->transpose_b, &l[1]);
     view result = as_batch(out, false, &l[2]);
     bool adds = in.count == 3 && in.at[2] == out;
     command c = {.kind = COMMAND_MATMUL,
@@ -42,20 +54,30 @@ static void multiply_into(tpn_context *ctx, tensor *out, inputs in, matmul_form 
                         adds            ? &result
                         : in.count == 3 ? &in.at[2]->view
                                         : NULL},
-                 .matmul = rules_for(form.strong_zero, form.mixed_precision, result.dtype)};
-    if (adds || form.is_weight_gradient) c.matmul.bf16_result = false;
+                 .matmul = rules_for(form->strong_zero, form->mixed_precision, result.dtype)};
+    if (adds || form->is_weight_gradient) c.matmul.bf16_result = false;
+    if (form->mixed_precision && ctx->backend->wants_bf16_copies &&
+        ctx->backend->wants_bf16_copies(ctx->device, &c)) {
+        for (int i = 0; i < 2; i++)
+            if (!form->narrow[i]) form->narrow[i] = narrowed(ctx, in.at[i]);
+        if (ctx->status) return;
+        a = as_batch(form->narrow[0], form->transpose_a, &l[0]);
+        b = as_batch(form->narrow[1], form->transpose_b, &l[1]);
+    }
     tpn_issue_with_workspace(ctx, NULL, &c, in);
 }
 
-static tpn_tensor product(tpn_context *ctx, const op *o, inputs in, matmul_form form) {
+static tpn_tensor product(tpn_context *ctx, const op *o, inputs in, matmul_form *form) {
     if (ctx->status) return failed(ctx);
     const tensor *a = in.at[0], *b = in.at[1];
     int rank = rank_of(a);
-    int64_t m = dim_of(a, rank - 2 + form.transpose_a), n = dim_of(b, rank - 1 - form.transpose_b);
+    int64_t m = dim_of(a, rank - 2 + form->transpose_a), n = dim_of(b, rank - 1 - form->transpose_b);
     tpn_shape shape = rank == 3 ? TPN_SHAPE(dim_of(a, 0), m, n) : TPN_SHAPE(m, n);
-    tensor *out = new_tensor(ctx, form.dtype, tpn_new_layout(ctx, shape));
+    tensor *out = new_tensor(ctx, form->dtype, tpn_new_layout(ctx, shape));
+    region_mark mark = region_position(&ctx->scoped);
     multiply_into(ctx, out, in, form);
-    return record_with(ctx, o, out, in, &form, sizeof form);
+    if (form->narrow[0] && !ctx->in_backward && !will_record(ctx, in)) tpn_rewind(ctx, &ctx->scoped, mark);
+    return record_with(ctx, o, out, in, form, sizeof *form);
 }
 
 static tpn_tensor product_gradient(const request *r);
@@ -64,6 +86,11 @@ static const op matmul = {"matmul", product_gradient, SAVES_INPUTS, .accumulates
 static const op linear = {"linear", product_gradient, SAVES_INPUTS, .accumulates = true,
                           .gradient_text = "g @ $2; g^T @ $1; g"};
 
+/* The gradients share the forward pass's copies of the factors, and one copy of g. */
+static tensor *narrow_copy_of(const request *r, const tensor *t) {
+    return t == r->g ? *r->cache : ((const matmul_form *)r->args)->narrow[t == r->in[1]];
+}
+
 static tpn_tensor gradient_product(const request *r, tensor *a, bool transpose_a, tensor *b,
                                    bool transpose_b) {
     matmul_form form = {.dtype = dtype_of(r->in[r->input]),
@@ -71,12 +98,18 @@ static tpn_tensor gradient_product(const request *r, tensor *a, bool transpose_a
                         .transpose_b = transpose_b,
                         .strong_zero = true,
                         .mixed_precision = ((const matmul_form *)r->args)->mixed_precision,
-                        .is_weight_gradient = r->input == 1 && r->out->node->op == &linear};
-    if (!r->accumulator) return product(r->ctx, &matmul, INPUTS(a, b), form);
-    tensor *sum = tpn_open_master(r->accumulator);
-    multiply_into(r->ctx, sum, INPUTS(a, b, sum), form);
-    tpn_close_master(r->accumulator);
-    return TPN_NONE;
+                        .is_weight_gradient = r->input == 1 && r->out->node->op == &linear,
+                        .narrow = {narrow_copy_of(r, a), narrow_copy_of(r, b)}};
+    tpn_tensor answer = TPN_NONE;
+    if (r->accumulator) {
+        tensor *sum = tpn_open_master(r->accumulator);
+        multiply_into(r->ctx, sum, INPUTS(a, b, sum), &form);
+        tpn_close_master(r->accumulator);
+    } else {
+        answer = product(r->ctx, &matmul, INPUTS(a, b), &form);
+    }
+    *r->cache = form.narrow[b == r->g];
+    return answer;
 }
 
 /* For A B: g B^T and A^T g, each transposed again for an operand that came transposed. */
@@ -95,7 +128,7 @@ static tpn_tensor product_gradient(const request *r) {
 static tpn_tensor times_matrix(const op *o, int count, tensor **t, matmul_form form) {
     tpn_context *ctx = t[0]->handle.ctx;
     int last = rank_of(t[0]) - 1;
-    if (last == 1 && rank_of(t[1]) == 2) return product(ctx, o, (inputs){count, t}, form);
+    if (last == 1 && rank_of(t[1]) == 2) return product(ctx, o, (inputs){count, t}, &form);
 
     tpn_shape result = shape_of(layout_of(t[0]));
     int64_t k = result.dim[last], rows = tpn_count_along(layout_of(t[0]), all_axes(last));
@@ -110,7 +143,7 @@ static tpn_tensor times_matrix(const op *o, int count, tensor **t, matmul_form f
     if (vector) operands[1] = tpn_reshape(operands[1], TPN_SHAPE(k, 1));
     tensor *flat[3];
     enter_all(o->name, count, operands, flat);
-    tpn_tensor out = product(ctx, o, (inputs){count, flat}, form);
+    tpn_tensor out = product(ctx, o, (inputs){count, flat}, &form);
     return tpn_end_composite(&parent, tpn_reshape(out, result));
 }
 
@@ -172,7 +205,7 @@ static tpn_tensor times_broadcast(tensor *a, tensor *b, const layout *batch, mat
         back.axis[order.axis[axis]] = axis;
     }
     tpn_tensor out =
-        tpn_permute(tpn_reshape(product(ctx, &matmul, INPUTS(left, right), form), grouped), back);
+        tpn_permute(tpn_reshape(product(ctx, &matmul, INPUTS(left, right), &form), grouped), back);
     return tpn_contiguous(rank_of(a) > 1 ? out : tpn_squeeze(out, -2));
 }
 

@@ -81,20 +81,9 @@ static bool describe(const view *v, blas_matrix *m) { return lies_along(v, 2, m)
  */
 struct blas_plan {
     blas_matrix factors[2], product;
-    bool narrows[2]; /* the factor is first rounded to bfloat16, into the workspace */
     bool is_finished, adds_bias;
-    int64_t workspace_bytes;
+    int64_t workspace_bytes; /* for the product, where it cannot go straight to the output */
 };
-
-static void move_to_workspace(blas_plan *p, const command *c, blas_matrix *m, tpn_dtype dtype,
-                              int64_t leading) {
-    int64_t batch = m->batch_stride ? c->out->layout->dim[0] : 1;
-    m->data = c->workspace ? static_cast<char *>(c->workspace->data) + p->workspace_bytes : nullptr;
-    m->dtype = dtype;
-    m->leading = leading;
-    m->batch_stride = m->batch_stride ? m->lines * leading : 0;
-    p->workspace_bytes += divide_up(batch * m->lines * leading * element_size(dtype), ALIGNMENT) * ALIGNMENT;
-}
 
 static bool is_bias_of_columns(const view *v, const view *out) {
     const layout *l = v->layout;
@@ -104,22 +93,20 @@ static bool is_bias_of_columns(const view *v, const view *out) {
 
 /* cuBLAS costs more to call. It wins on much work, and on many terms, which it can split among processors.
  * Gain: 1.45x on a product of 1024 x 1024 x 1024. */
+static bool is_large(const device *d, const command *c) {
+    int64_t terms = c->in[0]->layout->dim[2];
+    double least_work = c->matmul.bf16_factors ? 0x1p28 : 0x1p27; /* copies take more kernels */
+    return !d->reproducible && (terms > 2048 || (double)c->out->layout->count * (double)terms > least_work);
+}
+
 static bool plan_for(const device *d, const command *c, blas_plan *p) {
     const view *out = c->out;
     const product_rules &rules = c->matmul;
-    int64_t terms = c->in[0]->layout->dim[2];
-    double least_work = rules.bf16_factors ? 0x1p29 : 0x1p27; /* narrowing takes two more kernels */
-    if (d->reproducible || (terms <= 2048 && (double)out->layout->count * (double)terms <= least_work))
-        return false;
+    tpn_dtype dtype = c->in[0]->dtype;
     *p = {};
-    for (int i = 0; i < 2; i++) {
-        blas_matrix *m = &p->factors[i];
-        if (!describe(c->in[i], m)) return false;
-        p->narrows[i] = rules.bf16_factors && m->dtype != TPN_BF16;
-        if (p->narrows[i]) move_to_workspace(p, c, m, TPN_BF16, divide_up(m->length, 8) * 8); /* 16 bytes */
-    }
-    tpn_dtype dtype = p->factors[0].dtype;
-    if (p->factors[1].dtype != dtype || out->layout->dim[0] > INT_MAX || !describe(out, &p->product))
+    if (!is_large(d, c) || c->in[1]->dtype != dtype || (rules.bf16_factors && dtype != TPN_BF16) ||
+        out->layout->dim[0] > INT_MAX || !describe(c->in[0], &p->factors[0]) ||
+        !describe(c->in[1], &p->factors[1]) || !describe(out, &p->product))
         return false;
 
     bool has_addend = c->inputs == 3, rounds = rules.bf16_result && out->dtype != TPN_BF16;
@@ -130,8 +117,9 @@ static bool plan_for(const device *d, const command *c, blas_plan *p) {
     if (fits_out && out->dtype == c->compute && c->in[2]->data != out->data) return true;
 
     /* In mixed precision the product is rounded before the addend too, which halves the traffic. */
-    bool is_narrow = rules.bf16_factors && rules.bf16_result;
-    move_to_workspace(p, c, &p->product, is_narrow ? TPN_BF16 : c->compute, p->product.leading);
+    p->product.dtype = rules.bf16_factors && rules.bf16_result ? TPN_BF16 : c->compute;
+    p->product.data = c->workspace ? c->workspace->data : nullptr;
+    p->workspace_bytes = out->layout->count * element_size(p->product.dtype);
     return true;
 }
 
@@ -152,25 +140,9 @@ bool tpn_cublas_takes(device *d, const command *c) {
     return plan_for(d, c, &p) && is_loaded(d);
 }
 
-/* ---- Calling. To cuBLAS, a row-major A B is the column-major B A. ---- */
+bool tpn_cublas_wants_bf16(const device *d, const command *c) { return is_large(d, c); }
 
-static void narrow_factor(device *d, const view *from, const blas_matrix &to) {
-    const int64_t *stride = from->layout->stride;
-    int64_t batch = to.batch_stride ? from->layout->dim[0] : 1;
-    layout source = {3, false, 0, {batch, to.lines, to.length}, {stride[0], stride[3 - to.inner], 1}};
-    layout target = {3, false, 0, {batch, to.lines, to.length}, {to.batch_stride, to.leading, 1}};
-    tpn_finish_layout(&source);
-    tpn_finish_layout(&target);
-    view in = {from->data, &source, from->dtype, IN_MEMORY}, out = {to.data, &target, to.dtype, IN_MEMORY};
-    command copy = {};
-    copy.kind = COMMAND_MAP;
-    copy.code = FORMULA_copy;
-    copy.compute = TPN_F32;
-    copy.inputs = 1;
-    copy.in[0] = &in;
-    copy.out = &out;
-    tpn_cuda_map(d, &copy);
-}
+/* ---- Calling. To cuBLAS, a row-major A B is the column-major B A. ---- */
 
 static cudaDataType cuda_type(tpn_dtype dtype) {
     return dtype == TPN_F32   ? CUDA_R_32F
@@ -257,8 +229,6 @@ bare_product tpn_cublas_multiply(device *d, const command *c) {
     blas_call call = {blas};
     cublasLtMatmulHeuristicResult_t choice;
     if (!choose_algorithm(call, c, p, &choice)) return {};
-    for (int i = 0; i < 2; i++)
-        if (p.narrows[i]) narrow_factor(d, c->in[i], p.factors[i]);
 
     const double one_f64 = 1, zero = 0; /* a zero's bits are the same in float */
     const float one_f32 = 1;

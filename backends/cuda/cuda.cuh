@@ -77,6 +77,7 @@ void tpn_cuda_free_graph(device *d, void *graph);
 bool tpn_cublas_takes(device *d, const command *c);
 
 int64_t tpn_cublas_workspace(const device *d, const command *c);
+bool tpn_cublas_wants_bf16(const device *d, const command *c);
 
 /* Queues the product of a command's factors, if cuBLAS takes it. */
 struct bare_product {

@@ -128,6 +128,7 @@ const backend *tpn_cuda_backend(void) {
         .workspace_bytes = workspace_bytes,
         .kernels = {},
         .foreign_memory = on_card<foreign_memory>,
+        .wants_bf16_copies = tpn_cublas_wants_bf16,
         .check_supported = nullptr,
     });
     return &cuda;
