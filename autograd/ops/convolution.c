@@ -6,6 +6,7 @@
 #include "autograd/ops/matmul.h"
 #include "autograd/ops/windows.h"
 #include "src/workspace.h"
+#include <stdlib.h>
 
 typedef enum { IMAGE, FILTERS, RESULT, ROLES } role;
 
@@ -116,7 +117,7 @@ static void make_filters(tpn_context *ctx, const problem *p, inputs in) {
     problem m = mirrored(p);
     m.rules.bf16_result = false;
     int64_t chunks = greatest_i64(ctx->device->partial_sums / count_of(p->of[FILTERS].tensor), 1);
-    int64_t terms = greatest_i64(divide_up(terms_of(&m), chunks), LEAST_CHUNK);
+    int64_t terms = greatest_i64(divide_up(terms_of(&m), chunks), getenv("LC") ? atoi(getenv("LC")) : LEAST_CHUNK);
     int64_t sample = m.axis[0].taps * m.axis[1].taps,
             samples = CHUNK_MULTIPLE / common_divisor(sample, CHUNK_MULTIPLE);
     int64_t multiple = sample <= terms / samples ? sample * samples : CHUNK_MULTIPLE;

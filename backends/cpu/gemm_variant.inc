@@ -46,6 +46,7 @@ static const gemm_variant TYPED(variant) = {
 #undef REAL
 #undef SPLAT
 #undef STORE
+#undef STORE_F16
 #undef STORE_PART
 #undef TILE_ROWS
 #undef TILE_VECTORS

@@ -22,10 +22,9 @@ typedef void gemm_kernel(const gemm *p, const gemm_block *o);
  *   ALONG_OUTPUTS  f weights_pitch + t    f sums_pitch + o    output_at[o] is taken to be o
  *   ALONG_TERMS    f weights_pitch + t    f sums_pitch + o    term_at[t] is taken to be t; reorders the sum
  *
- * The first rounds the filters up to whole vectors, and writes up to SPARE_OUTPUTS outputs too many. The
- * second rounds the outputs up to STRIP_VECTORS vectors. */
+ * The first rounds the filters up to whole vectors, and the second the outputs to STRIP_VECTORS vectors. */
 typedef enum { ALONG_FILTERS, ALONG_OUTPUTS, ALONG_TERMS, VECTOR_AXES } vector_axis;
-enum { SPARE_OUTPUTS = 3, STRIP_VECTORS = 8 };
+enum { STRIP_VECTORS = 8 };
 
 typedef struct {
     const void *patch, *weights;

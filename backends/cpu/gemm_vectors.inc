@@ -5,6 +5,7 @@
  *   PACK_DEPTH               the rows of the packed buffer, which is as wide as a tile
  *   LOAD_PART, STORE_PART    touch only the first `count` numbers; the others load as 0
  *   WIDEN_F16, WIDEN_BF16    load a vector of float from 16-bit numbers
+ *   STORE_F16                stores one as float16
  *   total(to, v)             to[j] = the sum of the numbers in v[j], for j < 4
  *   transpose_block          to[l pitch + j] = from[j from_pitch + l],
  *                            for l < TRANSPOSE_DEPTH and j < TRANSPOSE_COLUMNS */
@@ -31,6 +32,7 @@
 #define HAS_NAN(v) PICK(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(v, v, _CMP_UNORD_Q)
 #define HALF(v, which) PICK(_mm512_extractf32x8_ps, _mm512_extractf64x4_pd)(v, which)
 #define TO_256(v) PICK(_mm256_add_ps, _mm256_add_pd)(HALF(v, 0), HALF(v, 1))
+#define STORE_F16(to, v) _mm256_storeu_si256(to, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT))
 #define WIDEN_F16(from) _mm512_cvtph_ps(_mm256_loadu_si256(from))
 #define WIDEN_BF16(from) \
     _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)), 16))
@@ -46,6 +48,7 @@
 #define STORE_PART(to, count, v) ((count) == WIDTH ? STORE(to, v) : X86(maskstore)(to, FIRST(count), v))
 #define HAS_NAN(v) X86(movemask)(X86(cmp)(v, v, _CMP_UNORD_Q))
 #define TO_256(v) (v)
+#define STORE_F16(to, v) _mm_storeu_si128(to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT))
 #define WIDEN_F16(from) _mm256_cvtph_ps(_mm_loadu_si128(from))
 #define WIDEN_BF16(from) \
     _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(from)), 16))
@@ -100,6 +103,7 @@ INLINE GEMM_TARGET void TYPED(transpose_block)(REAL *to, int64_t pitch, const RE
 #define LOAD_PART TYPED(load_part)
 #define STORE_PART TYPED(store_part)
 #define HAS_NAN(v) isnan(NEON(vaddvq)(v))
+#define STORE_F16(to, v) vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(v)))
 #define WIDEN_F16(from) vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)))
 #define WIDEN_BF16(from) vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(from), 16))
 
@@ -151,6 +155,7 @@ INLINE void TYPED(transpose_block)(REAL *to, int64_t pitch, const REAL *from, in
 #define LOAD_PART(from, count) ((void)(count), LOAD(from))
 #define STORE_PART(to, count, v) ((void)(count), STORE(to, v))
 #define HAS_NAN(v) isnan(v)
+#define STORE_F16(to, v) (*(uint16_t *)(to) = narrow(v, 10, 15))
 #define WIDEN_F16(from) widen_f16(*(const uint16_t *)(from))
 #define WIDEN_BF16(from) widen_bf16(*(const uint16_t *)(from))
 

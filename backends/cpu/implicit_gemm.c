@@ -8,6 +8,7 @@
 
 #include "backends/cpu/patch.h"
 
+#include <stdlib.h>
 /* The limits on a block. They keep the buffers in the second-level cache. */
 enum {
     PATCH_BYTES = 224 << 10,
@@ -26,7 +27,7 @@ typedef struct {
     const window_product *p;
     const gemm_variant *kernels;
     vector_axis along;
-    bool in_place;                                              /* the image serves as the patch */
+    bool reads_in_place, sums_in_place; /* the image serves as the patch, and out as the sums */
     int64_t whole[BOX_AXES], block[BOX_AXES], blocks[BOX_AXES]; /* [filters, samples, down, across] */
     int64_t terms[3]; /* a block of them: [channels, down, across] */
     int64_t tasks, workers, work;
@@ -59,15 +60,16 @@ static vector_axis choose_vector_axis(const device *d, const block_plan *b) {
     return taps <= outputs ? ALONG_OUTPUTS : reorders ? ALONG_TERMS : ALONG_FILTERS;
 }
 
-/* Dot products with the rows of a matrix widen them as they go. */
-static bool reads_in_place(const block_plan *b) {
+/* A matrix product needs no buffer for a matrix whose rows are as the kernel wants them. Dot products even widen
+ * theirs as they go. Gain: GAINS */
+static void choose_buffers(block_plan *b) {
     const window_product *p = b->p;
-    const box_array *image = &p->image.first;
-    bool in_place = b->along == ALONG_TERMS && image->stride[1] == 1 &&
-                    (!p->rules.bf16_factors || image->dtype == TPN_BF16);
+    const box_array *image = &p->image.first, *out = &p->out.first;
     for (const window_axis *a = p->axis; a < p->axis + 2; a++)
-        in_place = in_place && a->size > 0 && a->taps == 1 && a->outputs == 1 && a->padding == 0;
-    return in_place;
+        if (a->size == 0 || a->taps > 1 || a->outputs > 1 || a->padding != 0) return;
+    bool tiles = b->along == ALONG_FILTERS, is_exact = !p->rules.bf16_factors || image->dtype == TPN_BF16;
+    b->reads_in_place = image->stride[1] == 1 && is_exact && (b->along == ALONG_TERMS || (tiles && image->dtype == p->compute));
+    b->sums_in_place = tiles && out->stride[0] == 1 && out->dtype == p->compute && p->filters % b->kernels->width == 0 && p->bias.first.data != out->data;
 }
 
 static void set_blocks(block_plan *b, int64_t filters, int64_t outputs) {
@@ -75,7 +77,7 @@ static void set_blocks(block_plan *b, int64_t filters, int64_t outputs) {
     b->block[0] = round_up_to(divide_up(b->whole[0], divide_up(b->whole[0], filters)), unit);
     fit_box(b->block + 1, b->whole + 1, outputs);
     b->patch = tpn_patch_layout(b->p->axis, b->along, b->block + 1, b->terms);
-    if (b->in_place) b->patch.sample_stride = b->p->image.first.stride[0], b->patch.size = 0;
+    if (b->reads_in_place) b->patch.sample_stride = b->p->image.first.stride[0], b->patch.size = 0;
     b->tasks = b->p->chunks * b->p->groups;
     for (int axis = 0; axis < BOX_AXES; axis++)
         b->tasks *= b->blocks[axis] = divide_up(b->whole[axis], b->block[axis]);
@@ -141,7 +143,8 @@ static void lay_out_buffers(block_plan *b) {
     }
     b->patch_bytes = round_up_to((l->size + strip) * size, CACHE_LINE);
     b->sums_bytes =
-        round_up_to((tiles ? (outputs + SPARE_OUTPUTS) * pitch : filters * sums[0]) * size, CACHE_LINE);
+        round_up_to((tiles ? outputs * pitch : filters * sums[0]) * size, CACHE_LINE);
+    if (b->sums_in_place) sums[1] = sums[3] = b->p->out.first.stride[1], b->sums_bytes = 0;
     b->weights_bytes =
         round_up_to((tiles ? b->terms[0] * weights[1] : filters * weights[0]) * size, CACHE_LINE);
     b->worker_bytes =
@@ -153,7 +156,7 @@ static void plan_blocks(block_plan *b, const device *d, const window_product *p,
                       .kernels = variant_for(d, p->compute),
                       .whole = {p->filters, p->samples, p->axis[0].outputs, p->axis[1].outputs}};
     b->along = choose_vector_axis(d, b);
-    b->in_place = reads_in_place(b);
+    if (!getenv("X") || atoi(getenv("X")) != 2) choose_buffers(b);
     /* Sixteen multiply-adds cost about as much as moving one element. */
     double outputs = (double)(p->groups * volume_of(b->whole + 1)), terms = (double)terms_in_window(p);
     double work = outputs * (terms * (double)(p->filters + 4) / 16 + (double)p->filters);
@@ -210,7 +213,14 @@ static void place_task(const block_plan *b, block_task *t, int64_t index) {
     t->chunk = index / b->p->groups;
 }
 
+static box_array out_of_task(const block_plan *b, const block_task *t) {
+    box_array out = part_of(&b->p->out, t->group, t->first);
+    out.offset += t->chunk * b->p->chunk_stride;
+    return out;
+}
+
 static void start_sums(const block_plan *b, block_task *t) {
+    if (b->sums_in_place) t->sums = (char *)b->p->out.first.data + out_of_task(b, t).offset * element_size(b->p->compute);
     box_array bias = part_of(&b->p->bias, t->group, t->first);
     t->may_have_nan = false;
     t->has_begun = bias.stride[1] != 0 || bias.stride[2] != 0 || bias.stride[3] != 0;
@@ -225,7 +235,7 @@ static const char *read_patch(const block_plan *b, block_task *t, const int64_t 
                               const int64_t *count) {
     const window_product *p = b->p;
     box_array image = part_of(&p->image, t->group, (int64_t[]){t->first[1], first[0], 0, 0});
-    if (b->in_place) return (const char *)image.data + image.offset * element_size(image.dtype);
+    if (b->reads_in_place) return (const char *)image.data + image.offset * element_size(image.dtype);
     int64_t corner[2];
     for (int i = 0; i < 2; i++)
         corner[i] =
@@ -267,7 +277,7 @@ static void add_box_of_terms(const block_job *job, block_task *t, const int64_t 
                        .outputs = volume_of(t->count + 1),
                        .weights_pitch = b->weights_stride[0],
                        .sums_pitch = b->sums_stride[tiles ? 3 : 0],
-                       .dtype = b->in_place ? b->p->image.first.dtype : b->p->compute};
+                       .dtype = b->reads_in_place ? b->p->image.first.dtype : b->p->compute};
     if (b->along == ALONG_OUTPUTS) s.outputs = extent_of(b->sums_stride + 1, t->count + 1, 3);
     if (b->along == ALONG_TERMS) {
         s.patch = (const char *)s.patch + skipped * element_size(s.dtype);
@@ -326,12 +336,16 @@ static void repair_sums(const block_plan *b, const block_task *t) {
 /* Under ALONG_TERMS, a gap's weight of 0 may have met an infinity that is not in the window. */
 static void finish_sums(const block_plan *b, const block_task *t) {
     const window_product *p = b->p;
-    box_array sums = buffer_of(b, t->sums, b->sums_stride), out = part_of(&p->out, t->group, t->first);
-    out.offset += t->chunk * p->chunk_stride;
-    if (t->may_have_nan && (p->rules.strong_zero || (b->along == ALONG_TERMS && !b->in_place)))
+    box_array sums = buffer_of(b, t->sums, b->sums_stride), out = out_of_task(b, t);
+    if (t->may_have_nan && (p->rules.strong_zero || (b->along == ALONG_TERMS && !b->reads_in_place)))
         repair_sums(b, t);
-    if (p->rules.bf16_result && out.dtype != TPN_BF16)
-        b->kernels->round_to_bf16(t->sums, extent_of(sums.stride, t->count, BOX_AXES));
+    bool rounds = p->rules.bf16_result && out.dtype != TPN_BF16;
+    if (b->sums_in_place) {
+        for (int64_t row = 0; rounds && row < t->count[1]; row++)
+            b->kernels->round_to_bf16((float *)sums.data + row * sums.stride[1], t->count[0]);
+        return;
+    }
+    if (rounds) b->kernels->round_to_bf16(t->sums, extent_of(sums.stride, t->count, BOX_AXES));
     tpn_copy_box(b->kernels->copy, &out, &sums, t->count);
 }
 
@@ -341,8 +355,7 @@ static void finish_sums(const block_plan *b, const block_task *t) {
 static void run_workers(const void *opaque, int64_t begin, int64_t end) {
     const block_job *job = opaque;
     const block_plan *b = &job->plan;
-    block_task t = {.patch = job->workspace + begin * b->worker_bytes,
-                    .corner = {-b->p->axis[0].padding, -b->p->axis[1].padding}};
+    block_task t = {.patch = job->workspace + begin * b->worker_bytes};
     t.sums = t.patch + b->patch_bytes;
     t.weights = t.sums + b->sums_bytes;
     t.biases = t.weights + b->weights_bytes;

@@ -3,6 +3,7 @@
  * that. */
 #include "backends/cpu/implicit_gemm.h"
 
+#include <stdlib.h>
 enum {
     GEMM_ROWS = 192, /* a block is at most this by this, so as to stay in the second-level cache */
     GEMM_COLUMNS = 256,
@@ -112,7 +113,7 @@ static bool blas_pays(const gemm *p, int64_t threads) {
 
 INLINE bool converts(const command *c) {
     tpn_dtype own = c->compute;
-    return c->in[0]->dtype != own || c->in[1]->dtype != own || c->out->dtype != own ||
+    return (getenv("X") && atoi(getenv("X"))) || c->in[0]->dtype != own || c->in[1]->dtype != own || c->out->dtype != own ||
            (c->inputs == 3 && c->in[2]->dtype != own) || c->matmul.bf16_factors || c->matmul.bf16_result;
 }
 

@@ -66,7 +66,12 @@ INLINE GEMM_TARGET void TYPED(read_blocks)(tpn_dtype dtype, const box_copy *c, R
 
 INLINE GEMM_TARGET void TYPED(narrow_row)(tpn_dtype dtype, const box_copy *c, uint16_t *to,
                                           const float *from) {
-    for (int64_t j = 0; j < c->dim[0]; j++) {
+    int64_t j = 0;
+#if GEMM_BITS == 32
+    for (; dtype == TPN_F16 && c->to.stride[0] == 1 && c->from.stride[0] == 1 && j + WIDTH <= c->dim[0]; j += WIDTH)
+        STORE_F16((void *)(to + j), LOAD(from + j));
+#endif
+    for (; j < c->dim[0]; j++) {
         float x = from[j * c->from.stride[0]];
         to[j * c->to.stride[0]] =
             dtype == TPN_F16 ? narrow(x, 10, 15) : (uint16_t)(bits_f32(round_to_bf16(x)) >> 16);

@@ -3,15 +3,18 @@
 
 /* ---- Along the filters: the gemm's tile, whose rows are windows that it reads where they lie ---- */
 
-INLINE GEMM_TARGET VECTOR TYPED(window_tile)(const patch_product *s, int64_t first, int rows, int vectors) {
+/* A ragged tile repeats the last row. */
+INLINE GEMM_TARGET VECTOR TYPED(window_tile)(const patch_product *s, int64_t first, int rows, int vectors, bool ragged) {
     const REAL *window[TILE_ROWS], *weights = s->weights;
-    int64_t pitch = s->sums_pitch;
-    REAL *sums = (REAL *)s->sums + first * pitch;
+    REAL *sums[TILE_ROWS];
     TYPED(sums) sum;
     EACH(r, rows, TILE_ROWS) {
-        const REAL *start = s->biases ? (const REAL *)s->biases : sums + r * pitch;
-        window[r] = (const REAL *)s->patch + s->output_at[least_i64(first + r, s->outputs - 1)];
+        int64_t o = ragged ? least_i64(first + r, s->outputs - 1) : first + r;
+        window[r] = (const REAL *)s->patch + s->output_at[o];
+        sums[r] = (REAL *)s->sums + o * s->sums_pitch;
+        const REAL *start = s->biases ? (const REAL *)s->biases : sums[r];
         EACH(v, vectors, TILE_VECTORS) { sum[r][v] = LOAD(start + v * WIDTH); }
+        EACH(v, vectors, TILE_VECTORS) { PREFETCH(sums[r] + v * WIDTH, 0, L1_CACHE); }
     }
     for (int64_t t = 0; t < s->terms; t++) {
         EACH(r, rows, TILE_ROWS) {
@@ -25,7 +28,7 @@ INLINE GEMM_TARGET VECTOR TYPED(window_tile)(const patch_product *s, int64_t fir
     EACH(r, rows, TILE_ROWS) {
         VECTOR row = sum[r][0];
         EACH(v, vectors - 1, TILE_VECTORS) { row = ADD(row, sum[r][v + 1]); }
-        EACH(v, vectors, TILE_VECTORS) { STORE(sums + r * pitch + v * WIDTH, sum[r][v]); }
+        EACH(v, vectors, TILE_VECTORS) { STORE(sums[r] + v * WIDTH, sum[r][v]); }
         all = ADD(all, row);
     }
     return all;
@@ -35,10 +38,10 @@ INLINE GEMM_TARGET VECTOR TYPED(window_tile)(const patch_product *s, int64_t fir
 INLINE GEMM_TARGET bool TYPED(window_tiles)(const patch_product *s, int vectors) {
     VECTOR probe = SPLAT(0);
     int64_t o = 0;
-    for (; s->outputs - o > 8 || s->outputs - o == 5 || s->outputs - o == 6; o += TILE_ROWS)
-        probe = ADD(probe, TYPED(window_tile)(s, o, TILE_ROWS, vectors));
+    for (; TILE_ROWS == 6 && (s->outputs - o > 8 || s->outputs - o == 6); o += 6)
+        probe = ADD(probe, TYPED(window_tile)(s, o, TILE_ROWS, vectors, false));
     for (; o < s->outputs; o += 4)
-        probe = ADD(probe, TYPED(window_tile)(s, o, 4, vectors));
+        probe = ADD(probe, TYPED(window_tile)(s, o, 4, vectors, true));
     return HAS_NAN(probe);
 }
 
