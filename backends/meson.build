@@ -2,6 +2,8 @@ sources += files(
   'effects.c',
   'layout.c',
   'radius_search.c',
+  'cpu/attention.c',
+  'cpu/attention_blocks.c',
   'cpu/blas.c',
   'cpu/convolution.c',
   'cpu/cores.c',
