@@ -6,7 +6,6 @@
 #include "autograd/ops/matmul.h"
 #include "autograd/ops/windows.h"
 #include "src/workspace.h"
-#include <stdlib.h>
 
 typedef enum { IMAGE, FILTERS, RESULT, ROLES } role;
 
@@ -109,18 +108,21 @@ static void issue_convolution(tpn_context *ctx, const problem *p, inputs in, int
 
 /* ---- Making the filters: the result of the mirrored problem ---- */
 
-enum { LEAST_CHUNK = 256, CHUNK_MULTIPLE = 32 };
+/* A CPU wants longer chunks than a GPU. Gain: 1.5x on a depthwise convolution, both ways. */
+enum { LEAST_CHUNK = 256, LEAST_PORTABLE_CHUNK = 2048, CHUNK_MULTIPLE = 32 };
 
 /* There are few outputs with very many terms, so chunks of the terms are what can be done side by side. A
- * chunk has whole samples if they are small beside it. */
+ * chunk has whole samples unless they are large beside it. */
 static void make_filters(tpn_context *ctx, const problem *p, inputs in) {
     problem m = mirrored(p);
     m.rules.bf16_result = false;
-    int64_t chunks = greatest_i64(ctx->device->partial_sums / count_of(p->of[FILTERS].tensor), 1);
-    int64_t terms = greatest_i64(divide_up(terms_of(&m), chunks), getenv("LC") ? atoi(getenv("LC")) : LEAST_CHUNK);
+    int64_t sums = ctx->device->partial_sums,
+            chunks = greatest_i64(sums / count_of(p->of[FILTERS].tensor), 1);
+    int64_t terms = greatest_i64(divide_up(terms_of(&m), chunks),
+                                 sums == PORTABLE_PARTIAL_SUMS ? LEAST_PORTABLE_CHUNK : LEAST_CHUNK);
     int64_t sample = m.axis[0].taps * m.axis[1].taps,
             samples = CHUNK_MULTIPLE / common_divisor(sample, CHUNK_MULTIPLE);
-    int64_t multiple = sample <= terms / samples ? sample * samples : CHUNK_MULTIPLE;
+    int64_t multiple = sample / 2 <= terms / samples ? sample * samples : CHUNK_MULTIPLE;
     issue_convolution(ctx, &m, in, divide_up(terms, multiple) * multiple);
 }
 

@@ -20,6 +20,10 @@ typedef struct {
     bool computed; /* by BLAS, so that only the repair of NaNs is left */
 } gemm;
 
+/* Whether a few rows meet a b that is larger than the cache. Then b is read a few long rows at a time.
+ * Gain: 2x on one row. */
+INLINE bool streams_b(const gemm *p) { return p->m <= 4 && p->b.column == 1 && p->k * p->n >= 1 << 21; }
+
 /* x y + z, rounded once. Where the processor cannot do that, several C libraries round twice. In double the
  * product is exact, and the sum is rounded to odd, which leaves a trace of all that it lost. */
 INLINE float fused_f32(float x, float y, float z) {

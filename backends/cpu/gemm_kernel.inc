@@ -93,7 +93,8 @@ INLINE GEMM_TARGET bool TYPED(micro_kernels)(const macro_tile *s, int vectors, i
     VECTOR nan_probe = SPLAT(0);
     int64_t i = 0;
     for (; TILE_ROWS == 6 && s->rows - i >= 6 && s->rows - i != 8; i += 6) {
-        /* Each tile prefetches some rows for the next packing. Gain: 3% to 7% on a layer's weight gradient. */
+        /* Each tile prefetches some rows for the next packing. Gain: 3% to 7% on a layer's weight gradient.
+         */
         for (int64_t l = 2 * i; l < s->next_rows && l < 2 * i + 12; l++)
             PREFETCH(s->next_b, l * s->next_row * (int64_t)sizeof(REAL), L2_CACHE);
         TYPED(micro_kernel)(s, i, TILE_ROWS, vectors, last, &nan_probe);
@@ -204,9 +205,10 @@ INLINE GEMM_TARGET bool TYPED(add_terms)(const gemm *p, const gemm_block *o, int
 static GEMM_TARGET bool TYPED(by_tiles)(const gemm *p, const gemm_block *o) {
     bool may_have_nan = false;
     if (TYPED(is_scattered)(&p->bias) && o->bias != o->out) TYPED(spread_bias)(p, o);
+    int64_t most = streams_b(p) ? 16 : p->a.column % 512 == 0 ? least_i64(128, PACK_DEPTH) : PACK_DEPTH;
     for (int64_t l = 0, depth = 0; l < p->k; l += depth) {
         int64_t left = p->k - l; /* the last two packings halve what is left, so that neither is thin */
-        depth = left <= PACK_DEPTH ? left : least_i64(PACK_DEPTH, left / 2);
+        depth = left <= most ? left : least_i64(most, left / 2);
         may_have_nan = TYPED(add_terms)(p, o, l, depth);
     }
     return may_have_nan;

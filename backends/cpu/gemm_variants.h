@@ -30,9 +30,10 @@ typedef struct {
     const void *patch, *weights;
     const void *biases; /* one for each filter, from which the sums start; NULL if they have begun */
     void *sums;
+    uintptr_t soon[2]; /* addresses from which ALONG_OUTPUTS prefetches as many numbers as it has outputs */
     const int64_t *output_at, *term_at;
     int64_t filters, outputs, terms, weights_pitch, sums_pitch;
-    tpn_dtype dtype; /* of the patch. Only ALONG_TERMS takes another than the compute type */
+    tpn_dtype dtype; /* of the patch. ALONG_FILTERS takes only the compute type */
 } patch_product;
 
 typedef bool patch_kernel(const patch_product *s); /* returns false only if no sum is NaN */

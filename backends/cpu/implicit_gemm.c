@@ -8,7 +8,6 @@
 
 #include "backends/cpu/patch.h"
 
-#include <stdlib.h>
 /* The limits on a block. They keep the buffers in the second-level cache. */
 enum {
     PATCH_BYTES = 224 << 10,
@@ -60,27 +59,36 @@ static vector_axis choose_vector_axis(const device *d, const block_plan *b) {
     return taps <= outputs ? ALONG_OUTPUTS : reorders ? ALONG_TERMS : ALONG_FILTERS;
 }
 
-/* A matrix product needs no buffer for a matrix whose rows are as the kernel wants them. Dot products even widen
- * theirs as they go. Gain: GAINS */
+/* A matrix product needs no buffer for a matrix whose rows are as the kernel wants them. The direct kernels
+ * even widen theirs as they go, but a strip must not reach past the end of a row. */
 static void choose_buffers(block_plan *b) {
     const window_product *p = b->p;
     const box_array *image = &p->image.first, *out = &p->out.first;
     for (const window_axis *a = p->axis; a < p->axis + 2; a++)
         if (a->size == 0 || a->taps > 1 || a->outputs > 1 || a->padding != 0) return;
-    bool tiles = b->along == ALONG_FILTERS, is_exact = !p->rules.bf16_factors || image->dtype == TPN_BF16;
-    b->reads_in_place = image->stride[1] == 1 && is_exact && (b->along == ALONG_TERMS || (tiles && image->dtype == p->compute));
-    b->sums_in_place = tiles && out->stride[0] == 1 && out->dtype == p->compute && p->filters % b->kernels->width == 0 && p->bias.first.data != out->data;
+    int64_t width = b->kernels->width;
+    const bool suits[] = {[ALONG_FILTERS] = image->stride[1] == 1 && image->dtype == p->compute,
+                          [ALONG_OUTPUTS] = image->stride[0] == 1 &&
+                                            p->samples % (b->blocks[1] * STRIP_VECTORS * width) == 0,
+                          [ALONG_TERMS] = image->stride[1] == 1};
+    b->reads_in_place = suits[b->along] && (!p->rules.bf16_factors || image->dtype == TPN_BF16);
+    b->sums_in_place = b->along == ALONG_FILTERS && out->stride[0] == 1 && out->dtype == p->compute &&
+                       p->filters % width == 0 && p->bias.first.data != out->data;
 }
 
 static void set_blocks(block_plan *b, int64_t filters, int64_t outputs) {
     int64_t unit = b->along == ALONG_FILTERS && filters < b->whole[0] ? b->kernels->panel : 1;
     b->block[0] = round_up_to(divide_up(b->whole[0], divide_up(b->whole[0], filters)), unit);
     fit_box(b->block + 1, b->whole + 1, outputs);
-    b->patch = tpn_patch_layout(b->p->axis, b->along, b->block + 1, b->terms);
-    if (b->reads_in_place) b->patch.sample_stride = b->p->image.first.stride[0], b->patch.size = 0;
     b->tasks = b->p->chunks * b->p->groups;
     for (int axis = 0; axis < BOX_AXES; axis++)
         b->tasks *= b->blocks[axis] = divide_up(b->whole[axis], b->block[axis]);
+    b->patch = tpn_patch_layout(b->p->axis, b->along, b->block + 1, b->terms);
+    choose_buffers(b);
+    if (!b->reads_in_place) return;
+    b->patch.sample_stride = b->p->image.first.stride[0];
+    b->patch.channel_stride = b->p->image.first.stride[1];
+    b->patch.size = 0;
 }
 
 static void fit_the_cache(block_plan *b) {
@@ -142,8 +150,7 @@ static void lay_out_buffers(block_plan *b) {
         gapped[0] = round_up_to(gapped[1] * (b->along == ALONG_OUTPUTS ? b->block[1] : b->terms[0]), strip);
     }
     b->patch_bytes = round_up_to((l->size + strip) * size, CACHE_LINE);
-    b->sums_bytes =
-        round_up_to((tiles ? outputs * pitch : filters * sums[0]) * size, CACHE_LINE);
+    b->sums_bytes = round_up_to((tiles ? outputs * pitch : filters * sums[0]) * size, CACHE_LINE);
     if (b->sums_in_place) sums[1] = sums[3] = b->p->out.first.stride[1], b->sums_bytes = 0;
     b->weights_bytes =
         round_up_to((tiles ? b->terms[0] * weights[1] : filters * weights[0]) * size, CACHE_LINE);
@@ -156,7 +163,6 @@ static void plan_blocks(block_plan *b, const device *d, const window_product *p,
                       .kernels = variant_for(d, p->compute),
                       .whole = {p->filters, p->samples, p->axis[0].outputs, p->axis[1].outputs}};
     b->along = choose_vector_axis(d, b);
-    if (!getenv("X") || atoi(getenv("X")) != 2) choose_buffers(b);
     /* Sixteen multiply-adds cost about as much as moving one element. */
     double outputs = (double)(p->groups * volume_of(b->whole + 1)), terms = (double)terms_in_window(p);
     double work = outputs * (terms * (double)(p->filters + 4) / 16 + (double)p->filters);
@@ -200,17 +206,19 @@ static int64_t extent_of(const int64_t *stride, const int64_t *count, int axes) 
     return extent;
 }
 
+/* Groups vary fastest, since those of one sample are neighbours in memory. */
 static void place_task(const block_plan *b, block_task *t, int64_t index) {
+    t->group = index % b->p->groups;
+    index /= b->p->groups;
     for (int turn = 0; turn < BOX_AXES; turn++) {
-        int axis = (BOX_AXES - turn) % BOX_AXES; /* the filters first, and then from the inside out */
+        int axis = (BOX_AXES - turn) % BOX_AXES; /* the filters, and then from the inside out */
         int64_t blocks = b->blocks[axis], i = index % blocks, whole = b->whole[axis];
         t->first[axis] = axis == 0 ? i * b->block[0] : i * (whole / blocks) + least_i64(i, whole % blocks);
         t->count[axis] =
             axis == 0 ? least_i64(b->block[0], whole - t->first[0]) : whole / blocks + (i < whole % blocks);
         index /= blocks;
     }
-    t->group = index % b->p->groups;
-    t->chunk = index / b->p->groups;
+    t->chunk = index;
 }
 
 static box_array out_of_task(const block_plan *b, const block_task *t) {
@@ -220,7 +228,8 @@ static box_array out_of_task(const block_plan *b, const block_task *t) {
 }
 
 static void start_sums(const block_plan *b, block_task *t) {
-    if (b->sums_in_place) t->sums = (char *)b->p->out.first.data + out_of_task(b, t).offset * element_size(b->p->compute);
+    if (b->sums_in_place)
+        t->sums = (char *)b->p->out.first.data + out_of_task(b, t).offset * element_size(b->p->compute);
     box_array bias = part_of(&b->p->bias, t->group, t->first);
     t->may_have_nan = false;
     t->has_begun = bias.stride[1] != 0 || bias.stride[2] != 0 || bias.stride[3] != 0;
@@ -265,6 +274,19 @@ static int64_t packed_at(const block_plan *b, int64_t index) {
            index % box[2] * stride[3];
 }
 
+static uintptr_t address_of(box_array x) {
+    return (uintptr_t)x.data + (uintptr_t)(x.offset * element_size(x.dtype));
+}
+
+/* The strips prefetch where their sums will go, and the next task's patch. Gain: 1.3x on a depthwise
+ * convolution. */
+static void aim_prefetches(const block_plan *b, const block_task *t, int64_t channel, uintptr_t *soon) {
+    const window_axis *a = b->p->axis;
+    const int64_t first[] = {t->first[1], channel, t->first[2] * a[0].stride, t->first[3] * a[1].stride};
+    soon[0] = address_of(out_of_task(b, t));
+    soon[1] = address_of(part_of(&b->p->image, (t->group + 1) % b->p->groups, first));
+}
+
 /* Packs the box of terms `count` from `first` on, and adds its terms [begin, end). */
 static void add_box_of_terms(const block_job *job, block_task *t, const int64_t *first, const int64_t *count,
                              int64_t begin, int64_t end) {
@@ -278,7 +300,10 @@ static void add_box_of_terms(const block_job *job, block_task *t, const int64_t 
                        .weights_pitch = b->weights_stride[0],
                        .sums_pitch = b->sums_stride[tiles ? 3 : 0],
                        .dtype = b->reads_in_place ? b->p->image.first.dtype : b->p->compute};
-    if (b->along == ALONG_OUTPUTS) s.outputs = extent_of(b->sums_stride + 1, t->count + 1, 3);
+    if (b->along == ALONG_OUTPUTS) {
+        s.outputs = extent_of(b->sums_stride + 1, t->count + 1, 3);
+        aim_prefetches(b, t, first[0], s.soon);
+    }
     if (b->along == ALONG_TERMS) {
         s.patch = (const char *)s.patch + skipped * element_size(s.dtype);
         s.terms = packed_at(b, end - 1) + 1 - skipped;

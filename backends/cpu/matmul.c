@@ -3,7 +3,6 @@
  * that. */
 #include "backends/cpu/implicit_gemm.h"
 
-#include <stdlib.h>
 enum {
     GEMM_ROWS = 192, /* a block is at most this by this, so as to stay in the second-level cache */
     GEMM_COLUMNS = 256,
@@ -49,7 +48,7 @@ static void choose_blocks(gemm_job *job, int64_t threads, int64_t work) {
     int64_t tasks = threads == 1 ? 1 : least_i64(2 * threads, divide_up(work, GEMM_TASK_WORK));
     int64_t down = divide_up(p->m, GEMM_ROWS);
     bool plenty = threads == 1 || p->batch * down * (p->n / GEMM_COLUMNS) >= 4 * tasks;
-    job->columns = plenty ? GEMM_COLUMNS : 64;
+    job->columns = plenty ? GEMM_COLUMNS * (streams_b(p) ? 8 : 1) : 64;
     job->across = divide_up(p->n, job->columns);
     if (p->batch * down * job->across < tasks) down = divide_up(tasks, p->batch * job->across);
     job->rows = divide_up(p->m, down * 12) * 12;
@@ -113,7 +112,7 @@ static bool blas_pays(const gemm *p, int64_t threads) {
 
 INLINE bool converts(const command *c) {
     tpn_dtype own = c->compute;
-    return (getenv("X") && atoi(getenv("X"))) || c->in[0]->dtype != own || c->in[1]->dtype != own || c->out->dtype != own ||
+    return c->in[0]->dtype != own || c->in[1]->dtype != own || c->out->dtype != own ||
            (c->inputs == 3 && c->in[2]->dtype != own) || c->matmul.bf16_factors || c->matmul.bf16_result;
 }
 

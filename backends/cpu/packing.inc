@@ -68,7 +68,8 @@ INLINE GEMM_TARGET void TYPED(narrow_row)(tpn_dtype dtype, const box_copy *c, ui
                                           const float *from) {
     int64_t j = 0;
 #if GEMM_BITS == 32
-    for (; dtype == TPN_F16 && c->to.stride[0] == 1 && c->from.stride[0] == 1 && j + WIDTH <= c->dim[0]; j += WIDTH)
+    for (; dtype == TPN_F16 && c->to.stride[0] == 1 && c->from.stride[0] == 1 && j + WIDTH <= c->dim[0];
+         j += WIDTH)
         STORE_F16((void *)(to + j), LOAD(from + j));
 #endif
     for (; j < c->dim[0]; j++) {

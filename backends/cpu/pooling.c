@@ -1,5 +1,5 @@
-/* Pooling and its gradient. pooling.inc does any windows, and pooling_vectors.inc does the usual ones faster.
- */
+/* Pooling and its gradient. pooling.inc does any windows. pooling_vectors.inc does the usual ones faster, and
+ * pooling_halves.inc the commonest. */
 #include "backends/cpu/loops.h"
 
 static int64_t winner_at(const command *c, int64_t at) {
@@ -51,6 +51,8 @@ INLINE bool halves(const window_spec *w) {
     window_spec touching = halving(w);
     return memcmp(w, &touching, sizeof touching) == 0;
 }
+
+#include "backends/cpu/pooling_halves.inc"
 
 #define WIDTH 4
 #define TARGET

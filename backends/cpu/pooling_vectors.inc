@@ -172,7 +172,7 @@ VECTOR_FUNCTION void ISA(spread_vectors)(const vector_job *job, pool_kind kind, 
     }
 }
 
-/* ---- Halving, the commonest pooling, gets copies of those loops in which its numbers are constants ---- */
+/* ---- Halving gets copies of those loops in which its numbers are constants ---- */
 
 VECTOR_FUNCTION void ISA(run_vectors)(const vector_job *job, pool_kind kind, window_spec w, int64_t begin,
                                       int64_t end) {
@@ -192,7 +192,10 @@ VECTOR_FUNCTION void ISA(run_kind)(const vector_job *job, pool_kind kind, int64_
 
 TARGET static void ISA(pool_by_vectors)(const void *argument, int64_t begin, int64_t end) {
     const vector_job *job = argument;
-    if (job->command->code == POOL_MAX)
+    const command *c = job->command;
+    if (suits_fours(c))
+        begin = c->kind == COMMAND_POOL ? pool_fours(c, begin, end) : spread_fours(c, begin, end);
+    if (c->code == POOL_MAX)
         ISA(run_kind)(job, POOL_MAX, begin, end);
     else
         ISA(run_kind)(job, POOL_MEAN, begin, end);

@@ -137,9 +137,9 @@ TEST_EACH(products_match_a_plain_sum, 4) {
 
 /* Several tiles of 128 x 128 with ragged edges, long sums for few outputs, and a vector beside a matrix. Each
  * comes with rows that are aligned and with rows that are not, and in all four transpositions. */
-static const int64_t large_sizes[][4] = {{1, 264, 72, 392}, {2, 259, 37, 141}, {1, 136, 296, 144},
-                                         {1, 24, 4104, 16}, {3, 5, 6001, 19},  {1, 1, 1032, 1104},
-                                         {1, 3, 4233, 70},  {1, 1100, 264, 1}};
+static const int64_t large_sizes[][4] = {
+    {1, 264, 72, 392},  {2, 259, 37, 141}, {1, 136, 296, 144}, {1, 24, 4104, 16}, {3, 5, 6001, 19},
+    {1, 1, 1032, 1104}, {1, 3, 4233, 70},  {1, 1100, 264, 1},  {1, 2, 331, 6400}, {1, 512, 290, 20}};
 
 TEST_EACH(large_products_match_a_plain_sum, 2 * COUNT(large_sizes)) {
     reopen((tpn_config){.reproducible = _i % 2});
