@@ -10,6 +10,7 @@ sources += files(
   'cpu/cpu.c',
   'cpu/gemm_variants.c',
   'cpu/implicit_gemm.c',
+  'cpu/implicit_gemm_plan.c',
   'cpu/index.c',
   'cpu/loops_avx2.c',
   'cpu/loops_avx512.c',

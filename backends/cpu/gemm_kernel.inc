@@ -201,11 +201,18 @@ INLINE GEMM_TARGET bool TYPED(add_terms)(const gemm *p, const gemm_block *o, int
     return may_have_nan;
 }
 
+/* Columns of a that lie a large power of two apart share a few sets of the cache, so fewer of them fit.
+ * Gain: 6% on the weight gradient of a layer with 512 outputs. */
+INLINE int64_t TYPED(packing_depth)(const gemm *p) {
+    if (streams_b(p)) return 16;
+    return p->a.column % 512 == 0 ? least_i64(128, PACK_DEPTH) : PACK_DEPTH;
+}
+
 /* Computes a block by tiles. Returns false only if no output is NaN. */
 static GEMM_TARGET bool TYPED(by_tiles)(const gemm *p, const gemm_block *o) {
     bool may_have_nan = false;
     if (TYPED(is_scattered)(&p->bias) && o->bias != o->out) TYPED(spread_bias)(p, o);
-    int64_t most = streams_b(p) ? 16 : p->a.column % 512 == 0 ? least_i64(128, PACK_DEPTH) : PACK_DEPTH;
+    int64_t most = TYPED(packing_depth)(p);
     for (int64_t l = 0, depth = 0; l < p->k; l += depth) {
         int64_t left = p->k - l; /* the last two packings halve what is left, so that neither is thin */
         depth = left <= most ? left : least_i64(most, left / 2);

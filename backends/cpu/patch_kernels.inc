@@ -60,18 +60,19 @@ static GEMM_TARGET bool TYPED(along_filters)(const patch_product *s) {
 INLINE GEMM_TARGET VECTOR TYPED(strip)(tpn_dtype dtype, const patch_product *s, int64_t f, int64_t first) {
     const REAL *weights = (const REAL *)s->weights + f * s->weights_pitch;
     REAL *sums = (REAL *)s->sums + f * s->sums_pitch + first;
-    VECTOR sum[STRIP_VECTORS], all = SPLAT(0);
-    EACH(v, STRIP_VECTORS * (int64_t)sizeof(VECTOR) / CACHE_LINE, STRIP_VECTORS) {
-        EACH(i, 2, 2) { PREFETCH(s->soon[i], first * (int64_t)sizeof(REAL) + v * CACHE_LINE, L2_CACHE); }
+    const int64_t size = element_size(dtype), lines = STRIP_VECTORS * WIDTH * size / CACHE_LINE;
+    EACH(i, lines, STRIP_VECTORS) {
+        PREFETCH(s->soon[0], first * size + i * CACHE_LINE, L2_CACHE);
+        PREFETCH(s->soon[1], first * size + i * CACHE_LINE, L2_CACHE);
     }
+    VECTOR sum[STRIP_VECTORS], all = SPLAT(0);
     EACH(v, STRIP_VECTORS, STRIP_VECTORS) {
         sum[v] = s->biases ? SPLAT(((const REAL *)s->biases)[f]) : LOAD(sums + v * WIDTH);
     }
     for (int64_t t = 0; t < s->terms; t++) {
-        const char *x = (const char *)s->patch + (first + s->term_at[t]) * element_size(dtype);
-        if (element_size(dtype) == 2) EACH(v, 2, 2) {
-                PREFETCH(x, (4 + v) * CACHE_LINE, L1_CACHE);
-            }
+        const char *x = (const char *)s->patch + (first + s->term_at[t]) * size;
+        /* A 16-bit patch is a matrix where it lies, which may be far from the cache. */
+        EACH(i, size == 2 ? lines : 0, 4) { PREFETCH(x, (2 * lines + i) * CACHE_LINE, L1_CACHE); }
         EACH(v, STRIP_VECTORS, STRIP_VECTORS) {
             sum[v] = MULTIPLY_ADD(SPLAT(weights[t]), TYPED(load_as)(dtype, x, v * WIDTH), sum[v]);
         }

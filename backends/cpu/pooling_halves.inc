@@ -59,9 +59,9 @@ INLINE int64_t pool_fours(const command *c, int64_t begin, int64_t end) {
             memcpy(out + at, &best, sizeof best);
             if (winners) memcpy(winners + at, &taps, 4);
         }
-        uint64_t halves[2];
-        memcpy(halves, &has_nan, sizeof halves);
-        if (halves[0] | halves[1]) return row;
+        uint64_t words[2];
+        memcpy(words, &has_nan, sizeof words);
+        if (words[0] | words[1]) return row;
         if (++y == down.outputs) y = 0, line += down.size % 2 * across.size;
     }
     return end;
@@ -102,3 +102,5 @@ INLINE int64_t spread_fours(const command *c, int64_t begin, int64_t end) {
     }
     return end;
 }
+
+#undef SHUFFLE
