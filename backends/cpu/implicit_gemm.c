@@ -231,14 +231,15 @@ static bool is_serial(const device *d, const window_product *p) {
            (p->chunks - 1) * p->chunk_terms >= terms_in_window(p);
 }
 
-/* No less than one thread needs, since the peak of many threads may be taken as the size of fixed memory. */
+/* Each worker gets no less than a lone thread needs, since the peak of many threads may be taken as the size
+ * of fixed memory. */
 int64_t tpn_implicit_gemm_workspace(const device *d, const window_product *p) {
     if (is_serial(d, p)) return 0;
     block_plan b;
     tpn_plan_blocks(&b, d, p, d->threads);
-    int64_t bytes = b.workers * b.worker_bytes;
+    int64_t workers = b.workers, bytes = b.worker_bytes;
     if (d->threads > 1) tpn_plan_blocks(&b, d, p, 1);
-    return greatest_i64(bytes, b.worker_bytes) + CACHE_LINE;
+    return workers * greatest_i64(bytes, b.worker_bytes) + CACHE_LINE;
 }
 
 void tpn_implicit_gemm(device *d, const window_product *p, const view *workspace) {
