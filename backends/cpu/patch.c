@@ -1,10 +1,7 @@
 #include "backends/cpu/patch.h"
 
 #include "backends/cpu/tiles.h"
-
-static int64_t greatest_common_divisor(int64_t a, int64_t b) {
-    return b ? greatest_common_divisor(b, a % b) : a;
-}
+#include "backends/math/pooling.h"
 
 static int64_t length_for(const patch_axis *a, int64_t majors, int64_t minors) {
     return a->origin + (majors - 1) * a->major_shift +
@@ -16,7 +13,7 @@ static patch_axis patch_axis_for(int64_t majors, int64_t major_step, int64_t min
                                  bool may_be_dense) {
     if (minors == 1) minor_step = 0;
     if (majors == 1) major_step = greatest_i64(magnitude(minor_step), 1);
-    int64_t unit = greatest_common_divisor(magnitude(major_step), magnitude(minor_step));
+    int64_t unit = common_divisor(magnitude(major_step), magnitude(minor_step));
     int64_t period = magnitude(major_step) / unit;
     patch_axis a = {.phases = 1,
                     .phase_step = minor_step,
@@ -87,7 +84,7 @@ void tpn_list_offsets(int64_t *offsets, const patch_layout *l, bool of_terms, co
  */
 static int64_t keep_inside(box_array *to, box_array *from, int axis, const patch_axis *a, int64_t length,
                            int64_t size, int64_t first) {
-    int64_t pace = magnitude(a->step), rising = a->step > 0 ? first : size - 1 - first;
+    int64_t pace = greatest_i64(magnitude(a->step), 1), rising = a->step > 0 ? first : size - 1 - first;
     int64_t begin = rising < 0 ? divide_up(-rising, pace) : 0;
     int64_t end = rising < size ? least_i64(divide_up(size - rising, pace), length) : 0;
     if (begin >= end) return 0;

@@ -44,13 +44,12 @@ INLINE void F(spread_windows)(const command *c, tpn_dtype dtype, int64_t begin, 
                 int64_t top = y * down->stride - down->padding, left = x * across->stride - across->padding;
                 real g = F(read_element)(c->in[0]->dtype, c->in[0]->data, at);
                 int64_t tap = c->code == POOL_MAX ? winner_at(c, at) : taps_of(w);
-                if (tap < taps_of(w))
-                    F(add_to_taps)
-                    (w, dtype, plane, top + tap / across->taps * down->dilation,
-                     left + tap % across->taps * across->dilation, 1, g);
+                if (tap < taps_of(w)) F(add_to_taps)
+                (w, dtype, plane, top + tap / across->taps * down->dilation,
+                 left + tap % across->taps * across->dilation, 1, g);
                 for (int64_t i = 0; c->code == POOL_MEAN && i < down->taps; i++)
                     F(add_to_taps)
-                    (w, dtype, plane, top + i * down->dilation, left, across->taps, F(share_of_mean)(w, g));
+                (w, dtype, plane, top + i * down->dilation, left, across->taps, F(share_of_mean)(w, g));
             }
         }
     }

@@ -87,7 +87,8 @@ VECTOR_FUNCTION void ISA(pool_vectors)(const vector_job *job, pool_kind kind, wi
     const command *c = job->command;
     const window_axis down = w.down, across = w.across;
     const int64_t last = end * across.outputs;
-    const flat in = flat_of(c->in[0], c->in[0]->layout->count, 2 * WIDTH), out = flat_of(c->out, last, WIDTH);
+    const flat in = flat_of(c->in[0], c->in[0]->layout->count, 2 * (int64_t)WIDTH),
+               out = flat_of(c->out, last, WIDTH);
     uint8_t *winners = c->second_out ? c->second_out->data : NULL;
     const ints zero = {0}, lowest = zero + ordinal_f32(-INFINITY),
                steps = (ints){EACH_LANE(NUMBER_OF, 0)} * (int32_t)across.stride;
@@ -134,6 +135,15 @@ VECTOR_FUNCTION ints ISA(by_reader)(const window_axis *a, ints outputs) {
                             : (ints){EACH_LANE(PAIR, outputs)};
 }
 
+/* What the outputs from `at` on give to each lane's tap. */
+VECTOR_FUNCTION ints ISA(shares)(const vector_job *job, pool_kind kind, const window_spec *w, flat in,
+                                 flat winners, int64_t at, ints tap) {
+    ints g = ISA(load_floats)(job, in, at, 1);
+    if (kind == POOL_MEAN) return ISA(by_reader)(&w->across, (ints)((floats)g / (float)taps_of(w)));
+    return ISA(by_reader)(&w->across, g) &
+           (ISA(by_reader)(&w->across, ISA(load_winners)(job, winners, at)) == tap);
+}
+
 /* Input x is read by tap (x + padding) % stride of output (x + padding) / stride, and then by taps that rise
  * by the stride as the outputs fall by 1. */
 VECTOR_FUNCTION void ISA(spread_vectors)(const vector_job *job, pool_kind kind, window_spec w, int64_t begin,
@@ -156,14 +166,11 @@ VECTOR_FUNCTION void ISA(spread_vectors)(const vector_job *job, pool_kind kind, 
                     for (int64_t j = 0; j < across.taps; j += across.stride) {
                         int64_t column = (x + across.padding - j) >> half_across;
                         int64_t at = (plane * down.outputs + row) * across.outputs + column;
-                        ints tap = first_tap + (int32_t)j, g = ISA(load_floats)(job, in, at, 1);
-                        ints gets = (tap < (int32_t)across.taps) &
-                                    ISA(is_below)(ahead + (int32_t)column, across.outputs);
-                        if (kind == POOL_MEAN) g = (ints)((floats)g / (float)taps_of(&w));
-                        if (kind == POOL_MAX)
-                            gets &= ISA(by_reader)(&across, ISA(load_winners)(job, winners, at)) ==
-                                    tap + (int32_t)(tap_down * across.taps);
-                        sum += (floats)(gets & ISA(by_reader)(&across, g));
+                        ints tap = first_tap + (int32_t)j;
+                        ints reads = (tap < (int32_t)across.taps) &
+                                     ISA(is_below)(ahead + (int32_t)column, across.outputs);
+                        tap += (int32_t)(tap_down * across.taps);
+                        sum += (floats)(reads & ISA(shares)(job, kind, &w, in, winners, at, tap));
                     }
                 }
                 ISA(store_floats)(job, out, line + x, last, sum);
