@@ -5,9 +5,10 @@
 #include "src/master.h"
 #include "src/workspace.h"
 
+/* Its bits let it travel in one register. */
 typedef struct {
     tpn_dtype dtype; /* of the result */
-    bool transpose_a, transpose_b, strong_zero, mixed_precision, is_weight_gradient;
+    bool transpose_a : 1, transpose_b : 1, strong_zero : 1, mixed_precision : 1, is_weight_gradient : 1;
 } matmul_form;
 
 /* [rows, columns] or [batch, rows, columns], as the backend takes it. */

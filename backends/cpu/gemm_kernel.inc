@@ -92,13 +92,8 @@ INLINE GEMM_TARGET void TYPED(micro_kernel)(const macro_tile *s, int64_t i, int 
 INLINE GEMM_TARGET bool TYPED(micro_kernels)(const macro_tile *s, int vectors, int64_t last) {
     VECTOR nan_probe = SPLAT(0);
     int64_t i = 0;
-    for (; TILE_ROWS == 6 && s->rows - i >= 6 && s->rows - i != 8; i += 6) {
-        /* Each tile prefetches some rows for the next packing. Gain: 3% to 7% on a layer's weight gradient.
-         */
-        for (int64_t l = 2 * i; l < s->next_rows && l < 2 * i + 12; l++)
-            PREFETCH(s->next_b, l * s->next_row * (int64_t)sizeof(REAL), L2_CACHE);
+    for (; TILE_ROWS == 6 && s->rows - i >= 6 && s->rows - i != 8; i += 6)
         TYPED(micro_kernel)(s, i, TILE_ROWS, vectors, last, &nan_probe);
-    }
     for (; s->rows - i >= 4; i += 4)
         TYPED(micro_kernel)(s, i, 4, vectors, last, &nan_probe);
     if ((s->rows - i) & 2) TYPED(micro_kernel)(s, i, 2, vectors, last, &nan_probe);
@@ -194,8 +189,6 @@ INLINE GEMM_TARGET bool TYPED(add_terms)(const gemm *p, const gemm_block *o, int
                         .out = out,
                         .out_row = p->n,
                         .repairs_at_once = accumulates && p->strong_zero};
-        if (column == 1 && !in_place && j + 2 * PITCH <= o->columns)
-            s.next_b = source + 2 * PITCH - 1, s.next_row = row, s.next_rows = depth;
         may_have_nan |= TYPED(macro_kernel)(&s, columns);
     }
     return may_have_nan;

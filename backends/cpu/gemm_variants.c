@@ -7,8 +7,6 @@ typedef struct {
     const void *a, *b, *start;
     void *out;
     int64_t rows, depth, a_row, a_column, b_row, start_row, out_row;
-    const void *next_b; /* the end of the first row that is packed next */
-    int64_t next_row, next_rows;
     bool start_repeats;   /* it has one number for each row */
     bool repairs_at_once; /* the sums start from numbers that they overwrite, so strong zeros cannot wait */
 } macro_tile;

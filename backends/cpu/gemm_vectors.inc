@@ -32,7 +32,7 @@
 #define HAS_NAN(v) PICK(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(v, v, _CMP_UNORD_Q)
 #define HALF(v, which) PICK(_mm512_extractf32x8_ps, _mm512_extractf64x4_pd)(v, which)
 #define TO_256(v) PICK(_mm256_add_ps, _mm256_add_pd)(HALF(v, 0), HALF(v, 1))
-#define STORE_F16(to, v) _mm256_storeu_si256(to, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT))
+#define STORE_F16(to, v) _mm256_storeu_si256(to, _mm512_maskz_cvtps_ph(0xffff, v, _MM_FROUND_TO_NEAREST_INT))
 #define WIDEN_F16(from) _mm512_cvtph_ps(_mm256_loadu_si256(from))
 #define WIDEN_BF16(from) \
     _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)), 16))
