@@ -22,18 +22,18 @@ typedef void gemm_kernel(const gemm *p, const gemm_block *o);
  *   ALONG_OUTPUTS  f weights_pitch + t    f sums_pitch + o    output_at[o] is taken to be o
  *   ALONG_TERMS    f weights_pitch + t    f sums_pitch + o    term_at[t] is taken to be t; reorders the sum
  *
- * The first rounds the filters up to whole vectors, and writes up to SPARE_OUTPUTS outputs too many. The
- * second rounds the outputs up to STRIP_VECTORS vectors. */
+ * The first rounds the filters up to whole vectors, and the second the outputs to STRIP_VECTORS vectors. */
 typedef enum { ALONG_FILTERS, ALONG_OUTPUTS, ALONG_TERMS, VECTOR_AXES } vector_axis;
-enum { SPARE_OUTPUTS = 3, STRIP_VECTORS = 8 };
+enum { STRIP_VECTORS = 8 };
 
 typedef struct {
     const void *patch, *weights;
     const void *biases; /* one for each filter, from which the sums start; NULL if they have begun */
     void *sums;
+    uintptr_t soon[2]; /* addresses from which ALONG_OUTPUTS prefetches as many numbers as it has outputs */
     const int64_t *output_at, *term_at;
     int64_t filters, outputs, terms, weights_pitch, sums_pitch;
-    tpn_dtype dtype; /* of the patch. Only ALONG_TERMS takes another than the compute type */
+    tpn_dtype dtype; /* of the patch. ALONG_FILTERS takes only the compute type */
 } patch_product;
 
 typedef bool patch_kernel(const patch_product *s); /* returns false only if no sum is NaN */

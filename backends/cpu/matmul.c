@@ -48,7 +48,7 @@ static void choose_blocks(gemm_job *job, int64_t threads, int64_t work) {
     int64_t tasks = threads == 1 ? 1 : least_i64(2 * threads, divide_up(work, GEMM_TASK_WORK));
     int64_t down = divide_up(p->m, GEMM_ROWS);
     bool plenty = threads == 1 || p->batch * down * (p->n / GEMM_COLUMNS) >= 4 * tasks;
-    job->columns = plenty ? GEMM_COLUMNS : 64;
+    job->columns = plenty ? GEMM_COLUMNS * (streams_b(p) ? 8 : 1) : 64;
     job->across = divide_up(p->n, job->columns);
     if (p->batch * down * job->across < tasks) down = divide_up(tasks, p->batch * job->across);
     job->rows = divide_up(p->m, down * 12) * 12;
