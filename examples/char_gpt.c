@@ -84,6 +84,8 @@ int main(int argc, char **argv) {
     const flag flags[] = {
         {"[FILE]", "the text to learn from; without it, --resume only samples", .path = &path},
         {"--device", "where to train", .device = &config.device},
+        {"--mixed-precision", "multiply in bfloat16, and keep all else in float32",
+         .on = &config.mixed_precision},
         {"--steps", "in all, 2000 if not given; a sample follows each round of 250", .count = &steps},
         {"--prompt", "how samples begin; a new line if not given", .text = &prompt},
         {"--length", "of a sample, in bytes", .count = &length},

@@ -98,6 +98,8 @@ int main(int argc, char **argv) {
     const flag flags[] = {
         {"--model", "the kind of network", .text = &model, .choices = "mlp|cnn"},
         {"--device", "where to train", .device = &config.device},
+        {"--mixed-precision", "multiply in bfloat16, and keep all else in float32",
+         .on = &config.mixed_precision},
         {"--epochs", "passes over the training set, in all", .count = &epochs},
         {"--data", "the folder with the four IDX files", .path = &folder},
         {"--plot", "where to save the loss curve, as SVG", .path = &svg},

@@ -4,7 +4,7 @@ suites = {
   'src': ['context', 'memory', 'print', 'random', 'scopes', 'tensors'],
   'autograd': [
     'activations', 'casts', 'convolution', 'copies', 'custom', 'distances', 'edge_table', 'edge_values',
-    'elementwise', 'gradients', 'higher_order', 'indexing', 'losses', 'products', 'reductions', 'statistics',
+    'elementwise', 'gradients', 'higher_order', 'indexing', 'losses', 'precision', 'products', 'reductions', 'statistics',
     'tape', 'unrecorded', 'views',
   ],
   'plan': ['effects', 'every_op', 'program', 'random_programs', 'replay', 'unfinished'],

@@ -83,8 +83,9 @@ typedef struct {
     bool trap_inf;     /* likewise for an infinity */
     tpn_allocator allocator;
     bool trap_singular; /* a derivative through a point where an op has none is an error; see inspect.h */
-    /* Float32 products, convolutions and attention round their factors and results to bfloat16, and use
-     * tensor cores where there are some. Every tensor stays float32. */
+    /* Float32 products, convolutions and attention round their factors and results to bfloat16, forward and
+     * backward, and use tensor cores where there are some. Sums, weights' gradients and every tensor stay
+     * float32. See docs/training.md. */
     bool mixed_precision;
     int device_index;    /* which CUDA card; 0 is the thread's current one, card 0 unless you set another */
     tpn_job_system jobs; /* for work on the CPU; needs `threads` of at least 1 */

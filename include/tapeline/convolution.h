@@ -25,10 +25,9 @@ typedef struct {
 
 /* out[o] = bias[o] + the sum over channels and taps of weight[o] x, with the weight not flipped. The weight
  * is [out, channels / groups, k] or [out, channels / groups, kh, kw], and the bias [out] or TPN_NONE. Padding
- * is real zeros, so an infinite weight over it gives NaN. These are matrix products. With g for the result's
- * gradient, x gets the transposed convolution of g with the weight, each tap the sum of g times the x under
- * it, and the bias the sum of g. Backward briefly holds a gradient of the weight for each sample, and with
- * groups forward holds a copy of it for each. */
+ * is real zeros, so an infinite weight over it gives NaN. These are matrix products, and take the same dtypes
+ * (see ops.h). With g for the result's gradient, x gets the transposed convolution of g with the weight, each
+ * tap the sum of g times the x under it, and the bias the sum of g. No pass copies the windows. */
 TPN_API tpn_tensor tpn_conv1d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias,
                               const tpn_window_options *options);
 TPN_API tpn_tensor tpn_conv2d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias,

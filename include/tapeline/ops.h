@@ -200,7 +200,11 @@ TPN_API tpn_tensor tpn_logsumexp(tpn_tensor x, tpn_axes axes);
 TPN_API tpn_tensor tpn_softmax(tpn_tensor x, int axis);
 TPN_API tpn_tensor tpn_log_softmax(tpn_tensor x, int axis);
 
-/* ---- Matrix products ---- */
+/* ---- Matrix products ----
+ * 16-bit factors are read where they lie and summed in float32. A float32 factor may meet a 16-bit one, and
+ * the result is then float32. A bias has the dtype of either factor. Each gradient has its input's dtype. In
+ * a context with `mixed_precision`, a product whose result is float32 is done in bfloat16, as are its
+ * gradients. */
 
 /* NumPy's matmul: [.., m, k] x [.., k, n] gives [.., m, n]. Leading axes broadcast; a vector counts as a row
  * on the left and a column on the right. Gradients g b^T and a^T g. */

@@ -63,8 +63,24 @@ class Example(unittest.TestCase):
         for saved in ("parts", "copy"):
             self.assertTrue((self.folder / "whole").read_bytes() == (self.folder / saved).read_bytes())
 
+    def assert_mixed_precision_is_near(self, name, *arguments, moved):
+        """It must change the weights, by far less than the `moved` that training may."""
+        self.run_program(name, *arguments, "--save=float32")
+        self.run_program(name, *arguments, "--mixed-precision", "--save=mixed")
+        exact, mixed = weights_in(self.folder / "float32"), weights_in(self.folder / "mixed")
+        distance = sum(abs(a - b) for a, b in zip(exact, mixed, strict=True)) / len(exact)
+        self.assertTrue(0 < distance < moved / 10, distance)
+
 
 class FashionMnist(Example):
+    def test_each_model_learns_in_mixed_precision(self):
+        self.write_images(130)
+        for model, epochs in (("mlp", "3"), ("cnn", "2")):
+            flags = ("--data=.", "--model", model)
+            self.assert_mixed_precision_is_near("fashion_mnist", *flags, "--epochs", epochs, moved=6e-3)
+            output = self.run_program("fashion_mnist", *flags, "--mixed-precision", "--epochs=10")
+            self.assertRegex(output, r"test accuracy: (100|9\d)\.")
+
     def test_each_model_learns_and_resumes_with_the_same_bits(self):
         self.write_images(300)
         for model in ("mlp", "cnn"):
@@ -100,6 +116,10 @@ class CharGpt(Example):
         self.assertEqual(unseeded, same)
         self.assertEqual(unseeded, self.run_program("char_gpt", "--resume=whole", "--length=20"))
         self.assertNotEqual(unseeded, other)
+
+    def test_mixed_precision_stays_near_float32(self):
+        (self.folder / "text").write_text(self.TEXT)
+        self.assert_mixed_precision_is_near("char_gpt", "text", "--steps=3", "--length=1", moved=2.4e-4)
 
     def test_a_mark_and_crlf_change_nothing(self):
         (self.folder / "plain").write_text(self.TEXT)

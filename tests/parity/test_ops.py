@@ -170,7 +170,7 @@ def windowed(name, *inputs, window=(), **options):
         else:
             setattr(ours, key, value)
     case(
-        f"{name} {options}",
+        f"{name} {window} {options}",
         lambda *x: getattr(tpn, name)(*x, *window, ours),
         lambda *x: getattr(functional, name)(*x, *([window] if window else []), **options),
         *inputs,
@@ -184,11 +184,17 @@ windowed("conv2d", planes, normal(6, 4, 3, 3), normal(6), padding=1)
 windowed(
     "conv2d", planes, normal(8, 1, 2, 3), normal(8), stride=(2, 1), padding=(0, 2), dilation=(3, 2), groups=4
 )
+windowed("conv2d", planes, normal(5, 4, 3, 4), normal(5), stride=(4, 6), padding=2, dilation=(2, 3))
+windowed("conv2d", planes, normal(6, 2, 9, 10), normal(6), groups=2)
+windowed("conv2d", normal(5, 3, 20, 21), normal(4, 3, 3, 3), normal(4), stride=2, padding=1)
 windowed("max_pool1d", lines, window=(3,), stride=2, padding=1, dilation=2)
 windowed("avg_pool1d", lines, window=(3,), stride=2, padding=1)
 for op in ("max_pool2d", "avg_pool2d"):
     windowed(op, planes, window=(2, 3))
     windowed(op, planes, window=(3, 2), stride=(1, 2), padding=1)
+    windowed(op, planes, window=(2, 2))
+    windowed(op, planes, window=(3, 3), stride=2, padding=1)
+    windowed(op, planes, window=(9, 11))
 
 # ---- Layers ----
 
@@ -281,6 +287,31 @@ class Ops(unittest.TestCase):
         tpn.backward(tpn.sum(tpn.mul(got, to_tapeline(seed.to(dtype))), axes()))
         for i, gradient in zip(floats, gradients, strict=True):
             self.assert_close(tpn.grad(handles[i]), gradient, dtype)
+
+    def test_mixed_precision_is_autocast(self):
+        """PyTorch rounds the bias and the weights' gradients too, so the two agree to bfloat16's last place."""
+        plain = tpn.ctx
+        tpn.ctx = tpn.open(struct("config", device=tpn.device_of(plain), mixed_precision=True))
+        self.addCleanup(setattr, tpn, "ctx", plain)
+        self.addCleanup(tpn.library.tpn_close, tpn.ctx)
+        torch.manual_seed(0)
+        for name, (ours, theirs, inputs) in cases.items():
+            if not name.startswith(("matmul", "linear", "conv")):
+                continue
+            drawn = [x().requires_grad_() for x in inputs]
+            handles = [tpn.variable(to_tapeline(x)) for x in drawn]
+            got = ours(*handles)
+            with torch.autocast("cpu", torch.bfloat16):
+                want = theirs(*drawn)
+            seed = torch.randn(want.shape).bfloat16().float()
+            tpn.backward(tpn.sum(tpn.mul(got, to_tapeline(seed)), axes()))
+            want.backward(seed)
+            pairs = [(got, want), *((tpn.grad(h), x.grad) for h, x in zip(handles, drawn, strict=True))]
+            with self.subTest(name):
+                self.assertTrue(torch.equal(to_torch(got), to_torch(got).bfloat16().float()))
+                for handle, tensor in pairs:
+                    margin = 2**-7 * tensor.abs().max().item()
+                    torch.testing.assert_close(to_torch(handle), tensor.float(), rtol=0, atol=margin)
 
     def test_every_op(self):
         for name, (ours, theirs, inputs) in cases.items():

@@ -1,0 +1,232 @@
+/* Products with 16-bit factors, and products in mixed precision. The reference for both is the float32
+ * product of factors that were widened or rounded beforehand. */
+#include "tests/harness.h"
+
+typedef struct {
+    tpn_tensor (*apply)(tpn_tensor a, tpn_tensor b, tpn_tensor bias);
+    tpn_shape a, b;
+    int64_t biases; /* or 0, for an op that has none and no weight either */
+} product;
+
+static tpn_tensor matmul(tpn_tensor a, tpn_tensor b, tpn_tensor unused) {
+    (void)unused;
+    return tpn_matmul(a, b);
+}
+
+static tpn_tensor conv1d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
+    return tpn_conv1d(x, weight, bias, &(tpn_window_options){.groups = 2, .dilation = 2});
+}
+
+static tpn_tensor conv2d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
+    return tpn_conv2d(x, weight, bias, &(tpn_window_options){.stride = 2, .padding = 1});
+}
+
+static const product products[] = {
+    {matmul, {2, {9, 33}}, {2, {33, 18}}, 0},
+    {matmul, {3, {2, 5, 33}}, {1, {33}}, 0},
+    {matmul, {4, {2, 1, 5, 17}}, {3, {3, 17, 6}}, 0},
+    {tpn_linear, {2, {9, 33}}, {2, {18, 33}}, 18},
+    {tpn_linear, {3, {3, 7, 20}}, {2, {5, 20}}, 5},
+    {conv1d, {3, {2, 4, 19}}, {3, {6, 2, 3}}, 6},
+    {conv2d, {4, {5, 3, 17, 18}}, {4, {4, 3, 3, 3}}, 4}, /* the weight's gradient has two chunks */
+};
+
+enum { A, B, BIAS, RESULT, PARTS };
+
+/* Draws the operands and a seed. */
+static void draw(const product *p, const tpn_dtype *dtypes, tpn_tensor *x) {
+    const tpn_shape shapes[] = {p->a, p->b, TPN_SHAPE(p->biases)};
+    for (int i = A; i <= BIAS; i++)
+        x[i] = arranged(random_tensor(dtypes[i], shapes[i], -1, 1), (arrangement)random_below(ARRANGEMENTS));
+    x[RESULT] = random_tensor(dtypes[RESULT], tpn_shape_of(p->apply(x[A], x[B], x[BIAS])), -1, 1);
+}
+
+/* The three gradients and the result, in a context. */
+static void run(tpn_context *context, const product *p, const tpn_tensor *x, tpn_tensor *results) {
+    tpn_tensor leaves[3];
+    for (int i = A; i <= BIAS; i++)
+        leaves[i] = tpn_variable(context == x[i].ctx ? x[i] : tpn_to(x[i], context));
+    results[RESULT] = p->apply(leaves[A], leaves[B], leaves[BIAS]);
+    tpn_vjp(results[RESULT], tpn_to(x[RESULT], context), 3, leaves, results);
+}
+
+static tpn_tensor rounded(tpn_tensor x) { return tpn_cast(tpn_cast(x, TPN_BF16), TPN_F32); }
+
+/* ---- 16-bit factors ---- */
+
+TEST_EACH(a_16_bit_factor_counts_as_its_float32_value, 2 * COUNT(products)) {
+    reopen((tpn_config){.reproducible = true});
+    const product *p = &products[_i / 2];
+    const tpn_dtype half = _i % 2 ? TPN_F16 : TPN_BF16;
+    const tpn_dtype mixes[][PARTS] = {{half, half, half, half},
+                                      {TPN_F32, half, half, TPN_F32},
+                                      {TPN_F32, half, TPN_F32, TPN_F32},
+                                      {half, TPN_F32, half, TPN_F32}};
+    for (int mix = 0; mix < COUNT(mixes); mix++) {
+        tpn_tensor x[PARTS], got[PARTS], want[PARTS];
+        draw(p, mixes[mix], x);
+        run(ctx, p, x, got);
+        for (int i = 0; i < PARTS; i++)
+            x[i] = tpn_cast(x[i], TPN_F32);
+        run(ctx, p, x, want);
+        for (int i = 0; i < PARTS; i++) {
+            note("mix %d, part %d", mix, i);
+            expect_same_bits(got[i], tpn_cast(want[i], mixes[mix][i]));
+        }
+    }
+}
+
+TEST(other_mixes_of_dtypes_are_refused) {
+    const tpn_dtype mixes[][3] = {{TPN_F16, TPN_BF16, TPN_F16},  {TPN_F64, TPN_F32, TPN_F64},
+                                  {TPN_BF16, TPN_F64, TPN_BF16}, {TPN_F32, TPN_I32, TPN_F32},
+                                  {TPN_F32, TPN_F16, TPN_BF16},  {TPN_F16, TPN_F16, TPN_F32}};
+    for (const product *p = products; p < products + COUNT(products); p++) {
+        for (int mix = 0; mix < COUNT(mixes) - (p->biases ? 0 : 2); mix++) {
+            note("product %d, mix %d", (int)(p - products), mix);
+            const tpn_dtype *of = mixes[mix];
+            expect_refused(p->apply(tpn_ones(ctx, of[A], p->a), tpn_ones(ctx, of[B], p->b),
+                                    tpn_ones(ctx, of[BIAS], TPN_SHAPE(p->biases))),
+                           TPN_ERROR_DTYPE, tpn_dtype_name(of[A]), "differ");
+        }
+    }
+}
+
+TEST_EACH(a_16_bit_weight_is_not_widened, 8) {
+    tpn_dtype half = _i % 2 ? TPN_F16 : TPN_BF16;
+    tpn_tensor weight = tpn_ones(ctx, half, TPN_SHAPE(1024, 1024));
+    tpn_tensor x = tpn_variable(tpn_ones(ctx, _i / 2 % 2 ? half : TPN_F32, TPN_SHAPE(2, 1, 1024)));
+    size_t before = tpn_peak_memory(ctx);
+    tpn_tensor y =
+        _i < 4 ? tpn_matmul(tpn_mul_scalar(tpn_linear(x, weight, TPN_NONE), 0x1p-20), weight)
+               : tpn_mul_scalar(tpn_conv1d(tpn_transpose(x, 1, 2), tpn_unsqueeze(weight, 2), TPN_NONE, NULL),
+                                0x1p-10);
+    tpn_backward(tpn_sum(y, TPN_ALL));
+    ck_assert_uint_lt(tpn_peak_memory(ctx) - before, (size_t)tpn_numel(weight));
+    expect_values(tpn_max(y, TPN_ALL), 1);
+    expect_values(tpn_min(tpn_grad(x), TPN_ALL), 1);
+}
+
+/* In bfloat16, 256 + 1 is 256. */
+TEST_EACH(a_16_bit_weights_gradient_builds_up_in_float32, 4) {
+    tpn_tensor weight = tpn_variable(tpn_ones(ctx, TPN_BF16, _i < 2 ? TPN_SHAPE(1, 1) : TPN_SHAPE(1, 1, 1)));
+    for (int step = 0; step <= 64; step++) {
+        tpn_tensor x = tpn_full(ctx, _i % 2 ? TPN_BF16 : TPN_F32, TPN_SHAPE(1, 1), step ? 1 : 256);
+        tpn_backward(_i < 2 ? tpn_linear(x, weight, TPN_NONE) : tpn_conv1d(x, weight, TPN_NONE, NULL));
+    }
+    expect_values(tpn_grad(weight), 320);
+}
+
+/* ---- Mixed precision ---- */
+
+static const tpn_dtype all_float32[PARTS] = {TPN_F32, TPN_F32, TPN_F32, TPN_F32};
+
+/* The reference is on the CPU, whatever the device. */
+TEST_EACH(mixed_precision_rounds_factors_and_results_but_no_bias_or_weights_gradient, 2 * COUNT(products)) {
+    bool reproducible = _i % 2;
+    reopen((tpn_config){.mixed_precision = true, .reproducible = reproducible});
+    tpn_context *plain = open_another((tpn_config){.reproducible = true});
+    const product *p = &products[_i / 2];
+    tpn_tensor x[PARTS], got[PARTS], want[PARTS];
+    draw(p, all_float32, x);
+    run(ctx, p, x, got);
+    run(plain, p, x, want);
+    expect_same_bits(got[BIAS], want[BIAS]);
+
+    run(plain, p, (tpn_tensor[]){rounded(x[A]), rounded(x[B]), x[BIAS], rounded(x[RESULT])}, want);
+    for (int i = 0; i < PARTS; i++) {
+        note("part %d", i);
+        bool rounds = i != B || !p->biases;
+        if (i == BIAS) continue;
+        if (rounds) expect_same_bits(got[i], rounded(got[i]));
+        if (reproducible) expect_same_bits(got[i], rounds ? rounded(want[i]) : want[i]);
+        expect_close(got[i], want[i], rounds ? epsilon_of(TPN_BF16) / 2 : 0, 1e-4);
+    }
+}
+
+TEST(a_gradient_that_builds_up_is_not_rounded) {
+    reopen((tpn_config){.mixed_precision = true});
+    tpn_tensor weight = tpn_variable(TENSOR(TPN_F32, TPN_SHAPE(1, 1), 1));
+    tpn_tensor x = TENSOR(TPN_F32, TPN_SHAPE(2, 1), 256, 1 + 0x1p-10);
+    for (int i = 0; i < 3; i++)
+        tpn_backward(tpn_sum(tpn_matmul(x, weight), TPN_ALL));
+    expect_values(tpn_grad(weight), 3 * 257);
+}
+
+/* y = w x, so the derivative of (dy/dx) v by w is v, rounded as a factor. */
+TEST_EACH(second_derivatives_are_in_mixed_precision_too, 2) {
+    reopen((tpn_config){.mixed_precision = true});
+    tpn_tensor x = tpn_variable(tpn_ones(ctx, TPN_F32, TPN_SHAPE(1, 1, 1)));
+    tpn_tensor w = tpn_variable(tpn_full(ctx, TPN_F32, TPN_SHAPE(1, 1, 1), 3 + 0x1p-10));
+    tpn_tensor slope = tpn_derivative(_i ? tpn_matmul(x, w) : tpn_conv1d(x, w, TPN_NONE, NULL), x);
+    expect_values(slope, 3);
+    expect_values(tpn_derivative(tpn_mul_scalar(slope, 5 + 0x1p-10), w), 5);
+}
+
+TEST_EACH(mixed_precision_leaves_other_dtypes_alone, COUNT(products)) {
+    reopen((tpn_config){.mixed_precision = true, .reproducible = true});
+    tpn_context *plain = open_another((tpn_config){.reproducible = true});
+    for (tpn_dtype dtype = TPN_F64; dtype <= TPN_BF16; dtype++) {
+        tpn_tensor x[PARTS], got[PARTS], want[PARTS];
+        draw(&products[_i], (tpn_dtype[]){dtype, dtype, dtype, dtype}, x);
+        run(ctx, &products[_i], x, got);
+        run(plain, &products[_i], x, want);
+        for (int i = 0; i < PARTS; i++)
+            expect_same_bits(got[i], want[i]);
+    }
+}
+
+TEST(and_other_ops) {
+    reopen((tpn_config){.mixed_precision = true});
+    tpn_tensor x = TENSOR(TPN_F32, TPN_SHAPE(1, 1, 1), 1 + 0x1p-20);
+    expect_values(tpn_cdist(x, tpn_zeros(ctx, TPN_F32, TPN_SHAPE(1, 1, 1)), 2), 1 + 0x1p-20);
+    expect_values(tpn_avg_pool1d(x, 1, NULL), 1 + 0x1p-20);
+}
+
+TEST(zero_is_strong_in_mixed_precision) {
+    reopen((tpn_config){.mixed_precision = true});
+    tpn_tensor weight = tpn_variable(TENSOR(TPN_F32, TPN_SHAPE(1, 2), 1, INF));
+    tpn_tensor x = tpn_variable(TENSOR(TPN_F32, TPN_SHAPE(2, 2), 2, 3, NaN, 0));
+    tpn_tensor y = tpn_linear(x, weight, TPN_NONE);
+    expect_values(y, INF, NaN);
+    tpn_backward(tpn_select(y, 0, 0));
+    expect_values(tpn_grad(weight), 2, 3);
+    expect_values(tpn_grad(x), 1, INF, 0, 0);
+}
+
+static tpn_tensor small_network(const tpn_tensor *x, void *unused) {
+    (void)unused;
+    return tpn_matmul(tpn_tanh(tpn_conv1d(x[0], x[1], TPN_NONE, NULL)), x[2]);
+}
+
+/* It computes in float64. */
+TEST(gradcheck_works_in_mixed_precision) {
+    reopen((tpn_config){.mixed_precision = true});
+    tpn_tensor x[] = {random_tensor(TPN_F32, TPN_SHAPE(2, 4), -1, 1),
+                      random_tensor(TPN_F32, TPN_SHAPE(2, 2, 2), -1, 1),
+                      random_tensor(TPN_F32, TPN_SHAPE(3, 2), -1, 1)};
+    tpn_gradcheck_report report = tpn_gradcheck(small_network, NULL, 3, x, NULL);
+    expect_that(report.passed, "%s", report.message);
+}
+
+typedef struct {
+    const product *product;
+    tpn_tensor x[PARTS], results[PARTS];
+} step;
+
+static void run_step(void *user) {
+    step *s = user;
+    tpn_tensor leaves[] = {tpn_variable(s->x[A]), tpn_variable(s->x[B]), tpn_variable(s->x[BIAS])};
+    s->results[RESULT] = s->product->apply(leaves[A], leaves[B], leaves[BIAS]);
+    tpn_vjp(s->results[RESULT], s->x[RESULT], 3, leaves, s->results);
+}
+
+TEST_EACH(a_replay_has_the_bits_of_the_calls, COUNT(products)) {
+    reopen((tpn_config){.mixed_precision = true});
+    step called = {.product = &products[_i]};
+    draw(called.product, (tpn_dtype[]){TPN_F32, _i % 2 ? TPN_F16 : TPN_F32, TPN_F32, TPN_F32}, called.x);
+    step replayed = called;
+    run_step(&called);
+    tpn_replay(tpn_record(ctx, run_step, &replayed));
+    for (int i = 0; i < PARTS; i++)
+        expect_same_bits(replayed.results[i], called.results[i]);
+}
