@@ -85,6 +85,7 @@ static Result on_card(device *d, Arguments... arguments) {
 
 static int64_t workspace_bytes(const device *d, const command *c) {
     switch (c->kind) {
+    case COMMAND_MATMUL: return tpn_cublas_workspace(d, c);
     case COMMAND_ATTENTION:
     case COMMAND_ATTENTION_GRADIENT: return tpn_cuda_attention_workspace(d, c);
     case COMMAND_RADIUS: return tpn_cuda_radius_workspace(c);
@@ -97,13 +98,13 @@ static constexpr backend with_kernels(backend b) {
     b.kernels[COMMAND_MAP] = on_card<tpn_cuda_map>;
     b.kernels[COMMAND_REDUCE] = on_card<tpn_cuda_reduce>;
     b.kernels[COMMAND_MATMUL] = on_card<tpn_cuda_matmul>;
+    b.kernels[COMMAND_CONVOLUTION] = on_card<tpn_cuda_convolution>;
     b.kernels[COMMAND_ATTENTION] = on_card<tpn_cuda_attention>;
     b.kernels[COMMAND_ATTENTION_GRADIENT] = on_card<tpn_cuda_attention_gradient>;
     b.kernels[COMMAND_GATHER] = on_card<tpn_cuda_gather>;
     b.kernels[COMMAND_SCATTER] = on_card<tpn_cuda_scatter>;
-    b.kernels[COMMAND_IM2COL] = on_card<tpn_cuda_im2col>;
-    b.kernels[COMMAND_COL2IM] = on_card<tpn_cuda_col2im>;
-    b.kernels[COMMAND_UNPOOL] = on_card<tpn_cuda_unpool>;
+    b.kernels[COMMAND_POOL] = on_card<tpn_cuda_pool>;
+    b.kernels[COMMAND_POOL_GRADIENT] = on_card<tpn_cuda_pool_gradient>;
     b.kernels[COMMAND_UPDATE] = on_card<tpn_cuda_update>;
     b.kernels[COMMAND_RADIUS] = on_card<tpn_cuda_radius>;
     return b;
