@@ -4,8 +4,8 @@ suites = {
   'src': ['context', 'memory', 'print', 'random', 'scopes', 'tensors'],
   'autograd': [
     'activations', 'casts', 'convolution', 'copies', 'custom', 'distances', 'edge_table', 'edge_values',
-    'elementwise', 'gradients', 'higher_order', 'indexing', 'losses', 'precision', 'products', 'reductions', 'statistics',
-    'tape', 'unrecorded', 'views',
+    'elementwise', 'gradients', 'higher_order', 'indexing', 'losses', 'precision', 'products', 'reductions',
+    'statistics', 'tape', 'unrecorded', 'views',
   ],
   'plan': ['effects', 'every_op', 'program', 'random_programs', 'replay', 'unfinished'],
   'inspect': ['gradcheck', 'inspect', 'singular', 'traps', 'watching'],

@@ -37,6 +37,9 @@ extern const int op_count;
 
 op_function apply_op;
 
+/* Whether it multiplies matrices, so that mixed precision changes it. */
+bool has_products(const op_case *op);
+
 /* Random inputs of sizes from 0.3 to 2, with each FREE axis of the given size. */
 void draw_inputs(const op_case *op, tpn_dtype dtype, int64_t free_size, tpn_tensor *x);
 

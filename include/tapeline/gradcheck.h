@@ -41,8 +41,8 @@ typedef struct {
 
 /* Checks the derivative of every element of f(x) by every element of x[0] to x[count - 1]. f gets float64
  * copies of the float inputs, so the float tensors that it holds itself must be float64; other inputs reach
- * it unchanged. Every call of f draws the same random numbers. Order 2 goes on to check the gradient of
- * sum(f(x) weights) in the same way, by x and by the weights.
+ * it unchanged. So `mixed_precision` rounds nothing here. Every call of f draws the same random numbers.
+ * Order 2 goes on to check the gradient of sum(f(x) weights) in the same way, by x and by the weights.
  *
  * A wrong derivative is a failed report and no error. Bad arguments or an error inside f are both. Tensors,
  * gradients, the random stream and the memory in use are left as they were, and the traps are off meanwhile.

@@ -242,9 +242,9 @@ TEST_EACH(higher_derivatives_match_finite_differences, 3) {
 /* The result and its gradient, in a context, for x and a seed that is long enough. */
 static void pool_in(tpn_context *context, const problem *p, tpn_tensor x, tpn_tensor seeds,
                     tpn_tensor *results) {
-    x = tpn_variable(tpn_to(x, context));
+    x = tpn_variable(tpn_to(context, x));
     results[0] = apply(p, x, TPN_NONE, TPN_NONE);
-    tpn_tensor seed = tpn_slice(tpn_to(seeds, context), 0, 0, tpn_numel(results[0]), 1);
+    tpn_tensor seed = tpn_slice(tpn_to(context, seeds), 0, 0, tpn_numel(results[0]), 1);
     tpn_vjp(results[0], tpn_reshape(seed, tpn_shape_of(results[0])), 1, &x, &results[1]);
 }
 
@@ -384,7 +384,7 @@ CPU_TEST_EACH(fixed_memory_of_the_peak_is_enough, 2) {
         else
             train_stage(&s);
         if (fixed) expect_same_bits(tpn_grad(s.weight), want);
-        want = tpn_to(tpn_grad(s.weight), keeper);
+        want = tpn_to(keeper, tpn_grad(s.weight));
         size = tpn_peak_memory(ctx);
     }
 }

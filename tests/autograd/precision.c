@@ -1,6 +1,6 @@
 /* Products with 16-bit factors, and products in mixed precision. The reference for both is the float32
  * product of factors that were widened or rounded beforehand. */
-#include "tests/harness.h"
+#include "tests/op_table.h"
 
 typedef struct {
     tpn_tensor (*apply)(tpn_tensor a, tpn_tensor b, tpn_tensor bias);
@@ -45,9 +45,9 @@ static void draw(const product *p, const tpn_dtype *dtypes, tpn_tensor *x) {
 static void run(tpn_context *context, const product *p, const tpn_tensor *x, tpn_tensor *results) {
     tpn_tensor leaves[3];
     for (int i = A; i <= BIAS; i++)
-        leaves[i] = tpn_variable(context == x[i].ctx ? x[i] : tpn_to(x[i], context));
+        leaves[i] = tpn_variable(context == x[i].ctx ? x[i] : tpn_to(context, x[i]));
     results[RESULT] = p->apply(leaves[A], leaves[B], leaves[BIAS]);
-    tpn_vjp(results[RESULT], tpn_to(x[RESULT], context), 3, leaves, results);
+    tpn_vjp(results[RESULT], tpn_to(context, x[RESULT]), 3, leaves, results);
 }
 
 static tpn_tensor rounded(tpn_tensor x) { return tpn_cast(tpn_cast(x, TPN_BF16), TPN_F32); }
@@ -175,11 +175,30 @@ TEST_EACH(mixed_precision_leaves_other_dtypes_alone, COUNT(products)) {
     }
 }
 
-TEST(and_other_ops) {
-    reopen((tpn_config){.mixed_precision = true});
-    tpn_tensor x = TENSOR(TPN_F32, TPN_SHAPE(1, 1, 1), 1 + 0x1p-20);
-    expect_values(tpn_cdist(x, tpn_zeros(ctx, TPN_F32, TPN_SHAPE(1, 1, 1)), 2), 1 + 0x1p-20);
-    expect_values(tpn_avg_pool1d(x, 1, NULL), 1 + 0x1p-20);
+static op_result differentiate_in(tpn_context *context, const op_case *op, const tpn_tensor *x,
+                                  tpn_tensor seed) {
+    tpn_tensor copies[MAX_OPERANDS] = {{0}};
+    for (int i = 0; i < op->inputs; i++)
+        copies[i] = tpn_to(context, x[i]);
+    return differentiate(apply_op, op, copies, tpn_to(context, seed));
+}
+
+TEST(it_changes_only_the_ops_with_products_and_those_alike_on_every_device) {
+    reopen((tpn_config){.mixed_precision = true, .reproducible = true, .threads = 3});
+    tpn_context *plain = open_another((tpn_config){.reproducible = true});
+    tpn_context *mixed = open_another((tpn_config){.mixed_precision = true, .reproducible = true, .threads = 1});
+    for (const op_case *op = op_table; op < op_table + op_count; op++) {
+        note("%s", op->name);
+        tpn_tensor x[MAX_OPERANDS];
+        draw_inputs(op, TPN_F32, 37, x);
+        tpn_tensor seed = random_tensor(TPN_F32, tpn_shape_of(apply_op(op, x)), -1, 1);
+        op_result got = differentiate(apply_op, op, x, seed), exact = differentiate_in(plain, op, x, seed);
+        op_result want = has_products(op) ? differentiate_in(mixed, op, x, seed) : exact;
+        expect_same_bits(got.value, want.value);
+        for (int i = 0; i < op->inputs; i++)
+            expect_same_bits(got.grads[i], want.grads[i]);
+        if (has_products(op)) expect(tpn_item(tpn_mse(tpn_to(plain, got.value), exact.value)) > 0);
+    }
 }
 
 TEST(zero_is_strong_in_mixed_precision) {
@@ -229,4 +248,77 @@ TEST_EACH(a_replay_has_the_bits_of_the_calls, COUNT(products)) {
     tpn_replay(tpn_record(ctx, run_step, &replayed));
     for (int i = 0; i < PARTS; i++)
         expect_same_bits(replayed.results[i], called.results[i]);
+}
+
+/* ---- Training in mixed precision ---- */
+
+typedef struct {
+    tpn_layer conv, mix;
+    tpn_params *params;
+    tpn_optimizer *adam;
+    tpn_tensor x, loss;
+} learner;
+
+static void learn(void *user) {
+    learner *l = user;
+    tpn_tensor h = tpn_transpose(tpn_conv1d(l->x, l->conv.weight, l->conv.bias, NULL), 1, 2);
+    h = tpn_attention(h, h, h, &(tpn_attention_options){.causal = true});
+    l->loss = tpn_mean(tpn_squared_norm(tpn_linear(h, l->mix.weight, l->mix.bias), TPN_AXES(2)), TPN_ALL);
+    tpn_zero_grad(l->params);
+    tpn_backward(l->loss);
+    tpn_step(l->adam);
+}
+
+static learner make_learner(tpn_context *context) {
+    learner l = {.params = tpn_params_new(context)};
+    l.conv = tpn_conv1d_layer(l.params, "conv", 3, 16, 5, NULL);
+    l.mix = tpn_linear_layer(l.params, "mix", 16, 4, NULL);
+    l.adam = tpn_adam(l.params, 1e-2, NULL);
+    l.x = tpn_randn(context, TPN_F32, TPN_SHAPE(4, 3, 70));
+    return l;
+}
+
+/* One side calls on one CPU thread, in fixed memory of the size that it needs. The other replays. */
+TEST(reproducible_training_has_the_same_bits_anywhere) {
+    tpn_config config = {.mixed_precision = true, .reproducible = true, .threads = 1};
+    tpn_context *sizing = open_another(config);
+    learner first = make_learner(sizing);
+    learn(&first);
+    reopen((tpn_config){.mixed_precision = true, .reproducible = true, .threads = 3});
+    config.memory_size = tpn_peak_memory(sizing);
+    config.memory = scratch((int64_t)config.memory_size, 1);
+    tpn_context *fixed = open_another(config);
+
+    learner called = make_learner(fixed), replayed = make_learner(ctx);
+    tpn_plan plan = tpn_record(ctx, learn, &replayed);
+    for (int i = 0; i < 20; i++) {
+        tpn_scope scope = tpn_begin(fixed);
+        learn(&called);
+        tpn_end(scope);
+        tpn_replay(plan);
+    }
+    expect_same_bits(replayed.conv.weight, called.conv.weight);
+    expect_same_bits(replayed.mix.weight, called.mix.weight);
+    expect(tpn_item(replayed.loss) < tpn_item(first.loss) / 4);
+}
+
+/* The gradient is a sum of whole numbers, which is exact but too long for bfloat16. The steps are far below
+ * bfloat16's last place. */
+TEST(weights_and_the_optimizers_state_stay_float32) {
+    reopen((tpn_config){.mixed_precision = true});
+    tpn_context *contexts[] = {ctx, open_another((tpn_config){0})};
+    tpn_tensor weights[2];
+    for (int c = 0; c < 2; c++) {
+        tpn_params *params = tpn_params_new(contexts[c]);
+        weights[c] = tpn_param(params, "weight", tpn_ones(contexts[c], TPN_F32, TPN_SHAPE(1, 1)));
+        tpn_optimizer *adam = tpn_adam(params, 1e-4, NULL);
+        for (int i = 0; i < 9; i++) {
+            tpn_tensor x = tpn_to(contexts[c], TENSOR(TPN_F32, TPN_SHAPE(2, 1), i % 3 ? 1024 : -512, i));
+            tpn_zero_grad(params);
+            tpn_backward(tpn_sum(tpn_linear(x, weights[c], TPN_NONE), TPN_ALL));
+            tpn_step(adam);
+        }
+    }
+    expect_same_bits(weights[0], weights[1]);
+    expect(tpn_item(weights[0]) < 1 && tpn_item(rounded(weights[0])) == 1);
 }

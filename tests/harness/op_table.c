@@ -87,6 +87,9 @@ static tpn_tensor conv1d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
 static tpn_tensor conv2d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
     return tpn_conv2d(x, weight, bias, &(tpn_window_options){.stride = 2, .padding = 1});
 }
+static tpn_tensor depthwise(tpn_tensor x, tpn_tensor weight) {
+    return tpn_conv2d(x, weight, TPN_NONE, &(tpn_window_options){.padding = 1, .groups = tpn_dim(x, 0)});
+}
 static tpn_tensor max_pool1d(tpn_tensor x) { return tpn_max_pool1d(x, 3, &overlapping); }
 static tpn_tensor max_pool2d(tpn_tensor x) { return tpn_max_pool2d(x, 2, 2, NULL); }
 static tpn_tensor avg_pool1d(tpn_tensor x) { return tpn_avg_pool1d(x, 2, NULL); }
@@ -117,6 +120,11 @@ static tpn_tensor causal_attention(tpn_tensor query, tpn_tensor key, tpn_tensor 
 }
 static tpn_tensor biased_attention(tpn_tensor query, tpn_tensor memory, tpn_tensor mask) {
     return tpn_attention(query, memory, memory, &(tpn_attention_options){.mask = mask, .scale = 0.25});
+}
+static tpn_tensor cached_attention(tpn_tensor query, tpn_tensor key, tpn_tensor value) {
+    tpn_attention_options o = {.causal = true, .query_offset = 1, .scale = 0.25, .dropout = 0.25};
+    tpn_seed(query.ctx, 1);
+    return tpn_attention(query, key, value, &o);
 }
 
 /* The one weight serves as all four tensors. */
@@ -252,6 +260,7 @@ const op_case op_table[] = {
 
     {"conv1d", 3, {DIMS(2, 2, FREE), DIMS(2, 1, 2), DIMS(2)}, .ternary = conv1d},
     {"conv2d", 3, {DIMS(1, 2, 3, FREE), DIMS(2, 2, 2, 3), DIMS(2)}, .ternary = conv2d},
+    {"depthwise conv2d", 2, {CUBE, DIMS(2, 1, 3, 3)}, .binary = depthwise},
     {"max_pool1d", 1, {MATRIX}, .unary = max_pool1d},
     {"max_pool2d", 1, {CUBE}, .unary = max_pool2d},
     {"avg_pool1d", 1, {CUBE}, .unary = avg_pool1d},
@@ -263,6 +272,7 @@ const op_case op_table[] = {
     {"dropout", 1, {MATRIX}, .with_number = dropout, .number = {0.25}},
     {"causal attention", 3, {CUBE, MATRIX, DIMS(3, 2)}, .ternary = causal_attention},
     {"attention with a bias", 3, {MATRIX, DIMS(2, FREE), DIMS(3, 2)}, .ternary = biased_attention},
+    {"attention to a cache", 3, {DIMS(3, 1, FREE), MATRIX, DIMS(3, 2)}, .ternary = cached_attention},
     {"gru_cell", 3, {MATRIX, DIMS(3, 2), DIMS(6, FREE)}, .ternary = gru_cell},
 };
 // clang-format on
@@ -279,6 +289,13 @@ tpn_tensor apply_op(const op_case *op, const tpn_tensor *x) {
     if (op->with_axis) return op->with_axis(x[0], op->axis);
     if (op->with_axes) return op->with_axes(x[0], op->axes);
     return op->custom(op, x);
+}
+
+bool has_products(const op_case *op) {
+    const char *const words[] = {"matmul", "linear", "conv", "attention", "gru_cell"};
+    for (int i = 0; i < COUNT(words); i++)
+        if (strstr(op->name, words[i])) return true;
+    return false;
 }
 
 void draw_inputs(const op_case *op, tpn_dtype dtype, int64_t free_size, tpn_tensor *x) {

@@ -255,6 +255,22 @@ attention("attention with a bool mask", lambda: torch.rand(2, 1, 5, 7) < 0.5)
 attention("attention with an additive mask", matrix)
 
 
+def cached_attention(queries, keys, offset):
+    """Three heads share each head of the cache."""
+    options = struct("attention_options", causal=True, query_offset=offset)
+    seen = torch.ones(queries, keys, dtype=torch.bool).tril(offset)
+    case(
+        f"attention of {queries} queries after {offset}",
+        lambda *x: tpn.attention(*x, options),
+        lambda *x: functional.scaled_dot_product_attention(*x, seen, enable_gqa=True),
+        *(uniform(2, 3, queries, 16, low=-1, high=1), normal(2, 1, keys, 16), normal(2, 1, keys, 8)),
+    )
+
+
+cached_attention(1, 300, 250)
+cached_attention(110, 300, 170)
+
+
 class Ops(unittest.TestCase):
     def assert_close(self, handle, want, dtype):
         got = to_torch(handle)
@@ -312,6 +328,26 @@ class Ops(unittest.TestCase):
                 for handle, tensor in pairs:
                     margin = 2**-7 * tensor.abs().max().item()
                     torch.testing.assert_close(to_torch(handle), tensor.float(), rtol=0, atol=margin)
+
+    def test_16_bit_weights(self):
+        """The activations are float32, and so are the results."""
+        torch.manual_seed(0)
+        for name, (ours, theirs, inputs) in cases.items():
+            if not name.startswith(("matmul", "linear", "conv", "causal attention")):
+                continue
+            for half in (torch.float16, torch.bfloat16):
+                drawn = [inputs[0](), *(x().to(half) for x in inputs[1:])]
+                handles = [tpn.variable(to_tapeline(x)) for x in drawn]
+                wide = [x.double().requires_grad_() for x in drawn]
+                got, want = ours(*handles), theirs(*wide)
+                seed = torch.randn(want.shape)
+                tpn.backward(tpn.sum(tpn.mul(got, to_tapeline(seed)), axes()))
+                want.backward(seed.double())
+                with self.subTest(name, dtype=half):
+                    self.assert_close(got, want.detach(), torch.float32)
+                    self.assert_close(tpn.grad(handles[0]), wide[0].grad, torch.float32)
+                    for handle, x in zip(handles[1:], wide[1:], strict=True):
+                        torch.testing.assert_close(to_torch(tpn.grad(handle)), x.grad.to(half))
 
     def test_every_op(self):
         for name, (ours, theirs, inputs) in cases.items():

@@ -82,22 +82,22 @@ static void audit(tpn_context *context, const command *c) {
     memcpy(a->memory, a->after, MEMORY);
 }
 
-static auditor open_audited(void) {
+static auditor open_audited(bool mixed_precision) {
     auditor a = {{.add = audit},
                  scratch(MEMORY, 1),
                  scratch(MEMORY, 1),
                  scratch(MEMORY, 1),
                  .uses = scratch(MEMORY, 1)};
-    reopen((tpn_config){.memory = a.memory, .memory_size = MEMORY});
+    reopen((tpn_config){.memory = a.memory, .memory_size = MEMORY, .mixed_precision = mixed_precision});
     return a;
 }
 
-static void audit_op(auditor *a, const op_case *op) {
+static void audit_op(auditor *a, const op_case *op, tpn_dtype dtype) {
     note("%s", op->name);
     tpn_scope scope = tpn_begin(ctx);
     tpn_tensor x[MAX_OPERANDS];
-    draw_inputs(op, TPN_F32, 5, x);
-    tpn_tensor seed = random_tensor(TPN_F32, tpn_shape_of(apply_op(op, x)), -2, 2);
+    draw_inputs(op, dtype, 5, x);
+    tpn_tensor seed = random_tensor(dtype, tpn_shape_of(apply_op(op, x)), -2, 2);
     ctx->capture = &a->hook;
     differentiate(apply_op, op, x, seed);
     ctx->capture = NULL;
@@ -106,9 +106,9 @@ static void audit_op(auditor *a, const op_case *op) {
 }
 
 CPU_TEST(every_kind_of_command_does_what_it_declares) {
-    auditor a = open_audited();
+    auditor a = open_audited(false);
     for (const op_case *op = op_table; op < op_table + op_count; op++)
-        audit_op(&a, op);
+        audit_op(&a, op, TPN_F32);
 
     note("optimizers and radius search");
     tpn_params *params = tpn_params_new(ctx);
@@ -122,6 +122,16 @@ CPU_TEST(every_kind_of_command_does_what_it_declares) {
     tpn_radius(points, tpn_slice(points, 0, 0, 7, 1), 0.5, 4, NULL);
     ctx->capture = NULL;
     expect(a.kinds_seen == (1U << COMMAND_KINDS) - 1);
+}
+
+/* Products then take a workspace, and attention's gradient takes its result. */
+CPU_TEST_EACH(so_they_do_in_16_bits_and_in_mixed_precision, 2) {
+    auditor a = open_audited(_i);
+    for (const op_case *op = op_table; op < op_table + op_count; op++)
+        if (has_products(op)) audit_op(&a, op, _i ? TPN_F32 : TPN_BF16);
+    const unsigned products = 1U << COMMAND_MATMUL | 1U << COMMAND_CONVOLUTION | 1U << COMMAND_ATTENTION |
+                              1U << COMMAND_ATTENTION_GRADIENT;
+    expect((a.kinds_seen & products) == products);
 }
 
 /* ---- Every formula ---- */
