@@ -300,6 +300,7 @@ TEST_EACH(planes_larger_than_a_tile_match_plain_loops, 3) {
 
 /* The result, its gradient, x's, and a byte for each winner; and the partial sums of a weight's gradient. */
 TEST_EACH(memory_does_not_grow_with_the_windows, 6) {
+    reopen((tpn_config){.threads = 1});
     int64_t window = _i < 3 ? 3 : 15;
     problem p = square_problem((window_op)(_i % 3), 16, 64, window, (tpn_window_axis){1, window / 2, 1});
     tpn_tensor x = tpn_variable(tpn_ones(ctx, TPN_F32, image_shape(&p))),
@@ -310,17 +311,20 @@ TEST_EACH(memory_does_not_grow_with_the_windows, 6) {
     ck_assert_uint_lt(tpn_peak_memory(ctx) - before, 4 * plain);
 }
 
+/* The result, a gradient of the weight and a workspace, where copies would take 100 weights. */
 TEST(a_weight_is_not_repeated_for_each_sample) {
+    reopen((tpn_config){.threads = 1});
     tpn_tensor x = tpn_ones(ctx, TPN_F32, TPN_SHAPE(100, 128, 3, 3));
     tpn_tensor weight = tpn_variable(tpn_ones(ctx, TPN_F32, TPN_SHAPE(128, 64, 3, 3)));
     size_t before = tpn_peak_memory(ctx);
     tpn_backward(tpn_sum(tpn_conv2d(x, weight, TPN_NONE, &(tpn_window_options){.groups = 2}), TPN_ALL));
-    ck_assert_uint_lt(tpn_peak_memory(ctx) - before, 2 * sizeof(float) * (size_t)tpn_numel(weight));
+    ck_assert_uint_lt(tpn_peak_memory(ctx) - before, 3 * sizeof(float) * (size_t)tpn_numel(weight));
     expect_values(tpn_min(tpn_grad(weight), TPN_ALL), 100);
 }
 
 typedef struct {
     tpn_tensor x, weight;
+    int layers; /* of deep_stage */
 } stage;
 
 static void train_stage(void *user) {
@@ -335,8 +339,8 @@ CPU_TEST_EACH(more_threads_never_lower_the_peak, 8) {
     size_t least = 0;
     for (int threads = 1; threads <= 5; threads++) {
         reopen((tpn_config){.threads = threads});
-        stage s = {tpn_ones(ctx, TPN_F32, TPN_SHAPE(8 << _i / 2, 8, 28, 28)),
-                   tpn_variable(tpn_ones(ctx, TPN_F32, TPN_SHAPE(8, 8, 3, 3)))};
+        stage s = {.x = tpn_ones(ctx, TPN_F32, TPN_SHAPE(8 << _i / 2, 8, 28, 28)),
+                   .weight = tpn_variable(tpn_ones(ctx, TPN_F32, TPN_SHAPE(8, 8, 3, 3)))};
         if (_i % 2)
             tpn_replay(tpn_record(ctx, train_stage, &s));
         else
@@ -350,20 +354,24 @@ CPU_TEST_EACH(more_threads_never_lower_the_peak, 8) {
 static void deep_stage(void *user) {
     const stage *s = user;
     tpn_tensor y = s->x;
-    for (int i = 0; i < 10; i++)
+    for (int i = 0; i < s->layers; i++)
         y = tpn_conv2d(y, s->weight, TPN_NONE, &(tpn_window_options){.padding = 2});
     tpn_backward(tpn_sum(y, TPN_ALL));
 }
 
-/* A capture frees nothing. Each layer keeps its result, but not its 16 chunks of partial sums. */
+/* A capture frees nothing. Each further layer keeps its result, but not its 16 chunks of partial sums. */
 TEST_EACH(a_capture_shares_one_workspace_for_partial_sums, 3) {
-    reopen((tpn_config){.threads = 1 << 2 * _i});
-    stage s = {random_tensor(TPN_F32, TPN_SHAPE(1, 16, 64, 64), -1, 1),
-               tpn_variable(random_tensor(TPN_F32, TPN_SHAPE(16, 16, 5, 5), -0.1, 0.1))};
-    size_t before = tpn_peak_memory(ctx), image = sizeof(float) * (size_t)tpn_numel(s.x);
-    size_t partial_sums = 16 * sizeof(float) * (size_t)tpn_numel(s.weight);
-    tpn_replay(tpn_record(ctx, deep_stage, &s));
-    ck_assert_uint_lt(tpn_peak_memory(ctx) - before, 14 * image + 2 * partial_sums);
+    size_t peaks[2];
+    stage s;
+    for (int deep = 0; deep < 2; deep++) {
+        reopen((tpn_config){.threads = 1 << 2 * _i});
+        s.x = random_tensor(TPN_F32, TPN_SHAPE(1, 16, 64, 64), -1, 1);
+        s.weight = tpn_variable(random_tensor(TPN_F32, TPN_SHAPE(16, 16, 5, 5), -0.1, 0.1));
+        s.layers = deep ? 10 : 4;
+        tpn_replay(tpn_record(ctx, deep_stage, &s));
+        peaks[deep] = tpn_peak_memory(ctx);
+    }
+    ck_assert_uint_lt(peaks[1] - peaks[0], 7 * sizeof(float) * (size_t)tpn_numel(s.x));
 
     tpn_tensor replayed = tpn_clone(tpn_grad(s.weight));
     s.weight = tpn_variable(s.weight);
@@ -377,8 +385,8 @@ CPU_TEST_EACH(fixed_memory_of_the_peak_is_enough, 2) {
     for (size_t fixed = 0, size = 0; fixed < 2; fixed++) {
         reopen((tpn_config){
             .reproducible = true, .memory = fixed ? scratch((int64_t)size, 1) : NULL, .memory_size = size});
-        stage s = {tpn_randn(ctx, TPN_F32, TPN_SHAPE(6, 8, 28, 28)),
-                   tpn_variable(tpn_randn(ctx, TPN_F32, TPN_SHAPE(8, 8, 3, 3)))};
+        stage s = {.x = tpn_randn(ctx, TPN_F32, TPN_SHAPE(6, 8, 28, 28))};
+        s.weight = tpn_variable(tpn_randn(ctx, TPN_F32, TPN_SHAPE(8, 8, 3, 3)));
         if (_i)
             tpn_replay(tpn_record(ctx, train_stage, &s));
         else

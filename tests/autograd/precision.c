@@ -92,6 +92,7 @@ TEST(other_mixes_of_dtypes_are_refused) {
 }
 
 TEST_EACH(a_16_bit_weight_is_not_widened, 8) {
+    reopen((tpn_config){.threads = 1});
     tpn_dtype half = _i % 2 ? TPN_F16 : TPN_BF16;
     tpn_tensor weight = tpn_ones(ctx, half, TPN_SHAPE(1024, 1024));
     tpn_tensor x = tpn_variable(tpn_ones(ctx, _i / 2 % 2 ? half : TPN_F32, TPN_SHAPE(2, 1, 1024)));
@@ -186,7 +187,8 @@ static op_result differentiate_in(tpn_context *context, const op_case *op, const
 TEST(it_changes_only_the_ops_with_products_and_those_alike_on_every_device) {
     reopen((tpn_config){.mixed_precision = true, .reproducible = true, .threads = 3});
     tpn_context *plain = open_another((tpn_config){.reproducible = true});
-    tpn_context *mixed = open_another((tpn_config){.mixed_precision = true, .reproducible = true, .threads = 1});
+    tpn_context *mixed =
+        open_another((tpn_config){.mixed_precision = true, .reproducible = true, .threads = 1});
     for (const op_case *op = op_table; op < op_table + op_count; op++) {
         note("%s", op->name);
         tpn_tensor x[MAX_OPERANDS];
@@ -269,6 +271,18 @@ static void learn(void *user) {
     tpn_step(l->adam);
 }
 
+/* Returns the last loss. */
+static double learn_by_calls(learner *l, int steps) {
+    double loss = NaN;
+    for (int i = 0; i < steps; i++) {
+        tpn_scope scope = tpn_begin(l->x.ctx);
+        learn(l);
+        loss = tpn_item(l->loss);
+        tpn_end(scope);
+    }
+    return loss;
+}
+
 static learner make_learner(tpn_context *context) {
     learner l = {.params = tpn_params_new(context)};
     l.conv = tpn_conv1d_layer(l.params, "conv", 3, 16, 5, NULL);
@@ -283,7 +297,8 @@ TEST(reproducible_training_has_the_same_bits_anywhere) {
     tpn_config config = {.mixed_precision = true, .reproducible = true, .threads = 1};
     tpn_context *sizing = open_another(config);
     learner first = make_learner(sizing);
-    learn(&first);
+    double first_loss = learn_by_calls(&first, 1);
+    learn_by_calls(&first, 1);
     reopen((tpn_config){.mixed_precision = true, .reproducible = true, .threads = 3});
     config.memory_size = tpn_peak_memory(sizing);
     config.memory = scratch((int64_t)config.memory_size, 1);
@@ -291,15 +306,12 @@ TEST(reproducible_training_has_the_same_bits_anywhere) {
 
     learner called = make_learner(fixed), replayed = make_learner(ctx);
     tpn_plan plan = tpn_record(ctx, learn, &replayed);
-    for (int i = 0; i < 20; i++) {
-        tpn_scope scope = tpn_begin(fixed);
-        learn(&called);
-        tpn_end(scope);
+    for (int i = 0; i < 20; i++)
         tpn_replay(plan);
-    }
+    expect_values(replayed.loss, learn_by_calls(&called, 20));
     expect_same_bits(replayed.conv.weight, called.conv.weight);
     expect_same_bits(replayed.mix.weight, called.mix.weight);
-    expect(tpn_item(replayed.loss) < tpn_item(first.loss) / 4);
+    expect(tpn_item(replayed.loss) < first_loss / 4);
 }
 
 /* The gradient is a sum of whole numbers, which is exact but too long for bfloat16. The steps are far below

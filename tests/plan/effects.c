@@ -92,13 +92,19 @@ static auditor open_audited(bool mixed_precision) {
     return a;
 }
 
+/* Each capture needs a new hook, as the last one's workspace went with its scope. */
+static void begin_audit(auditor *a) {
+    a->hook = (capture_hook){.add = audit};
+    ctx->capture = &a->hook;
+}
+
 static void audit_op(auditor *a, const op_case *op, tpn_dtype dtype) {
     note("%s", op->name);
     tpn_scope scope = tpn_begin(ctx);
     tpn_tensor x[MAX_OPERANDS];
     draw_inputs(op, dtype, 5, x);
     tpn_tensor seed = random_tensor(dtype, tpn_shape_of(apply_op(op, x)), -2, 2);
-    ctx->capture = &a->hook;
+    begin_audit(a);
     differentiate(apply_op, op, x, seed);
     ctx->capture = NULL;
     expect_ok();
@@ -114,7 +120,7 @@ CPU_TEST(every_kind_of_command_does_what_it_declares) {
     tpn_params *params = tpn_params_new(ctx);
     tpn_tensor points = tpn_param(params, "points", random_tensor(TPN_F32, TPN_SHAPE(40, 2), -1, 1));
     tpn_optimizer *adam = tpn_adam(params, 0.1, NULL), *sgd = tpn_sgd(params, 0.1, NULL);
-    ctx->capture = &a.hook;
+    begin_audit(&a);
     tpn_backward(tpn_sum(tpn_sin(points), TPN_ALL));
     tpn_step_if_finite(adam);
     tpn_step(sgd);
