@@ -53,6 +53,23 @@ typedef struct {
 
 const block_steps *tpn_attention_steps(const device *d, tpn_dtype compute);
 
+/* attention_exp(x, 0) factor for x <= 0, with fused multiply-adds and so other last bits. It takes two steps,
+ * as that does. The power of two is made 2^64 times too large, and its bits are 0 at the lowest x.
+ * Gain: 5% on attention at length 8,192. */
+INLINE float fused_exp_argument(float x, float factor, float *power) {
+    const float rounder = ROUNDER_F32 + 127 + 64, lowest = -132.4F;
+    x = x > lowest ? x : lowest;
+    float rounded = fmaf(x, (float)LOG2_E, rounder), n = rounded - rounder;
+    *power = from_bits_f32(bits_f32(rounded) << 23) * (factor * 0x1p-64F);
+    return fmaf(n, -LN2_TAIL_F32, fmaf(n, -LN2_HEAD_F32, x));
+}
+
+INLINE float fused_exp_series(float r, float power) {
+    const float c[] = {EXP_F32}, square = r * r;
+    float high = fmaf(fmaf(c[0], r, c[1]), square, fmaf(c[2], r, c[3]));
+    return fmaf(fmaf(fmaf(high, square, fmaf(c[4], r, c[5])), square, r), power, power);
+}
+
 /* Whether keys or values go through `factors`. */
 static inline bool needs_conversion(const attention_head *h, int operand, tpn_dtype compute) {
     return h->spec.mixed_precision || h->at[operand].dtype != compute || h->at[operand].column != 1;

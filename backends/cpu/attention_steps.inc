@@ -11,7 +11,7 @@ TARGET static void STEP(make_factors)(const row_block *b, real *x, int64_t count
 TARGET static void STEP(load_queries)(const row_block *b) {
     real *q = b->in.queries, scale = (real)b->head.spec.scale;
     int64_t count = b->rows * b->head.width;
-    load_operand(b, q, ATTENTION_QUERY, b->first, 0, b->rows, b->head.width);
+    load_operand(b, q, ATTENTION_QUERY, b->first, b->rows, b->head.width);
     SIMD for (int64_t i = 0; i < count; i++) q[i] *= scale;
     STEP(make_factors)(b, q, count);
 }
@@ -22,7 +22,7 @@ TARGET static gemm_operand STEP(factors_of)(const row_block *b, int operand, int
     if (!needs_conversion(&b->head, operand, b->compute))
         return by_rows((real *)m->data + left * m->row, m->row);
     int64_t n = keys_in_tile(b, left), width = operand == ATTENTION_KEY ? b->head.width : b->head.value_width;
-    load_operand(b, b->in.factors, operand, left, 0, n, width);
+    load_operand(b, b->in.factors, operand, left, n, width);
     STEP(make_factors)(b, b->in.factors, n * width);
     return by_rows(b->in.factors, width);
 }
@@ -42,7 +42,7 @@ TARGET static void STEP(hide_keys)(const row_block *b, int64_t i, int64_t left, 
     if (mask->data) {
         real entries[TILE_KEYS];
         bool is_bool = mask->dtype == TPN_BOOL;
-        load_operand(b, entries, ATTENTION_MASK, i, left, 1, n);
+        load_mask(b, entries, i, left, n);
         SIMD for (int64_t j = 0; j < n; j++) {
             scores[j] = F(attention_masked)(scores[j], F(attention_bias)(entries[j], is_bool));
         }
@@ -132,7 +132,16 @@ GENERIC_LOOP void STEP(add_to_lanes)(real *restrict lanes, const real *restrict 
 }
 
 /* x = e factor. In two short loops, the processor overlaps more iterations. Gain: 1.2x on this step. */
-TARGET NOINLINE static void STEP(exponentials)(real *x, int64_t n, real max, real factor) {
+TARGET NOINLINE static void STEP(exponentials)(const row_block *b, real *x, int64_t n, real max,
+                                               real factor) {
+    if (HAS_FMA && sizeof(real) == sizeof(float) && !b->one_thread->reproducible && isfinite(max)) {
+        float powers[TILE_KEYS];
+        SIMD for (int64_t j = 0; j < n; j++) {
+            x[j] = (real)fused_exp_argument((float)(x[j] - max), (float)factor, &powers[j]);
+        }
+        SIMD for (int64_t j = 0; j < n; j++) x[j] = (real)fused_exp_series((float)x[j], powers[j]);
+        return;
+    }
     real powers[TILE_KEYS];
     SIMD for (int64_t j = 0; j < n; j++) x[j] = F(attention_exp_argument)(x[j], max, &powers[j]);
     SIMD for (int64_t j = 0; j < n; j++) x[j] = F(attention_exp_series)(x[j]) * powers[j] * factor;
@@ -145,7 +154,7 @@ TARGET static void STEP(exponentiate)(const row_block *b, int64_t left) {
     for (int64_t r = 0; r < b->rows; r++, x += n) {
         real max = (real)saved_of_row(&b->head, b->first + r)[SAVED_MAX];
         prefetch_tile(b, ATTENTION_VALUE, left, r);
-        STEP(exponentials)(x, n, max, 1);
+        STEP(exponentials)(b, x, n, max, 1);
         STEP(add_to_lanes)(STEP(lanes_of)(b, r), x, n);
     }
     STEP(drop)(b, left, tile_start, 1);
@@ -185,7 +194,7 @@ TARGET static real *STEP(find_weights)(const row_block *b, int64_t left) {
         const double *saved = saved_of_row(&b->head, b->first + r);
         real max = (real)saved[SAVED_MAX], inverse = F(attention_inverse)((real)saved[SAVED_TOTAL]);
         prefetch_tile(b, ATTENTION_KEY, left + TILE_KEYS, r);
-        STEP(exponentials)(x, n, max, inverse);
+        STEP(exponentials)(b, x, n, max, inverse);
     }
     return weights;
 }
@@ -222,7 +231,7 @@ TARGET static void STEP(attend)(const row_block *b) {
 /* Computes g . value for each kept weight, and each row's pivot. */
 TARGET static void STEP(find_pivots)(const row_block *b, real *pivots, real boost) {
     int64_t width = b->head.value_width;
-    load_operand(b, b->in.g, ATTENTION_G, b->first, 0, b->rows, width);
+    load_operand(b, b->in.g, ATTENTION_G, b->first, b->rows, width);
     STEP(make_factors)(b, b->in.g, b->rows * width);
     for (int64_t left = 0; left < b->keys; left += TILE_KEYS) {
         real *dots = STEP(tile_of)(b, b->in.slopes, left);

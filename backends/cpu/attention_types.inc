@@ -1,4 +1,5 @@
-/* The steps of one instruction set, for each compute type. TARGET and ISA are as for loops.inc. */
+/* The steps of one instruction set, for each compute type. TARGET and ISA are as for loops.inc, and HAS_FMA
+ * says whether fmaf is a vector instruction. */
 
 #define real float
 #define ORDINAL int32_t
@@ -17,3 +18,4 @@ static const block_steps *const ISA(block_steps)[] = {
 
 #undef TARGET
 #undef ISA
+#undef HAS_FMA

@@ -1,6 +1,5 @@
 /* Every attention kernel has the bits of the serial definition, which is also the compact build's kernel. */
-#include "backends/attention.h"
-
+#include "backends/cpu/attention_blocks.h"
 #include "backends/cpu/gemm.h"
 #include "src/context.h"
 #undef INF
@@ -76,9 +75,16 @@ TEST_EACH(attention_has_the_bits_of_its_serial_definition, 2 * (ISA_AVX512 + 1))
     }
 }
 
-TEST(the_exponential_of_attention_is_within_two_ulp) {
-    for (int i = 0; i <= 110000; i++) {
+static float fused_exp(float x) {
+    float power, argument = fused_exp_argument(x, 1, &power);
+    return fused_exp_series(argument, power);
+}
+
+TEST(the_exponentials_of_attention_are_within_two_ulp) {
+    for (int i = 0; i <= 140000; i++) {
         float below = (float)i / -1000;
         expect(is_close(attention_exp_f32(below, 0), exp(below), 0x1p-23, 0x1p-149));
+        expect(is_close(fused_exp(below), exp(below), 0x1p-23, 0x1p-149));
     }
+    expect(fused_exp(0) == 1 && fused_exp(-1e30F) == 0 && fused_exp(-INFINITY) == 0);
 }

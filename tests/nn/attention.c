@@ -102,6 +102,12 @@ TEST(infinite_scores_tie) {
     expect_values(tpn_attention(column(F32(1)), key, value, NULL), 4);
 }
 
+TEST(a_value_is_absent_if_its_weight_underflows_or_is_dropped) {
+    tpn_tensor query = column(F32(1)), value = column(F32(2, NaN));
+    expect_values(tpn_attention(query, column(F32(0, -200)), value, NULL), 2);
+    expect_values(tpn_attention(query, column(F32(0, 0)), value, &(tpn_attention_options){.dropout = 1}), 0);
+}
+
 TEST(large_values_overflow_neither_the_result_nor_its_gradient) {
     tpn_tensor query = column(F32(0)), key = column(F32(0, 0, 0, 1));
     tpn_tensor value = column(F32(0x1p127, 0x1p127, 0x1p127, -0x1p127));
