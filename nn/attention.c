@@ -188,11 +188,9 @@ static tpn_tensor attend(tpn_context *ctx, inputs in, const tpn_attention_option
 /* A command has no empty axis. Sums over no width are zeros of width 1, which give the same scores. */
 static tpn_tensor attend_without_width(tpn_context *ctx, inputs in, const tpn_attention_options *o) {
     composite parent = begin_composite(ctx, attention, in);
-    tensor *t[ATTENTION_INPUTS];
-    for (int i = 0; i < in.count; i++)
-        t[i] = i > KEY_INPUT
-                   ? in.at[i]
-                   : operand(ctx, tpn_sum(in.at[i]->handle, kept_axes(1U << (rank_of(in.at[i]) - 1))));
+    tensor *t[] = {NULL, NULL, in.at[VALUE_INPUT], in.count > MASK_INPUT ? in.at[MASK_INPUT] : NULL};
+    for (int i = QUERY_INPUT; i <= KEY_INPUT; i++)
+        t[i] = operand(ctx, tpn_sum(in.at[i]->handle, kept_axes(1U << (rank_of(in.at[i]) - 1))));
     return tpn_end_composite(&parent, attend(ctx, (inputs){in.count, t}, o));
 }
 

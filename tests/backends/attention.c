@@ -83,8 +83,8 @@ static float fused_exp(float x) {
 TEST(the_exponentials_of_attention_are_within_two_ulp) {
     for (int i = 0; i <= 140000; i++) {
         float below = (float)i / -1000;
-        expect(is_close(attention_exp_f32(below, 0), exp(below), 0x1p-23, 0x1p-149));
-        expect(is_close(fused_exp(below), exp(below), 0x1p-23, 0x1p-149));
+        expect(is_close(attention_exp_f32(below, 0), exp((double)below), 0x1p-23, 0x1p-149));
+        expect(is_close(fused_exp(below), exp((double)below), 0x1p-23, 0x1p-149));
     }
     expect(fused_exp(0) == 1 && fused_exp(-1e30F) == 0 && fused_exp(-INFINITY) == 0);
 }

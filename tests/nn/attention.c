@@ -79,8 +79,9 @@ TEST(attention_without_width_is_a_mean_and_empty_results_have_zero_gradients) {
     expect_values(y, 2, 4);
     tpn_backward(tpn_sum(y, TPN_ALL));
     expect_values(tpn_grad(value), 1.5, 0.5);
-    tpn_backward(tpn_sum(tpn_attention(value, value, flat, NULL), TPN_ALL));
-    expect_values(tpn_grad(value), 1.5, 0.5);
+    tpn_tensor both = column(F32(2, 6));
+    tpn_backward(tpn_sum(tpn_attention(both, both, flat, NULL), TPN_ALL));
+    expect_values(tpn_grad(both), 0, 0);
     expect_shape(tpn_attention(tpn_zeros(ctx, TPN_F32, TPN_SHAPE(0, 3, 1)), value, value, NULL),
                  TPN_SHAPE(0, 3, 1));
 }

@@ -305,7 +305,7 @@ class Ops(unittest.TestCase):
             self.assert_close(tpn.grad(handles[i]), gradient, dtype)
 
     def test_mixed_precision_is_autocast(self):
-        """PyTorch rounds the bias and the weights' gradients too, so the two agree to bfloat16's last place."""
+        """PyTorch also rounds biases and weights' gradients, so the two agree to bfloat16's last place."""
         plain = tpn.ctx
         tpn.ctx = tpn.open(struct("config", device=tpn.device_of(plain), mixed_precision=True))
         self.addCleanup(setattr, tpn, "ctx", plain)
