@@ -79,8 +79,9 @@ TEST(attention_without_width_is_a_mean_and_empty_results_have_zero_gradients) {
     expect_values(y, 2, 4);
     tpn_backward(tpn_sum(y, TPN_ALL));
     expect_values(tpn_grad(value), 1.5, 0.5);
-    tpn_backward(tpn_sum(tpn_attention(value, value, flat, NULL), TPN_ALL));
-    expect_values(tpn_grad(value), 1.5, 0.5);
+    tpn_tensor both = column(F32(2, 6));
+    tpn_backward(tpn_sum(tpn_attention(both, both, flat, NULL), TPN_ALL));
+    expect_values(tpn_grad(both), 0, 0);
     expect_shape(tpn_attention(tpn_zeros(ctx, TPN_F32, TPN_SHAPE(0, 3, 1)), value, value, NULL),
                  TPN_SHAPE(0, 3, 1));
 }
@@ -100,6 +101,12 @@ TEST(a_query_offset_moves_the_causal_mask) {
 TEST(infinite_scores_tie) {
     tpn_tensor key = column(F32(INF, 3, INF, -INF)), value = column(F32(2, NaN, 6, NaN));
     expect_values(tpn_attention(column(F32(1)), key, value, NULL), 4);
+}
+
+TEST(a_value_is_absent_if_its_weight_underflows_or_is_dropped) {
+    tpn_tensor query = column(F32(1)), value = column(F32(2, NaN));
+    expect_values(tpn_attention(query, column(F32(0, -200)), value, NULL), 2);
+    expect_values(tpn_attention(query, column(F32(0, 0)), value, &(tpn_attention_options){.dropout = 1}), 0);
 }
 
 TEST(large_values_overflow_neither_the_result_nor_its_gradient) {

@@ -170,7 +170,7 @@ def windowed(name, *inputs, window=(), **options):
         else:
             setattr(ours, key, value)
     case(
-        f"{name} {options}",
+        f"{name} {window} {options}",
         lambda *x: getattr(tpn, name)(*x, *window, ours),
         lambda *x: getattr(functional, name)(*x, *([window] if window else []), **options),
         *inputs,
@@ -184,11 +184,17 @@ windowed("conv2d", planes, normal(6, 4, 3, 3), normal(6), padding=1)
 windowed(
     "conv2d", planes, normal(8, 1, 2, 3), normal(8), stride=(2, 1), padding=(0, 2), dilation=(3, 2), groups=4
 )
+windowed("conv2d", planes, normal(5, 4, 3, 4), normal(5), stride=(4, 6), padding=2, dilation=(2, 3))
+windowed("conv2d", planes, normal(6, 2, 9, 10), normal(6), groups=2)
+windowed("conv2d", normal(5, 3, 20, 21), normal(4, 3, 3, 3), normal(4), stride=2, padding=1)
 windowed("max_pool1d", lines, window=(3,), stride=2, padding=1, dilation=2)
 windowed("avg_pool1d", lines, window=(3,), stride=2, padding=1)
 for op in ("max_pool2d", "avg_pool2d"):
     windowed(op, planes, window=(2, 3))
     windowed(op, planes, window=(3, 2), stride=(1, 2), padding=1)
+    windowed(op, planes, window=(2, 2))
+    windowed(op, planes, window=(3, 3), stride=2, padding=1)
+    windowed(op, planes, window=(9, 11))
 
 # ---- Layers ----
 
@@ -249,6 +255,22 @@ attention("attention with a bool mask", lambda: torch.rand(2, 1, 5, 7) < 0.5)
 attention("attention with an additive mask", matrix)
 
 
+def cached_attention(queries, keys, offset):
+    """Three heads share each head of the cache."""
+    options = struct("attention_options", causal=True, query_offset=offset)
+    seen = torch.ones(queries, keys, dtype=torch.bool).tril(offset)
+    case(
+        f"attention of {queries} queries after {offset}",
+        lambda *x: tpn.attention(*x, options),
+        lambda *x: functional.scaled_dot_product_attention(*x, seen, enable_gqa=True),
+        *(uniform(2, 3, queries, 16, low=-1, high=1), normal(2, 1, keys, 16), normal(2, 1, keys, 8)),
+    )
+
+
+cached_attention(1, 300, 250)
+cached_attention(110, 300, 170)
+
+
 class Ops(unittest.TestCase):
     def assert_close(self, handle, want, dtype):
         got = to_torch(handle)
@@ -281,6 +303,51 @@ class Ops(unittest.TestCase):
         tpn.backward(tpn.sum(tpn.mul(got, to_tapeline(seed.to(dtype))), axes()))
         for i, gradient in zip(floats, gradients, strict=True):
             self.assert_close(tpn.grad(handles[i]), gradient, dtype)
+
+    def test_mixed_precision_is_autocast(self):
+        """PyTorch also rounds biases and weights' gradients, so the two agree to bfloat16's last place."""
+        plain = tpn.ctx
+        tpn.ctx = tpn.open(struct("config", device=tpn.device_of(plain), mixed_precision=True))
+        self.addCleanup(setattr, tpn, "ctx", plain)
+        self.addCleanup(tpn.library.tpn_close, tpn.ctx)
+        torch.manual_seed(0)
+        for name, (ours, theirs, inputs) in cases.items():
+            if not name.startswith(("matmul", "linear", "conv")):
+                continue
+            drawn = [x().requires_grad_() for x in inputs]
+            handles = [tpn.variable(to_tapeline(x)) for x in drawn]
+            got = ours(*handles)
+            with torch.autocast("cpu", torch.bfloat16):
+                want = theirs(*drawn)
+            seed = torch.randn(want.shape).bfloat16().float()
+            tpn.backward(tpn.sum(tpn.mul(got, to_tapeline(seed)), axes()))
+            want.backward(seed)
+            pairs = [(got, want), *((tpn.grad(h), x.grad) for h, x in zip(handles, drawn, strict=True))]
+            with self.subTest(name):
+                self.assertTrue(torch.equal(to_torch(got), to_torch(got).bfloat16().float()))
+                for handle, tensor in pairs:
+                    margin = 2**-7 * tensor.abs().max().item()
+                    torch.testing.assert_close(to_torch(handle), tensor.float(), rtol=0, atol=margin)
+
+    def test_16_bit_weights(self):
+        """The activations are float32, and so are the results."""
+        torch.manual_seed(0)
+        for name, (ours, theirs, inputs) in cases.items():
+            if not name.startswith(("matmul", "linear", "conv", "causal attention")):
+                continue
+            for half in (torch.float16, torch.bfloat16):
+                drawn = [inputs[0](), *(x().to(half) for x in inputs[1:])]
+                handles = [tpn.variable(to_tapeline(x)) for x in drawn]
+                wide = [x.double().requires_grad_() for x in drawn]
+                got, want = ours(*handles), theirs(*wide)
+                seed = torch.randn(want.shape)
+                tpn.backward(tpn.sum(tpn.mul(got, to_tapeline(seed)), axes()))
+                want.backward(seed.double())
+                with self.subTest(name, dtype=half):
+                    self.assert_close(got, want.detach(), torch.float32)
+                    self.assert_close(tpn.grad(handles[0]), wide[0].grad, torch.float32)
+                    for handle, x in zip(handles[1:], wide[1:], strict=True):
+                        torch.testing.assert_close(to_torch(tpn.grad(handle)), x.grad.to(half))
 
     def test_every_op(self):
         for name, (ours, theirs, inputs) in cases.items():
