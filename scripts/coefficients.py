@@ -32,6 +32,30 @@ def fit(name: str, formula: str, function: Function, span: tuple[mpf, mpf], term
     define(name, comment, [literal(c, name.endswith("F32")) for c in coefficients])
 
 
+def fit_quotient(name: str, formula: str, function: Function, end: int, degrees: tuple[int, int]) -> None:
+    """Prints the two polynomials whose quotient interpolates the function on [0, end].
+
+    The nodes are Chebyshev's in 1 / (z + 4), so they crowd near 0, where these functions bend.
+    """
+    above, below = degrees
+
+    def nodes(count: int) -> list[mpf]:
+        shares = [mp.sin(mp.pi * (i + 0.5) / count / 2) ** 2 for i in range(count)]
+        return [1 / ((1 - share) / 4 + share / (end + 4)) - 4 for share in shares]
+
+    at = nodes(above + below + 1)
+    rows = [
+        [z**k for k in range(above, -1, -1)] + [-function(z) * z**k for k in range(below - 1, -1, -1)]
+        for z in at
+    ]
+    solution = list(mp.lu_solve(rows, [function(z) * z**below for z in at]))
+    top, bottom = solution[: above + 1], [mpf(1), *solution[above + 1 :]]
+    error = max(abs(mp.polyval(top, z) / mp.polyval(bottom, z) - function(z)) for z in nodes(200))
+    comment = f"{formula} on [0, {end}], within {float(error):.0e}: the numerator"
+    define(f"{name}_TOP", comment, [literal(c, single=True) for c in top])
+    define(f"{name}_BOTTOM", "its denominator", [literal(c, single=True) for c in bottom])
+
+
 def in_square(function: Function) -> Function:
     """An even function of x, as a function of z = x^2."""
     return lambda z: function(mp.sqrt(z))
@@ -41,6 +65,29 @@ def pieces(value: mpf, bits: int, count: int) -> list[mpf]:
     """Cuts a value in [1/2, 1) into successive runs of bits."""
     heads = [mp.floor(value * 2 ** (bits * i)) / 2 ** (bits * i) for i in range(count + 1)]
     return [heads[i + 1] - heads[i] for i in range(count)]
+
+
+def gelu_constants() -> None:
+    """Prints what backends/math/gelu.h needs, which explains them."""
+
+    def tail(z: mpf) -> mpf:
+        return mp.ncdf(-z) * mp.exp(z * z / 2)
+
+    def slope(z: mpf) -> mpf:
+        return tail(z) - z * mp.npdf(0)
+
+    def correction(name: str, over_top: Function, shift: mpf) -> None:
+        define(
+            f"{name}_SHIFT", "the shift that brings the next function nearest to 0", [literal(shift, True)]
+        )
+        fit_quotient(name, "c(z)", lambda z: over_top(z) * (z + 0.875) / mp.exp(shift) - 1, 15, (5, 5))
+
+    dip = mp.findroot(slope, 0.75)
+    head = mp.nint(dip * 2**24) / 2**24
+    define("GELU_DIP_HEAD", "gelu is least at minus this", [literal(head, True)])
+    define("GELU_DIP_TAIL", "the rest of it", [literal(dip - head, True)])
+    correction("GELU_TAIL", tail, mpf(-201) / 256)
+    correction("GELU_SLOPE", lambda z: slope(z) / (dip - z) / (z + 1.5), mpf(-233) / 256)
 
 
 def main() -> None:
@@ -63,10 +110,13 @@ def main() -> None:
 
     near_zero, tiny = (mpf("-0.35"), mpf("0.35")), mpf(2) ** -80
     fit("EXP_F32", "(exp(r) - 1 - r) / r^2", exp_rest, near_zero, 6)
-    fit("QUICK_EXP_F64", "(exp(r) - 1 - r) / r^2", exp_rest, near_zero, 6)
+    fit("BELL_F32", "(exp(r) - 1 - r) / r^2", exp_rest, near_zero, 5)
     fit("EXP_F64", "(exp(r) - 1 - r) / r^2", exp_rest, near_zero, 11)
     series: list[tuple[str, str, Function, str, int]] = [
-        ("TANH_F32", "(tanh(x) - x) / x^3", lambda x: (mp.tanh(x) - x) / x**3, "0.64", 7),
+        ("TANH_F32", "(tanh(x) - x) / x^3", lambda x: (mp.tanh(x) - x) / x**3, "0.4225", 5),
+        ("COSH_F32", "(cosh(x) - 1) / x^2", lambda x: (mp.cosh(x) - 1) / x**2, "0.121", 3),
+        ("EXP2_F32", "x (2^x + 1) / (2^x - 1)", lambda x: x * (2**x + 1) / (2**x - 1), "0.25", 3),
+        ("EXP2_F64", "x (2^x + 1) / (2^x - 1)", lambda x: x * (2**x + 1) / (2**x - 1), "0.25", 3),
         ("ATANH_F64", "(atanh(x) - x) / x^3", lambda x: (mp.atanh(x) - x) / x**3, "0.03", 8),
         ("ATAN_F64", "atan(x) / x", lambda x: mp.atan(x) / x, "0.172", 8),
         ("SIN_F64", "sin(x pi/2) / x", lambda x: mp.sin(x * mp.pi / 2) / x, "0.25", 7),
@@ -75,12 +125,11 @@ def main() -> None:
     for name, formula, function, end, terms in series:
         fit(name, f"{formula}, in x^2", in_square(function), (tiny, mpf(end)), terms)
 
-    def normal_tail(u: mpf) -> mpf:
-        z = 1 / u - 3
-        return mp.ncdf(-z) * mp.exp(z * z / 2) / u
+    # An error in this one is multiplied by x^3, so the fit favours the far end.
+    sinh_rest = in_square(lambda x: (mp.sinh(x) - x) / x**3)
+    fit("SINH_F32", "(sinh(x) - x) / x^3, in x^2", sinh_rest, (mpf("0.055"), mpf("0.125")), 2)
 
-    tail = "the normal distribution at -z, over u exp(-z^2 / 2), in u = 1 / (z + 3)"
-    fit("NORMAL_TAIL_F64", tail, normal_tail, (1 / mpf(18), 1 / mpf(3)), 11)
+    gelu_constants()
     print("#endif")
 
 

@@ -34,10 +34,8 @@
 /* (exp(r) - 1 - r) / r^2 on [-0.350, 0.350], within 1e-09 */
 #define EXP_F32 0x1.a12a34p-13F, 0x1.6d491p-10F, 0x1.1110ep-7F, 0x1.5554e4p-5F, 0x1.555556p-3F, 0x1p-1F
 
-/* (exp(r) - 1 - r) / r^2 on [-0.350, 0.350], within 1e-09 */
-#define QUICK_EXP_F64                                                                         \
-    0x1.a12a334369fe7p-13, 0x1.6d490f18f3eb7p-10, 0x1.1110df0882e55p-7, 0x1.5554e4b7c7d2bp-5, \
-        0x1.5555555ac821p-3, 0x1.0000000c43749p-1
+/* (exp(r) - 1 - r) / r^2 on [-0.350, 0.350], within 7e-08 */
+#define BELL_F32 0x1.6d15f8p-10F, 0x1.12105cp-7F, 0x1.555516p-5F, 0x1.5554d8p-3F, 0x1p-1F
 
 /* (exp(r) - 1 - r) / r^2 on [-0.350, 0.350], within 2e-18 */
 #define EXP_F64                                                                                    \
@@ -45,10 +43,17 @@
         0x1.a01a01a74077ap-16, 0x1.a01a01ac9de9ep-13, 0x1.6c16c16c16214p-10, 0x1.111111110ff8bp-7, \
         0x1.5555555555556p-5, 0x1.5555555555557p-3, 0x1p-1
 
-/* (tanh(x) - x) / x^3, in x^2 on [0.000, 0.640], within 1e-09 */
-#define TANH_F32                                                                                        \
-    -0x1.4caed2p-11F, 0x1.87849cp-9F, -0x1.1a7ebap-7F, 0x1.657652p-6F, -0x1.ba105ep-5F, 0x1.1110f4p-3F, \
-        -0x1.555556p-2F
+/* (tanh(x) - x) / x^3, in x^2 on [0.000, 0.422], within 6e-08 */
+#define TANH_F32 -0x1.8437a2p-8F, 0x1.55fda4p-6F, -0x1.b8ec9ap-5F, 0x1.110d22p-3F, -0x1.555552p-2F
+
+/* (cosh(x) - 1) / x^2, in x^2 on [0.000, 0.121], within 1e-09 */
+#define COSH_F32 0x1.6d454ep-10F, 0x1.5554e8p-5F, 0x1p-1F
+
+/* x (2^x + 1) / (2^x - 1), in x^2 on [0.000, 0.250], within 5e-09 */
+#define EXP2_F32 -0x1.e2edc4p-11F, 0x1.d92fdcp-4F, 0x1.715476p+1F
+
+/* x (2^x + 1) / (2^x - 1), in x^2 on [0.000, 0.250], within 5e-09 */
+#define EXP2_F64 -0x1.e2edc3996038cp-11, 0x1.d92fdc7afd67ep-4, 0x1.7154765dc412p+1
 
 /* (atanh(x) - x) / x^3, in x^2 on [0.000, 0.030], within 1e-18 */
 #define ATANH_F64                                                                         \
@@ -70,10 +75,34 @@
     -0x1.b264ba152378ap-28, 0x1.f9cc41140bb6p-22, -0x1.a6d1ec7906c2p-16, 0x1.e1f5068355e15p-11, \
         -0x1.55d3c7e3c90f8p-6, 0x1.03c1f081b5aacp-2, -0x1.3bd3cc9be45dep+0, 0x1p+0
 
-/* the normal distribution at -z, over u exp(-z^2 / 2), in u = 1 / (z + 3) on [0.056, 0.333], within 1e-09 */
-#define NORMAL_TAIL_F64                                                                           \
-    0x1.a36c3375e2276p+11, -0x1.b17e681aeef4ep+12, 0x1.6a69b388d5f6dp+12, -0x1.2842d25872fcap+11, \
-        0x1.c87516929d7a6p+8, -0x1.0772aa221a339p+6, 0x1.343fffc0e17p+4, 0x1.ac4a9f6496a2ap+2,    \
-        0x1.9b3599df010dap+1, 0x1.3240dd4503e89p+0, 0x1.9885d56e27444p-2
+/* (sinh(x) - x) / x^3, in x^2 on [0.055, 0.125], within 1e-07 */
+#define SINH_F32 0x1.123d3cp-7F, 0x1.55548ep-3F
+
+/* gelu is least at minus this */
+#define GELU_DIP_HEAD 0x1.80ead2p-1F
+
+/* the rest of it */
+#define GELU_DIP_TAIL -0x1.a03fd4p-27F
+
+/* the shift that brings the next function nearest to 0 */
+#define GELU_TAIL_SHIFT -0x1.92p-1F
+
+/* c(z) on [0, 15], within 2e-08: the numerator */
+#define GELU_TAIL_TOP \
+    -0x1.0071d6p-3F, -0x1.4e88cep-2F, 0x1.177d3p+0F, 0x1.1cda64p+3F, 0x1.25135p+4F, -0x1.6e4b02p+1F
+
+/* its denominator */
+#define GELU_TAIL_BOTTOM 0x1p+0F, 0x1.170e7ep+3F, 0x1.2d1098p+5F, 0x1.6dbbp+6F, 0x1.e890bp+6F, 0x1.197004p+6F
+
+/* the shift that brings the next function nearest to 0 */
+#define GELU_SLOPE_SHIFT -0x1.d2p-1F
+
+/* c(z) on [0, 15], within 1e-08: the numerator */
+#define GELU_SLOPE_TOP \
+    -0x1.1e813ap-7F, 0x1.cf7114p-5F, 0x1.868a78p-1F, 0x1.5daa76p+1F, 0x1.03b4f2p+2F, -0x1.2bdea8p+0F
+
+/* its denominator */
+#define GELU_SLOPE_BOTTOM \
+    0x1p+0F, 0x1.f9abbap+2F, 0x1.e20dfp+4F, 0x1.f941e2p+5F, 0x1.1a4336p+6F, 0x1.041d26p+5F
 
 #endif

@@ -1,6 +1,6 @@
 /* Elementary functions that give the same bits everywhere, which libm's do not. Most are evaluated in
- * double, so that a float32 result is rounded once. exp and tanh, where training spends its time, also have
- * a version in float. */
+ * double, so that a float32 result is rounded once. exp, tanh and sigmoid, where training spends its time,
+ * are evaluated in float. */
 #ifndef TAPELINE_MATH_ELEMENTARY_H
 #define TAPELINE_MATH_ELEMENTARY_H
 
@@ -20,15 +20,6 @@ INLINE float horner_f32(float x, const float *coefficients, int count) {
     float sum = coefficients[0];
     for (int i = 1; i < count; i++)
         sum = sum * x + coefficients[i];
-    return sum;
-}
-
-/* For an odd count. Two terms a step halve the chain of operations that wait for each other.
- * Gain: 2% on gpt. */
-INLINE double horner_by_pairs(double x, const double *coefficients, int count) {
-    double sum = coefficients[0];
-    for (int i = 1; i < count; i += 2)
-        sum = sum * (x * x) + (coefficients[i] * x + coefficients[i + 1]);
     return sum;
 }
 
@@ -62,11 +53,26 @@ INLINE double exp_of_sum(double head, double tail) {
 
 INLINE double portable_exp(double x) { return exp_of_sum(x, 0); }
 
-/* exp(x) for x <= 0, to the 32 bits that a float32 result needs; 0 below -400. */
-INLINE double portable_decay(double x) {
-    const double series[] = {QUICK_EXP_F64};
-    double n = round_small(x * LOG2_E), r = x - n * (LN2_HEAD_F64 + LN2_TAIL_F64);
-    return choose(x < -400, 0, (1 + r + r * r * horner_f64(r, series, LENGTH(series))) * two_to_f64(n));
+/* A number whose division is still to be done, so that a formula can merge it with its own. */
+typedef struct {
+    double top, bottom;
+} quotient_parts;
+
+/* 2^x for |x| < 1000, to the 30 bits that a float32 result needs. With x = n + r for a whole n, it is
+ * 2^n (e + r) / (e - r), where e is even in r and so has a short series. */
+INLINE quotient_parts exp2_quotient(double x) {
+    const double series[] = {EXP2_F64};
+    double rounded = x + ROUNDER_F64, r = x - (rounded - ROUNDER_F64);
+    double even = horner_f64(r * r, series, LENGTH(series));
+    quotient_parts power = {from_bits_f64(bits_f64(even + r) + (bits_f64(rounded) << 52)), even - r};
+    return power;
+}
+
+/* exp(x) for x <= 0, as accurately; 0 below -400. */
+INLINE quotient_parts portable_decay(double x) {
+    quotient_parts power = exp2_quotient(choose(x < -400, 0, x * LOG2_E));
+    power.top = choose(x < -400, 0, power.top);
+    return power;
 }
 
 INLINE double portable_expm1(double x) {
@@ -125,14 +131,6 @@ INLINE double portable_pow(double x, double y) {
     return rint(y) == y ? whole : fractional;
 }
 
-/* The normal distribution at -z, for z >= 0, given bell = exp(-z^2 / 2). Accurate enough for float32 only, in
- * which it is 0 before the fit ends at 15. */
-INLINE double portable_normal_tail(double z, double bell) {
-    const double series[] = {NORMAL_TAIL_F64};
-    double u = 1 / (z + 3);
-    return bell * u * horner_by_pairs(u, series, LENGTH(series));
-}
-
 /* ---- Trigonometry ---- */
 
 /* sin((quarters + r) pi/2), for a whole number of quarter turns and |r| <= 1/2. */
@@ -188,18 +186,83 @@ INLINE float exp_f32(float x) {
            two_to_f32(n - half);
 }
 
-INLINE float tanh_f32(float x) {
-    const float series[] = {TANH_F32};
-    float size = fabsf(x), square = x * x;
-    float near = size + size * square * horner_f32(square, series, LENGTH(series));
-    float far = 1 - 2 / (exp_f32(2 * size) + 1);
-    return copysignf(size < 0.8F ? near : far, x);
+/* The lesser of |x| and a bound, which a NaN gives too. It is one instruction, as it compares the bits. */
+INLINE float size_at_most(float x, float bound) {
+    int32_t size = (int32_t)bits_f32(fabsf(x)), most = (int32_t)bits_f32(bound);
+    return from_bits_f32((uint32_t)(size < most ? size : most));
 }
 
-/* float64 results come from the platform. */
-INLINE double decay(double x) { return exp(x); }
-INLINE double normal_tail(double z, double bell) { return (void)bell, erfc(z * ROOT_HALF) / 2; }
+/* Far from 0 it is 1 - 2 / (exp(2 x) + 1), with the quotient of exp2_quotient. */
+INLINE float tanh_f32(float x) {
+    const float near_series[] = {TANH_F32}, far_series[] = {EXP2_F32};
+    float size = fabsf(x), square = size * size;
+    float near = size + size * square * horner_f32(square, near_series, LENGTH(near_series));
+    float power = size_at_most(x, 10) * (float)(2 * LOG2_E), rounded = power + ROUNDER_F32,
+          r = power - (rounded - ROUNDER_F32);
+    float even = horner_f32(r * r, far_series, LENGTH(far_series)), bottom = even - r;
+    float top = from_bits_f32(bits_f32(even + r) + (bits_f32(rounded) << 23));
+    float far = 1 - (bottom + bottom) / (top + bottom);
+    return from_bits_f32(bits_f32(size >= 0.65F ? far : near) | (bits_f32(x) & 0x80000000U));
+}
+
+/* The sigmoid and its slope are each 1 over a sum of exponentials, and both sides of that division are
+ * multiplied by this. Its exponent keeps the sum finite wherever the result is not 0. Its digits keep the
+ * result within 2 ulp: a sum rounds worst just above a power of two, and with a unit of 1 the result would
+ * then be just below one, where an ulp is least. */
+#define SIGMOID_UNIT 0x1.6p-32F
+
+/* SIGMOID_UNIT exp(x) = power exp(r), where power / SIGMOID_UNIT is a power of two, and r is small. */
+typedef struct {
+    float power, r;
+    float even, odd; /* cosh(r) - 1 and sinh(r) - r */
+} split_exp;
+
+/* `bounded` is x, or 110 if x is larger or NaN. x is at least -64. */
+INLINE split_exp split_exp_of(float x, float bounded) {
+    const float cosh_series[] = {COSH_F32}, sinh_series[] = {SINH_F32};
+    float rounded = bounded * (float)LOG2_E + ROUNDER_F32, n = rounded - ROUNDER_F32;
+    float r = (x - n * LN2_HEAD_F32) - n * LN2_TAIL_F32, square = r * r;
+    split_exp e = {from_bits_f32(bits_f32(SIGMOID_UNIT) + (bits_f32(rounded) << 23)), r,
+                   square * horner_f32(square, cosh_series, LENGTH(cosh_series)),
+                   r * square * horner_f32(square, sinh_series, LENGTH(sinh_series))};
+    return e;
+}
+
+/* 1 / (1 + exp(-x)) */
+INLINE float sigmoid_f32(float x) {
+    float exponent = choose_f32(x > 20, -20, -x);
+    split_exp e = split_exp_of(exponent, choose_f32(exponent < 110, exponent, 110));
+    return SIGMOID_UNIT / (e.power + (SIGMOID_UNIT + e.power * (e.r + (e.even + e.odd))));
+}
+
+/* height / (2 + exp(x) + exp(-x)), for a height of 1 or 4. */
+INLINE float sigmoid_bell_f32(float x, float height) {
+    split_exp e = split_exp_of(fabsf(x), size_at_most(x, 110));
+    int32_t mirrored = (int32_t)(2 * bits_f32(SIGMOID_UNIT) - bits_f32(e.power));
+    float inverse = from_bits_f32((uint32_t)(mirrored > 0 ? mirrored : 0)); /* as power, for -x; or 0 */
+    float rest =
+        (2 * SIGMOID_UNIT + inverse) + (e.power + inverse) * e.even + (e.power - inverse) * (e.r + e.odd);
+    return height * SIGMOID_UNIT / (e.power + rest);
+}
+
+/* ---- float64 results come from the platform ---- */
+
 INLINE double exp_f64(double x) { return exp(x); }
 INLINE double tanh_f64(double x) { return tanh(x); }
+
+INLINE quotient_parts decay(double x) {
+    quotient_parts power = {exp(x), 1};
+    return power;
+}
+
+INLINE double sigmoid_f64(double x) {
+    double small = exp(-fabs(x));
+    return choose(x < 0, small, 1) / (1 + small);
+}
+
+INLINE double sigmoid_bell_f64(double x, double height) {
+    double small = exp(-fabs(x));
+    return height * (small / ((1 + small) * (1 + small)));
+}
 
 #endif

@@ -43,38 +43,38 @@ INLINE real F(sin_slope)(real x) { return (real)WIDE(cos)(x); }
 INLINE real F(cos_value)(real x) { return (real)WIDE(cos)(x); }
 INLINE real F(cos_slope)(real x) { return (real)-WIDE(sin)(x); }
 
-INLINE double F(wide_sigmoid)(double x) {
-    double small = WIDE(decay)(-fabs(x));
-    return choose(x < 0, small, 1) / (1 + small);
-}
-INLINE real F(sigmoid_value)(real x) { return (real)F(wide_sigmoid)(x); }
-/* From x, since y (1 - y) would cancel to 0 in the tail. */
-INLINE real F(sigmoid_slope)(real x) {
-    real small = F(exp)(-LIBM(fabs)(x));
-    return small / ((1 + small) * (1 + small));
-}
+/* The slopes are from x, since y (1 - y) and 1 - y^2 would cancel to 0 in the tails. */
+INLINE real F(sigmoid_value)(real x) { return F(sigmoid)(x); }
+INLINE real F(sigmoid_slope)(real x) { return F(sigmoid_bell)(x, 1); }
 
 INLINE real F(tanh_value)(real x) { return F(tanh)(x); }
-INLINE real F(tanh_slope)(real x) { return 4 * F(sigmoid_slope)(2 * x); }
+INLINE real F(tanh_slope)(real x) { return F(sigmoid_bell)(2 * x, 4); }
 
 INLINE real F(relu_value)(real x) { return x <= 0 ? 0 : x; }
 INLINE real F(relu_slope)(real x) { return (real)(x <= 0 ? 0 : 1); }
 
 INLINE real F(softplus_value)(real x) {
-    return (real)(F(relu_value)(x) + WIDE(log1p)(WIDE(decay)(-LIBM(fabs)(x))));
+    quotient_parts small = WIDE(decay)(-LIBM(fabs)(x));
+    return (real)(F(relu_value)(x) + WIDE(log1p)(small.top / small.bottom));
 }
 INLINE real F(softplus_slope)(real x) { return F(sigmoid_value)(x); }
 
-/* gelu(x) = relu(x) - z P(-z), for z = |x| and the normal distribution P, whose tail is 0 long before 40. */
-INLINE real F(tail_depth)(real x) { return LIBM(fabs)(x) > 40 ? 40 : LIBM(fabs)(x); }
+/* gelu(x) = relu(x) - z P(-z), for z = |x| and the normal distribution P. Its tail is 0 at this depth. */
+INLINE real F(tail_depth)(real x) {
+    const real depth = sizeof(real) < sizeof(double) ? 15 : 40;
+    return F(choose)(LIBM(fabs)(x) > depth, depth, LIBM(fabs)(x));
+}
 INLINE real F(gelu_value)(real x) {
-    double z = F(tail_depth)(x), tail = WIDE(normal_tail)(z, WIDE(decay)(-0.5 * z * z));
-    return LIBM(copysign)((real)(F(relu_value)(x) - z * tail), x);
+    return LIBM(copysign)(F(relu_value)(x) - F(gelu_tail)(F(tail_depth)(x)), x);
 }
 INLINE real F(gelu_slope)(real x) {
-    double z = F(tail_depth)(x), bell = WIDE(decay)(-0.5 * z * z);
-    double left = WIDE(normal_tail)(z, bell) - NORMAL_PEAK * z * bell;
-    return F(choose)(x < 0, (real)left, (real)(1 - left));
+    real left = F(gelu_tail_slope)(F(tail_depth)(x));
+    return F(choose)(x < 0, left, 1 - left);
+}
+
+INLINE double F(wide_sigmoid)(double x) {
+    quotient_parts small = WIDE(decay)(-fabs(x));
+    return choose(x < 0, small.top, small.bottom) / (small.bottom + small.top);
 }
 
 /* x times a weight that falls to 0 faster than x grows. */
@@ -82,8 +82,9 @@ INLINE double F(gated)(double x, double weight) { return choose(weight == 0, cop
 
 /* The slope of x sigmoid(v), given x times v's slope. */
 INLINE real F(gate_slope)(double v, double x_times_slope) {
-    double small = WIDE(decay)(-fabs(v)), large = 1 / (1 + small);
-    return (real)(choose(v < 0, small, 1) * large + F(gated)(x_times_slope, small * large * large));
+    quotient_parts small = WIDE(decay)(-fabs(v));
+    double share = 1 / (small.bottom + small.top), low = small.top * share, high = small.bottom * share;
+    return (real)(choose(v < 0, low, high) + F(gated)(x_times_slope, low * high));
 }
 
 INLINE real F(silu_value)(real x) { return (real)F(gated)(x, F(wide_sigmoid)(x)); }

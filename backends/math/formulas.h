@@ -11,6 +11,7 @@
 
 #include "backends/math/combiners.h"
 #include "backends/math/elementary.h"
+#include "backends/math/gelu.h"
 #include "backends/math/integer.h"
 #include "backends/math/random.h"
 #include "backends/math/updates.h"

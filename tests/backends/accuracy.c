@@ -10,20 +10,38 @@ static const double allowed_ulps = 2, pi = 3.14159265358979323846;
 static double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 static double gelu(double x) { return x == -INF ? -0.0 : x * erfc(-x / sqrt(2)) / 2; }
 
+static double sigmoid_slope(double x) { return sigmoid(x) * sigmoid(-x); }
+static double tanh_slope(double x) { return 4 * sigmoid_slope(2 * x); }
+
+/* Near its zero, double loses too many digits to judge a float. There it takes Simpson's rule from the zero.
+ */
+static double gelu_curvature(double x) { return (2 - x * x) * exp(-x * x / 2) / sqrt(2 * pi); }
+static double gelu_slope(double x) {
+    const double zero = -0.75179152469356445746;
+    if (fabs(x - zero) < 1e-3)
+        return (x - zero) * (gelu_curvature(zero) + 4 * gelu_curvature((x + zero) / 2) + gelu_curvature(x)) /
+               6;
+    return fabs(x) > 30 ? x > 0 : erfc(-x / sqrt(2)) / 2 + x * exp(-x * x / 2) / sqrt(2 * pi);
+}
+
 typedef struct {
     const char *name;
     tpn_tensor (*unary)(tpn_tensor);
     double (*unary_reference)(double);
     tpn_tensor (*binary)(tpn_tensor, tpn_tensor);
     double (*binary_reference)(double, double);
+    bool is_slope;
 } function;
 
 #define UNARY(f) \
     { #f, .unary = tpn_##f, .unary_reference = (f) }
 #define BINARY(f) \
     { #f, .binary = tpn_##f, .binary_reference = (f) }
-static const function of_one[] = {UNARY(exp), UNARY(expm1), UNARY(log),     UNARY(log1p), UNARY(sin),
-                                  UNARY(cos), UNARY(tanh),  UNARY(sigmoid), UNARY(sqrt),  UNARY(gelu)};
+#define SLOPE(f) \
+    { #f "'", .unary = tpn_##f, .unary_reference = f##_slope, .is_slope = true }
+static const function of_one[] = {UNARY(exp),  UNARY(expm1),   UNARY(log),     UNARY(log1p), UNARY(sin),
+                                  UNARY(cos),  UNARY(tanh),    UNARY(sigmoid), UNARY(sqrt),  UNARY(gelu),
+                                  SLOPE(tanh), SLOPE(sigmoid), SLOPE(gelu)};
 static const function of_two[] = {BINARY(pow), BINARY(atan2)};
 
 /* The error in units in the last place, where infinity is one unit past the largest float. A wrong sign, even
@@ -48,13 +66,17 @@ static bool is_special(float x) { return x == 0 || isinf(x); }
 static void measure(const function *f, sweep *s) {
     tpn_scope scope = tpn_begin(ctx);
     tpn_tensor x = tpn_from(ctx, TPN_F32, TPN_SHAPE(BATCH), s->x);
+    if (f->is_slope) x = tpn_variable(x);
     tpn_tensor result = f->unary ? f->unary(x) : f->binary(x, tpn_from(ctx, TPN_F32, TPN_SHAPE(BATCH), s->y));
+    if (f->is_slope) result = tpn_derivative(result, x);
     expect(tpn_read(result, s->result, sizeof s->result) == TPN_OK);
     tpn_end(scope);
 
     for (int i = 0; i < BATCH; i++) {
         double want = f->unary ? f->unary_reference((double)s->x[i])
                                : f->binary_reference((double)s->x[i], (double)s->y[i]);
+        /* The chain rule's zero has no sign. */
+        if (f->is_slope && s->result[i] == 0) s->result[i] = copysignf(0, (float)want);
         double error =
             ulps_between(s->result[i], want, is_special(s->x[i]) || (f->binary && is_special(s->y[i])));
         if (error <= s->worst) continue;
@@ -93,13 +115,14 @@ static float sample(int kind) {
 
 TEST_EACH(functions_of_one_argument, COUNT(of_one)) {
     const char *every = getenv("TPN_EVERY_FLOAT");
+    uint32_t stride = every && strcmp(every, "1") == 0 ? 1 : 4099;
     sweep *s = scratch(1, sizeof *s);
-    if (every && strcmp(every, "1") == 0) {
-        for (uint64_t first = 0; first <= UINT32_MAX; first += BATCH) {
-            for (uint32_t i = 0; i < BATCH; i++)
-                s->x[i] = float_of((uint32_t)first + i);
-            measure(&of_one[_i], s);
-        }
+    for (uint64_t first = 0; first <= UINT32_MAX; first += (uint64_t)BATCH * stride) {
+        for (uint32_t i = 0; i < BATCH; i++)
+            s->x[i] = float_of((uint32_t)first + i * stride);
+        measure(&of_one[_i], s);
+    }
+    if (stride == 1) {
         printf("%-8s %.3f ulp at %a\n", of_one[_i].name, s->worst, (double)s->worst_x);
         (void)fflush(stdout);
     }
