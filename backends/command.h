@@ -53,9 +53,15 @@ typedef enum {
 
     /* gather:  out[i, j, k] = in[0][i, in[1][i, j, k], k], for axis 1; any one dtype.
      * scatter: out[i, in[1][i, j, k], k] += in[0][i, j, k], in order of rising j. out is of the compute type,
-     *          double or int64.
+     *          double or int64. The code is a scatter_kind, from math/indexing.h.
      * All three views have one rank. The indices in[1], of any integer dtype, broadcast to the other view
-     * that has j. An index out of range is a fault. */
+     * that has j. An index out of range is a fault.
+     *
+     * With SCATTER_TOTALS, in[0] and out are both float32 or both float64. The values for one target are
+     * summed in double from +0, rounded, and then added to it, and no other element is touched. If there is a
+     * second_out, it is a 16-bit tensor that lies as out does, and out is its master copy. There are fewer
+     * than 2^31 indices, and as few places along the axis. It is always guarded, and its workspace holds two
+     * index_entry for each index. */
     COMMAND_GATHER,
     COMMAND_SCATTER,
 
@@ -151,6 +157,15 @@ typedef struct command_list {
     struct command_list *next;
     struct command command;
 } command_list;
+
+/* The axes of a gather or a scatter, but for j, along which its indices repeat. Those elements form a row. */
+static inline unsigned row_axes(const command *c) {
+    const layout *indices = c->in[1]->layout;
+    unsigned axes = 0;
+    for (int axis = 0; axis < indices->rank; axis++)
+        if (axis != c->index.axis && indices->dim[axis] == 1) axes |= 1U << axis;
+    return axes;
+}
 
 /* ---- Effects: all that is needed to reorder commands, or to reuse their memory ---- */
 

@@ -58,7 +58,8 @@ void tpn_for_each_access(const command *c, access_visitor *visit, void *user) {
     if (c->kind == COMMAND_UPDATE) visit_update(to, c);
     for (int i = 0; i < c->inputs; i++)
         if (tpn_inputs_read(c) >> i & 1U) visit_view(to, c->in[i], ACCESS_READ);
-    visit_view(to, c->out, c->kind == COMMAND_SCATTER ? ACCESS_MODIFY : ACCESS_WRITE);
-    visit_view(to, c->second_out, ACCESS_WRITE);
+    access_mode outputs = c->kind == COMMAND_SCATTER ? ACCESS_MODIFY : ACCESS_WRITE;
+    visit_view(to, c->out, outputs);
+    visit_view(to, c->second_out, outputs);
     visit_view(to, c->workspace, ACCESS_WORKSPACE);
 }

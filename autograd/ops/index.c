@@ -1,5 +1,7 @@
 /* Reading and adding by index. Gather and scatter are each other's gradient. */
 #include "autograd/ops/ops.h"
+#include "backends/math/indexing.h"
+#include "src/master.h"
 
 bool tpn_check_indices(const tensor *indices) {
     tpn_dtype dtype = dtype_of(indices);
@@ -8,15 +10,20 @@ bool tpn_check_indices(const tensor *indices) {
                     "indices and labels are integers, not %s; convert with tpn_cast", tpn_dtype_name(dtype));
 }
 
+static command indexed_command(command_kind kind, tensor *out, tensor *x, int axis, tensor *indices) {
+    return (command){.kind = kind,
+                     .compute = compute_type(dtype_of(out)),
+                     .inputs = 2,
+                     .out = &out->view,
+                     .in = {&x->view, &indices->view},
+                     .index = {axis, 0, out->handle.ctx->call}};
+}
+
 static void issue_indexed(tpn_context *ctx, command_kind kind, tensor *out, tensor *x, int axis,
                           tensor *indices, int64_t ignore_index) {
     if (ctx->status) return;
-    command c = {.kind = kind,
-                 .compute = compute_type(dtype_of(out)),
-                 .inputs = 2,
-                 .out = &out->view,
-                 .in = {&x->view, &indices->view},
-                 .index = {axis, ignore_index, ctx->call}};
+    command c = indexed_command(kind, out, x, axis, indices);
+    c.index.ignore_index = ignore_index;
     issue(ctx, &c, INPUTS(x, indices));
 }
 
@@ -38,9 +45,9 @@ static void check_range_only(tpn_context *ctx, const tensor *x, int axis, tensor
 static tpn_tensor gather_gradient(const request *r);
 static tpn_tensor scatter_gradient(const request *r);
 
-static const op take_op = {"take", gather_gradient, SAVES_INDICES,
+static const op take_op = {"take", gather_gradient, SAVES_INDICES, .accumulates = true,
                            .gradient_text = "g, added up at the indices $2"};
-static const op gather_op = {"gather", gather_gradient, SAVES_INDICES,
+static const op gather_op = {"gather", gather_gradient, SAVES_INDICES, .accumulates = true,
                              .gradient_text = "g, added up at the indices $2"};
 static const op scatter_op = {"scatter_add", scatter_gradient, SAVES_INDICES,
                               .gradient_text = "g; 0; g, read at the indices $2"};
@@ -79,9 +86,47 @@ static tpn_tensor scattered(tpn_context *ctx, tensor *base, int axis, tensor *in
     return record_with(ctx, &scatter_op, out, INPUTS(base, indices, values), &axis, sizeof axis);
 }
 
+/* table += g scattered among zeros, in a time that does not depend on the table's size. */
+static void add_totals(tpn_context *ctx, tensor *table, tensor *master, int axis, tensor *indices,
+                       tensor *g) {
+    if (ctx->status) return;
+    tensor *values = is_16_bit(g) || g->view.kind != IN_MEMORY ? tpn_convert(ctx, g, dtype_of(master)) : g;
+    int64_t bytes = 2 * count_of(indices) * (int64_t)sizeof(index_entry);
+    tensor *entries = new_tensor(ctx, TPN_U8, tpn_new_layout(ctx, TPN_SHAPE(bytes)));
+    if (ctx->status) return;
+    command c = indexed_command(COMMAND_SCATTER, master, values, axis, indices);
+    c.code = SCATTER_TOTALS;
+    c.guarded = true;
+    c.second_out = master == table ? NULL : &table->view;
+    c.workspace = &entries->view;
+    issue(ctx, &c, INPUTS(values, indices));
+}
+
+/* Totals begin with a sort, in which an index costs about as much as this many elements of a plain scatter.
+ */
+enum { ELEMENTS_AN_INDEX = 64 };
+
+static bool totals_pay(const tensor *table, int axis, const tensor *indices, const tensor *g) {
+    return count_of(g) > 0 && greatest_i64(count_of(indices), dim_of(table, axis)) <= INT32_MAX &&
+           count_of(indices) <= (count_of(table) + count_of(g)) / ELEMENTS_AN_INDEX;
+}
+
 static tpn_tensor gather_gradient(const request *r) {
-    tpn_tensor zeros = tpn_expand(constant_like(r->g->handle, 0), shape_of(layout_of(r->in[0])));
-    return scattered(r->ctx, operand(r->ctx, zeros), *(const int *)r->args, r->in[1], r->g);
+    tpn_context *ctx = r->ctx;
+    int axis = *(const int *)r->args;
+    const layout *shape = layout_of(r->in[0]);
+    if (ctx->recording || !totals_pay(r->in[0], axis, r->in[1], r->g)) {
+        tpn_tensor zeros = tpn_expand(constant_like(r->g->handle, 0), shape_of(shape));
+        return scattered(ctx, operand(ctx, zeros), axis, r->in[1], r->g);
+    }
+    if (r->accumulator) {
+        add_totals(ctx, r->accumulator, tpn_master_of(r->accumulator), axis, r->in[1], r->g);
+        return TPN_NONE;
+    }
+    tensor *table = tpn_filled(ctx, &ctx->scoped, dtype_of(r->g), shape, 0);
+    tensor *master = is_16_bit(r->g) ? tpn_filled(ctx, &ctx->scoped, TPN_F32, shape, 0) : table;
+    add_totals(ctx, table, master, axis, r->in[1], r->g);
+    return handle_of(ctx, table);
 }
 
 static tpn_tensor scatter_gradient(const request *r) {

@@ -1,5 +1,6 @@
 /* Gather and scatter. Both visit each element of one view, and index into the other. */
 #include "backends/cpu/tiles.h"
+#include "backends/math/indexing.h"
 
 enum { VISITED, INDICES, INDEXED };
 
@@ -93,10 +94,119 @@ void tpn_cpu_gather(device *d, const command *c) {
         tpn_parallel_for(d, job.nest.count / job.nest.dim[0], job.nest.count, gather_rows, &job);
 }
 
+/* ---- The scatter by totals ---- */
+
+typedef struct {
+    const command *command;
+    const loops *in_double;
+    loop_nest lines, row;      /* a line is the indices that differ only in j */
+    int64_t length, stride[3]; /* along j */
+    const index_entry *sorted;
+} totals_job;
+
+static const index_entry *sort_entries(const totals_job *job, int64_t bound) {
+    int64_t count = job->lines.count * job->length;
+    index_entry *from = job->command->workspace->data, *to = from + count;
+    for (int64_t line = 0, place = 0; line < job->lines.count; line++) {
+        int64_t offset[3] = {0};
+        locate(&job->lines, 0, line, 3, offset);
+        for (int64_t j = 0; j < job->length; j++, place++) {
+            int64_t index = index_at(job->command->in[1], offset[INDICES] + j * job->stride[INDICES]);
+            from[place] = (index_entry){(uint32_t)index, (uint32_t)place};
+        }
+    }
+    index_digits digits = digits_below(bound);
+    for (int digit = 0; digit < digits.count; digit++) {
+        uint32_t next[(1 << MOST_DIGIT_BITS) + 1] = {0};
+        for (int64_t i = 0; i < count; i++)
+            next[digit_of(from[i], digit, digits.bits) + 1]++;
+        for (int value = 1; value < 1 << digits.bits; value++)
+            next[value] += next[value - 1];
+        for (int64_t i = 0; i < count; i++)
+            to[next[digit_of(from[i], digit, digits.bits)]++] = from[i];
+        index_entry *spare = from;
+        from = to;
+        to = spare;
+    }
+    return from;
+}
+
+static void add_to_targets(const command *c, const tile *targets, const double *totals) {
+    const view *rounded = c->second_out;
+    float *singles = c->out->data;
+    for (int64_t i = 0, at = targets->offset; i < targets->columns; i++, at += targets->column_stride) {
+        if (rounded)
+            singles[at] =
+                add_to_master(singles[at], rounded->dtype, (uint16_t *)rounded->data + at, totals[i]);
+        else if (c->compute == TPN_F32)
+            singles[at] += (float)totals[i];
+        else
+            ((double *)c->out->data)[at] += totals[i];
+    }
+}
+
+/* A run is the entries that share their targets. */
+static void add_run(const totals_job *job, const index_entry *run, int64_t count) {
+    const loop_nest *row = &job->row;
+    int64_t line = run->place / job->length;
+    for (int64_t done = 0, n; done < row->count; done += n) {
+        n = least_i64(row->dim[0] - done % row->dim[0], TILE_BYTES / sizeof(double));
+        int64_t offset[3] = {[INDEXED] = run->index * job->stride[INDEXED]};
+        locate(&job->lines, 0, line, 3, offset);
+        locate(row, 0, done, 3, offset);
+        tile_buffer totals, terms;
+        memset(&totals, 0, (size_t)n * sizeof(double));
+        for (int64_t i = 0; i < count; i++) {
+            int64_t at = offset[VISITED] + (run[i].place - line * job->length) * job->stride[VISITED];
+            job->in_double->load(&terms, job->command->in[0], &(tile){at, 1, n, 0, row->stride[VISITED][0]});
+            job->in_double->map[FORMULA_add](n, &totals, (const void *[MAX_INPUTS]){&totals, &terms});
+        }
+        add_to_targets(job->command, &(tile){offset[INDEXED], 1, n, 0, row->stride[INDEXED][0]}, totals.f64);
+    }
+}
+
+static bool begins_run(const totals_job *job, int64_t i) {
+    const index_entry *entry = &job->sorted[i];
+    return i == 0 || i == job->lines.count * job->length || entry->index != entry[-1].index ||
+           entry->place / job->length != entry[-1].place / job->length;
+}
+
+/* A thread takes the runs that begin in its share. */
+static void add_runs(const void *argument, int64_t begin, int64_t end) {
+    const totals_job *job = argument;
+    for (int64_t first = begin, next; first < end; first = next) {
+        next = first + 1;
+        if (!begins_run(job, first)) continue;
+        while (!begins_run(job, next))
+            next++;
+        add_run(job, &job->sorted[first], next - first);
+    }
+}
+
+static void scatter_totals(device *d, const command *c) {
+    if (d->fault.status != TPN_OK) return;
+    const layout *space = c->in[0]->layout;
+    const view *views[] = {[VISITED] = c->in[0], [INDICES] = c->in[1], [INDEXED] = c->out};
+    int axis = c->index.axis;
+    totals_job job = {c, loops_for(d, TPN_F64), .length = space->dim[axis]};
+    tpn_make_loop_nest(&job.lines, space, ~(row_axes(c) | 1U << axis), 3, views);
+    tpn_make_loop_nest(&job.row, space, row_axes(c), 3, views);
+    for (int v = 0; v < 3; v++)
+        job.stride[v] = broadcast_stride(views[v]->layout, space->rank, axis);
+    job.sorted = sort_entries(&job, c->out->layout->dim[axis]);
+    tpn_parallel_for(d, job.lines.count * job.length, space->count, add_runs, &job);
+}
+
+/* ---- The scatter of terms ---- */
+
 /* On one thread, in row-major order, which is that of rising j for every target. */
 void tpn_cpu_scatter(device *d, const command *c) {
     index_job job;
     if (!prepare_job(d, c, c->in[0], c->out, &job)) return;
+    if (c->code == SCATTER_TOTALS) {
+        scatter_totals(d, c);
+        return;
+    }
     const loop_nest *nest = &job.nest;
     for (int64_t done = 0; done < nest->count;) {
         int64_t offset[3] = {0},
