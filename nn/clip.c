@@ -27,8 +27,7 @@ static void clip(const tpn_params *params, tensor *all, double max_norm, double 
     norm_parts parts = tpn_with_scale(ctx, tpn_norm_parts(all, NULL, p, 1U));
     parts.scale = tpn_drop_axes(ctx, parts.scale, 1U, false);
     parts.sum = tpn_drop_axes(ctx, parts.sum, 1U, false);
-    tpn_map_into(ctx, norm, FORMULA_copy, dtype_of(norm),
-                 INPUTS(tpn_norm_from_parts(ctx, parts, dtype_of(norm))));
+    tpn_norm_into(ctx, norm, parts);
     if (dtype_of(norm) != TPN_F64) max_norm = (float)max_norm;
     scaling s = tpn_scaling_for(ctx, parts, dtype_of(norm), max_norm, max_norm);
     for (int i = 0; i < params->count; i++) {

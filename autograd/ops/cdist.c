@@ -1,34 +1,163 @@
-/* Distances between two sets of points. On the tape they are a [.., n, 1, d] and b [.., 1, m, d], and each
- * reduction forms their differences as it goes. */
+/* Distances between two sets of points. On the tape they are a [.., n, 1, d] and b [.., 1, m, d]. Their
+ * differences are never stored: each reduction forms them as it goes.
+ *
+ * A reduction runs over [.., own points, d, other points], where `own` is a for the distances, and otherwise
+ * the input whose gradient is wanted. What it needs for each pair of points takes several times the memory of
+ * the result, so it is made for one block of own points at a time. No bit depends on the blocks. */
 #include "autograd/ops/norm.h"
 
-/* For a, the sum over b's points of g times the norm's slope at a - b. That slope is odd, so for b the two
+enum { BLOCK_PAIRS = 1 << 21 };
+
+/* A run along an axis that is shorter than this is slow. */
+enum { LONG_AXIS = 16 };
+
+typedef struct {
+    tpn_context *ctx;
+    tpn_tensor own;  /* [.., own points, d, 1] */
+    tensor *other;   /* [.., 1, d, other points] */
+    tensor *by_axis; /* the same, in which the points are neighbours if that is worth a copy */
+    int64_t rows, block_rows;
+    unsigned coordinates; /* the bit of the axis d */
+} point_pairs;
+
+/* `own` picks one of the tape's inputs, and `result` is [.., n, m]. A sum over the other points runs along
+ * them, and so does a sum over few coordinates. */
+static point_pairs pair_up(tpn_context *ctx, tensor *const *in, int own, const layout *result,
+                           bool sums_points) {
+    tpn_tensor points[2];
+    for (int i = 0; i < 2; i++)
+        points[i] = tpn_squeeze(tpn_detach(in[i]->handle), i ? -3 : -2);
+    point_pairs pairs = {ctx, tpn_unsqueeze(points[own], -1), .rows = result->dim[result->rank - 2 + own],
+                         .coordinates = 1U << (result->rank - 1)};
+    tpn_tensor other = tpn_unsqueeze(tpn_transpose(points[!own], -1, -2), -3);
+    bool is_short = tpn_dim(other, -2) < LONG_AXIS;
+    pairs.by_axis =
+        operand(ctx, (sums_points || is_short) && pairs.rows >= LONG_AXIS ? tpn_contiguous(other) : other);
+    pairs.other = is_short ? pairs.by_axis : operand(ctx, other);
+    pairs.block_rows =
+        greatest_i64(1, divide_up(pairs.rows, greatest_i64(1, divide_up(result->count, BLOCK_PAIRS))));
+    return pairs;
+}
+
+/* The block of [.., own points, any, any] that begins at a row. */
+static tensor *block_of(const point_pairs *pairs, tpn_tensor t, int64_t row) {
+    return operand(pairs->ctx, tpn_slice(t, -3, row, row + pairs->block_rows, 1));
+}
+
+/* Hands the temporaries from that slot on to the next block. Freeing them would not help a captured step. */
+static void recycle_from(tpn_context *ctx, uint32_t slot) {
+    for (; slot < ctx->scoped.count; slot++) {
+        tensor *t = tensor_at(&ctx->scoped, slot);
+        if (t->capacity == 0) continue;
+        t->references = 1; /* by the list */
+        t->next_recycled = ctx->recycled;
+        ctx->recycled = t;
+    }
+}
+
+/* A kernel takes its direction from its first input, which should be the one that moves from pair to pair. */
+static norm_parts parts_of_block(const point_pairs *pairs, tensor *own, double p) {
+    if (pairs->ctx->status) return (norm_parts){.p = p};
+    bool one_other = dim_of(pairs->other, rank_of(pairs->other) - 1) == 1;
+    return tpn_norm_parts(one_other ? own : pairs->other, one_other ? pairs->other : own, p,
+                          pairs->coordinates);
+}
+
+/* ---- The value ---- */
+
+/* Fills out [.., n, m]. Returns the parts if they are to be saved, which is where computing them again would
+ * cost more than their memory is worth. */
+static norm_parts find_distances(tpn_context *ctx, tensor *out, tensor *const *in, double p) {
+    point_pairs pairs = pair_up(ctx, in, 0, layout_of(out), false);
+    tpn_tensor distances = tpn_unsqueeze(out->handle, -2);
+    bool is_costly = tpn_dim(pairs.own, -2) >= LONG_AXIS && will_record(ctx, (inputs){2, in});
+    if (is_costly || pairs.block_rows >= pairs.rows) {
+        norm_parts parts = parts_of_block(&pairs, operand(ctx, pairs.own), p);
+        tpn_norm_into(ctx, operand(ctx, distances), parts);
+        return parts;
+    }
+    region_mark mark = region_position(&ctx->scoped);
+    tensor *recycled = ctx->recycled;
+    ctx->recycled = NULL;
+    for (int64_t row = 0; row < pairs.rows && !ctx->status; row += pairs.block_rows) {
+        uint32_t first_slot = ctx->scoped.count;
+        norm_parts parts = parts_of_block(&pairs, block_of(&pairs, pairs.own, row), p);
+        tpn_norm_into(ctx, block_of(&pairs, distances, row), parts);
+        recycle_from(ctx, first_slot);
+    }
+    ctx->recycled = recycled;
+    tpn_rewind(ctx, &ctx->scoped, mark);
+    return (norm_parts){.p = p};
+}
+
+/* ---- The gradient ----
+ * For a, the sum over b's points of g times the norm's slope at a - b. That slope is odd, so for b the two
  * change places. */
+
+/* A block of t [.., n, 1, m], as [.., own points, 1, other points]. NULL or a scalar stays as it is. */
+static tensor *pairs_in_block(const point_pairs *pairs, tensor *t, int own, int64_t row) {
+    if (!t || rank_of(t) == 0) return t;
+    return block_of(pairs, own ? tpn_transpose(t->handle, -3, -1) : t->handle, row);
+}
+
+static void sum_slopes(const point_pairs *pairs, tensor *out, unsigned axes, tensor *own, norm_parts parts,
+                       tensor *g) {
+    tpn_context *ctx = pairs->ctx;
+    reducer sum = {REDUCE_euclidean_gradient, TPN_F64, .axes = axes};
+    if (parts.p == 2 && !parts.scale) {
+        tensor *inverse = tpn_map(ctx, TPN_F64, FORMULA_inverse_distance, TPN_F64, INPUTS(parts.sum));
+        tpn_reduce_into(ctx, (reduced){.value = out}, sum, INPUTS(pairs->by_axis, own, inverse, g));
+        return;
+    }
+    slope_terms t = tpn_slope_terms(ctx, tpn_with_scale(ctx, parts), TPN_F64);
+    sum.code = needs_pow(parts.p) ? REDUCE_general_distance_gradient : REDUCE_simple_distance_gradient;
+    tpn_reduce_into(ctx, (reduced){.value = out}, sum,
+                    INPUTS(pairs->by_axis, own, t.scale_term, t.divisor, NUMBER(parts.p), g));
+}
+
+static tpn_tensor fused_gradient(const request *r, const norm_parts *saved) {
+    tpn_context *ctx = r->ctx;
+    const tensor *input = r->in[r->input];
+    tpn_tensor answer = handle_of(ctx, new_tensor(ctx, dtype_of(input), layout_of(input)));
+    point_pairs pairs = pair_up(ctx, r->in, r->input, layout_of(r->g), true);
+    tpn_tensor result = tpn_reshape(answer, tpn_shape_of(pairs.own));
+    tensor *g = operand(ctx, tpn_unsqueeze(r->g->handle, -2));
+
+    /* The sum is over the other points, and over the batches that share an own point. */
+    int last = rank_of(r->g), lead = last + 1 - rank_of(input);
+    unsigned axes = 1U << last;
+    for (int axis = 0; axis < last - 2; axis++)
+        if (axis < lead || dim_of(input, axis - lead) == 1) axes |= 1U << axis;
+
+    for (int64_t row = 0; row < pairs.rows && !ctx->status; row += pairs.block_rows) {
+        uint32_t first_slot = ctx->scoped.count;
+        tensor *own = block_of(&pairs, pairs.own, row);
+        norm_parts parts = saved->sum ? *saved : parts_of_block(&pairs, own, saved->p);
+        if (saved->sum) {
+            parts.scale = pairs_in_block(&pairs, saved->scale, r->input, row);
+            parts.sum = pairs_in_block(&pairs, saved->sum, r->input, row);
+        }
+        tensor *weights = tpn_convert(ctx, pairs_in_block(&pairs, g, r->input, row), TPN_F64);
+        tensor *out = block_of(&pairs, result, row);
+        bool is_contiguous = out && layout_of(out)->contiguous; /* as a reduction's output must be */
+        tensor *sums = is_contiguous || !out ? out : new_tensor(ctx, dtype_of(out), layout_of(out));
+        sum_slopes(&pairs, sums, axes, own, parts, weights);
+        if (!is_contiguous) tpn_map_into(ctx, out, FORMULA_copy, dtype_of(input), INPUTS(sums));
+        recycle_from(ctx, first_slot);
+    }
+    return answer;
+}
+
 static tpn_tensor cdist_gradient(const request *r) {
     const norm_parts *saved = r->args;
-    tpn_context *ctx = r->ctx;
-    tensor *own = r->in[r->input], *other = r->in[!r->input];
-    tpn_tensor g = tpn_unsqueeze(r->g->handle, -1);
-    if (ctx->recording) {
-        tpn_tensor from = tpn_cast(other->handle, TPN_F64),
-                   differences = tpn_sub(tpn_cast(own->handle, TPN_F64), from);
-        tpn_tensor slope = tpn_norm_slope(differences, saved->p, saved->axes);
-        return tpn_chain_mul(tpn_cast(g, TPN_F64), slope);
-    }
-    norm_parts parts = tpn_with_scale(ctx, *saved);
-    slope_terms t = tpn_slope_terms(ctx, parts, TPN_F64);
-    int rank = rank_of(r->g) + 1, lead = rank - rank_of(own);
-    reducer sum = {.code = needs_pow(parts.p) ? REDUCE_general_distance_gradient
-                                              : REDUCE_simple_distance_gradient,
-                   .compute = TPN_F64,
-                   .dtype = dtype_of(own)};
-    for (int axis = 0; axis < rank - 1; axis++)
-        if (axis < lead || dim_of(own, axis - lead) == 1) sum.axes |= 1U << axis;
-    return handle_of(
-        ctx,
-        tpn_reduce(ctx, sum, INPUTS(own, other, t.scale_term, t.divisor, NUMBER(parts.p), operand(ctx, g)))
-            .value);
+    if (!r->ctx->recording) return fused_gradient(r, saved);
+    tpn_tensor g = tpn_cast(tpn_unsqueeze(r->g->handle, -1), TPN_F64);
+    tpn_tensor from = tpn_cast(r->in[!r->input]->handle, TPN_F64);
+    tpn_tensor differences = tpn_sub(tpn_cast(r->in[r->input]->handle, TPN_F64), from);
+    return tpn_chain_mul(g, tpn_norm_slope(differences, saved->p, 1U << rank_of(r->g)));
 }
+
+/* ---- The op ---- */
 
 static const singularity distance_of_zero = {tpn_at_zero_result, "where the distance is 0",
                                              "tpn_squared_norm of the differences is smooth"};
@@ -62,9 +191,12 @@ tpn_tensor tpn_cdist(tpn_tensor a, tpn_tensor b, double p) {
     composite parent = begin_composite(ctx, cdist, (inputs){2, t});
     if (p > 0 && p < 1) parent.op.singularity = &difference_of_zero;
     tensor *rows = operand(ctx, tpn_unsqueeze(a, -2)), *columns = operand(ctx, tpn_unsqueeze(b, -3));
-    if (ctx->status) return tpn_end_composite(&parent, failed(ctx));
-    norm_parts parts = tpn_norm_parts(rows, columns, p, 1U << (rank_a > rank_b ? rank_a : rank_b));
-    tensor *out = tpn_drop_axes(ctx, tpn_norm_from_parts(ctx, parts, dtype_of(rows)), parts.axes, false);
+    const layout *space = ctx->status ? NULL : tpn_broadcast(ctx, layout_of(rows), layout_of(columns));
+    const layout *result =
+        space ? tpn_new_layout(ctx, tpn_reduced_shape(space, 1U << (space->rank - 1), false)) : NULL;
+    tensor *out = result ? new_tensor(ctx, dtype_of(rows), result) : NULL;
+    if (!out) return tpn_end_composite(&parent, failed(ctx));
+    norm_parts parts = find_distances(ctx, out, (tensor *[]){rows, columns}, p);
     return tpn_end_composite(&parent,
                              record_with(ctx, &cdist, out, INPUTS(rows, columns), &parts, sizeof parts));
 }

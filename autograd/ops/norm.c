@@ -7,6 +7,8 @@
  * scale, and a division for each entry. Gain: 6x on the 2-norm of a large matrix. */
 static tensor *unscaled_sum(tensor *x, tensor *center, double p, unsigned axes) {
     tpn_context *ctx = x->handle.ctx;
+    if (center && p == 2)
+        return reduce_to_f64(ctx, REDUCE_unscaled_distance_sum2, TPN_F32, axes, INPUTS(x, center));
     if (center)
         return reduce_to_f64(ctx, REDUCE_unscaled_distance_sum, TPN_F64, axes, INPUTS(x, center, NUMBER(p)));
     reduction powers = p == 1 ? REDUCE_unscaled_sum1 : p == 2 ? REDUCE_unscaled_sum2 : REDUCE_unscaled_sum3;
@@ -55,9 +57,13 @@ norm_parts tpn_with_scale(tpn_context *ctx, norm_parts parts) {
     return parts;
 }
 
-tensor *tpn_norm_from_parts(tpn_context *ctx, norm_parts parts, tpn_dtype dtype) {
-    return tpn_map(ctx, dtype, FORMULA_norm_value, TPN_F64,
-                   INPUTS(parts.scale ? parts.scale : NUMBER(1), parts.sum, NUMBER(parts.p)));
+/* Whether sum^(1/p) needs no pow, which would cost more than a short slice's whole sum. */
+static bool has_plain_root(double p) { return !needs_pow(p) && p != 3; }
+
+tensor *tpn_norm_into(tpn_context *ctx, tensor *out, norm_parts parts) {
+    formula f = has_plain_root(parts.p) ? FORMULA_plain_norm_value : FORMULA_norm_value;
+    return tpn_map_into(ctx, out, f, TPN_F64,
+                        INPUTS(parts.scale ? parts.scale : NUMBER(1), parts.sum, NUMBER(parts.p)));
 }
 
 /* ---- The derivatives ---- */
@@ -80,8 +86,9 @@ slope_terms tpn_slope_terms(tpn_context *ctx, norm_parts parts, tpn_dtype dtype)
     t.scale_term = parts.scale;
     if (is_1_2_or_3(parts.p))
         t.scale_term = tpn_map(ctx, t.compute, FORMULA_div, TPN_F64, INPUTS(NUMBER(1), parts.scale));
-    t.divisor = tpn_map(ctx, t.compute, FORMULA_norm_divisor, TPN_F64,
-                        INPUTS(parts.scale, parts.sum, NUMBER(parts.p)));
+    t.divisor =
+        tpn_map(ctx, t.compute, has_plain_root(parts.p) ? FORMULA_plain_norm_divisor : FORMULA_norm_divisor,
+                TPN_F64, INPUTS(parts.scale, parts.sum, NUMBER(parts.p)));
     return t;
 }
 
@@ -166,7 +173,8 @@ tpn_tensor tpn_norm(tpn_tensor x, double p, tpn_axes axes) {
         return record(x.ctx, &norm, largest, INPUTS(t));
     }
     norm_parts parts = tpn_norm_parts(t, NULL, p, mask);
-    tensor *out = tpn_drop_axes(x.ctx, tpn_norm_from_parts(x.ctx, parts, dtype_of(t)), mask, axes.keep);
+    tensor *out = parts.sum ? new_tensor(x.ctx, dtype_of(t), layout_of(parts.sum)) : NULL;
+    out = tpn_drop_axes(x.ctx, tpn_norm_into(x.ctx, out, parts), mask, axes.keep);
     return record_with(x.ctx, &norm, out, INPUTS(t), &parts, sizeof parts);
 }
 

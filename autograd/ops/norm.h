@@ -19,7 +19,8 @@ norm_parts tpn_norm_parts(tensor *x, tensor *center, double p, unsigned axes);
 /* The same parts with a scale that is not NULL. Every formula but the norm's value needs one. */
 norm_parts tpn_with_scale(tpn_context *ctx, norm_parts parts);
 
-tensor *tpn_norm_from_parts(tpn_context *ctx, norm_parts parts, tpn_dtype dtype);
+/* Writes the norms to `out`, which has the shape of the parts, and returns it. */
+tensor *tpn_norm_into(tpn_context *ctx, tensor *out, norm_parts parts);
 
 static inline bool is_1_2_or_3(double p) { return p == 1 || p == 2 || p == 3; }
 static inline bool needs_pow(double p) { return !is_1_2_or_3(p) && p != 0 && fabs(p) != INF; }

@@ -65,18 +65,22 @@ INLINE double ratio_power(double x, double scale, double p, bool general) {
     return positive_power(choose(in_range, r, root), choose(in_range, p, 2 * p));
 }
 
-/* sum^(1/p). A Newton step makes the cube root of a cube exact. */
-INLINE double norm_root(double sum, double p) {
-    double root = positive_power(sum, 1 / p), polished = root - (root - sum / squared(root)) / 3;
-    root = p == 3 ? (polished == polished ? polished : root) : root;
+/* sum^(1/p). A Newton step makes the cube root of a cube exact. Without `any_p`, p is 0, 1, 2 or infinite. */
+INLINE double norm_root(double sum, double p, bool any_p) {
+    double root = any_p ? positive_power(sum, 1 / p) : 1;
+    double polished = root - (root - sum / squared(root)) / 3;
+    if (any_p) root = p == 3 ? (polished == polished ? polished : root) : root;
     root = p == 2 ? sqrt(sum) : root;
     return p == 1 ? sum : p == 0 ? sum : root;
 }
 
 /* For p near 0 the root alone can leave the range of a double, so it is then applied in two halves. */
-INLINE double norm_value(double scale, double sum, double p) {
-    double root = norm_root(sum, p), half = positive_power(sum, 0.5 / p), halves = scale * half * half;
-    double norm = root < DBL_MIN ? halves : root > DBL_MAX ? halves : scale * root;
+INLINE double norm_value(double scale, double sum, double p, bool any_p) {
+    double root = norm_root(sum, p, any_p), norm = scale * root;
+    if (any_p) {
+        double half = positive_power(sum, 0.5 / p), halves = scale * half * half;
+        norm = root < DBL_MIN ? halves : root > DBL_MAX ? halves : norm;
+    }
     norm = scale == 0 ? 0 : scale == INF ? INF : norm;
     norm = p == 0 ? sum : norm;
     return sum == 0 ? (p < 0 ? INF : 0) : norm;
@@ -84,8 +88,8 @@ INLINE double norm_value(double scale, double sum, double p) {
 
 /* sum^(1 - 1/p), by which the slope divides. It is NaN for a slice with a NaN, and inf where every slope is
  * 0. */
-INLINE double norm_divisor(double scale, double sum, double p) {
-    double root = norm_root(sum, p), divisor = p == 2 ? root : sum / root;
+INLINE double norm_divisor(double scale, double sum, double p, bool any_p) {
+    double root = norm_root(sum, p, any_p), divisor = p == 2 ? root : sum / root;
     divisor = p == 0 ? INF : scale == 0 ? INF : sum == 0 ? INF : divisor;
     return scale != scale || sum != sum ? NOT_A_NUMBER : divisor;
 }
@@ -95,6 +99,16 @@ INLINE double times_general_slope(double x, double scale, double divisor, double
     double slope = copysign(ratio_power(x, scale, p - 1, true) / divisor, x);
     slope = choose(x == 0, 0, choose(divisor == INF, 0, slope));
     return chain_mul_f64(g, choose(divisor != divisor, divisor, slope));
+}
+
+/* The 2-norm's slope from an unscaled sum, with no division for each entry. The first function gives 1 /
+ * norm, or 0 at the origin. For a slice with infinite entries, it gives minus the size of their slope. */
+INLINE double inverse_distance(double sum) {
+    double unit = choose(sum >= squared(INF_SUBSTITUTE), -INF_SUBSTITUTE, 1);
+    return choose(sum == 0, 0, unit / sqrt(sum));
+}
+INLINE double euclidean_slope(double x, double inverse) {
+    return choose(fabs(x) == INF, copysign(inverse, x), x * choose(inverse < 0, 0, inverse));
 }
 
 /* ---- Rescaling to a length ----
@@ -137,9 +151,12 @@ INLINE double projection_of(double sum, double scale, double root, double invers
     X(inverse_power_of_two, (x, range), 1 / power_of_two(x, 1, range))                                \
     X(scale_of_unscaled, (sum, p, range), scale_of_unscaled(sum, p, range))                           \
     X(sum_of_unscaled, (sum, p, scale), sum_of_unscaled(sum, p, scale))                               \
-    X(norm_root, (sum, p), norm_root(sum, p))                                                         \
-    X(norm_value, (scale, sum, p), norm_value(scale, sum, p))                                         \
-    X(norm_divisor, (scale, sum, p), norm_divisor(scale, sum, p))                                     \
+    X(norm_root, (sum, p), norm_root(sum, p, true))                                                   \
+    X(norm_value, (scale, sum, p), norm_value(scale, sum, p, true))                                   \
+    X(plain_norm_value, (scale, sum, p), norm_value(scale, sum, p, false))                            \
+    X(norm_divisor, (scale, sum, p), norm_divisor(scale, sum, p, true))                               \
+    X(plain_norm_divisor, (scale, sum, p), norm_divisor(scale, sum, p, false))                        \
+    X(inverse_distance, (sum), inverse_distance(sum))                                                 \
     X(general_norm_gradient, (x, scale, divisor, g, p), times_general_slope(x, scale, divisor, p, g)) \
     SCALING_PART(X, shift)                                                                            \
     SCALING_PART(X, divisor)                                                                          \
@@ -154,6 +171,8 @@ INLINE double projection_of(double sum, double scale, double root, double invers
     X(unscaled_sum1, COMBINE_SUM, (x), at_most(LIBM(fabs)(x), INF_SUBSTITUTE))               \
     X(unscaled_sum2, COMBINE_SUM, (x), at_most(squared(x), squared(INF_SUBSTITUTE)))         \
     X(unscaled_sum3, COMBINE_SUM, (x), at_most(cubed(LIBM(fabs)(x)), cubed(INF_SUBSTITUTE))) \
+    X(unscaled_distance_sum2, COMBINE_SUM, (x, origin),                                      \
+      at_most(squared((double)x - (double)origin), squared(INF_SUBSTITUTE)))                 \
     X(max_abs_ties, COMBINE_MAX_TIES, (x, count), LIBM(fabs)(x))
 
 /* count_nonzero counts with |sign(x)|, which is NaN for a NaN. */
@@ -164,9 +183,11 @@ INLINE double projection_of(double sum, double scale, double root, double invers
     X(min_distance, COMBINE_MIN_TIES, (x, origin, count), fabs(x - origin))                           \
     X(simple_power_sum, COMBINE_SUM, (x, origin, scale, p), ratio_power(x - origin, scale, p, false)) \
     X(general_power_sum, COMBINE_SUM, (x, origin, scale, p), ratio_power(x - origin, scale, p, true)) \
-    X(simple_distance_gradient, COMBINE_SUM, (x, origin, scale_term, divisor, p, g),                  \
+    X(euclidean_gradient, COMBINE_SUM, (origin, x, inverse, g),                                       \
+      chain_mul_f64(g, euclidean_slope(x - origin, inverse)))                                         \
+    X(simple_distance_gradient, COMBINE_SUM, (origin, x, scale_term, divisor, p, g),                  \
       times_simple_slope_f64(x - origin, scale_term, divisor, p, g))                                  \
-    X(general_distance_gradient, COMBINE_SUM, (x, origin, scale, divisor, p, g),                      \
+    X(general_distance_gradient, COMBINE_SUM, (origin, x, scale, divisor, p, g),                      \
       times_general_slope(x - origin, scale, divisor, p, g))
 
 #endif

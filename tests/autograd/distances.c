@@ -69,6 +69,34 @@ TEST_EACH(cdist_never_stores_the_differences, 4) {
     expect(tpn_peak_memory(ctx) - before < sizeof(float) * N * N * D / 8);
 }
 
+/* Clouds with more pairs than one block holds, against the same points in slices that need only one. */
+TEST_EACH(no_bit_of_cdist_depends_on_its_blocks, 4) {
+    enum { N = 1100, M = 1000, PART = 100 };
+    double p = (double[]){2, 1, INF, 2}[_i];
+    tpn_tensor x[] = {tpn_variable(tpn_randn(ctx, TPN_F32, TPN_SHAPE(2, N, _i == 3 ? 16 : 3))),
+                      tpn_variable(tpn_randn(ctx, TPN_F32, TPN_SHAPE(M, _i == 3 ? 16 : 3)))};
+    tpn_tensor whole = tpn_cdist(x[0], x[1], p), seed = tpn_randn(ctx, TPN_F32, TPN_SHAPE(2, N, M)), grads[2];
+    tpn_vjp(whole, seed, 2, x, grads);
+    for (int own = 0; own < 2; own++) {
+        for (int64_t first = 0; first < M; first += M - PART) {
+            tpn_tensor part[] = {x[0], x[1]}, grad;
+            part[own] = tpn_slice(x[own], -2, first, first + PART, 1);
+            tpn_tensor distances = tpn_cdist(part[0], part[1], p);
+            expect_same_bits(distances, tpn_slice(whole, 1 + own, first, first + PART, 1));
+            tpn_vjp(distances, tpn_slice(seed, 1 + own, first, first + PART, 1), 1, &part[own], &grad);
+            expect_same_bits(grad, tpn_slice(grads[own], -2, first, first + PART, 1));
+        }
+    }
+}
+
+TEST(cdist_of_large_clouds_takes_a_few_times_the_memory_of_its_result) {
+    enum { N = 3000 };
+    tpn_tensor a = tpn_variable(tpn_randn(ctx, TPN_F32, TPN_SHAPE(N, 2)));
+    size_t before = tpn_peak_memory(ctx);
+    expect(tpn_backward(tpn_sum(tpn_cdist(a, a, 2), TPN_ALL)) == TPN_OK);
+    expect(tpn_peak_memory(ctx) - before < 3 * sizeof(float) * N * N);
+}
+
 TEST(cdist_refuses_bad_input) {
     tpn_tensor a = POINT(TPN_F32, 1, 2);
     expect_refused(tpn_cdist(a, POINT(TPN_F32, 1), 2), TPN_ERROR_SHAPE, "cdist");
