@@ -64,10 +64,9 @@ static state list_params(const tpn_params *params) {
     return list;
 }
 
-static bool holds(const tpn_params *params, const tensor *t) {
-    for (int i = 0; params && i < params->count; i++)
-        if (params->at[i] == t) return true;
-    return false;
+static bool holds(const tpn_params *params, const char *name, const tensor *t) {
+    int index = tpn_find_param(params, name);
+    return index >= 0 && param_or_buffer(params, index) == t;
 }
 
 static void add_optimizer(state *list, const tpn_checkpoint *c, int index) {
@@ -80,7 +79,7 @@ static void add_optimizer(state *list, const tpn_checkpoint *c, int index) {
     const char *prefix = text_of(ctx, RESERVED "optimizer.%d", index);
     for (int i = 0; i < o->params.count; i++) {
         const char *name = o->params.names[i];
-        if (!holds(c->params, o->params.at[i]) && !holds(c->extra, o->params.at[i]))
+        if (!holds(c->params, name, o->params.at[i]) && !holds(c->extra, name, o->params.at[i]))
             tpn_fail(ctx, TPN_ERROR_ARGUMENT,
                      "optimizer %d updates a \"%.80s\" that is not in params or extra", index, name);
         add(list, text_of(ctx, "%s.clock.%s", prefix, name), o->state[i].counter);

@@ -1,6 +1,7 @@
 /* The parameters of each layer, named and initialised as PyTorch does. */
 #include "tapeline/layers.h"
 #include "nn/params.h"
+#include "src/random.h"
 #include "tapeline/ops.h"
 
 /* A layer that is being added. */
@@ -32,8 +33,8 @@ static bool end_layer(const layer_builder *b) {
     if (!b->begun) return false;
     tpn_end(b->scope);
     if (!b->ctx->status) return true;
-    b->params->count = b->params_before;
-    if (b->params->buffers) b->params->buffers->count = b->buffers_before;
+    tpn_truncate_params(b->params, b->params_before);
+    tpn_truncate_params(b->params->buffers, b->buffers_before);
     tpn_blame(b->ctx, b->call);
     return false;
 }
@@ -54,15 +55,24 @@ static tpn_tensor filled(const layer_builder *b, int64_t size, double value) {
     return tpn_full(b->ctx, b->options.dtype, TPN_SHAPE(size), value);
 }
 
+/* A parameter that is then filled where it lies, so that its values never need a second place. */
+static tensor *add_blank(const layer_builder *b, const char *suffix, tpn_shape shape) {
+    return operand(b->ctx, add_param(b, suffix, tpn_expand(tpn_scalar(b->ctx, b->options.dtype, 0), shape)));
+}
+
 /* Within 1 / sqrt(fan_in) of zero. */
-static tpn_tensor uniform(const layer_builder *b, tpn_shape shape, double fan_in) {
+static tpn_tensor add_uniform(const layer_builder *b, const char *suffix, tpn_shape shape, double fan_in) {
+    tpn_context *ctx = b->ctx;
+    tensor *t = add_blank(b, suffix, shape);
+    if (!t) return failed(ctx);
     double bound = fan_in > 0 ? 1 / sqrt(fan_in) : 0;
-    tpn_tensor unit = tpn_rand(b->ctx, compute_type(b->options.dtype), shape);
-    return tpn_cast(tpn_mul_scalar(tpn_add_scalar(unit, -0.5), 2 * bound), b->options.dtype);
+    tensor *unit = tpn_fill_uniform(ctx, is_16_bit(t) ? new_tensor(ctx, TPN_F32, layout_of(t)) : t);
+    tpn_map_into(ctx, unit, FORMULA_add, dtype_of(t), INPUTS(unit, NUMBER(-0.5)));
+    return handle_of(ctx, tpn_map_into(ctx, t, FORMULA_mul, dtype_of(t), INPUTS(unit, NUMBER(2 * bound))));
 }
 
 static tpn_tensor add_uniform_bias(const layer_builder *b, const char *suffix, int64_t size, double fan_in) {
-    return b->options.no_bias ? TPN_NONE : add_param(b, suffix, uniform(b, TPN_SHAPE(size), fan_in));
+    return b->options.no_bias ? TPN_NONE : add_uniform(b, suffix, TPN_SHAPE(size), fan_in);
 }
 
 /* A weight [out, ..], and a bias [out]. */
@@ -70,7 +80,7 @@ static tpn_layer add_filters(const layer_builder *b, tpn_shape shape) {
     double fan_in = 1;
     for (int axis = 1; axis < shape.rank; axis++)
         fan_in *= (double)shape.dim[axis];
-    tpn_tensor weight = add_param(b, "weight", uniform(b, shape, fan_in));
+    tpn_tensor weight = add_uniform(b, "weight", shape, fan_in);
     return (tpn_layer){weight, add_uniform_bias(b, "bias", shape.dim[0], fan_in)};
 }
 
@@ -117,8 +127,8 @@ tpn_layer tpn_layer_norm_layer(tpn_params *params, const char *name, int64_t siz
 tpn_layer tpn_embedding_layer(tpn_params *params, const char *name, int64_t count, int64_t width,
                               const tpn_layer_options *options) {
     layer_builder b = begin_layer("embedding_layer", params, name, options);
-    tpn_tensor weight = add_param(&b, "weight", tpn_randn(b.ctx, b.options.dtype, TPN_SHAPE(count, width)));
-    return ended(&b, (tpn_layer){weight, TPN_NONE});
+    tensor *weight = tpn_fill_normal(b.ctx, add_blank(&b, "weight", TPN_SHAPE(count, width)));
+    return ended(&b, (tpn_layer){handle_of(b.ctx, weight), TPN_NONE});
 }
 
 tpn_batch_norm_state tpn_batch_norm_layer(tpn_params *params, const char *name, int64_t channels,
@@ -138,8 +148,8 @@ tpn_gru_cell_weights tpn_gru_cell_layer(tpn_params *params, const char *name, in
     layer_builder b = begin_layer("gru_cell_layer", params, name, options);
     int64_t rows = tpn_new_layout(b.ctx, TPN_SHAPE(size, in)) ? 3 * size : 0;
     tpn_gru_cell_weights weights;
-    weights.weight_ih = add_param(&b, "weight_ih", uniform(&b, TPN_SHAPE(rows, in), (double)size));
-    weights.weight_hh = add_param(&b, "weight_hh", uniform(&b, TPN_SHAPE(rows, size), (double)size));
+    weights.weight_ih = add_uniform(&b, "weight_ih", TPN_SHAPE(rows, in), (double)size);
+    weights.weight_hh = add_uniform(&b, "weight_hh", TPN_SHAPE(rows, size), (double)size);
     weights.bias_ih = add_uniform_bias(&b, "bias_ih", rows, (double)size);
     weights.bias_hh = add_uniform_bias(&b, "bias_hh", rows, (double)size);
     tpn_tensor none = failed(b.ctx);

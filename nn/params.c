@@ -17,29 +17,57 @@ static void *enlarged(const tpn_params *params, const void *array, size_t each, 
     return larger && params->count ? memcpy(larger, array, (size_t)params->count * each) : larger;
 }
 
+/* The hash is FNV-1a. */
+static int *bucket_of(const tpn_params *params, const char *name) {
+    uint32_t hash = 2166136261U;
+    for (; *name; name++)
+        hash = (hash ^ (uint8_t)*name) * 16777619U;
+    return &params->newest[hash % (uint32_t)params->capacity];
+}
+
+static void link_name(const tpn_params *params, int index) {
+    int *bucket = bucket_of(params, params->names[index]);
+    params->older[index] = *bucket;
+    *bucket = index;
+}
+
+void tpn_truncate_params(tpn_params *params, int count) {
+    for (; params && params->count > count; params->count--)
+        *bucket_of(params, params->names[params->count - 1]) = params->older[params->count - 1];
+}
+
+static bool grow(tpn_params *params) {
+    tpn_params grown = *params;
+    grown.capacity = params->capacity ? 2 * params->capacity : 8;
+    grown.at = enlarged(params, params->at, sizeof(tensor *), grown.capacity);
+    grown.names = enlarged(params, params->names, sizeof(char *), grown.capacity);
+    grown.arrays = enlarged(params, params->arrays, sizeof(param_arrays), grown.capacity);
+    grown.newest = enlarged(params, params->newest, sizeof(int), grown.capacity);
+    grown.older = enlarged(params, params->older, sizeof(int), grown.capacity);
+    if (params->ctx->status) return false;
+    *params = grown;
+    memset(params->newest, -1, (size_t)params->capacity * sizeof(int));
+    for (int i = 0; i < params->count; i++)
+        link_name(params, i);
+    return true;
+}
+
 static void append(tpn_params *params, const char *name, tensor *t) {
-    if (params->count == params->capacity) {
-        tpn_params grown = *params;
-        grown.capacity = params->capacity ? 2 * params->capacity : 8;
-        grown.at = enlarged(params, params->at, sizeof(tensor *), grown.capacity);
-        grown.names = enlarged(params, params->names, sizeof(char *), grown.capacity);
-        grown.arrays = enlarged(params, params->arrays, sizeof(param_arrays), grown.capacity);
-        if (params->ctx->status) return;
-        *params = grown;
-    }
+    if (params->count == params->capacity && !grow(params)) return;
     params->at[params->count] = t;
     params->names[params->count] = name;
+    link_name(params, params->count);
     params->arrays[params->count++] = (param_arrays){.weight = t->view.data,
                                                      .gradient = t->grad ? t->grad->view.data : NULL,
                                                      .count = count_of(t),
                                                      .dtype = dtype_of(t)};
 }
 
-static tensor *find(const tpn_params *params, const char *name) {
-    for (; params; params = params->buffers)
-        for (int i = 0; i < params->count; i++)
-            if (strcmp(params->names[i], name) == 0) return params->at[i];
-    return NULL;
+int tpn_find_param(const tpn_params *params, const char *name) {
+    for (int first = 0; params; first += params->count, params = params->buffers)
+        for (int i = params->count ? *bucket_of(params, name) : -1; i >= 0; i = params->older[i])
+            if (strcmp(params->names[i], name) == 0) return first + i;
+    return -1;
 }
 
 static bool begin_named(const tpn_params *params, const char *call, const char *name) {
@@ -58,7 +86,8 @@ static tpn_tensor add(const char *call, tpn_params *params, const char *name, tp
     if (!begin_named(params, call, name)) return failed(params ? params->ctx : initial.ctx);
     tpn_context *ctx = params->ctx;
     tensor *values = operand(ctx, initial);
-    if (find(params, name)) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "there is a parameter \"%s\" already", name);
+    if (tpn_find_param(params, name) >= 0)
+        tpn_fail(ctx, TPN_ERROR_ARGUMENT, "there is a parameter \"%s\" already", name);
     if (params->is_group)
         tpn_fail(ctx, TPN_ERROR_ARGUMENT, "a selected group cannot grow; add to the set that it is from");
     if (ctx->status || (learns && !tpn_check_float(ctx, dtype_of(values)))) return failed(ctx);
@@ -119,9 +148,9 @@ const char *tpn_params_name(const tpn_params *params, int index) {
 
 tpn_tensor tpn_params_get(const tpn_params *params, const char *name) {
     if (!begin_named(params, "params_get", name)) return failed(context_of(params));
-    const tensor *t = find(params, name);
-    if (!t) tpn_fail(params->ctx, TPN_ERROR_ARGUMENT, "there is no parameter \"%s\"", name);
-    return handle_of(params->ctx, t);
+    int index = tpn_find_param(params, name);
+    if (index < 0) tpn_fail(params->ctx, TPN_ERROR_ARGUMENT, "there is no parameter \"%s\"", name);
+    return handle_of(params->ctx, index < 0 ? NULL : param_or_buffer(params, index));
 }
 
 void tpn_zero_grad(tpn_params *params) {

@@ -15,6 +15,10 @@ struct tpn_params {
     const char **names;
     param_arrays *arrays; /* without optimizer state */
     tpn_params *buffers;  /* a set of the same form, whose arrays are unused; NULL until there is one */
+
+    /* A hash table of the names, with `capacity` buckets. A bucket is a chain of indices, from its newest
+     * to its oldest, and then -1. */
+    int *newest, *older;
 };
 
 /* What the arrays point to. mean and square are NULL where the rule has no use for them. */
@@ -35,6 +39,15 @@ struct tpn_optimizer {
 static inline tpn_context *context_of(const tpn_params *params) {
     return or_no_context(params ? params->ctx : NULL);
 }
+
+/* The parameters, and then the buffers, count as one list here. A name that is not in it has the index -1. */
+int tpn_find_param(const tpn_params *params, const char *name);
+static inline tensor *param_or_buffer(const tpn_params *params, int index) {
+    return index < params->count ? params->at[index] : params->buffers->at[index - params->count];
+}
+
+/* Takes back all but the first `count` of a set, which may be NULL. */
+void tpn_truncate_params(tpn_params *params, int count);
 
 /* Fails, naming the value, if a finite element of it would be infinite in the target's dtype. */
 bool tpn_check_loadable(const char *name, tensor *value, const tensor *target);

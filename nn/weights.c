@@ -10,16 +10,15 @@ static bool check_table(tpn_context *ctx, const tpn_weights *weights) {
     return true;
 }
 
-static const tpn_weight *find_weight(tpn_context *ctx, const tpn_weights *weights, const char *name) {
-    if (!name) return tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the name is NULL");
+static const tpn_weight *find_weight(const tpn_weights *weights, const char *name) {
     for (int i = 0; i < weights->count; i++)
         if (strcmp(weights->entries[i].name, name) == 0) return &weights->entries[i];
-    return tpn_fail(ctx, TPN_ERROR_ARGUMENT, "there is no weight \"%s\"", name);
+    return NULL;
 }
 
-static tensor *weight_named(tpn_context *ctx, const tpn_weights *weights, const char *name) {
-    const tpn_weight *w = find_weight(ctx, weights, name);
-    if (!w) return NULL;
+/* `w` is the table's entry for the name, or NULL. */
+static tensor *tensor_of_weight(tpn_context *ctx, const tpn_weight *w, const char *name) {
+    if (!w) return tpn_fail(ctx, TPN_ERROR_ARGUMENT, "there is no weight \"%s\"", name);
     tensor *t =
         operand(ctx, ctx->backend->shares_host_memory ? tpn_wrap_const(ctx, w->dtype, w->shape, w->data)
                                                       : tpn_from(ctx, w->dtype, w->shape, w->data));
@@ -32,7 +31,8 @@ static tensor *weight_named(tpn_context *ctx, const tpn_weights *weights, const 
 
 tpn_tensor tpn_weights_get(tpn_context *ctx, const tpn_weights *weights, const char *name) {
     if (!begin_call(ctx, "weights_get") || !check_table(ctx, weights)) return failed(ctx);
-    return finish(handle_of(ctx, weight_named(ctx, weights, name)), "weights_get");
+    if (!name) return handle_of(ctx, tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the name is NULL"));
+    return finish(handle_of(ctx, tensor_of_weight(ctx, find_weight(weights, name), name)), "weights_get");
 }
 
 static void check_fits(tpn_context *ctx, tensor *source, const tensor *target) {
@@ -46,15 +46,22 @@ static void check_fits(tpn_context *ctx, tensor *source, const tensor *target) {
     tpn_check_loadable(target->name, source, target);
 }
 
-/* The parameters, and then the buffers. */
-static tensor *target_at(const tpn_params *params, int index) {
-    return index < params->count ? params->at[index] : params->buffers->at[index - params->count];
-}
+/* What a parameter or a buffer is loaded from. */
+typedef struct {
+    const tpn_weight *entry; /* the first with its name, or NULL */
+    tensor *values;
+} weight_source;
 
-static bool has_target(const tpn_params *params, int count, const char *name) {
-    for (int i = 0; i < count; i++)
-        if (strcmp(target_at(params, i)->name, name) == 0) return true;
-    return false;
+/* Returns the first entry that the model does not have, or NULL. */
+static const tpn_weight *match_entries(const tpn_params *params, const tpn_weights *weights,
+                                       weight_source *sources) {
+    const tpn_weight *unexpected = NULL;
+    for (int i = weights->count; i > 0; i--) {
+        const tpn_weight *w = &weights->entries[i - 1];
+        int index = tpn_find_param(params, w->name);
+        *(index < 0 ? &unexpected : &sources[index].entry) = w;
+    }
+    return unexpected;
 }
 
 static tpn_status load(const char *call, tpn_params *params, const tpn_weights *weights, bool strict) {
@@ -62,18 +69,20 @@ static tpn_status load(const char *call, tpn_params *params, const tpn_weights *
     if (!begin_call(ctx, call) || !check_table(ctx, weights)) return ctx->status;
     int count = params->count + tpn_params_count(params->buffers);
     region_mark mark = region_position(&ctx->scoped);
-    tensor **sources = allocate(ctx, &ctx->scoped.host, (uint64_t)count * sizeof(tensor *));
+    weight_source *sources = allocate(ctx, &ctx->scoped.host, (uint64_t)count * sizeof *sources);
+    if (!sources) return ctx->status;
+    memset(sources, 0, (size_t)count * sizeof *sources);
+    const tpn_weight *unexpected = match_entries(params, weights, sources);
     for (int i = 0; i < count && !ctx->status; i++) {
-        sources[i] = weight_named(ctx, weights, target_at(params, i)->name);
-        if (sources[i]) check_fits(ctx, sources[i], target_at(params, i));
+        const tensor *target = param_or_buffer(params, i);
+        sources[i].values = tensor_of_weight(ctx, sources[i].entry, target->name);
+        if (sources[i].values) check_fits(ctx, sources[i].values, target);
     }
-    for (int i = 0; strict && i < weights->count && !ctx->status; i++)
-        if (!has_target(params, count, weights->entries[i].name))
-            tpn_fail(ctx, TPN_ERROR_ARGUMENT,
-                     "the model has no \"%s\"; tpn_load_weights_subset would leave it out",
-                     weights->entries[i].name);
+    if (strict && unexpected)
+        tpn_fail(ctx, TPN_ERROR_ARGUMENT,
+                 "the model has no \"%s\"; tpn_load_weights_subset would leave it out", unexpected->name);
     for (int i = 0; i < count && !ctx->status; i++)
-        tpn_load_into(target_at(params, i), sources[i]);
+        tpn_load_into(param_or_buffer(params, i), sources[i].values);
     tpn_rewind(ctx, &ctx->scoped, mark);
     tpn_blame(ctx, call);
     return ctx->status;

@@ -1,5 +1,5 @@
 /* Random tensors. The stream's state lives on the device, and each element is one or two of its draws. */
-#include "src/compute.h"
+#include "src/random.h"
 
 void tpn_seed(tpn_context *ctx, uint64_t seed) {
     if (begin_call(ctx, "seed"))
@@ -11,13 +11,28 @@ static void skip(tpn_context *ctx, int64_t draws) {
                  INPUTS(ctx->random_state, INTEGER(draws)));
 }
 
-/* The leading bits of the next draws, as whole numbers, which `out` must hold exactly. */
-static tensor *draw_bits(tpn_context *ctx, tensor *out, int bits) {
+/* As many bits as the dtype has, so that nothing rounds up to 1. */
+tensor *tpn_fill_uniform_at(tpn_context *ctx, tensor *t, tensor *positions, int64_t count) {
+    static const int precision[] = {[TPN_F32] = 24, [TPN_F64] = 53, [TPN_F16] = 11, [TPN_BF16] = 8};
     if (ctx->status) return NULL;
-    tpn_map_into(ctx, out, FORMULA_draw_bits, TPN_I64,
-                 INPUTS(ctx->random_state, OFFSETS(layout_of(out)), INTEGER(bits)));
-    skip(ctx, count_of(out));
-    return out;
+    int bits = precision[dtype_of(t)];
+    tpn_map_into(ctx, t, FORMULA_draw_bits, TPN_I64, INPUTS(ctx->random_state, positions, INTEGER(bits)));
+    skip(ctx, count);
+    return tpn_map_into(ctx, t, FORMULA_mul, dtype_of(t), INPUTS(t, NUMBER(two_to_f64(-bits))));
+}
+
+tensor *tpn_fill_uniform(tpn_context *ctx, tensor *t) {
+    return t ? tpn_fill_uniform_at(ctx, t, OFFSETS(layout_of(t)), count_of(t)) : NULL;
+}
+
+tensor *tpn_fill_normal(tpn_context *ctx, tensor *t) {
+    if (!t) return NULL;
+    tensor state = *ctx->random_state;
+    state.view.dtype = TPN_F64; /* the same bits, as a formula's inputs all have one type */
+    tpn_map_into(ctx, t, FORMULA_normal, TPN_F64,
+                 INPUTS(&state, OFFSETS(layout_of(t)), NUMBER((double)count_of(t))));
+    skip(ctx, 2 * count_of(t));
+    return t;
 }
 
 static tensor *begin_floats(const char *call, tpn_context *ctx, tpn_dtype dtype, tpn_shape shape) {
@@ -25,26 +40,12 @@ static tensor *begin_floats(const char *call, tpn_context *ctx, tpn_dtype dtype,
     return new_tensor(ctx, dtype, tpn_new_layout(ctx, shape));
 }
 
-/* As many bits as the dtype has, so that nothing rounds up to 1. */
 tpn_tensor tpn_rand(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape) {
-    static const int precision[] = {[TPN_F32] = 24, [TPN_F64] = 53, [TPN_F16] = 11, [TPN_BF16] = 8};
-    tensor *t = begin_floats("rand", ctx, dtype, shape);
-    if (!t) return failed(ctx);
-    draw_bits(ctx, t, precision[dtype]);
-    return handle_of(
-        ctx, tpn_map_into(ctx, t, FORMULA_mul, dtype, INPUTS(t, NUMBER(two_to_f64(-precision[dtype])))));
+    return handle_of(ctx, tpn_fill_uniform(ctx, begin_floats("rand", ctx, dtype, shape)));
 }
 
 tpn_tensor tpn_randn(tpn_context *ctx, tpn_dtype dtype, tpn_shape shape) {
-    tensor *t = begin_floats("randn", ctx, dtype, shape);
-    if (!t) return failed(ctx);
-    region_mark mark = region_position(&ctx->scoped);
-    tensor *radius = new_tensor(ctx, TPN_F64, layout_of(t)), *angle = new_tensor(ctx, TPN_F64, layout_of(t));
-    draw_bits(ctx, radius, 53);
-    draw_bits(ctx, angle, 53);
-    tpn_map_into(ctx, t, FORMULA_normal, TPN_F64, INPUTS(radius, angle));
-    tpn_rewind(ctx, &ctx->scoped, mark);
-    return handle_of(ctx, t);
+    return handle_of(ctx, tpn_fill_normal(ctx, begin_floats("randn", ctx, dtype, shape)));
 }
 
 tpn_tensor tpn_randint(tpn_context *ctx, tpn_shape shape, int64_t low, int64_t high) {

@@ -43,8 +43,19 @@ INLINE int64_t shuffled(int64_t state, int64_t i, int64_t n) {
     return (int64_t)x;
 }
 
-/* Box and Muller's transform of two 53-bit draws. */
-INLINE double normal(double first, double second) {
+/* The leading 53 bits of a draw. Here and below, whole numbers pass between double and int64 in the low bits
+ * of a sum, because AVX2 has no instruction that converts them. */
+INLINE double leading_bits(uint64_t bits) {
+    double high = from_bits_f64(bits_f64(0x1p84) | bits >> 43) - 0x1p84;
+    return high + (from_bits_f64(bits_f64(0x1p52) | (bits >> 11 & UINT32_MAX)) - 0x1p52);
+}
+
+INLINE int64_t whole_to_i64(double n) { return (int64_t)(bits_f64(n + 0x1p52) - bits_f64(0x1p52)); }
+
+/* Box and Muller's transform of the draws i and count + i. `state` has the bits of the stream's state. */
+INLINE double normal(double state, double i, double count) {
+    double first = leading_bits(draw((int64_t)bits_f64(state), whole_to_i64(i)));
+    double second = leading_bits(draw((int64_t)bits_f64(state), whole_to_i64(count + i)));
     double quarters = second * 0x1p-51, whole = round_small(quarters);
     return sqrt(-2 * portable_log((first + 1) * 0x1p-53)) * sin_of_quarters(whole, quarters - whole);
 }
@@ -55,6 +66,6 @@ INLINE double normal(double first, double second) {
     X(draw_between, (state, i, low, high), draw_between(state, i, low, high)) \
     X(shuffled, (state, i, n), shuffled(state, i, n))
 
-#define RANDOM_FORMULAS(X) X(normal, (first, second), normal(first, second))
+#define RANDOM_FORMULAS(X) X(normal, (state, i, count), normal(state, i, count))
 
 #endif

@@ -76,6 +76,31 @@ TEST_EACH(every_layer_takes_a_dtype_and_no_bias, FLOAT_DTYPES) {
         expect(tpn_dtype_of(tpn_params_at(params, i)) == options.dtype);
 }
 
+TEST_EACH(layers_start_from_the_draws_of_rand_and_randn, FLOAT_DTYPES) {
+    tpn_layer_options options = {.dtype = (tpn_dtype)_i};
+    tpn_params *params = tpn_params_new(ctx);
+    tpn_seed(ctx, 3);
+    tpn_layer linear = tpn_linear_layer(params, "linear", 7, 50, &options);
+    tpn_layer table = tpn_embedding_layer(params, "table", 30, 9, &options);
+    tpn_seed(ctx, 3);
+    for (int i = 0; i < 2; i++) {
+        tpn_tensor got = i ? linear.bias : linear.weight;
+        tpn_tensor unit = tpn_rand(ctx, _i == TPN_F64 ? TPN_F64 : TPN_F32, tpn_shape_of(got));
+        expect_same_bits(got,
+                         tpn_cast(tpn_mul_scalar(tpn_add_scalar(unit, -0.5), 2 / sqrt(7)), options.dtype));
+    }
+    expect_same_bits(table.weight, tpn_randn(ctx, options.dtype, TPN_SHAPE(30, 9)));
+}
+
+TEST_EACH(a_layer_takes_memory_only_for_its_weights_and_their_gradients, 2) {
+    enum { SIDE = 1000 };
+    tpn_params *params = tpn_params_new(ctx);
+    size_t before = tpn_peak_memory(ctx);
+    (_i ? tpn_linear_layer : tpn_embedding_layer)(params, "layer", SIDE, SIDE, NULL);
+    expect_ok();
+    expect(tpn_peak_memory(ctx) - before < sizeof(float) * SIDE * SIDE * 21 / 10);
+}
+
 TEST(a_layer_that_fails_adds_nothing) {
     tpn_params *params = tpn_params_new(ctx);
     tpn_param(params, "bn.running_var", F32(1));

@@ -1,6 +1,8 @@
 /* Parameters and the linear layer. */
 #include "tests/harness.h"
 
+#include <stdio.h>
+
 TEST(a_parameter_copies_its_name_and_values_and_outlives_scopes) {
     char name[] = "weight";
     tpn_scope scope = tpn_begin_inference(ctx);
@@ -33,6 +35,24 @@ TEST(parameters_keep_their_order) {
         expect_values(tpn_params_get(params, tpn_params_name(params, i)), i);
     }
     expect_values(tpn_params_get(params, "p1"), MANY - 1);
+}
+
+TEST(each_of_many_names_is_found_even_after_layers_that_failed) {
+    enum { LAYERS = 300 };
+    tpn_params *params = tpn_params_new(ctx);
+    char name[32];
+    for (int i = 0; i < LAYERS; i++) {
+        snprintf(name, sizeof name, "%d.bias", i);
+        (i % 2 ? tpn_param : tpn_buffer)(params, name, F32(i));
+        snprintf(name, sizeof name, "%d", i);
+        expect_refused(tpn_linear_layer(params, name, 1, 1, NULL), TPN_ERROR_ARGUMENT, "already");
+    }
+    for (int i = 0; i < LAYERS; i++) {
+        snprintf(name, sizeof name, "%d.bias", i);
+        expect_values(tpn_params_get(params, name), i);
+        snprintf(name, sizeof name, "%d.weight", i);
+        expect_refused(tpn_params_get(params, name), TPN_ERROR_ARGUMENT, "no parameter");
+    }
 }
 
 TEST(gradients_add_up_until_they_are_zeroed) {
