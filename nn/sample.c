@@ -1,26 +1,13 @@
 /* Sampling as a race: each class waits an exponential time, and the largest probability / wait wins. That
  * needs no running sum and no search. */
-#include "autograd/ops/ops.h"
+#include "nn/top_k.h"
+#include "src/random.h"
 #include "tapeline/training.h"
-
-/* The k largest of each row, and -inf for the others. Each pass strikes out the next winner. */
-static tpn_tensor keep_largest(tpn_tensor logits, int64_t k) {
-    tpn_context *ctx = logits.ctx;
-    tpn_tensor classes = tpn_arange(ctx, TPN_I64, tpn_dim(logits, -1));
-    tpn_tensor rest = tpn_clone(logits), absent = constant_like(logits, -INF);
-    for (int64_t i = 0; i < k && !ctx->status; i++) {
-        tpn_scope pass = tpn_begin(ctx);
-        tpn_tensor winners = tpn_unsqueeze(tpn_max_indexed(rest, -1).indices, -1);
-        tpn_copy(rest, tpn_where(tpn_eq(classes, winners), absent, rest));
-        tpn_end(pass);
-    }
-    return tpn_where(tpn_eq(rest, absent), logits, absent);
-}
 
 /* -log(1 - u), above 0 and finite. u is drawn in float64, for the short waits by which rare classes win; the
  * logarithm is float32's, which has the same bits on every device. */
-static tpn_tensor exponential(tpn_context *ctx, tpn_shape shape) {
-    tpn_tensor u = tpn_clamp(tpn_cast(tpn_rand(ctx, TPN_F64, shape), TPN_F32), 0x1p-54, 1 - 0x1p-24);
+static tpn_tensor waits_from(tpn_tensor uniform) {
+    tpn_tensor u = tpn_clamp(tpn_cast(uniform, TPN_F32), 0x1p-54, 1 - 0x1p-24);
     return tpn_cast(tpn_neg(tpn_log1p(tpn_neg(u))), TPN_F64);
 }
 
@@ -31,11 +18,36 @@ static tpn_tensor winner_above(tpn_tensor scores, double floor) {
     return tpn_where(found, best.indices, constant_like(best.indices, -1));
 }
 
-static tpn_tensor race(tpn_tensor logits, double temperature, int64_t top_k) {
-    if (temperature == 0) return winner_above(logits, -INF);
-    if (top_k > 0 && top_k < tpn_dim(logits, -1)) logits = keep_largest(logits, top_k);
+static tpn_tensor race(tpn_tensor logits, double temperature, tpn_tensor uniform) {
     tpn_tensor probabilities = tpn_softmax(tpn_div_scalar(tpn_cast(logits, TPN_F64), temperature), -1);
-    return winner_above(tpn_div(probabilities, exponential(logits.ctx, tpn_shape_of(logits))), 0);
+    return winner_above(tpn_div(probabilities, waits_from(uniform)), 0);
+}
+
+/* Only these classes [rows, k] of the logits [rows, count] run, each with the wait that it would have in a
+ * race of all. */
+static tpn_tensor race_among(tpn_tensor logits, double temperature, tpn_tensor classes) {
+    tpn_context *ctx = logits.ctx;
+    tpn_tensor rows = tpn_unsqueeze(tpn_arange(ctx, TPN_I64, tpn_dim(logits, 0)), 1);
+    tensor *positions = operand(ctx, tpn_add(tpn_mul_scalar(rows, (double)tpn_dim(logits, 1)), classes));
+    if (!positions) return failed(ctx);
+    tensor *uniform = tpn_fill_uniform_at(ctx, new_tensor(ctx, TPN_F64, layout_of(positions)), positions,
+                                          tpn_numel(logits));
+    tpn_tensor winners = race(tpn_gather(logits, 1, classes), temperature, handle_of(ctx, uniform));
+    tpn_tensor drawn = tpn_squeeze(tpn_gather(classes, 1, tpn_unsqueeze(tpn_clamp(winners, 0, INF), 1)), 1);
+    return tpn_where(tpn_lt(winners, constant_like(winners, 0)), winners, drawn);
+}
+
+static tpn_tensor draw_classes(tpn_tensor logits, double temperature, int64_t top_k) {
+    if (temperature == 0) return winner_above(logits, -INF);
+    tpn_shape shape = tpn_shape_of(logits);
+    int64_t count = tpn_dim(logits, -1);
+    if (top_k > 0 && top_k < count) {
+        logits = tpn_reshape(logits, TPN_SHAPE(tpn_numel(logits) / count, count));
+        if (tpn_can_list_top(logits, top_k))
+            return race_among(logits, temperature, tpn_list_top(logits, top_k));
+        logits = tpn_where(tpn_mark_top(logits, top_k), logits, constant_like(logits, -INF));
+    }
+    return race(tpn_reshape(logits, shape), temperature, tpn_rand(logits.ctx, TPN_F64, shape));
 }
 
 tpn_tensor tpn_sample(tpn_tensor logits, double temperature, const tpn_sample_options *options) {
@@ -54,7 +66,8 @@ tpn_tensor tpn_sample(tpn_tensor logits, double temperature, const tpn_sample_op
     if (!drawn) return failed(ctx);
     composite parent = begin_composite(ctx, (op){.name = "sample"}, INPUTS(t));
     tpn_scope scope = tpn_begin_inference(ctx);
-    tpn_copy(drawn->handle, race(upcast(t), temperature, top_k));
+    tpn_tensor winners = draw_classes(upcast(t), temperature, top_k);
+    tpn_copy(drawn->handle, tpn_reshape(winners, shape_of(layout_of(drawn))));
     tpn_end(scope);
     return tpn_end_composite(&parent, handle_of(ctx, drawn));
 }

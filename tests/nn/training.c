@@ -244,6 +244,50 @@ TEST_EACH(a_row_with_nothing_to_draw_gives_minus_one, FLOAT_DTYPES) {
     expect_shape(tpn_sample(tpn_select(logits, 0, 2), 1, NULL), TPN_SCALAR);
 }
 
+/* Logits with all but the k largest of each row at -inf. */
+static tpn_tensor only_largest(tpn_tensor logits, int64_t k) {
+    int64_t classes = tpn_dim(logits, -1), count = tpn_numel(logits);
+    double *all = values_of(logits), *kept = values_of(logits);
+    for (int64_t i = 0; i < count; i++) {
+        int64_t first = i - i % classes, ahead = 0;
+        for (int64_t j = first; j < first + classes; j++)
+            ahead += all[j] > all[i] || (all[j] == all[i] && j < i);
+        if (ahead >= k) kept[i] = -INF;
+    }
+    return from_doubles(tpn_dtype_of(logits), tpn_shape_of(logits), kept);
+}
+
+TEST_EACH(top_k_draws_what_masking_the_others_would, FLOAT_DTYPES) {
+    static const int64_t cases[][2] = {{2, 1},     {9, 8},      {161, 1},  {700, 3},
+                                       {2003, 50}, {1100, 200}, {900, 600}};
+    for (int i = 0; i < 2 * COUNT(cases); i++) {
+        int64_t classes = cases[i / 2][0], k = cases[i / 2][1];
+        note("top %d of %d, round %d", (int)k, (int)classes, i);
+        tpn_tensor logits = random_tensor((tpn_dtype)_i, TPN_SHAPE(2, 2, classes), -3, i % 2 ? 3 : -1);
+        if (i % 2) logits = tpn_cast(tpn_cast(logits, TPN_I64), (tpn_dtype)_i); /* many ties */
+        tpn_tensor masked = only_largest(logits, k);
+        logits = arranged(logits, (arrangement)random_below(ARRANGEMENTS));
+        tpn_context *other = open_another((tpn_config){.seed = 5});
+        tpn_seed(ctx, 5);
+        for (int draw = 0; draw < 8; draw++)
+            expect_same_bits(tpn_sample(logits, 2, &(tpn_sample_options){k}),
+                             tpn_sample(tpn_to(other, masked), 2, NULL));
+    }
+}
+
+TEST_EACH(top_k_of_long_rows_at_edges, 2) {
+    enum { CLASSES = 1000 };
+    double *logits = scratch(4, CLASSES * sizeof *logits);
+    for (int i = 0; i < 2 * CLASSES; i++)
+        logits[i] = -INF;
+    logits[2 * CLASSES - 1] = -1e30;
+    logits[2 * CLASSES + 777] = -NaN;
+    logits[3 * CLASSES + 500] = INF;
+    tpn_tensor rows = from_doubles(_i ? TPN_F64 : TPN_F32, TPN_SHAPE(4, CLASSES), logits);
+    expect_values(tpn_sample(rows, 1, &(tpn_sample_options){20}), -1, CLASSES - 1, -1, 500);
+    expect_shape(tpn_sample(tpn_slice(rows, 0, 0, 0, 1), 1, &(tpn_sample_options){20}), TPN_SHAPE(0));
+}
+
 TEST(sampling_refuses_bad_arguments) {
     expect_refused(tpn_sample(F32(1), -1, NULL), TPN_ERROR_ARGUMENT, "sample", "temperature");
     expect_refused(tpn_sample(F32(1), INF, NULL), TPN_ERROR_ARGUMENT, "sample", "temperature");
