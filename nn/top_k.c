@@ -12,10 +12,8 @@ static reducer counting_along(int axis) {
  * Deal a row's keys into groups. Its k largest all lie in the k groups whose maxima are largest, and finding
  * those is the same task on a shorter row. */
 
-enum { MOST_LISTED = 512 };
-
 bool tpn_can_list_top(tpn_tensor x, int64_t k) {
-    return tpn_dtype_of(x) == TPN_F32 && k <= MOST_LISTED && tpn_dim(x, 1) <= INT32_MAX;
+    return tpn_dtype_of(x) == TPN_F32 && tpn_dim(x, 1) <= INT32_MAX && k * k <= 8 * tpn_dim(x, 1);
 }
 
 /* The k largest keys of each short row, in order. A key's place is the number of keys above it. */

@@ -6,7 +6,7 @@
 #include "autograd/ops/ops.h"
 
 /* Their positions [rows, k], from the largest down. It takes a few passes over x, but its time also grows
- * with k^2, so it is only for a small k, and float32. */
+ * with k^2, so it is only for float32, and a k whose square is at most a few times the count. */
 bool tpn_can_list_top(tpn_tensor x, int64_t k);
 tpn_tensor tpn_list_top(tpn_tensor x, int64_t k);
 

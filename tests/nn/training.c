@@ -259,7 +259,7 @@ static tpn_tensor only_largest(tpn_tensor logits, int64_t k) {
 
 TEST_EACH(top_k_draws_what_masking_the_others_would, FLOAT_DTYPES) {
     static const int64_t cases[][2] = {{2, 1},     {9, 8},      {161, 1},  {700, 3},
-                                       {2003, 50}, {1100, 200}, {900, 600}};
+                                       {2003, 50}, {3000, 150}, {900, 600}};
     for (int i = 0; i < 2 * COUNT(cases); i++) {
         int64_t classes = cases[i / 2][0], k = cases[i / 2][1];
         note("top %d of %d, round %d", (int)k, (int)classes, i);
