@@ -6,8 +6,6 @@
  * the result, so it is made for one block of own points at a time. No bit depends on the blocks. */
 #include "autograd/ops/norm.h"
 
-enum { BLOCK_PAIRS = 1 << 21 };
-
 /* A run along an axis that is shorter than this is slow. */
 enum { LONG_AXIS = 16 };
 
@@ -15,7 +13,7 @@ typedef struct {
     tpn_context *ctx;
     tpn_tensor own;  /* [.., own points, d, 1] */
     tensor *other;   /* [.., 1, d, other points] */
-    tensor *by_axis; /* the same, in which the points are neighbours if that is worth a copy */
+    tensor *by_axis; /* the same; if that is worth a copy, it is contiguous and float64 */
     int64_t rows, block_rows;
     unsigned coordinates; /* the bit of the axis d */
 } point_pairs;
@@ -30,12 +28,12 @@ static point_pairs pair_up(tpn_context *ctx, tensor *const *in, int own, const l
     point_pairs pairs = {ctx, tpn_unsqueeze(points[own], -1), .rows = result->dim[result->rank - 2 + own],
                          .coordinates = 1U << (result->rank - 1)};
     tpn_tensor other = tpn_unsqueeze(tpn_transpose(points[!own], -1, -2), -3);
-    bool is_short = tpn_dim(other, -2) < LONG_AXIS;
+    bool is_short = tpn_dim(other, -2) < LONG_AXIS, copy_pays = pairs.rows >= LONG_AXIS;
+    pairs.other = operand(ctx, copy_pays && is_short ? tpn_contiguous(other) : other);
     pairs.by_axis =
-        operand(ctx, (sums_points || is_short) && pairs.rows >= LONG_AXIS ? tpn_contiguous(other) : other);
-    pairs.other = is_short ? pairs.by_axis : operand(ctx, other);
-    pairs.block_rows =
-        greatest_i64(1, divide_up(pairs.rows, greatest_i64(1, divide_up(result->count, BLOCK_PAIRS))));
+        copy_pays && (sums_points || is_short) ? tpn_convert(ctx, pairs.other, TPN_F64) : pairs.other;
+    int64_t blocks = divide_up(result->count, ctx->device->partial_sums); /* each keeps the device busy */
+    pairs.block_rows = greatest_i64(1, divide_up(pairs.rows, greatest_i64(1, blocks)));
     return pairs;
 }
 
@@ -55,9 +53,22 @@ static void recycle_from(tpn_context *ctx, uint32_t slot) {
     }
 }
 
+/* Sums over one to three coordinates, as a single map. */
+static tensor *short_sums(const point_pairs *pairs, tensor *own) {
+    tensor *zero = NUMBER(0), *in[] = {zero, zero, zero, zero, zero, zero};
+    for (int i = 0; i < tpn_dim(pairs->own, -2); i++) {
+        in[i] = operand(pairs->ctx, tpn_slice(pairs->by_axis->handle, -2, i, i + 1, 1));
+        in[3 + i] = operand(pairs->ctx, tpn_slice(own->handle, -2, i, i + 1, 1));
+    }
+    return tpn_map(pairs->ctx, TPN_F64, FORMULA_sum_of_3_squares, TPN_F64, (inputs){6, in});
+}
+
 /* A kernel takes its direction from its first input, which should be the one that moves from pair to pair. */
 static norm_parts parts_of_block(const point_pairs *pairs, tensor *own, double p) {
     if (pairs->ctx->status) return (norm_parts){.p = p};
+    int64_t d = tpn_dim(pairs->own, -2);
+    if (p == 2 && d >= 1 && d <= 3 && dtype_of(own) != TPN_F64)
+        return (norm_parts){p, pairs->coordinates, NULL, short_sums(pairs, own)};
     bool one_other = dim_of(pairs->other, rank_of(pairs->other) - 1) == 1;
     return tpn_norm_parts(one_other ? own : pairs->other, one_other ? pairs->other : own, p,
                           pairs->coordinates);
@@ -105,7 +116,7 @@ static void sum_slopes(const point_pairs *pairs, tensor *out, unsigned axes, ten
     tpn_context *ctx = pairs->ctx;
     reducer sum = {REDUCE_euclidean_gradient, TPN_F64, .axes = axes};
     if (parts.p == 2 && !parts.scale) {
-        tensor *inverse = tpn_map(ctx, TPN_F64, FORMULA_inverse_distance, TPN_F64, INPUTS(parts.sum));
+        tensor *inverse = tpn_map(ctx, TPN_F64, FORMULA_inverse_distance, TPN_F64, INPUTS(parts.sum, g));
         tpn_reduce_into(ctx, (reduced){.value = out}, sum, INPUTS(pairs->by_axis, own, inverse, g));
         return;
     }

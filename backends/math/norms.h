@@ -101,14 +101,27 @@ INLINE double times_general_slope(double x, double scale, double divisor, double
     return chain_mul_f64(g, choose(divisor != divisor, divisor, slope));
 }
 
-/* The 2-norm's slope from an unscaled sum, with no division for each entry. The first function gives 1 /
- * norm, or 0 at the origin. For a slice with infinite entries, it gives minus the size of their slope. */
-INLINE double inverse_distance(double sum) {
-    double unit = choose(sum >= squared(INF_SUBSTITUTE), -INF_SUBSTITUTE, 1);
-    return choose(sum == 0, 0, unit / sqrt(sum));
+/* ---- Euclidean distances between float32 points, from their unscaled sums ---- */
+
+INLINE double capped_square(double x) { return at_most(squared(x), squared(INF_SUBSTITUTE)); }
+
+/* The sum for three coordinates, in a reduction's order. */
+INLINE double sum_of_3_squares(double x, double y, double z) {
+    return (capped_square(x) + capped_square(z)) + capped_square(y);
 }
-INLINE double euclidean_slope(double x, double inverse) {
-    return choose(fabs(x) == INF, copysign(inverse, x), x * choose(inverse < 0, 0, inverse));
+
+/* g times a slope takes two steps, so that the one for each coordinate is short. The first gives 1 /
+ * distance, or 0 where the pair adds nothing. In the second an infinite difference counts as
+ * INF_SUBSTITUTE^2. The finite ones beside it then have a slope far below any true one, and that is taken for
+ * 0. */
+INLINE double inverse_distance(double sum, double g) {
+    double unit = choose(sum >= squared(INF_SUBSTITUTE), 1 / INF_SUBSTITUTE, 1);
+    return choose(sum == 0, 0, choose(g == 0, 0, unit / sqrt(sum)));
+}
+INLINE double times_euclidean_slope(double difference, double inverse, double g) {
+    double size = fabs(difference), most = squared(INF_SUBSTITUTE);
+    double slope = (size < most ? size : most) * inverse;
+    return choose(slope < 0x1p-400, 0, g * copysign(slope, difference));
 }
 
 /* ---- Rescaling to a length ----
@@ -156,7 +169,8 @@ INLINE double projection_of(double sum, double scale, double root, double invers
     X(plain_norm_value, (scale, sum, p), norm_value(scale, sum, p, false))                            \
     X(norm_divisor, (scale, sum, p), norm_divisor(scale, sum, p, true))                               \
     X(plain_norm_divisor, (scale, sum, p), norm_divisor(scale, sum, p, false))                        \
-    X(inverse_distance, (sum), inverse_distance(sum))                                                 \
+    X(sum_of_3_squares, (x, y, z, x0, y0, z0), sum_of_3_squares(x - x0, y - y0, z - z0))              \
+    X(inverse_distance, (sum, g), inverse_distance(sum, g))                                           \
     X(general_norm_gradient, (x, scale, divisor, g, p), times_general_slope(x, scale, divisor, p, g)) \
     SCALING_PART(X, shift)                                                                            \
     SCALING_PART(X, divisor)                                                                          \
@@ -167,12 +181,11 @@ INLINE double projection_of(double sum, double scale, double root, double invers
       scaled_back_f64(g - times_general_slope(x, scale, divisor, p, projection), shift, quotient))
 
 /* These read float32 as it is stored. */
-#define UNSCALED_NORM_REDUCTIONS(X)                                                          \
-    X(unscaled_sum1, COMBINE_SUM, (x), at_most(LIBM(fabs)(x), INF_SUBSTITUTE))               \
-    X(unscaled_sum2, COMBINE_SUM, (x), at_most(squared(x), squared(INF_SUBSTITUTE)))         \
-    X(unscaled_sum3, COMBINE_SUM, (x), at_most(cubed(LIBM(fabs)(x)), cubed(INF_SUBSTITUTE))) \
-    X(unscaled_distance_sum2, COMBINE_SUM, (x, origin),                                      \
-      at_most(squared((double)x - (double)origin), squared(INF_SUBSTITUTE)))                 \
+#define UNSCALED_NORM_REDUCTIONS(X)                                                                \
+    X(unscaled_sum1, COMBINE_SUM, (x), at_most(LIBM(fabs)(x), INF_SUBSTITUTE))                     \
+    X(unscaled_sum2, COMBINE_SUM, (x), capped_square(x))                                           \
+    X(unscaled_sum3, COMBINE_SUM, (x), at_most(cubed(LIBM(fabs)(x)), cubed(INF_SUBSTITUTE)))       \
+    X(unscaled_distance_sum2, COMBINE_SUM, (x, origin), capped_square((double)x - (double)origin)) \
     X(max_abs_ties, COMBINE_MAX_TIES, (x, count), LIBM(fabs)(x))
 
 /* count_nonzero counts with |sign(x)|, which is NaN for a NaN. */
@@ -184,7 +197,7 @@ INLINE double projection_of(double sum, double scale, double root, double invers
     X(simple_power_sum, COMBINE_SUM, (x, origin, scale, p), ratio_power(x - origin, scale, p, false)) \
     X(general_power_sum, COMBINE_SUM, (x, origin, scale, p), ratio_power(x - origin, scale, p, true)) \
     X(euclidean_gradient, COMBINE_SUM, (origin, x, inverse, g),                                       \
-      chain_mul_f64(g, euclidean_slope(x - origin, inverse)))                                         \
+      times_euclidean_slope(x - origin, inverse, g))                                                  \
     X(simple_distance_gradient, COMBINE_SUM, (origin, x, scale_term, divisor, p, g),                  \
       times_simple_slope_f64(x - origin, scale_term, divisor, p, g))                                  \
     X(general_distance_gradient, COMBINE_SUM, (origin, x, scale, divisor, p, g),                      \

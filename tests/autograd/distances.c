@@ -37,6 +37,19 @@ TEST_EACH(cdist_is_the_norm_of_the_differences, COUNT(powers)) {
     }
 }
 
+TEST(euclidean_gradients_keep_the_strong_zero_for_any_seed) {
+    for (int round = 0; round < 300; round++) {
+        note("round %d", round);
+        int64_t d = 1 + random_below(4);
+        tpn_tensor x[] = {lattice(TPN_F32, TPN_SHAPE(17, d), true), lattice(TPN_F32, TPN_SHAPE(1, d), true)};
+        double g = (double[]){0, INF, -INF, NaN}[round % 4];
+        tpn_tensor seed = tpn_full(ctx, TPN_F32, TPN_SHAPE(17, 1), g), got, want;
+        tpn_vjp(tpn_cdist(x[0], x[1], 2), seed, 1, x, &got);
+        tpn_vjp(composed(x[0], x[1], 2), seed, 1, x, &want);
+        expect_equal(got, want);
+    }
+}
+
 TEST_EACH(cdist_at_edges, FLOAT_DTYPES) {
     tpn_dtype dtype = (tpn_dtype)_i;
     tpn_tensor origin = tpn_variable(POINT(dtype, 0, 0));
