@@ -93,7 +93,7 @@ typedef struct {
 } cpu_kernel;
 
 extern const cpu_kernel tpn_cpu_convolution, tpn_cpu_attention, tpn_cpu_attention_gradient, tpn_cpu_radius;
-extern const cpu_kernel tpn_cpu_pool, tpn_cpu_pool_gradient;
+extern const cpu_kernel tpn_cpu_pool, tpn_cpu_pool_gradient, tpn_cpu_top_k;
 void tpn_cpu_link(device *d, const cpu_kernel *k);
 
 /* Only in a build with TPN_WITH_CUDA. */

@@ -87,6 +87,11 @@ typedef enum {
      */
     COMMAND_RADIUS,
 
+    /* out [rows, k] gets the int64 positions, in rising order, of the k largest entries in each row of in[0]
+     * [rows, count], which is of the compute type, a float. NaN is the largest, and ties go to the first.
+     * Both are contiguous. */
+    COMMAND_TOP_K,
+
     COMMAND_KINDS
 } command_kind;
 

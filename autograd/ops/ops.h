@@ -75,13 +75,6 @@ static inline tpn_tensor constant_like(tpn_tensor x, double value) {
  * way. */
 static inline tpn_tensor upcast(const tensor *t) { return tpn_cast(t->handle, compute_type(dtype_of(t))); }
 
-/* The bits of a float32 or a float64 tensor, as integers in the same memory. */
-static inline tensor *bits_view(tensor *t) {
-    tensor *bits = tpn_new_view(t, layout_of(t), 0);
-    if (bits) bits->view.dtype = dtype_of(t) == TPN_F64 ? TPN_I64 : TPN_I32;
-    return bits;
-}
-
 /* A tensor like g for a fused gradient to write: g itself if that may be overwritten. */
 static inline tensor *gradient_buffer(const request *r) {
     return r->may_overwrite_g ? r->g : new_tensor(r->ctx, dtype_of(r->g), layout_of(r->g));

@@ -151,6 +151,7 @@ const backend *tpn_cpu_backend(void) {
                 [COMMAND_ATTENTION] = run_linked,
                 [COMMAND_ATTENTION_GRADIENT] = run_linked,
                 [COMMAND_RADIUS] = run_linked,
+                [COMMAND_TOP_K] = run_linked,
             },
     };
     return &cpu;

@@ -118,6 +118,7 @@ cuda_sources = [
   'matmul',
   'radius',
   'reduce',
+  'top_k',
   'update',
   'pooling',
 ]

@@ -14,7 +14,6 @@
 #include "backends/math/gelu.h"
 #include "backends/math/integer.h"
 #include "backends/math/random.h"
-#include "backends/math/ranks.h"
 #include "backends/math/updates.h"
 
 /* ---- An .inc file is C's template: it is compiled once for each type, with these names defined ----
@@ -92,8 +91,8 @@
 #define F64_FORMULAS(X) F64_BASIC_FORMULAS(X) TRANSCENDENTAL_FORMULAS(X)
 #define F32_FORMULAS(X) \
     BASIC_FORMULAS(X) TRANSCENDENTAL_FORMULAS(X) NORM_ENTRY_FORMULAS(X) SOFTMAX_ENTRY_FORMULAS(X)
-#define I64_FORMULAS(X) INTEGER_FORMULAS(X) RANDOM_INTEGER_FORMULAS(X) RANK_FORMULAS(X)
-#define ALL_FORMULAS(X) F64_FORMULAS(X) RANDOM_INTEGER_FORMULAS(X) RANK_FORMULAS(X)
+#define I64_FORMULAS(X) INTEGER_FORMULAS(X) RANDOM_INTEGER_FORMULAS(X)
+#define ALL_FORMULAS(X) F64_FORMULAS(X) RANDOM_INTEGER_FORMULAS(X)
 
 #define PLAIN_REDUCTIONS(X)                      \
     X(sum, COMBINE_SUM, (x), x)                  \
@@ -111,8 +110,8 @@
     X(squared_error, COMBINE_SUM, (prediction, target), squared((double)prediction - (double)target))
 #define F32_REDUCTIONS(X) FLOAT_REDUCTIONS(X) UNSCALED_NORM_REDUCTIONS(X)
 #define F64_REDUCTIONS(X) FLOAT_REDUCTIONS(X) NORM_REDUCTIONS(X) MOMENT_REDUCTIONS(X) SOFTMAX_REDUCTIONS(X)
-#define I64_REDUCTIONS(X) PLAIN_REDUCTIONS(X) RANK_REDUCTIONS(X)
-#define ALL_REDUCTIONS(X) F64_REDUCTIONS(X) UNSCALED_NORM_REDUCTIONS(X) RANK_REDUCTIONS(X)
+#define I64_REDUCTIONS(X) PLAIN_REDUCTIONS(X)
+#define ALL_REDUCTIONS(X) F64_REDUCTIONS(X) UNSCALED_NORM_REDUCTIONS(X)
 
 #define FORMULA_CODE(name, ...) FORMULA_##name,
 #define REDUCTION_CODE(name, ...) REDUCE_##name,

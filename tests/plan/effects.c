@@ -110,7 +110,7 @@ CPU_TEST(every_kind_of_command_does_what_it_declares) {
     for (const op_case *op = op_table; op < op_table + op_count; op++)
         audit_op(&a, op);
 
-    note("optimizers and radius search");
+    note("optimizers, radius search and sampling");
     tpn_params *params = tpn_params_new(ctx);
     tpn_tensor points = tpn_param(params, "points", random_tensor(TPN_F32, TPN_SHAPE(40, 2), -1, 1));
     tpn_optimizer *adam = tpn_adam(params, 0.1, NULL), *sgd = tpn_sgd(params, 0.1, NULL);
@@ -120,6 +120,7 @@ CPU_TEST(every_kind_of_command_does_what_it_declares) {
     tpn_step(sgd);
     tpn_zero_grad(params);
     tpn_radius(points, tpn_slice(points, 0, 0, 7, 1), 0.5, 4, NULL);
+    tpn_sample(tpn_transpose(points, 0, 1), 1, &(tpn_sample_options){.top_k = 3});
     ctx->capture = NULL;
     expect(a.kinds_seen == (1U << COMMAND_KINDS) - 1);
 }
