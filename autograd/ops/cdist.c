@@ -148,7 +148,8 @@ static tpn_tensor fused_gradient(const request *r, const norm_parts *saved) {
             parts.scale = pairs_in_block(&pairs, saved->scale, r->input, row);
             parts.sum = pairs_in_block(&pairs, saved->sum, r->input, row);
         }
-        tensor *weights = tpn_convert(ctx, pairs_in_block(&pairs, g, r->input, row), TPN_F64);
+        tensor *weights =
+            tpn_map(ctx, TPN_F64, FORMULA_copy, TPN_F64, INPUTS(pairs_in_block(&pairs, g, r->input, row)));
         tensor *out = block_of(&pairs, result, row);
         bool is_contiguous = out && layout_of(out)->contiguous; /* as a reduction's output must be */
         tensor *sums = is_contiguous || !out ? out : new_tensor(ctx, dtype_of(out), layout_of(out));

@@ -61,6 +61,8 @@ norm_parts tpn_with_scale(tpn_context *ctx, norm_parts parts) {
 static bool has_plain_root(double p) { return !needs_pow(p) && p != 3; }
 
 tensor *tpn_norm_into(tpn_context *ctx, tensor *out, norm_parts parts) {
+    /* An unscaled sum is of float32 or narrower, in which the root of an infinity's substitute overflows. */
+    if (parts.p == 2 && !parts.scale) return tpn_map_into(ctx, out, FORMULA_sqrt, TPN_F64, INPUTS(parts.sum));
     formula f = has_plain_root(parts.p) ? FORMULA_plain_norm_value : FORMULA_norm_value;
     return tpn_map_into(ctx, out, f, TPN_F64,
                         INPUTS(parts.scale ? parts.scale : NUMBER(1), parts.sum, NUMBER(parts.p)));
