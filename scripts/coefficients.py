@@ -22,7 +22,8 @@ def literal(value: mpf, single: bool = False) -> str:
 
 
 def define(name: str, comment: str, values: list[str]) -> None:
-    print(f"/* {comment} */\n#define {name} {', '.join(values)}\n")
+    text = f"({values[0]})" if len(values) == 1 and values[0].startswith("-") else ", ".join(values)
+    print(f"/* {comment} */\n#define {name} {text}\n")
 
 
 def fit(name: str, formula: str, function: Function, span: tuple[mpf, mpf], terms: int) -> None:

@@ -82,10 +82,10 @@
 #define GELU_DIP_HEAD 0x1.80ead2p-1F
 
 /* the rest of it */
-#define GELU_DIP_TAIL -0x1.a03fd4p-27F
+#define GELU_DIP_TAIL (-0x1.a03fd4p-27F)
 
 /* the shift that brings the next function nearest to 0 */
-#define GELU_TAIL_SHIFT -0x1.92p-1F
+#define GELU_TAIL_SHIFT (-0x1.92p-1F)
 
 /* c(z) on [0, 15], within 2e-08: the numerator */
 #define GELU_TAIL_TOP \
@@ -95,7 +95,7 @@
 #define GELU_TAIL_BOTTOM 0x1p+0F, 0x1.170e7ep+3F, 0x1.2d1098p+5F, 0x1.6dbbp+6F, 0x1.e890bp+6F, 0x1.197004p+6F
 
 /* the shift that brings the next function nearest to 0 */
-#define GELU_SLOPE_SHIFT -0x1.d2p-1F
+#define GELU_SLOPE_SHIFT (-0x1.d2p-1F)
 
 /* c(z) on [0, 15], within 1e-08: the numerator */
 #define GELU_SLOPE_TOP \
