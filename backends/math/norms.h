@@ -65,18 +65,22 @@ INLINE double ratio_power(double x, double scale, double p, bool general) {
     return positive_power(choose(in_range, r, root), choose(in_range, p, 2 * p));
 }
 
-/* sum^(1/p). A Newton step makes the cube root of a cube exact. */
-INLINE double norm_root(double sum, double p) {
-    double root = positive_power(sum, 1 / p), polished = root - (root - sum / squared(root)) / 3;
-    root = p == 3 ? (polished == polished ? polished : root) : root;
+/* sum^(1/p). A Newton step makes the cube root of a cube exact. Without `any_p`, p is 0, 1, 2 or infinite. */
+INLINE double norm_root(double sum, double p, bool any_p) {
+    double root = any_p ? positive_power(sum, 1 / p) : 1;
+    double polished = root - (root - sum / squared(root)) / 3;
+    if (any_p) root = p == 3 ? (polished == polished ? polished : root) : root;
     root = p == 2 ? sqrt(sum) : root;
     return p == 1 ? sum : p == 0 ? sum : root;
 }
 
 /* For p near 0 the root alone can leave the range of a double, so it is then applied in two halves. */
-INLINE double norm_value(double scale, double sum, double p) {
-    double root = norm_root(sum, p), half = positive_power(sum, 0.5 / p), halves = scale * half * half;
-    double norm = root < DBL_MIN ? halves : root > DBL_MAX ? halves : scale * root;
+INLINE double norm_value(double scale, double sum, double p, bool any_p) {
+    double root = norm_root(sum, p, any_p), norm = scale * root;
+    if (any_p) {
+        double half = positive_power(sum, 0.5 / p), halves = scale * half * half;
+        norm = root < DBL_MIN ? halves : root > DBL_MAX ? halves : norm;
+    }
     norm = scale == 0 ? 0 : scale == INF ? INF : norm;
     norm = p == 0 ? sum : norm;
     return sum == 0 ? (p < 0 ? INF : 0) : norm;
@@ -84,8 +88,8 @@ INLINE double norm_value(double scale, double sum, double p) {
 
 /* sum^(1 - 1/p), by which the slope divides. It is NaN for a slice with a NaN, and inf where every slope is
  * 0. */
-INLINE double norm_divisor(double scale, double sum, double p) {
-    double root = norm_root(sum, p), divisor = p == 2 ? root : sum / root;
+INLINE double norm_divisor(double scale, double sum, double p, bool any_p) {
+    double root = norm_root(sum, p, any_p), divisor = p == 2 ? root : sum / root;
     divisor = p == 0 ? INF : scale == 0 ? INF : sum == 0 ? INF : divisor;
     return scale != scale || sum != sum ? NOT_A_NUMBER : divisor;
 }
@@ -95,6 +99,29 @@ INLINE double times_general_slope(double x, double scale, double divisor, double
     double slope = copysign(ratio_power(x, scale, p - 1, true) / divisor, x);
     slope = choose(x == 0, 0, choose(divisor == INF, 0, slope));
     return chain_mul_f64(g, choose(divisor != divisor, divisor, slope));
+}
+
+/* ---- Euclidean distances between float32 points, from their unscaled sums ---- */
+
+INLINE double capped_square(double x) { return at_most(squared(x), squared(INF_SUBSTITUTE)); }
+
+/* The sum for three coordinates, in a reduction's order. */
+INLINE double sum_of_3_squares(double x, double y, double z) {
+    return (capped_square(x) + capped_square(z)) + capped_square(y);
+}
+
+/* g times a slope takes two steps, so that the one for each coordinate is short. The first gives 1 /
+ * distance, or 0 where the pair adds nothing. In the second an infinite difference counts as
+ * INF_SUBSTITUTE^2. The finite ones beside it then have a slope far below any true one, and that is taken for
+ * 0. */
+INLINE double inverse_distance(double sum, double g) {
+    double unit = choose(sum >= squared(INF_SUBSTITUTE), 1 / INF_SUBSTITUTE, 1);
+    return choose(sum == 0, 0, choose(g == 0, 0, unit / sqrt(sum)));
+}
+INLINE double times_euclidean_slope(double difference, double inverse, double g) {
+    double size = fabs(difference), most = squared(INF_SUBSTITUTE);
+    double slope = (size < most ? size : most) * inverse;
+    return choose(slope < 0x1p-400, 0, g * copysign(slope, difference));
 }
 
 /* ---- Rescaling to a length ----
@@ -137,9 +164,13 @@ INLINE double projection_of(double sum, double scale, double root, double invers
     X(inverse_power_of_two, (x, range), 1 / power_of_two(x, 1, range))                                \
     X(scale_of_unscaled, (sum, p, range), scale_of_unscaled(sum, p, range))                           \
     X(sum_of_unscaled, (sum, p, scale), sum_of_unscaled(sum, p, scale))                               \
-    X(norm_root, (sum, p), norm_root(sum, p))                                                         \
-    X(norm_value, (scale, sum, p), norm_value(scale, sum, p))                                         \
-    X(norm_divisor, (scale, sum, p), norm_divisor(scale, sum, p))                                     \
+    X(norm_root, (sum, p), norm_root(sum, p, true))                                                   \
+    X(norm_value, (scale, sum, p), norm_value(scale, sum, p, true))                                   \
+    X(plain_norm_value, (scale, sum, p), norm_value(scale, sum, p, false))                            \
+    X(norm_divisor, (scale, sum, p), norm_divisor(scale, sum, p, true))                               \
+    X(plain_norm_divisor, (scale, sum, p), norm_divisor(scale, sum, p, false))                        \
+    X(sum_of_3_squares, (x, y, z, x0, y0, z0), sum_of_3_squares(x - x0, y - y0, z - z0))              \
+    X(inverse_distance, (sum, g), inverse_distance(sum, g))                                           \
     X(general_norm_gradient, (x, scale, divisor, g, p), times_general_slope(x, scale, divisor, p, g)) \
     SCALING_PART(X, shift)                                                                            \
     SCALING_PART(X, divisor)                                                                          \
@@ -150,10 +181,11 @@ INLINE double projection_of(double sum, double scale, double root, double invers
       scaled_back_f64(g - times_general_slope(x, scale, divisor, p, projection), shift, quotient))
 
 /* These read float32 as it is stored. */
-#define UNSCALED_NORM_REDUCTIONS(X)                                                          \
-    X(unscaled_sum1, COMBINE_SUM, (x), at_most(LIBM(fabs)(x), INF_SUBSTITUTE))               \
-    X(unscaled_sum2, COMBINE_SUM, (x), at_most(squared(x), squared(INF_SUBSTITUTE)))         \
-    X(unscaled_sum3, COMBINE_SUM, (x), at_most(cubed(LIBM(fabs)(x)), cubed(INF_SUBSTITUTE))) \
+#define UNSCALED_NORM_REDUCTIONS(X)                                                                \
+    X(unscaled_sum1, COMBINE_SUM, (x), at_most(LIBM(fabs)(x), INF_SUBSTITUTE))                     \
+    X(unscaled_sum2, COMBINE_SUM, (x), capped_square(x))                                           \
+    X(unscaled_sum3, COMBINE_SUM, (x), at_most(cubed(LIBM(fabs)(x)), cubed(INF_SUBSTITUTE)))       \
+    X(unscaled_distance_sum2, COMBINE_SUM, (x, origin), capped_square((double)x - (double)origin)) \
     X(max_abs_ties, COMBINE_MAX_TIES, (x, count), LIBM(fabs)(x))
 
 /* count_nonzero counts with |sign(x)|, which is NaN for a NaN. */
@@ -164,9 +196,11 @@ INLINE double projection_of(double sum, double scale, double root, double invers
     X(min_distance, COMBINE_MIN_TIES, (x, origin, count), fabs(x - origin))                           \
     X(simple_power_sum, COMBINE_SUM, (x, origin, scale, p), ratio_power(x - origin, scale, p, false)) \
     X(general_power_sum, COMBINE_SUM, (x, origin, scale, p), ratio_power(x - origin, scale, p, true)) \
-    X(simple_distance_gradient, COMBINE_SUM, (x, origin, scale_term, divisor, p, g),                  \
+    X(euclidean_gradient, COMBINE_SUM, (origin, x, inverse, g),                                       \
+      times_euclidean_slope(x - origin, inverse, g))                                                  \
+    X(simple_distance_gradient, COMBINE_SUM, (origin, x, scale_term, divisor, p, g),                  \
       times_simple_slope_f64(x - origin, scale_term, divisor, p, g))                                  \
-    X(general_distance_gradient, COMBINE_SUM, (x, origin, scale, divisor, p, g),                      \
+    X(general_distance_gradient, COMBINE_SUM, (origin, x, scale, divisor, p, g),                      \
       times_general_slope(x - origin, scale, divisor, p, g))
 
 #endif

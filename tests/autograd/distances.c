@@ -37,6 +37,19 @@ TEST_EACH(cdist_is_the_norm_of_the_differences, COUNT(powers)) {
     }
 }
 
+TEST(euclidean_gradients_keep_the_strong_zero_for_any_seed) {
+    for (int round = 0; round < 300; round++) {
+        note("round %d", round);
+        int64_t d = 1 + random_below(4);
+        tpn_tensor x[] = {lattice(TPN_F32, TPN_SHAPE(17, d), true), lattice(TPN_F32, TPN_SHAPE(1, d), true)};
+        double g = (double[]){0, INF, -INF, NaN}[round % 4];
+        tpn_tensor seed = tpn_full(ctx, TPN_F32, TPN_SHAPE(17, 1), g), got, want;
+        tpn_vjp(tpn_cdist(x[0], x[1], 2), seed, 1, x, &got);
+        tpn_vjp(composed(x[0], x[1], 2), seed, 1, x, &want);
+        expect_equal(got, want);
+    }
+}
+
 TEST_EACH(cdist_at_edges, FLOAT_DTYPES) {
     tpn_dtype dtype = (tpn_dtype)_i;
     tpn_tensor origin = tpn_variable(POINT(dtype, 0, 0));
@@ -67,6 +80,34 @@ TEST_EACH(cdist_never_stores_the_differences, 4) {
     size_t before = tpn_peak_memory(ctx);
     expect(tpn_backward(tpn_sum(tpn_cdist(a, b, (double[]){1, 2, 3, INF}[_i]), TPN_ALL)) == TPN_OK);
     expect(tpn_peak_memory(ctx) - before < sizeof(float) * N * N * D / 8);
+}
+
+/* Clouds with more pairs than one block holds, against the same points in slices that need only one. */
+TEST_EACH(no_bit_of_cdist_depends_on_its_blocks, 4) {
+    enum { N = 1100, M = 1000, PART = 100 };
+    double p = (double[]){2, 1, INF, 2}[_i];
+    tpn_tensor x[] = {tpn_variable(tpn_randn(ctx, TPN_F32, TPN_SHAPE(2, N, _i == 3 ? 16 : 3))),
+                      tpn_variable(tpn_randn(ctx, TPN_F32, TPN_SHAPE(M, _i == 3 ? 16 : 3)))};
+    tpn_tensor whole = tpn_cdist(x[0], x[1], p), seed = tpn_randn(ctx, TPN_F32, TPN_SHAPE(2, N, M)), grads[2];
+    tpn_vjp(whole, seed, 2, x, grads);
+    for (int own = 0; own < 2; own++) {
+        for (int64_t first = 0; first < M; first += M - PART) {
+            tpn_tensor part[] = {x[0], x[1]}, grad;
+            part[own] = tpn_slice(x[own], -2, first, first + PART, 1);
+            tpn_tensor distances = tpn_cdist(part[0], part[1], p);
+            expect_same_bits(distances, tpn_slice(whole, 1 + own, first, first + PART, 1));
+            tpn_vjp(distances, tpn_slice(seed, 1 + own, first, first + PART, 1), 1, &part[own], &grad);
+            expect_same_bits(grad, tpn_slice(grads[own], -2, first, first + PART, 1));
+        }
+    }
+}
+
+TEST(cdist_of_large_clouds_takes_a_few_times_the_memory_of_its_result) {
+    enum { N = 3000 };
+    tpn_tensor a = tpn_variable(tpn_randn(ctx, TPN_F32, TPN_SHAPE(N, 2)));
+    size_t before = tpn_peak_memory(ctx);
+    expect(tpn_backward(tpn_sum(tpn_cdist(a, a, 2), TPN_ALL)) == TPN_OK);
+    expect(tpn_peak_memory(ctx) - before < 3 * sizeof(float) * N * N);
 }
 
 TEST(cdist_refuses_bad_input) {
