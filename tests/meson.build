@@ -12,7 +12,7 @@ suites = {
   'geometry': ['radius'],
   'nn': ['attention', 'batch_norm', 'fused_attention', 'lasting_state', 'layers', 'optimizers', 'params', 'training'],
   'embedding': ['allocator', 'compact', 'reproducible', 'sealed', 'skipping', 'strides', 'weights'],
-  'backends': ['accuracy', 'agreement', 'attention', 'convolution', 'gpu', 'large_maps', 'matmul', 'same_bits'],
+  'backends': ['accuracy', 'agreement', 'attention', 'convolution', 'gpu', 'gpu_attention', 'large_maps', 'matmul', 'same_bits'],
 }
 if with_io
   suites += {'io': ['checkpoint', 'csv', 'idx', 'npy', 'safetensors', 'saving', 'source'], 'release': ['saved_files']}
