@@ -23,6 +23,7 @@ typedef struct {
 typedef struct {
     capture_hook hook; /* first, so that it leads here */
     command_list **end;
+    view *waiting[WORKSPACES]; /* the views of each workspace, in a list that runs through their data */
 } capture_state;
 
 static void *keep(tpn_context *ctx, const void *thing, size_t size) {
@@ -36,7 +37,24 @@ static const view *keep_view(tpn_context *ctx, const view *v) {
     if (!copy) return NULL;
     copy->layout = v->layout->rank ? keep(ctx, v->layout, sizeof *v->layout) : tpn_scalar_layout();
     if (v->kind == IMMEDIATE) copy->data = keep(ctx, v->data, (size_t)element_size(v->dtype));
+    capture_state *state = (capture_state *)ctx->capture;
+    for (int i = 0; i < WORKSPACES; i++) {
+        if (v->data != &state->hook.workspace_bytes[i]) continue;
+        copy->data = state->waiting[i];
+        state->waiting[i] = copy;
+    }
     return copy;
+}
+
+static void place_workspaces(tpn_context *ctx, const capture_state *state) {
+    for (int i = 0; i < WORKSPACES && !ctx->status; i++) {
+        if (!state->waiting[i]) continue;
+        void *memory = allocate_data(ctx, &ctx->scoped, (uint64_t)state->hook.workspace_bytes[i]);
+        for (view *v = state->waiting[i], *next; v; v = next) {
+            next = v->data;
+            v->data = memory;
+        }
+    }
 }
 
 static void add_command(tpn_context *ctx, const command *c) {
@@ -101,7 +119,7 @@ tpn_plan tpn_record(tpn_context *ctx, void (*step)(void *user), void *user) {
 
     struct frame *scope = ctx->scope;
     bool recording = ctx->recording;
-    capture_state state = {{.add = add_command, .began_at = ctx->writes}, &p->commands};
+    capture_state state = {{.add = add_command, .began_at = ctx->writes}, .end = &p->commands};
     ctx->capture = &state.hook;
     step(user);
     ctx->capture = NULL;
@@ -114,6 +132,7 @@ tpn_plan tpn_record(tpn_context *ctx, void (*step)(void *user), void *user) {
     ctx->scope = scope;
     ctx->recording = recording;
     p->awaited = state.hook.awaited;
+    place_workspaces(ctx, &state);
     if (!ctx->status) complete(ctx, p, state.hook.began_at);
     if (!ctx->status) return (tpn_plan){ctx, anchor->handle.slot, anchor->handle.generation};
     tpn_rewind(ctx, &ctx->scoped, mark); /* its tensors would never get values */

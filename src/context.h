@@ -36,17 +36,18 @@ typedef struct tensor_list {
     const struct tensor_list *next;
 } tensor_list;
 
+enum { KERNEL_WORKSPACE, PARTIAL_SUMS, WORKSPACES };
+
 /* While a step is being captured, its commands come here and do not go to the device. */
 typedef struct capture_hook {
     void (*add)(tpn_context *ctx, const command *c);
     uint64_t began_at;          /* ctx->writes at the time */
     const tensor_list *awaited; /* what the step reads, and earlier steps have yet to compute */
     tpn_status spoiled;         /* an error that the step cleared, but that left out some of its work */
-    struct {
-        void *data;
-        size_t bytes;
-        int64_t one_thread; /* the bytes that it would have by now on one thread */
-    } workspace;            /* which the step's ops share; see src/workspace.c */
+
+    /* The step's ops share two workspaces, which get their memory once the largest need is known. Until then,
+     * the data of a view of one is the address of its size. */
+    int64_t workspace_bytes[WORKSPACES];
 } capture_hook;
 
 /* Runs when the tensor in that slot of the scoped region is freed. */
@@ -145,6 +146,13 @@ void *tpn_out_of_memory(tpn_context *ctx, uint64_t bytes);
 static inline void *allocate(tpn_context *ctx, arena *a, uint64_t bytes) {
     void *memory = bytes < SIZE_MAX / 2 ? arena_bump(a, bytes ? (size_t)bytes : 1) : NULL;
     return memory ? memory : tpn_out_of_memory(ctx, bytes);
+}
+
+/* Memory for elements, on the device. If it fills a cache line, it starts on one. */
+static inline void *allocate_data(tpn_context *ctx, region *r, uint64_t bytes) {
+    size_t slack = bytes < CACHE_LINE ? 0 : CACHE_LINE - ARENA_ALIGNMENT;
+    char *memory = allocate(ctx, r->data, bytes + slack);
+    return memory && slack ? memory + (0 - (uintptr_t)memory) % CACHE_LINE : memory;
 }
 
 const char *tpn_copy_text(tpn_context *ctx, region *r, const char *text);

@@ -69,11 +69,8 @@ tensor *tpn_new_in(tpn_context *ctx, region *r, tpn_dtype dtype, const layout *s
     uint64_t bytes = (uint64_t)bytes_of(t);
     if (ctx->recycled && scoped && reuse_memory(ctx, t, bytes)) return t;
 
-    /* Memory of at least a cache line starts on one. */
-    size_t slack = bytes < CACHE_LINE ? 0 : CACHE_LINE - ARENA_ALIGNMENT;
-    char *memory = allocate(ctx, r->data, bytes + slack);
-    if (!memory) return NULL;
-    t->view.data = memory + (slack ? (0 - (uintptr_t)memory) % CACHE_LINE : 0);
+    t->view.data = allocate_data(ctx, r, bytes);
+    if (!t->view.data) return NULL;
     t->capacity = (size_t)bytes;
     return t;
 }

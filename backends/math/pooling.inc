@@ -1,5 +1,15 @@
 /* A part of pooling.h, for float and double. Undefines `real`, ORDINAL and F. */
 
+/* Takes a tap's x into what its window has so far. */
+INLINE void F(pool_tap)(pool_kind kind, real x, ORDINAL tap, ORDINAL *best, ORDINAL *winner, double *sum,
+                        real *value) {
+    ORDINAL offered = F(ordinal_of_term)(COMBINE_MAX, x);
+    if (kind == POOL_MAX) *winner = offered > *best ? tap : *winner;
+    if (kind == POOL_MAX) *best = offered > *best ? offered : *best;
+    if (kind == POOL_MEAN) *sum += (double)x;
+    if (kind == POOL_PICK && *winner == tap) *value = x;
+}
+
 /* Sets each window's value. POOL_MAX sets its winner too, and POOL_PICK reads it. */
 INLINE void F(pool_group)(pool_kind kind, const window_spec *w, tpn_dtype dtype, const void *data,
                           window_group g, real *value, ORDINAL *winner) {
@@ -18,11 +28,7 @@ INLINE void F(pool_group)(pool_kind kind, const window_spec *w, tpn_dtype dtype,
             if (!is_on_axis(&w->down, row) || !is_on_axis(&w->across, column)) continue;
             for (int i = 0; i < g.count; i++) {
                 real x = F(read_element)(dtype, data, g.plane + i * g.pitch + row * w->across.size + column);
-                ORDINAL offered = F(ordinal_of_term)(COMBINE_MAX, x);
-                if (kind == POOL_MAX) winner[i] = offered > best[i] ? tap : winner[i];
-                if (kind == POOL_MAX) best[i] = offered > best[i] ? offered : best[i];
-                if (kind == POOL_MEAN) sum[i] += (double)x;
-                if (kind == POOL_PICK && winner[i] == tap) value[i] = x;
+                F(pool_tap)(kind, x, tap, &best[i], &winner[i], &sum[i], &value[i]);
             }
         }
     }
