@@ -92,6 +92,19 @@ typedef enum {
      * Both are contiguous. */
     COMMAND_TOP_K,
 
+    /* A backend may lack the kinds from here on. The op then issues maps and reductions, for the same bits.
+     */
+    FIRST_OPTIONAL_COMMAND,
+
+    /* Standardises the rows of x, of at most CHUNK elements, by the formulas of math/moments.h:
+     *               inputs                      out           second_out
+     *     forward   x, weight, bias             the result    the moments
+     *     gradient  x, weight, g, the moments   x's gradient  g times the standardised x, or none
+     * The moments are doubles: each row's mean, and then each row's inverse spread. The rest is float32, and
+     * all is contiguous. The weight and the bias are as long as a row, or IMMEDIATE. */
+    COMMAND_STANDARDIZE = FIRST_OPTIONAL_COMMAND,
+    COMMAND_STANDARDIZE_GRADIENT,
+
     COMMAND_KINDS
 } command_kind;
 
@@ -142,6 +155,7 @@ typedef struct command {
         } convolution;
         attention_spec attention;
         window_spec windows;
+        double epsilon; /* of standardising */
         struct {
             const param_arrays *arrays; /* on the host */
             int count;

@@ -94,6 +94,7 @@ typedef struct {
     unsigned axes;
     double epsilon, count;
     tensor *mean, *inverse;
+    tensor *moments; /* holds both, if the backend has a kernel that takes these rows */
 } standard_args;
 
 typedef struct {
@@ -126,6 +127,71 @@ static tpn_tensor recorded_gradient(const request *r) {
         tpn_sub(level, tpn_chain_mul(s.y, tpn_mean(tpn_chain_mul(g, s.y), kept_axes(a->axes)))));
 }
 
+/* ---- In one command each way, on a backend that has them ---- */
+
+static bool is_plain(const tensor *t) { return dtype_of(t) == TPN_F32 && layout_of(t)->contiguous; }
+
+static bool fits_rows(const tensor *factor, const tensor *x, const standard_args *a) {
+    return factor->view.kind == IMMEDIATE ||
+           (is_plain(factor) && (double)count_of(factor) == a->count &&
+            !(tpn_broadcast_axes(layout_of(x), layout_of(factor)) & a->axes));
+}
+
+static bool takes_one_command(inputs in, const standard_args *a) {
+    const tensor *x = in.at[0];
+    unsigned kept = all_axes(rank_of(x)) & ~a->axes;
+    return x->handle.ctx->backend->kernels[COMMAND_STANDARDIZE] && is_plain(x) && count_of(x) > 0 &&
+           (kept & (kept + 1)) == 0 && a->count <= CHUNK && fits_rows(in.at[1], x, a) &&
+           fits_rows(in.at[2], x, a);
+}
+
+static tensor *issue_rows(command c, inputs in, const tensor *second_out) {
+    tpn_context *ctx = in.at[0]->handle.ctx;
+    tensor *out = new_tensor(ctx, TPN_F32, layout_of(in.at[0]));
+    if (!out) return NULL;
+    c.compute = TPN_F64;
+    c.inputs = in.count;
+    for (int i = 0; i < in.count; i++)
+        c.in[i] = &in.at[i]->view;
+    c.out = &out->view;
+    c.second_out = second_out ? &second_out->view : NULL;
+    issue(ctx, &c, in);
+    return out;
+}
+
+static tensor *in_one_command(inputs in, standard_args *a) {
+    tpn_context *ctx = in.at[0]->handle.ctx;
+    const layout *each_row = tpn_new_layout(ctx, tpn_reduced_shape(layout_of(in.at[0]), a->axes, true));
+    if (each_row) a->moments = new_tensor(ctx, TPN_F64, tpn_new_layout(ctx, TPN_SHAPE(2, each_row->count)));
+    if (!a->moments) return NULL;
+    a->mean = tpn_new_view(a->moments, each_row, 0);
+    a->inverse = tpn_new_view(a->moments, each_row, each_row->count);
+    return issue_rows((command){COMMAND_STANDARDIZE, .epsilon = a->epsilon}, in, a->moments);
+}
+
+/* ---- In several ---- */
+
+static tensor *in_several_commands(inputs in, standard_args *a) {
+    tensor *x = in.at[0];
+    tpn_context *ctx = x->handle.ctx;
+    a->mean = reduce_to_f64(ctx, REDUCE_finite_sum, TPN_F64, a->axes, INPUTS(x));
+    tpn_map_into(ctx, a->mean, FORMULA_div, TPN_F64, INPUTS(a->mean, NUMBER(a->count)));
+    a->inverse = reduce_to_f64(ctx, REDUCE_squared_deviations, TPN_F64, a->axes, INPUTS(x, a->mean));
+    tpn_map_into(ctx, a->inverse, FORMULA_inverse_spread, TPN_F64,
+                 INPUTS(a->inverse, NUMBER(a->count), NUMBER(a->epsilon)));
+    return tpn_map(ctx, dtype_of(x), FORMULA_standardize, TPN_F64,
+                   INPUTS(x, a->mean, a->inverse, in.at[1], in.at[2]));
+}
+
+/* The cache has the terms, if x's gradient has left them. */
+static tensor *weight_gradient(const request *r) {
+    const standard_args *a = r->args;
+    tensor *x = r->in[0], *weight = r->in[1], *terms = *r->cache;
+    reducer sum = {terms ? REDUCE_sum : REDUCE_scale_gradient, terms ? TPN_F32 : TPN_F64, dtype_of(weight),
+                   .axes = tpn_broadcast_axes(layout_of(x), layout_of(weight))};
+    return tpn_reduce(r->ctx, sum, terms ? INPUTS(terms) : INPUTS(x, a->mean, a->inverse, r->g)).value;
+}
+
 /* The inputs are x, the weight and the bias. */
 static tpn_tensor standardize_gradient(const request *r) {
     const standard_args *a = r->args;
@@ -133,12 +199,13 @@ static tpn_tensor standardize_gradient(const request *r) {
     tensor *x = r->in[0], *weight = r->in[1];
     if (r->input == 2) return r->g->handle;
     if (ctx->recording) return recorded_gradient(r);
-    if (r->input == 1) {
-        reducer sum = {REDUCE_standardized_dot, TPN_F64, dtype_of(weight),
-                       .axes = tpn_broadcast_axes(layout_of(x), layout_of(weight))};
-        return handle_of(ctx, tpn_reduce(ctx, sum, INPUTS(x, a->mean, a->inverse, r->g, NUMBER(1))).value);
+    if (r->input == 1) return handle_of(ctx, weight_gradient(r));
+    if (a->moments && is_plain(r->g) && r->g->view.kind == IN_MEMORY) {
+        if (is_tracked(weight)) *r->cache = new_tensor(ctx, TPN_F32, layout_of(x));
+        return handle_of(ctx, issue_rows((command){.kind = COMMAND_STANDARDIZE_GRADIENT},
+                                         INPUTS(x, weight, r->g, a->moments), *r->cache));
     }
-    tensor *g_sum = reduce_to_f64(ctx, REDUCE_dot, dtype_of(x), a->axes, INPUTS(r->g, weight));
+    tensor *g_sum = reduce_to_f64(ctx, REDUCE_scaled_sum, TPN_F64, a->axes, INPUTS(r->g, weight));
     tensor *gy_sum = reduce_to_f64(ctx, REDUCE_standardized_dot, TPN_F64, a->axes,
                                    INPUTS(x, a->mean, a->inverse, r->g, weight));
     inputs in = INPUTS(x, a->mean, a->inverse, r->g, weight, g_sum, gy_sum, NUMBER(1 / a->count));
@@ -170,16 +237,12 @@ tpn_tensor tpn_affine_standardize(tpn_tensor x, tpn_axes axes, double epsilon, t
     a.count = (double)tpn_count_along(layout_of(t), a.axes);
     if (dtype_of(t) == TPN_F64) return standardize_f64(t, &a, weight, bias);
 
-    a.mean = reduce_to_f64(ctx, REDUCE_finite_sum, TPN_F64, a.axes, INPUTS(t));
-    tpn_map_into(ctx, a.mean, FORMULA_div, TPN_F64, INPUTS(a.mean, NUMBER(a.count)));
-    a.inverse = reduce_to_f64(ctx, REDUCE_squared_deviations, TPN_F64, a.axes, INPUTS(t, a.mean));
-    tpn_map_into(ctx, a.inverse, FORMULA_inverse_spread, TPN_F64,
-                 INPUTS(a.inverse, NUMBER(a.count), NUMBER(epsilon)));
     if (!weight) weight = tpn_constant(ctx, TPN_F32, 1);
     if (!bias) bias = tpn_constant(ctx, TPN_F32, -0.0); /* which keeps the sign of a zero */
-    tensor *out =
-        tpn_map(ctx, dtype_of(t), FORMULA_standardize, TPN_F64, INPUTS(t, a.mean, a.inverse, weight, bias));
-    return record_with(ctx, &standardize, out, INPUTS(t, weight, bias), &a, sizeof a);
+    if (ctx->status) return failed(ctx);
+    inputs in = INPUTS(t, weight, bias);
+    tensor *out = takes_one_command(in, &a) ? in_one_command(in, &a) : in_several_commands(in, &a);
+    return record_with(ctx, &standardize, out, in, &a, sizeof a);
 }
 
 tpn_tensor tpn_standardize(tpn_tensor x, tpn_axes axes, double epsilon) {

@@ -37,7 +37,7 @@ static inline tpn_tensor record_over(tpn_context *ctx, const op *o, tensor *x, f
 /* 0 where x equals the number, and y elsewhere. */
 tpn_tensor tpn_zero_where(tpn_tensor x, double number, tpn_tensor y);
 
-/* standardize(x) weight + bias, rounded once. The weight and the bias broadcast to x and compute in its type.
+/* standardize(x) weight + bias, as one op. The weight and the bias broadcast to x and compute in its type.
  * Either may be NULL. */
 tpn_tensor tpn_affine_standardize(tpn_tensor x, tpn_axes axes, double epsilon, tensor *weight, tensor *bias);
 

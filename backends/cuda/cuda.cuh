@@ -51,7 +51,7 @@ struct cuda_device {
 
 extern "C" {
 kernel tpn_cuda_map, tpn_cuda_reduce, tpn_cuda_matmul, tpn_cuda_gather, tpn_cuda_scatter, tpn_cuda_update;
-kernel tpn_cuda_pool, tpn_cuda_pool_gradient, tpn_cuda_radius, tpn_cuda_top_k;
+kernel tpn_cuda_pool, tpn_cuda_pool_gradient, tpn_cuda_radius, tpn_cuda_top_k, tpn_cuda_standardize;
 kernel tpn_cuda_convolution, tpn_cuda_attention, tpn_cuda_attention_gradient;
 
 /* Queues a kernel on the device's stream. A failure becomes the device's fault. */

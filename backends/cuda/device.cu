@@ -108,6 +108,7 @@ static constexpr backend with_kernels(backend b) {
     b.kernels[COMMAND_UPDATE] = on_card<tpn_cuda_update>;
     b.kernels[COMMAND_RADIUS] = on_card<tpn_cuda_radius>;
     b.kernels[COMMAND_TOP_K] = on_card<tpn_cuda_top_k>;
+    b.kernels[COMMAND_STANDARDIZE] = b.kernels[COMMAND_STANDARDIZE_GRADIENT] = on_card<tpn_cuda_standardize>;
     return b;
 }
 

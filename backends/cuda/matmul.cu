@@ -90,28 +90,61 @@ template <typename real, int TILE, int LOADS> struct matrix_loader {
     }
 };
 
-/* Makes the outputs from a bare product: adds the addend, repairs and rounds. A thread takes VEC neighbours
- * in a row. */
-template <typename real> static __global__ void finish_kernel(const __grid_constant__ matmul_job<real> job) {
-    int64_t vecs = divide_up(job.columns, VEC), line = thread_number() / vecs;
-    int64_t batch = job.batch > 1 ? line / job.rows : 0, row = line - batch * job.rows;
-    if (line >= job.batch * job.rows || is_halted(job.guard)) return;
-    int64_t column = (thread_number() - line * vecs) * VEC;
+/* ---- Making the outputs from a bare product: adding the addend, repairing and rounding ---- */
+
+enum { FINISHED_ROWS = 4 };
+
+template <typename stored, int WIDTH>
+struct alignas(WIDTH * sizeof(stored) > 16 ? 16 : WIDTH * sizeof(stored)) neighbours {
+    stored item[WIDTH];
+};
+
+/* A thread takes WIDTH neighbours in each of a few rows, and has all their loads in flight at once. */
+template <typename real, typename stored, int WIDTH>
+static __global__ void finish_kernel(const __grid_constant__ matmul_job<real> job) {
+    int64_t across = job.columns / WIDTH, down = divide_up(job.rows, FINISHED_ROWS),
+            group = thread_number() / across;
+    int64_t batch = job.batch > 1 ? group / down : 0, top = (group - batch * down) * FINISHED_ROWS;
+    if (group >= job.batch * down || is_halted(job.guard)) return;
+    int64_t column = (thread_number() - group * across) * WIDTH,
+            first = (batch * job.rows + top) * job.columns + column;
+    neighbours<stored, WIDTH> bare[FINISHED_ROWS];
+    for (int r = 0; r < FINISHED_ROWS; r++)
+        if (top + r < job.rows)
+            bare[r] = *reinterpret_cast<decltype(+bare)>(static_cast<stored *>(job.bare.data) + first +
+                                                         r * job.columns);
+
     const int64_t *stride = job.addend_stride;
-    span s = {line * job.columns + column, 1, (int)least_i64(VEC, job.columns - column)};
-    real sum[VEC], addend[VEC] = {};
-    load(sum, {{job.bare.data}, job.bare.dtype, IN_MEMORY}, s);
-    if (job.addend.data)
-        load(addend, {{job.addend.data}, job.addend.dtype, IN_MEMORY},
-             {batch * stride[0] + row * stride[1] + column * stride[2], stride[2], s.count});
-    bool changed = job.addend.data || job.bare.data != job.out.data || job.rules.bf16_result;
-    for (int i = 0; i < VEC; i++) {
-        if (i >= s.count) continue;
-        changed |= sum[i] != sum[i];
-        sum[i] = finished(job, batch, row, column + i, sum[i] + addend[i]);
+    real addend[VEC] = {};
+#pragma unroll
+    for (int r = 0; r < FINISHED_ROWS; r++) {
+        if (top + r >= job.rows) return;
+        if (job.addend.data && (r == 0 || stride[1] != 0))
+            load(addend, {{job.addend.data}, job.addend.dtype, IN_MEMORY},
+                 {batch * stride[0] + (top + r) * stride[1] + column * stride[2], stride[2], WIDTH});
+        bool changed = job.addend.data || job.bare.data != job.out.data || job.rules.bf16_result;
+        real sum[VEC] = {};
+        for (int i = 0; i < WIDTH; i++) {
+            real x = sizeof(stored) == 2 ? (real)widen_16_bits(job.bare.dtype, (uint16_t)bare[r].item[i])
+                                         : (real)bare[r].item[i];
+            changed |= x != x;
+            sum[i] = finished(job, batch, top + r, column + i, x + addend[i]);
+        }
+        if (changed)
+            store<real>({{job.out.data}, job.out.dtype, IN_MEMORY}, {first + r * job.columns, 1, WIDTH}, sum);
     }
-    if (changed) store<real>({{job.out.data}, job.out.dtype, IN_MEMORY}, s, sum);
 }
+
+template <typename real, typename stored = real> static void finish(device *d, const matmul_job<real> &job) {
+    if constexpr (sizeof(real) == 4 && sizeof(stored) == 4)
+        if (job.bare.dtype != TPN_F32) return finish<real, uint16_t>(d, job);
+    bool in_fours = job.columns % VEC == 0 && reinterpret_cast<uintptr_t>(job.bare.data) % 16 == 0;
+    int64_t threads = job.batch * divide_up(job.rows, FINISHED_ROWS) * (job.columns / (in_fours ? VEC : 1));
+    launch(d, in_fours ? finish_kernel<real, stored, VEC> : finish_kernel<real, stored, 1>,
+           divide_up(threads, BLOCK), BLOCK, job);
+}
+
+/* ---- The command ---- */
 
 template <typename real> static factor<real> factor_of(const view *v, int line_axis) {
     const layout *l = v->layout;
@@ -140,7 +173,7 @@ template <typename real> static void matmul(device *d, const command *c) {
     if (!bare.data) return launch_tiled(d, job, job.terms);
     if (bare.is_finished) return;
     job.bare = {bare.data, bare.dtype};
-    launch(d, finish_kernel<real>, divide_up(dim[0] * dim[1] * divide_up(dim[2], VEC), BLOCK), BLOCK, job);
+    finish(d, job);
 }
 
 void tpn_cuda_matmul(device *d, const command *c) {

@@ -116,11 +116,12 @@ cuda_sources = [
   'index',
   'map',
   'matmul',
+  'pooling',
   'radius',
   'reduce',
+  'standardize',
   'top_k',
   'update',
-  'pooling',
 ]
 foreach name : cuda_sources
   cuda_objects += custom_target(input: name + '.cu', output: name + '.cu.o', depfile: name + '.cu.d',

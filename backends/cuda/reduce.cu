@@ -207,6 +207,49 @@ static void launch_reduce(device *d, const command *c, void (*function)(reduce_j
 #define REDUCTIONS I64_REDUCTIONS
 #include "backends/cuda/typed_reduce.inc"
 
+/* ---- Short columns of floats, such as a split product's partial sums ---- */
+
+struct columns_job {
+    const int *guard;
+    const float *in;
+    operand<float> out;
+    int64_t count, pitch;
+    int length;
+};
+
+/* A lane has at most one term, so a thread can be all the lanes of its column. */
+static __global__ void short_columns_kernel(const columns_job job) {
+    int64_t column = thread_number();
+    if (column >= job.count || is_halted(job.guard)) return;
+    float terms[LANES];
+    for (int l = 0; l < LANES; l++)
+        terms[l] = l < job.length ? job.in[l * job.pitch + column] : 0;
+    double lanes[LANES];
+    for (int l = 0; l < LANES; l++)
+        lanes[l] = 0.0 + terms[l];
+#pragma unroll
+    for (int gap = LANES / 2; gap > 0; gap /= 2)
+#pragma unroll
+        for (int l = 0; l < gap; l++)
+            lanes[l] += lanes[l + gap];
+    store_element(job.out.data, job.out.dtype, column, lanes[0]);
+}
+
+static bool sum_short_columns(device *d, const command *c) {
+    const view *in = c->in[0];
+    if (c->code != REDUCE_sum || c->compute != TPN_F32 || in->dtype != TPN_F32 || in->kind != IN_MEMORY)
+        return false;
+    device_nest<1> kept, reduced;
+    int64_t count = make_nest(kept, c->reduce.space, ~c->reduce.axes, c->in);
+    int64_t length = make_nest(reduced, c->reduce.space, c->reduce.axes, c->in);
+    if (length > LANES || kept.rank != 1 || reduced.rank != 1 || kept.axis[0].stride[0] != 1) return false;
+    launch(d, short_columns_kernel, divide_up(count, BLOCK), BLOCK,
+           {guard_of(d, c), static_cast<float *>(in->data), operand_of<float>(c->out), count,
+            reduced.axis[0].stride[0], (int)length});
+    return true;
+}
+
 void tpn_cuda_reduce(device *d, const command *c) {
+    if (sum_short_columns(d, c)) return;
     (c->compute == TPN_F32 ? reduce_f32 : c->compute == TPN_F64 ? reduce_f64 : reduce_i64)(d, c);
 }

@@ -63,21 +63,33 @@ INLINE double standardize_backward(double x, double mean, double inverse, double
     return chain_mul_f64(choose(inverse < VANISHING, 0, inverse), g - g_mean - chain_mul_f64(y, gy_mean));
 }
 
-#define MOMENT_FORMULAS(X)                                                                           \
-    X(substitute_inf, (x, substitute, largest), substitute_in_slice(x, substitute, largest))         \
-    X(recentring, (a, b, range), recentring(a, b, range))                                            \
-    X(shifted_product, (a, b, shift, strong), shifted_product(a, b, shift, strong))                  \
-    X(rest_of_limit, (y, largest), rest_of_limit(y, largest))                                        \
-    X(inverse_spread, (squares, count, epsilon), inverse_spread(squares, count, epsilon))            \
-    X(standardize, (x, mean, inverse, weight, bias), (deviation(x, mean) * inverse * weight + bias)) \
-    X(standardize_gradient, (x, mean, inverse, g, weight, g_sum, gy_sum, inverse_count),             \
-      standardize_backward(x, mean, inverse, chain_mul_f64(g, weight), (g_sum * inverse_count),      \
+/* The weight and the bias apply in float, so they give the bits of a separate mul and add. */
+INLINE double affine_in_float(double y, double weight, double bias) {
+    return (double)((float)y * (float)weight + (float)bias);
+}
+
+INLINE double times_in_float(double g, double factor) {
+    return (double)chain_mul_f32((float)g, (float)factor);
+}
+
+#define MOMENT_FORMULAS(X)                                                                       \
+    X(substitute_inf, (x, substitute, largest), substitute_in_slice(x, substitute, largest))     \
+    X(recentring, (a, b, range), recentring(a, b, range))                                        \
+    X(shifted_product, (a, b, shift, strong), shifted_product(a, b, shift, strong))              \
+    X(rest_of_limit, (y, largest), rest_of_limit(y, largest))                                    \
+    X(inverse_spread, (squares, count, epsilon), inverse_spread(squares, count, epsilon))        \
+    X(standardize, (x, mean, inverse, weight, bias),                                             \
+      affine_in_float(deviation(x, mean) * inverse, weight, bias))                               \
+    X(standardize_gradient, (x, mean, inverse, g, weight, g_sum, gy_sum, inverse_count),         \
+      standardize_backward(x, mean, inverse, times_in_float(g, weight), (g_sum * inverse_count), \
                            (gy_sum * inverse_count)))
 
 #define MOMENT_REDUCTIONS(X)                                                   \
     X(finite_sum, COMBINE_SUM, (x), substitute_inf(x, INF_SUBSTITUTE))         \
     X(squared_deviations, COMBINE_SUM, (x, mean), squared(deviation(x, mean))) \
     X(standardized_dot, COMBINE_SUM, (x, mean, inverse, g, weight),            \
-      chain_mul_f64(chain_mul_f64(g, weight), deviation(x, mean) * inverse))
+      chain_mul_f64(times_in_float(g, weight), deviation(x, mean) * inverse))  \
+    X(scaled_sum, COMBINE_SUM, (g, weight), times_in_float(g, weight))         \
+    X(scale_gradient, COMBINE_SUM, (x, mean, inverse, g), times_in_float(g, deviation(x, mean) * inverse))
 
 #endif

@@ -144,6 +144,34 @@ TEST_EACH(mixed_precision_rounds_factors_and_results_but_no_bias_or_weights_grad
     }
 }
 
+/* A GPU copies large factors to bfloat16, and the gradients share the copies. In the first products all three
+ * are large, and in the others one is. Factors of -1, 0 and 1 keep every sum exact. */
+static const product large_products[] = {
+    {tpn_linear, {2, {700, 650}}, {2, {610, 650}}, 610},
+    {matmul, {3, {2, 530, 515}}, {3, {2, 515, 520}}, 0},
+    {tpn_linear, {2, {5, 2051}}, {2, {18, 2051}}, 18},
+    {tpn_linear, {2, {2051, 33}}, {2, {18, 33}}, 18},
+    {matmul, {2, {9, 33}}, {2, {33, 2051}}, 0},
+    {conv2d, {4, {8, 64, 31, 31}}, {4, {136, 64, 3, 3}}, 136},
+};
+
+CUDA_TEST_EACH(large_products_in_mixed_precision_agree_with_the_cpu, 3 * COUNT(large_products)) {
+    reopen((tpn_config){.mixed_precision = true});
+    const product *p = &large_products[_i / 3];
+    tpn_tensor x[PARTS], got[PARTS], want[PARTS];
+    draw(p, all_float32, x);
+    for (int i = 0; i < PARTS; i++) {
+        tpn_tensor whole = tpn_cast(tpn_cast(tpn_mul_scalar(x[i], 1.9), TPN_I32), TPN_F32);
+        tpn_copy(x[i], tpn_mul_scalar(whole, i == BIAS ? 1 : 1 + 0x1p-10));
+    }
+    run(ctx, p, x, got);
+    run(open_another((tpn_config){.mixed_precision = true}), p, x, want);
+    for (int i = 0; i < PARTS; i++) {
+        note("part %d", i);
+        expect_close(got[i], want[i], 0, 0);
+    }
+}
+
 TEST(a_gradient_that_builds_up_is_not_rounded) {
     reopen((tpn_config){.mixed_precision = true});
     tpn_tensor weight = tpn_variable(TENSOR(TPN_F32, TPN_SHAPE(1, 1), 1));

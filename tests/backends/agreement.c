@@ -197,7 +197,9 @@ typedef struct {
     X(take, 2, ANY_DTYPE, tpn_take(x[0], o.axis, x[1]))               \
     X(cross_entropy, 2, NARROW_FLOATS, tpn_cross_entropy(x[0], x[1])) \
     X(matmul, 2, FLOATS, tpn_matmul(x[0], x[1]))                      \
-    X(linear, 3, FLOATS, tpn_linear(x[0], x[1], x[2]))
+    X(linear, 3, FLOATS, tpn_linear(x[0], x[1], x[2]))                \
+    X(layer_norm, 3, FLOATS, tpn_layer_norm(x[0], x[1], x[2], 1e-5))  \
+    X(bare_layer_norm, 1, FLOATS, tpn_layer_norm(x[0], TPN_NONE, TPN_NONE, 0))
 
 #define DEFINE(name, inputs, takes, expression)                                                    \
     static tpn_tensor apply_##name(const tpn_tensor *x, options o) { return (void)o, expression; } \
@@ -364,6 +366,31 @@ TEST(the_order_of_summation_agrees_at_every_length) {
             x = tpn_reshape(x, columns);
             compare(&sum_op, &x, (options){.axes = TPN_AXES(0)}, false);
         }
+    }
+}
+
+/* Large terms that cancel let a float32 result show the order in which its doubles were added. */
+TEST(so_it_does_down_short_columns_of_floats) {
+    open_sides(false);
+    for (int length = 0; length <= 33; length++) {
+        note("length %d", length);
+        tpn_shape shape = TPN_SHAPE(length, 300);
+        tpn_tensor large = tpn_cast(random_tensor(TPN_I32, shape, -1, 2), TPN_F32);
+        tpn_tensor x = tpn_add(tpn_mul_scalar(large, 0x1p60), ordinary(TPN_F32, shape));
+        for (int arrangements = 0; arrangements < 3; arrangements++)
+            compare(&sum_op, &x, (options){.axes = TPN_AXES(0)}, false);
+    }
+}
+
+/* A GPU has a kernel for contiguous rows of up to a chunk. */
+TEST(layer_norm_agrees_at_every_length) {
+    const int64_t lengths[] = {1, 2, 3, 7, 17, 32, 33, 130, 384, 1024, 1025};
+    open_sides(false);
+    for (int round = 0; round < 12 * COUNT(lengths); round++) {
+        int64_t length = lengths[round / 12];
+        tpn_shape shapes[] = {TPN_SHAPE(3, round % 12 * 3, length), TPN_SHAPE(length), TPN_SHAPE(length)};
+        compare_on(round % 3 ? &layer_norm_op : &bare_layer_norm_op, round, TPN_F32, shapes,
+                   (options){.axis = 0});
     }
 }
 

@@ -5,7 +5,12 @@
 
 /* ---- Every command of a step, in a context whose memory can be compared before and after ---- */
 
-enum { MEMORY = 1 << 17, REACHED = ACCESS_WORKSPACE + 1 };
+enum {
+    WORKSPACE = 1 << 15,
+    CONTEXT = 1 << 17,
+    MEMORY = CONTEXT + WORKSPACES * WORKSPACE,
+    REACHED = ACCESS_WORKSPACE + 1
+};
 
 typedef struct {
     capture_hook hook;
@@ -53,12 +58,34 @@ static bool has_use(const auditor *a, size_t byte, unsigned uses) { return a->us
 /* It turns a true condition false. */
 static unsigned char garbage(unsigned char byte) { return byte == 1 ? 0 : 0x5a; }
 
+/* The workspaces lie after the context's memory. */
+static const view *placed(const auditor *a, const view *v) {
+    for (int i = 0; v && i < WORKSPACES; i++) {
+        if (v->data != &a->hook.workspace_bytes[i]) continue;
+        ck_assert_int_le(a->hook.workspace_bytes[i], WORKSPACE);
+        view *copy = scratch(1, sizeof *copy);
+        *copy = *v;
+        copy->data = a->memory + CONTEXT + (size_t)i * WORKSPACE;
+        return copy;
+    }
+    return v;
+}
+
+static command with_workspaces(const auditor *a, command c) {
+    for (int i = 0; i < c.inputs; i++)
+        c.in[i] = placed(a, c.in[i]);
+    c.out = placed(a, c.out);
+    c.workspace = placed(a, c.workspace);
+    return c;
+}
+
 /* Runs the command twice. The first run must change only what the command says that it writes. The second has
  * garbage in all that it points to and does not say that it reads, and must give the same outputs. */
-static void audit(tpn_context *context, const command *c) {
+static void audit(tpn_context *context, const command *issued) {
     const unsigned read = 1U << ACCESS_READ | 1U << ACCESS_MODIFY,
                    output = 1U << ACCESS_WRITE | 1U << ACCESS_MODIFY;
     auditor *a = (auditor *)context->capture;
+    const command ready = with_workspaces(a, *issued), *c = &ready;
     a->kinds_seen |= 1U << c->kind;
     memset(a->uses, 0, MEMORY);
     tpn_for_each_access(c, mark_access, a);
@@ -88,11 +115,10 @@ static auditor open_audited(bool mixed_precision) {
                  scratch(MEMORY, 1),
                  scratch(MEMORY, 1),
                  .uses = scratch(MEMORY, 1)};
-    reopen((tpn_config){.memory = a.memory, .memory_size = MEMORY, .mixed_precision = mixed_precision});
+    reopen((tpn_config){.memory = a.memory, .memory_size = CONTEXT, .mixed_precision = mixed_precision});
     return a;
 }
 
-/* Each capture needs a new hook, as the last one's workspace went with its scope. */
 static void begin_audit(auditor *a) {
     a->hook = (capture_hook){.add = audit};
     ctx->capture = &a->hook;
@@ -128,7 +154,7 @@ CPU_TEST(every_kind_of_command_does_what_it_declares) {
     tpn_radius(points, tpn_slice(points, 0, 0, 7, 1), 0.5, 4, NULL);
     tpn_sample(tpn_transpose(points, 0, 1), 1, &(tpn_sample_options){.top_k = 3});
     ctx->capture = NULL;
-    expect(a.kinds_seen == (1U << COMMAND_KINDS) - 1);
+    expect(a.kinds_seen == (1U << FIRST_OPTIONAL_COMMAND) - 1);
 }
 
 /* Products then take a workspace, and attention's gradient takes its result. */

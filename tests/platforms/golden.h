@@ -6,7 +6,7 @@
 
 /* A change of formula or of the order of a sum changes this. Take the new value from any one platform: the
  * others then test it. */
-#define GOLDEN_HASH UINT64_C(0xa60539838825b862)
+#define GOLDEN_HASH UINT64_C(0x02dccad7ea1f1a98)
 
 typedef struct {
     uint64_t hash; /* of every step's loss, and of the final parameters */
