@@ -1,180 +1,209 @@
 /* Attention and its gradient on the ordinary cores, for every command, with the CPU's bits. Where tensor
- * cores have gone first, these kernels redo only the heads that those marked. */
+ * cores have gone first, these kernels redo only the heads that those marked.
+ *
+ * A pass is the work of one block. It returns whether the thread wants another attempt. */
 #include "backends/cuda/attention_block.cuh"
 
 /* ---- Forward ---- */
 
-/* Leaves the max and the winner of each own query in shared memory, with an inverse of 1. */
-template <typename Block, typename real = typename Block::real> DEVICE void find_winners(Block &b) {
-    real max[Block::ROWS];
-    int64_t winner[Block::ROWS] = {};
-    for (real &x : max)
-        x = -(real)INFINITY;
+/* Visits the scores of each window, given a request for the first keys. The tile of values takes turns at
+ * holding those. */
+template <typename Block, typename Visit> DEVICE void for_scores(const Block &b, Visit visit) {
     b.for_windows([&](const auto &w) {
+        bool is_odd = w.first_key & Block::SIDE;
         typename Block::patch score;
-        b.find_scores(score, w);
+        auto keys = b.key, next = b.key;
+        keys.lines = is_odd ? b.value.lines : b.key.lines;
+        next.lines = is_odd ? b.key.lines : b.value.lines;
+        b.await(keys);
+        b.request(next, w.first_key + Block::SIDE);
+        b.find_scores(score, w, keys);
+        visit(score, w);
+    });
+}
+
+/* Leaves the max and the winner of each own query in shared memory, and requests the first keys again. */
+template <typename Block, typename real = typename Block::real> DEVICE void find_winners(const Block &b) {
+    real max[Block::ROWS];
+    unsigned turn[Block::ROWS] = {}; /* the winner's place among the lane's keys */
+    b.for_rows([&](int r) { max[r] = -(real)INFINITY; });
+    for_scores(b, [&](auto &score, const auto &w) {
         b.for_patch([&](int r, int c) {
-            if (score[r].item[c] <= max[r] || max[r] != max[r]) return;
-            max[r] = score[r].item[c];
-            winner[r] = w.first_key + b.column(c);
+            bool wins = !(score[r].item[c] <= max[r]) & (max[r] == max[r]);
+            max[r] = wins ? score[r].item[c] : max[r];
+            turn[r] = wins ? (unsigned)((uint64_t)w.first_key / ATTENTION_LANES) + c : turn[r];
         });
     });
-#pragma unroll
-    for (int r = 0; r < Block::ROWS; r++) {
-#pragma unroll 1
-        for (int bit = 1; bit < ATTENTION_LANES; bit *= 2) {
-            real rival = b.from_lane(max[r], bit);
-            int64_t place = b.from_lane(winner[r], bit);
-            bool wins = rival != rival || rival > max[r] || (rival == max[r] && place < winner[r]);
-            max[r] = wins ? rival : max[r];
-            winner[r] = wins ? place : winner[r];
-        }
-        if (b.lane != 0) continue;
-        b.shared.terms[b.row(r)] = {max[r], 1, 0, 0};
-        b.shared.winner[b.row(r)] = max[r] == max[r] ? winner[r] : 0;
-    }
+    __syncthreads();
+    b.request(b.key, 0);
+    b.for_rows([&](int r) {
+        real best = b.over_lanes(max[r], [](real x, real y) { return (y > x) | (y != y) ? y : x; });
+        int64_t own = max[r] == best ? (int64_t)turn[r] * ATTENTION_LANES + b.lane : INT64_MAX;
+        int64_t winner = b.over_lanes(own, [](int64_t x, int64_t y) { return least_i64(x, y); });
+        if (b.lane != 0) return;
+        b.shared.terms[b.row(r)].max = best;
+        b.shared.winner[b.row(r)] = best == best ? winner : 0;
+    });
+}
+
+/* Ends the lane sums of e, and leaves them in shared memory. */
+template <typename Block, typename real>
+DEVICE void share_totals(const Block &b, real (&lanes)[Block::ROWS]) {
+    __syncwarp();
+    b.for_rows([&](int r) {
+        real total = b.lane_total(lanes[r]);
+        if (b.lane == 0) b.shared.total[b.row(r)] = total;
+    });
     __syncthreads();
 }
 
-/* Ends the lane sums of e, and leaves their inverses in shared memory. */
-template <typename Block, typename real> DEVICE void finish_totals(Block &b, real (&total)[Block::ROWS]) {
-    __syncwarp();
-#pragma unroll
-    for (int r = 0; r < Block::ROWS; r++) {
-        total[r] = b.lane_total(total[r]);
-        if (b.lane == 0) b.shared.terms[b.row(r)].inverse = attention_inverse(total[r]);
-    }
-}
-
-/* The first attempt divides last, and leaves NaN where that is not finite. A second one fills those in. */
+/* The first two attempts divide last, and leave NaN where that is not finite. The third fills those in. */
 struct result_pass {
     static constexpr bool BY_KEYS = false;
+    static constexpr int ATTEMPTS = 3, BLOCKS = 3;
 
     template <typename Block, typename real = typename Block::real>
-    DEVICE void run(Block &b, void *scratch, int64_t head) {
+    DEVICE bool run(const Block &b, int64_t head) {
         const attention_head &h = b.h;
-        head_matrix home = {static_cast<real *>(scratch) + head * h.queries * h.value_width, h.value_width, 1,
-                            dtype_for<real>};
-        b.request(b.value, 0);
+        bool fills_gaps = b.attempt == ATTEMPTS - 1, has_gaps = false;
+        b.request(b.query, b.top);
+        b.request(b.key, 0);
+        b.await(b.query);
         find_winners(b);
-        for (bool again = false;; again = true) {
-            typename Block::chains result = {home, ATTENTION_RESULT};
-            real total[Block::ROWS] = {};
-            b.for_windows([&](const auto &w) {
-                typename Block::patch e;
-                b.request(b.value, w.first_key);
-                b.find_exponentials(e, w);
-                b.for_patch([&](int r, int c) { total[r] += e[r].item[c]; });
-                if (again || h.at[ATTENTION_DRAWS].data) {
-                    auto kept = b.find_kept(w);
-                    b.for_patch([&](int r, int c) {
-                        real weight = e[r].item[c] * b.shared.terms[b.row(r)].inverse;
-                        e[r].item[c] = attention_kept_weight(weight, kept(r, c), again ? b.boost : (real)1);
-                    });
-                }
-                b.extend(result, e, w, b.value);
-            });
-            finish_totals(b, total);
-#pragma unroll
-            for (int r = 0; r < Block::ROWS; r++) {
-                if (b.lane != 0 || b.top + b.row(r) >= h.queries) continue;
-                double *saved = saved_of_row(&b.shared.head, b.top + b.row(r));
-                saved[SAVED_MAX] = b.shared.terms[b.row(r)].max;
-                saved[SAVED_TOTAL] = total[r];
-                saved[SAVED_WINNER] = (double)b.shared.winner[b.row(r)];
-            }
 
-            bool has_gaps = false;
-            b.finish(result, [&](typename Block::patch &sum, int64_t left) {
-                typename Block::patch first = {};
-                if (again) b.load_patch(first, b.shared.head.at[ATTENTION_RESULT], ATTENTION_RESULT, left);
+        head_matrix home = {static_cast<real *>(b.job.scratch) + head * h.queries * h.value_width,
+                            h.value_width, 1, dtype_for<real>};
+        typename Block::chains result = {home, ATTENTION_RESULT};
+        real total[Block::ROWS] = {};
+        b.for_windows([&](const auto &w) {
+            typename Block::patch e;
+            b.await(b.key);
+            b.request(b.value, w.first_key);
+            b.find_scores(e, w, b.key);
+            b.await(b.value);
+            b.request(b.key, w.first_key + Block::SIDE);
+            b.exponentiate(e);
+            b.for_patch([&](int r, int c) { total[r] += e[r].item[c]; });
+            if (fills_gaps || h.at[ATTENTION_DRAWS].data) {
+                auto kept = b.find_kept(w);
                 b.for_patch([&](int r, int c) {
-                    real &x = sum[r].item[c], y = x / attention_divisor(total[r], h.spec.dropout);
-                    y = again ? first[r].item[c] : y;
-                    has_gaps |= y - y != 0;
-                    x = again ? (y == y ? y : x) : y + (y - y);
+                    real weight = e[r].item[c] * (fills_gaps ? b.shared.terms[b.row(r)].inverse : 1);
+                    e[r].item[c] = attention_kept_weight(weight, kept(r, c), fills_gaps ? b.boost : (real)1);
                 });
-            });
-            if (!__syncthreads_or(has_gaps) || again) return;
+            }
+            b.extend(result, e, w, b.value);
+        });
+        share_totals(b, total);
+        if (b.thread < Block::OWN)
+            b.shared.terms[b.thread].inverse = attention_inverse(b.shared.total[b.thread]);
+        if (b.thread < Block::OWN && b.top + b.thread < h.queries) {
+            double *saved = saved_of_row(&b.shared.head, b.top + b.thread);
+            saved[SAVED_MAX] = b.shared.terms[b.thread].max;
+            saved[SAVED_TOTAL] = b.shared.total[b.thread];
+            saved[SAVED_WINNER] = (double)b.shared.winner[b.thread];
         }
+
+        b.finish(result, [&](typename Block::patch &sum, int64_t left) {
+            if (fills_gaps) {
+                typename Block::patch y = {};
+                b.load_patch(y, b.shared.head.at[ATTENTION_RESULT], ATTENTION_RESULT, left);
+                return b.for_patch([&](int r, int c) {
+                    if (!isnan(y[r].item[c])) sum[r].item[c] = y[r].item[c];
+                });
+            }
+            b.for_rows([&](int r) {
+                real divisor = attention_divisor(b.shared.total[b.row(r)], h.spec.dropout);
+                for (real &y : sum[r].item) {
+                    y /= divisor;
+                    y += y - y;
+                    has_gaps |= isnan(y);
+                }
+            });
+        });
+        return has_gaps;
     }
 };
 
 /* ---- Backward ---- */
 
 template <typename Block, typename Window, typename Patch, typename Kept>
-DEVICE void find_pulls(Block &b, Patch &pull, const Window &w, Kept kept) {
+DEVICE void find_pulls(const Block &b, Patch &pull, const Window &w, Kept kept) {
     b.template find_dots<true>(pull, w, b.g, b.value);
     b.for_patch(
         [&](int r, int c) { pull[r].item[c] = attention_pull(pull[r].item[c], kept(r, c), b.boost); });
 }
 
-template <typename Block, typename Window, typename Patch>
-DEVICE void find_weights(Block &b, Patch &weight, const Window &w) {
-    b.find_exponentials(weight, w);
-    b.for_patch([&](int r, int c) { weight[r].item[c] *= b.shared.terms[b.query_at(r, c)].inverse; });
+template <typename Block, typename Patch> DEVICE void turn_to_weights(const Block &b, Patch &score) {
+    b.exponentiate(score);
+    b.for_patch([&](int r, int c) { score[r].item[c] *= b.shared.terms[b.query_at(r, c)].inverse; });
 }
 
 template <typename Block, typename Patch>
-DEVICE void turn_to_slopes(Block &b, Patch &pull, const Patch &weight) {
+DEVICE void turn_to_slopes(const Block &b, Patch &pull, const Patch &weight) {
     b.for_patch([&](int r, int c) {
         const auto &terms = b.shared.terms[b.query_at(r, c)];
         pull[r].item[c] = attention_slope(weight[r].item[c], pull[r].item[c], terms.pivot, terms.mean);
     });
 }
 
-/* Scores from tensor cores differ in their last bits, so what those saved is found again. */
-template <typename Block, typename real = typename Block::real> DEVICE void recall_saved(Block &b) {
-    if (b.is_redoing) {
-        real total[Block::ROWS] = {};
-        find_winners(b);
-        b.for_windows([&](const auto &w) {
-            typename Block::patch e;
-            b.find_exponentials(e, w);
-            b.for_patch([&](int r, int c) { total[r] += e[r].item[c]; });
-        });
-        finish_totals(b, total);
-    } else if (b.thread < Block::OWN) {
+/* Leaves each own query's max, total and winner in shared memory. Scores from tensor cores differ in their
+ * last bits, so what those saved is found again. */
+template <typename Block, typename real = typename Block::real> DEVICE void recall_saved(const Block &b) {
+    if (!b.is_redoing && b.thread < Block::OWN) {
         const double *saved = saved_of_row(&b.shared.head, least_i64(b.top + b.thread, b.h.queries - 1));
-        b.shared.terms[b.thread] = {(real)saved[SAVED_MAX], attention_inverse((real)saved[SAVED_TOTAL]), 0,
-                                    0};
+        b.shared.terms[b.thread].max = (real)saved[SAVED_MAX];
+        b.shared.total[b.thread] = (real)saved[SAVED_TOTAL];
         b.shared.winner[b.thread] = (int64_t)saved[SAVED_WINNER];
     }
+    b.await(b.query);
+    if (!b.is_redoing) return;
+    real total[Block::ROWS] = {};
+    b.request(b.key, 0);
+    find_winners(b);
+    for_scores(b, [&](auto &e, const auto &) {
+        b.exponentiate(e);
+        b.for_patch([&](int r, int c) { total[r] += e[r].item[c]; });
+    });
+    share_totals(b, total);
 }
 
-/* The tile of values gathers the winners' rows, and a thread takes each query's chain. */
-template <typename Block, typename real = typename Block::real> DEVICE void find_pivots(Block &b) {
+/* The factors' place gathers the winners' values, and a thread takes each query's chain. This loads g. */
+template <typename Block, typename real = typename Block::real> DEVICE void find_pivots(const Block &b) {
+    const tile<real> winners = {b.shared.factors, ATTENTION_VALUE, Block::OWN};
     real dot = 0;
     for (int64_t left = 0; left < b.h.value_width; left += Block::SIDE) {
-        b.request(b.g, b.top, left);
-        b.fill(b.value, left, Block::OWN, [&](int n) { return b.shared.winner[n]; });
-        b.await(b.g);
-        b.await(b.value);
-        for (int n = 0; n < ATTENTION_LANES && b.thread < Block::OWN; n++) {
-            run<real> g = b.shared.g[b.thread][n], value = b.shared.value[b.thread][n];
+        if (left > 0) __syncthreads();
+        b.fill(b.g, b.top, left);
+        winners.fill(b.job, b.shared.head, 0, Block::OWN, left, b.shared.winner);
+        b.g.settle(b.job, left);
+        winners.settle(b.job, left);
+        __syncthreads();
+        if (b.thread >= Block::OWN) continue;
+#pragma unroll 4
+        for (int n = 0; n < ATTENTION_LANES; n++) {
+            run<real> g = b.shared.g[b.thread][n], value = winners.lines[b.thread][n];
             for (int i = 0; i < Block::COLUMNS; i++)
                 dot = strong_fma(g.item[i], value.item[i], dot);
         }
     }
-    if (b.thread < Block::OWN) {
-        bool kept =
-            !b.h.at[ATTENTION_DRAWS].data ||
-            typename Block::window(b.h, b.top, b.shared.winner[b.thread]).keeps(b.shared.head, b.thread, 0);
-        b.shared.terms[b.thread].pivot = attention_pivot(attention_pull(dot, kept, b.boost));
-    }
-    __syncthreads();
+    if (b.thread >= Block::OWN) return;
+    bool kept =
+        !b.h.at[ATTENTION_DRAWS].data ||
+        typename Block::window(b.h, b.top, b.shared.winner[b.thread]).keeps(b.shared.head, b.thread, 0);
+    b.shared.terms[b.thread].pivot = attention_pivot(attention_pull(dot, kept, b.boost));
+    b.shared.terms[b.thread].inverse = attention_inverse(b.shared.total[b.thread]);
 }
 
 /* One round finds the means, and a second the gradient. Each query's terms go to the scratch. */
 struct query_gradient_pass {
     static constexpr bool BY_KEYS = false;
+    static constexpr int ATTEMPTS = 2, BLOCKS = 2;
 
     template <typename Block, typename real = typename Block::real>
-    DEVICE void run(Block &b, void *scratch, int64_t head) {
+    DEVICE bool run(const Block &b, int64_t head) {
         b.request(b.query, b.top);
-        b.request(b.key, 0);
-        b.request(b.g, b.top);
         recall_saved(b);
+        b.request(b.value, 0);
         find_pivots(b);
         typename Block::chains gradient = {b.shared.head.at[ATTENTION_QUERY_GRADIENT],
                                            ATTENTION_QUERY_GRADIENT};
@@ -183,9 +212,14 @@ struct query_gradient_pass {
             real mean[Block::ROWS] = {};
             b.for_windows([&](const auto &w) {
                 typename Block::patch weight, pull;
-                b.request(b.value, w.first_key);
-                find_weights(b, weight, w);
+                int64_t next = w.first_key + Block::SIDE;
+                b.await(b.value);
+                b.request(b.key, w.first_key);
                 find_pulls(b, pull, w, b.find_kept(w));
+                b.await(b.key);
+                b.request(b.value, round == 0 && next >= b.end ? 0 : next);
+                b.find_scores(weight, w, b.key);
+                turn_to_weights(b, weight);
                 if (round == 0)
                     return b.for_patch([&](int r, int c) {
                         real pivot = b.shared.terms[b.row(r)].pivot;
@@ -196,16 +230,16 @@ struct query_gradient_pass {
             });
             if (round == 1) break;
             __syncwarp();
-#pragma unroll
-            for (int r = 0; r < Block::ROWS; r++) {
-                mean[r] = b.lane_total(mean[r]);
-                if (b.lane == 0) b.shared.terms[b.row(r)].mean = mean[r];
-            }
+            b.for_rows([&](int r) {
+                real total = b.lane_total(mean[r]);
+                if (b.lane == 0) b.shared.terms[b.row(r)].mean = total;
+            });
             __syncthreads();
         }
         if (int64_t i = b.top + b.thread; b.thread < Block::OWN && i < b.h.queries)
-            static_cast<query_terms<real> *>(scratch)[head * b.h.queries + i] = b.shared.terms[b.thread];
-        b.finish(gradient, [&](typename Block::patch &sum, int64_t) {
+            static_cast<query_terms<real> *>(b.job.scratch)[head * b.h.queries + i] =
+                b.shared.terms[b.thread];
+        return b.finish(gradient, [&](typename Block::patch &sum, int64_t) {
             b.for_patch(
                 [&](int r, int c) { sum[r].item[c] = chain_mul((real)b.h.spec.scale, sum[r].item[c]); });
         });
@@ -214,58 +248,70 @@ struct query_gradient_pass {
 
 struct key_gradient_pass {
     static constexpr bool BY_KEYS = true;
+    static constexpr int ATTEMPTS = 2, BLOCKS = 2;
 
     template <typename Block, typename real = typename Block::real>
-    DEVICE void run(Block &b, void *scratch, int64_t head) {
-        const query_terms<real> *terms = static_cast<query_terms<real> *>(scratch) + head * b.h.queries;
+    DEVICE bool run(const Block &b, int64_t head) {
+        const query_terms<real> *terms = static_cast<query_terms<real> *>(b.job.scratch) + head * b.h.queries;
         typename Block::chains keys = {b.shared.head.at[ATTENTION_KEY_GRADIENT], ATTENTION_KEY_GRADIENT};
         typename Block::chains values = {b.shared.head.at[ATTENTION_VALUE_GRADIENT],
                                          ATTENTION_VALUE_GRADIENT};
         b.request(b.key, b.top);
         b.request(b.value, b.top);
+        b.request(b.query, b.begin);
+        b.await(b.key);
+        b.await(b.value);
         b.for_windows([&](const auto &w) {
             typename Block::patch weight, pull;
-            b.request(b.query, w.first_query);
+            b.await(b.query);
             b.request(b.g, w.first_query);
-            __syncthreads();
-            if (b.thread < Block::SIDE)
-                b.shared.terms[b.thread] = terms[w.first_query + min(b.thread, w.queries - 1)];
-            __syncthreads();
+            if (b.thread < Block::SIDE * sizeof *terms / sizeof(uint4))
+                start_copy(reinterpret_cast<uint4 *>(b.shared.terms) + b.thread,
+                           reinterpret_cast<const uint4 *>(terms + w.first_query) + b.thread,
+                           b.thread < w.queries * sizeof *terms / sizeof(uint4));
+            b.find_scores(weight, w, b.key);
+            b.await(b.g);
             auto kept = b.find_kept(w);
-            find_weights(b, weight, w);
+            turn_to_weights(b, weight);
             find_pulls(b, pull, w, kept);
             turn_to_slopes(b, pull, weight);
             b.extend(keys, pull, w, b.query);
-            b.for_patch([&](int r, int c) {
-                weight[r].item[c] = attention_kept_weight(weight[r].item[c], kept(r, c), b.boost);
-            });
+            __syncthreads();
+            b.request(b.query, w.first_query + Block::SIDE);
+            if (b.h.at[ATTENTION_DRAWS].data)
+                b.for_patch([&](int r, int c) {
+                    weight[r].item[c] = attention_kept_weight(weight[r].item[c], kept(r, c), b.boost);
+                });
             b.extend(values, weight, w, b.g);
         });
-        b.finish(keys, [](auto &, int64_t) {});
-        b.finish(values, [](auto &, int64_t) {});
+        return b.finish(keys, [](auto &, int64_t) {}) | b.finish(values, [](auto &, int64_t) {});
     }
 };
 
 /* ---- Launching ---- */
 
+DEVICE bool is_marked(const attention_job &job, int64_t head) {
+    int marked = 0;
+    for (int64_t i = threadIdx.x; i < job.marks_per_head; i += THREADS)
+        marked |= job.marks[head * job.marks_per_head + i];
+    return __syncthreads_or(marked);
+}
+
 template <typename Pass, typename Block>
-static __global__ void __launch_bounds__(THREADS, std::is_same_v<Pass, result_pass> ? 3 : 2)
+static __global__ void __launch_bounds__(THREADS, Pass::BLOCKS)
     attention_kernel(const __grid_constant__ attention_job job) {
     extern __shared__ uint4 memory[];
-    Block b(job, *reinterpret_cast<typename Block::shared_memory *>(memory));
+    Block b = {job, *reinterpret_cast<typename Block::shared_memory *>(memory)};
     block_place place(job);
+    if (b.is_redoing && (is_halted(job.guard) || !is_marked(job, place.head))) return;
     share_head(b.shared.head, job.problem, place.head);
     if (is_halted(job.guard)) return;
-    int marked = 0;
-    for (int64_t i = b.thread; i < job.marks_per_head; i += THREADS)
-        marked |= job.marks[place.head * job.marks_per_head + i];
-    if (b.is_redoing && !__syncthreads_or(marked)) return;
     int64_t blocks = divide_up(Pass::BY_KEYS ? b.h.keys : b.h.queries, Block::OWN), rank = place.rank;
     do {
-        b.top = (Pass::BY_KEYS ? rank : blocks - 1 - rank) * Block::OWN;
-        Pass::run(b, job.scratch, place.head);
-        __pipeline_wait_prior(0);
-        __syncthreads();
+        b.own_rows_from((Pass::BY_KEYS ? rank : blocks - 1 - rank) * Block::OWN);
+        b.attempt = 0;
+        while (__syncthreads_or(Pass::run(b, place.head)) && ++b.attempt < Pass::ATTEMPTS) {
+        }
     } while (b.is_redoing && (rank += job.blocks_per_head) < blocks);
 }
 
@@ -284,6 +330,7 @@ static void launch_pass(device *d, attention_job job) {
             bytes > (size_t)gpu_of(d)->most_shared_bytes)
             return launch_pass<Pass, real, SMALL_ROWS>(d, job);
     if (job.marks) job.blocks_per_head = least_i64(job.blocks_per_head, divide_up(2 * processors, heads));
+    job.group = 96;
     launch(d, attention_kernel<Pass, Block>, heads * job.blocks_per_head, THREADS, job, bytes);
 }
 

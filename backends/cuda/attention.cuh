@@ -13,6 +13,7 @@ struct attention_job {
     attention_problem problem;
     double boost; /* attention_boost */
     int64_t blocks_per_head;
+    unsigned group; /* of heads; see block_place */
     bool reproducible;
     bool has_whole_runs[ATTENTION_OPERANDS]; /* each of which can move in one transfer */
 
@@ -53,9 +54,9 @@ struct block_place {
     int64_t head, rank;
 
     __device__ explicit block_place(const attention_job &job) {
-        constexpr unsigned GROUP = 32;
-        unsigned per_head = (unsigned)job.blocks_per_head, first = blockIdx.x / per_head / GROUP * GROUP;
-        unsigned heads = min(GROUP, (unsigned)job.problem.heads - first),
+        unsigned per_head = (unsigned)job.blocks_per_head,
+                 first = blockIdx.x / per_head / job.group * job.group;
+        unsigned heads = min(job.group, (unsigned)job.problem.heads - first),
                  within = blockIdx.x - first * per_head;
         head = first + within % heads;
         rank = within / heads;
@@ -64,7 +65,22 @@ struct block_place {
 
 /* find_head, by a whole block and into shared memory. */
 DEVICE void share_head(attention_head &h, const attention_problem &p, int64_t head) {
-    if (threadIdx.x < ATTENTION_OPERANDS) h.at[threadIdx.x] = matrix_of_head(&p, (int)threadIdx.x, head);
+    constexpr int EACH = (ATTENTION_OPERANDS + THREADS / WARP - 1) / (THREADS / WARP);
+    int first = min((int)threadIdx.x / WARP * EACH, ATTENTION_OPERANDS - EACH);
+    int64_t offset[EACH] = {};
+    unsigned rest = (unsigned)head;
+#pragma unroll 1
+    for (int axis = p.rank - 1; axis >= 0; axis--) {
+        unsigned dim = (unsigned)p.dim[axis], outer = axis > 0 ? rest / dim : 0;
+        for (int i = 0; i < EACH; i++)
+            offset[i] += (rest - outer * dim) * p.stride[first + i][axis];
+        rest = outer;
+    }
+    for (int i = 0; i < EACH; i++) {
+        head_matrix m = p.first.at[first + i];
+        if (m.data) m.data = static_cast<char *>(m.data) + offset[i] * element_size(m.dtype);
+        if (threadIdx.x % WARP == 0 && first + i >= (int)threadIdx.x / WARP * EACH) h.at[first + i] = m;
+    }
     if (threadIdx.x == WARP) memcpy(&h, &p.first, offsetof(attention_head, at));
     __syncthreads();
 }
@@ -88,6 +104,15 @@ template <int QUERIES, int KEYS> struct score_window {
     }
 
     __device__ bool hides(int i, int j) const { return i >= queries || j >= keys || j - i > reach; }
+
+    /* The same window, counted from another corner. */
+    __device__ score_window from(int i, int j) const {
+        score_window w = *this;
+        w.first_query += i, w.queries -= i;
+        w.first_key += j, w.keys -= j;
+        w.reach += i - j;
+        return w;
+    }
 
     __device__ bool keeps(const attention_head &h, int i, int j) const {
         return i < queries &&
@@ -113,5 +138,47 @@ DEVICE run<float> widened(run<float> raw, tpn_dtype dtype) {
         x.item[i] = widen_16_bits(dtype, (uint16_t)(bits_f32(raw.item[i / 2]) >> i % 2 * 16));
     return x;
 }
+
+/* Any run, of which `count` elements exist. The others read as 0. */
+template <typename real>
+static __device__ __noinline__ run<real> gather_run(const void *data, tpn_dtype dtype, int64_t at,
+                                                    int64_t stride, int64_t count) {
+    run<real> x = {};
+    for (int i = 0; i < x.LENGTH; i++, at += stride)
+        if (i < count)
+            x.item[i] = dtype == dtype_for<real> ? static_cast<const real *>(data)[at]
+                                                 : load_element<real>(data, dtype, at);
+    return x;
+}
+
+template <typename real>
+static __device__ __noinline__ void scatter_run(void *data, tpn_dtype dtype, int64_t at, int64_t count,
+                                                run<real> x) {
+    for (int i = 0; i < x.LENGTH; i++)
+        if (i < count) store_element(data, dtype, at + i, x.item[i]);
+}
+
+/* ---- The formulas of math/attention.inc, chosen by their first argument's type ---- */
+
+#define FOR_BOTH_TYPES(name)                                                                  \
+    template <typename real, typename... Others> DEVICE real name(real x, Others... others) { \
+        if constexpr (dtype_for<real> == TPN_F32)                                             \
+            return name##_f32(x, others...);                                                  \
+        else                                                                                  \
+            return name##_f64(x, others...);                                                  \
+    }
+FOR_BOTH_TYPES(attention_factor)
+FOR_BOTH_TYPES(attention_output)
+FOR_BOTH_TYPES(attention_bias)
+FOR_BOTH_TYPES(attention_masked)
+FOR_BOTH_TYPES(attention_exp)
+FOR_BOTH_TYPES(attention_inverse)
+FOR_BOTH_TYPES(attention_divisor)
+FOR_BOTH_TYPES(attention_pivot)
+FOR_BOTH_TYPES(attention_kept_weight)
+FOR_BOTH_TYPES(attention_pull)
+FOR_BOTH_TYPES(attention_mean_term)
+FOR_BOTH_TYPES(attention_slope)
+FOR_BOTH_TYPES(chain_mul)
 
 #endif

@@ -1,11 +1,13 @@
 /* Attention in mixed precision on tensor cores, with an online softmax. These kernels know no edge rules: a
  * block whose outputs are not all finite marks its head, and attention.cu redoes that.
  *
- * A warp owns 16 rows, and meets the others STEP at a time. Its fragments lie as tensor_cores.cuh says. */
+ * A warp owns 16 rows, and meets the others STEP at a time. Its fragments lie as tensor_cores.cuh says.
+ * Rows are padded to WIDTH. PLAIN kernels are for float32 in whole runs, with no mask or dropout. They have
+ * the same bits, in less code and fewer registers. Gain: 1.1x on nano's attention. */
 #include "backends/cuda/attention.cuh"
 #include "backends/cuda/tensor_cores.cuh"
 
-enum { OWN = THREADS / WARP * 16, STEP = 32, WIDEST = 128 };
+enum { OWN = THREADS / WARP * 16, STEP = 32, NARROW = 64, WIDEST = 128 };
 enum { NO_WINNER = -1 }; /* saved by these kernels, which need none; any other shows a head that was redone */
 
 template <int COLUMNS> using fragments = float[COLUMNS / 8][4];
@@ -19,7 +21,7 @@ struct alignas(16) quick_terms {
 };
 
 template <int WIDTH> struct shared_tiles {
-    static constexpr int TILE = 64 * 64 / WIDTH; /* the other rows that are here at a time */
+    static constexpr int TILE = OWN * NARROW / WIDTH; /* the other rows that are here at a time */
     attention_head head;
     quick_terms terms[OWN]; /* of the queries that are here */
     alignas(16) line<WIDTH> other[2][TILE];
@@ -54,7 +56,7 @@ DEVICE run<float> run_of(uint4 bits) {
 
 /* A thread's share of HEIGHT rows of an operand, padded with zeros. Nothing waits for the loads until they
  * are used, so several operands can be on their way at once. */
-template <int WIDTH, int HEIGHT> struct fetched_rows {
+template <int WIDTH, bool PLAIN, int HEIGHT> struct fetched_rows {
     static constexpr int ACROSS = WIDTH / 4, DOWN = THREADS / ACROSS, RUNS = HEIGHT / DOWN;
     run<float> runs[RUNS];
     tpn_dtype dtype; /* in which they are held */
@@ -74,8 +76,8 @@ template <int WIDTH, int HEIGHT> struct fetched_rows {
         int width = (int)width_of(h, operand), c = (int)threadIdx.x % ACROSS * 4;
         int rows = c < width ? (int)least_i64(rows_of(h, operand) - first, HEIGHT) - row(0) : 0;
         int64_t at = (first + row(0)) * m.row, step = DOWN * m.row;
-        dtype = m.dtype;
-        if (!job.has_whole_runs[operand]) {
+        dtype = PLAIN ? TPN_F32 : m.dtype;
+        if (!PLAIN && !job.has_whole_runs[operand]) {
             for_runs([&](int n) { runs[n] = {}; });
 #pragma unroll 1
             for (int n = 0; n < RUNS;
@@ -125,8 +127,8 @@ template <int WIDTH, int HEIGHT> struct fetched_rows {
 };
 
 /* Keys with their values, or queries with their g and their terms. */
-template <int WIDTH, int HEIGHT, bool ARE_KEYS> struct fetched_pair {
-    fetched_rows<WIDTH, HEIGHT> rows[2];
+template <int WIDTH, bool PLAIN, int HEIGHT, bool ARE_KEYS> struct fetched_pair {
+    fetched_rows<WIDTH, PLAIN, HEIGHT> rows[2];
     quick_terms terms;
 
     __device__ void fetch(const attention_job &job, const attention_head &h, int64_t head, int64_t first) {
@@ -185,7 +187,7 @@ DEVICE void add_terms(fragments<WIDTH> &sum, const fragments<STEP> &factors, con
 }
 
 /* A warp's scores in one step, within the block's window. */
-template <int TILE, bool BY_KEYS> struct step_scores {
+template <int TILE, bool PLAIN, bool BY_KEYS> struct step_scores {
     const score_window<BY_KEYS ? TILE : OWN, BY_KEYS ? OWN : TILE> &w;
     int at; /* the first of the other rows */
 
@@ -211,7 +213,7 @@ template <int TILE, bool BY_KEYS> struct step_scores {
                 if (BY_KEYS ? column < edge : column > edge) score[n][i] = -INFINITY;
             });
         const head_matrix &mask = job.problem.first.at[ATTENTION_MASK];
-        if (!mask.data) return;
+        if (PLAIN || !mask.data) return;
         const uint8_t *seen = static_cast<uint8_t *>(h.at[ATTENTION_MASK].data);
         unsigned bits =
             bits_where([&](int i, int j) { return !w.hides(i, j) && seen[w.in_mask(mask, i, j)]; });
@@ -240,15 +242,15 @@ DEVICE void drop(fragments<STEP> &x, unsigned kept, float boost) {
 
 /* Stores the warp's rows of an output, each of a thread's two times its scale. Returns whether any of the
  * thread's elements is not finite. */
-template <int WIDTH, int OPERAND>
+template <int WIDTH, bool PLAIN, int OPERAND>
 DEVICE bool store_rows(const attention_job &job, const attention_head &head, int64_t top,
                        const fragments<WIDTH> &sum, const float (&scale)[2]) {
     const attention_head &h = job.problem.first;
     const head_matrix &m = h.at[OPERAND];
     void *data = head.at[OPERAND].data;
     int columns = (int)width_of(h, OPERAND) - column_of(0, 0);
-    bool is_wide = OPERAND != ATTENTION_RESULT || m.dtype == TPN_F32;
-    bool in_pairs = is_wide && job.has_whole_runs[OPERAND];
+    bool is_wide = PLAIN || OPERAND != ATTENTION_RESULT || m.dtype == TPN_F32;
+    bool in_pairs = PLAIN || (is_wide && job.has_whole_runs[OPERAND]);
     float zero = 0;
 #pragma unroll
     for (int r = 0; r < 2; r++) {
@@ -284,12 +286,12 @@ DEVICE bool store_rows(const attention_job &job, const attention_head &head, int
 
 /* ---- A block's work. Each function returns whether the thread wants the head redone. ---- */
 
-template <int WIDTH>
+template <int WIDTH, bool PLAIN>
 DEVICE bool find_result(const attention_job &job, shared_tiles<WIDTH> &shared, int64_t top) {
     constexpr int TILE = shared_tiles<WIDTH>::TILE;
     const attention_head &h = shared.head, &sizes = job.problem.first;
-    fetched_rows<WIDTH, OWN> query;
-    fetched_pair<WIDTH, TILE, true> next;
+    fetched_rows<WIDTH, PLAIN, OWN> query;
+    fetched_pair<WIDTH, PLAIN, TILE, true> next;
     query.fetch(job, h, ATTENTION_QUERY, top);
     next.fetch(job, h, 0, 0);
     query.put(shared.own[0], (float)sizes.spec.scale);
@@ -305,7 +307,7 @@ DEVICE bool find_result(const attention_job &job, shared_tiles<WIDTH> &shared, i
         score_window<OWN, TILE> window(sizes, top, first);
 #pragma unroll 1
         for (int at = 0; at < TILE; at += STEP) {
-            step_scores<TILE, false> w = {window, at};
+            step_scores<TILE, PLAIN, false> w = {window, at};
             if (w.are_hidden()) continue;
             fragments<STEP> e;
             find_dots<WIDTH>(e, shared.own[0], shared.other[0] + at);
@@ -321,7 +323,7 @@ DEVICE bool find_result(const attention_job &job, shared_tiles<WIDTH> &shared, i
             for_entries<WIDTH>([&](int n, int i) { sum[n][i] *= shrink[i / 2]; });
             for_entries<STEP>(
                 [&](int n, int i) { total[i / 2] += e[n][i] = quick_exp(e[n][i] - max[i / 2]); });
-            if (sizes.at[ATTENTION_DRAWS].data) drop(e, w.find_kept(h), 1);
+            if (!PLAIN && sizes.at[ATTENTION_DRAWS].data) drop(e, w.find_kept(h), 1);
             add_terms<WIDTH>(sum, e, shared.other[1] + at);
         }
     }
@@ -338,11 +340,11 @@ DEVICE bool find_result(const attention_job &job, shared_tiles<WIDTH> &shared, i
         saved[SAVED_TOTAL] = total[r];
         saved[SAVED_WINNER] = NO_WINNER;
     }
-    return store_rows<WIDTH, ATTENTION_RESULT>(job, h, top, sum, scale);
+    return store_rows<WIDTH, PLAIN, ATTENTION_RESULT>(job, h, top, sum, scale);
 }
 
 /* The gradient of the own queries, or those of the own keys and values. */
-template <int WIDTH, bool BY_KEYS>
+template <int WIDTH, bool PLAIN, bool BY_KEYS>
 DEVICE bool find_gradients(const attention_job &job, shared_tiles<WIDTH> &shared, int64_t head, int64_t top) {
     constexpr int TILE = shared_tiles<WIDTH>::TILE;
     constexpr bool FETCHES_AHEAD = !BY_KEYS; /* if there are registers for that */
@@ -350,8 +352,8 @@ DEVICE bool find_gradients(const attention_job &job, shared_tiles<WIDTH> &shared
     int64_t begin = BY_KEYS ? first_query_seeing(sizes, top) : 0;
     int64_t end =
         BY_KEYS ? sizes.queries : attention_keys_seen(&sizes, least_i64(top + OWN, sizes.queries) - 1);
-    fetched_pair<WIDTH, OWN, BY_KEYS> own;
-    fetched_pair<WIDTH, TILE, !BY_KEYS> next;
+    fetched_pair<WIDTH, PLAIN, OWN, BY_KEYS> own;
+    fetched_pair<WIDTH, PLAIN, TILE, !BY_KEYS> next;
     own.fetch(job, h, head, top);
     next.fetch(job, h, head, least_i64(begin, end));
     own.put(job, shared.own, shared.terms);
@@ -366,7 +368,7 @@ DEVICE bool find_gradients(const attention_job &job, shared_tiles<WIDTH> &shared
                                                                         BY_KEYS ? top : first);
 #pragma unroll 1
         for (int at = 0; at < TILE; at += STEP) {
-            step_scores<TILE, BY_KEYS> w = {window, at};
+            step_scores<TILE, PLAIN, BY_KEYS> w = {window, at};
             if (w.are_hidden()) continue;
             fragments<STEP> weight, slope;
             find_dots<WIDTH>(weight, shared.own[0], shared.other[0] + at);
@@ -379,7 +381,7 @@ DEVICE bool find_gradients(const attention_job &job, shared_tiles<WIDTH> &shared
                     slope[n][i] = weight[n][i] * (slope[n][i] - t.mean);
                 });
             };
-            if (sizes.at[ATTENTION_DRAWS].data) {
+            if (!PLAIN && sizes.at[ATTENTION_DRAWS].data) {
                 unsigned kept = w.find_kept(h);
                 drop(slope, kept, (float)job.boost);
                 find_slopes();
@@ -395,22 +397,25 @@ DEVICE bool find_gradients(const attention_job &job, shared_tiles<WIDTH> &shared
     }
 
     float scale = BY_KEYS ? 1 : (float)sizes.spec.scale;
-    bool redo = BY_KEYS && store_rows<WIDTH, ATTENTION_VALUE_GRADIENT>(job, h, top, value_sum, {1, 1});
-    return redo | store_rows < WIDTH,
-           BY_KEYS ? ATTENTION_KEY_GRADIENT : ATTENTION_QUERY_GRADIENT > (job, h, top, sum, {scale, scale});
+    bool redo = BY_KEYS && store_rows<WIDTH, PLAIN, ATTENTION_VALUE_GRADIENT>(job, h, top, value_sum, {1, 1});
+    constexpr int OUT = BY_KEYS ? ATTENTION_KEY_GRADIENT : ATTENTION_QUERY_GRADIENT;
+    redo |= store_rows<WIDTH, PLAIN, OUT>(job, h, top, sum, {scale, scale});
+    return redo;
 }
 
 /* Leaves each query's terms in the scratch. The scores of a head that was redone have other bits than here,
  * so its means are NaN, which has its gradient redone too. */
-template <int WIDTH> static __global__ void terms_kernel(const __grid_constant__ attention_job job) {
+template <int WIDTH, bool PLAIN>
+static __global__ void terms_kernel(const __grid_constant__ attention_job job) {
     constexpr int TILE = shared_tiles<WIDTH>::TILE;
     __shared__ attention_head h;
     __shared__ float means[TILE];
-    int64_t head = blockIdx.x / (unsigned)job.blocks_per_head,
-            top = (blockIdx.x - head * job.blocks_per_head) * TILE;
+    /* It goes backward, which leaves the first heads in the cache. */
+    unsigned block = gridDim.x - 1 - blockIdx.x;
+    int64_t head = block / (unsigned)job.blocks_per_head, top = (block - head * job.blocks_per_head) * TILE;
     share_head(h, job.problem, head);
     if (is_halted(job.guard)) return;
-    fetched_rows<WIDTH, TILE> g, result;
+    fetched_rows<WIDTH, PLAIN, TILE> g, result;
     g.fetch(job, h, ATTENTION_G, top);
     result.fetch(job, h, ATTENTION_RESULT, top);
     int64_t i = top + threadIdx.x % TILE;
@@ -434,7 +439,7 @@ template <int WIDTH> static __global__ void terms_kernel(const __grid_constant__
 }
 
 /* All three gradients share a launch, so that the operands come from the card's memory only once. */
-template <int WIDTH, bool GRADIENT>
+template <int WIDTH, bool PLAIN, bool GRADIENT>
 static __global__ void __launch_bounds__(THREADS, WIDTH == WIDEST ? 1 : 3)
     tensor_core_kernel(const __grid_constant__ attention_job job) {
     extern __shared__ uint4 memory[];
@@ -445,11 +450,11 @@ static __global__ void __launch_bounds__(THREADS, WIDTH == WIDEST ? 1 : 3)
     int64_t top = (job.blocks_per_head - 1 - place.rank) * OWN;
     bool redo;
     if constexpr (!GRADIENT)
-        redo = find_result(job, shared, top);
+        redo = find_result<WIDTH, PLAIN>(job, shared, top);
     else if (place.rank * OWN < job.problem.first.keys)
-        redo = find_gradients<WIDTH, true>(job, shared, place.head, place.rank * OWN);
+        redo = find_gradients<WIDTH, PLAIN, true>(job, shared, place.head, place.rank * OWN);
     else
-        redo = find_gradients<WIDTH, false>(job, shared, place.head, top);
+        redo = find_gradients<WIDTH, PLAIN, false>(job, shared, place.head, top);
     redo = __syncthreads_or(redo);
     if (threadIdx.x == 0) job.marks[place.head * job.marks_per_head + place.rank] = redo;
 }
@@ -465,18 +470,27 @@ int64_t tpn_cuda_attention_marks(const device *d, const attention_head *h) {
     return divide_up(h->queries, OWN) + (is_gradient(*h) ? divide_up(h->keys, OWN) : 0);
 }
 
-template <int WIDTH> static void launch_padded(device *d, attention_job job) {
+template <int WIDTH, bool PLAIN> static void launch_padded(device *d, attention_job job) {
     static_assert(sizeof(shared_tiles<WIDTH>) <= 99 << 10, "what every card with tensor cores has");
     bool gradient = is_gradient(job.problem.first);
     job.blocks_per_head = divide_up(job.problem.first.queries, shared_tiles<WIDTH>::TILE);
-    if (gradient) launch(d, terms_kernel<WIDTH>, job.problem.heads * job.blocks_per_head, THREADS, job);
+    if (gradient)
+        launch(d, terms_kernel<WIDTH, PLAIN>, job.problem.heads * job.blocks_per_head, THREADS, job);
     job.blocks_per_head = job.marks_per_head;
-    launch(d, gradient ? tensor_core_kernel<WIDTH, true> : tensor_core_kernel<WIDTH, false>,
+    job.group = 32;
+    launch(d, gradient ? tensor_core_kernel<WIDTH, PLAIN, true> : tensor_core_kernel<WIDTH, PLAIN, false>,
            job.problem.heads * job.blocks_per_head, THREADS, job,
            sizeof(shared_tiles<WIDTH>) - (gradient ? 0 : sizeof(line<WIDTH>[OWN])));
 }
 
 void tpn_cuda_attend_on_tensor_cores(device *d, const attention_job &job) {
     const attention_head &h = job.problem.first;
-    (greatest_i64(h.width, h.value_width) <= 64 ? launch_padded<64> : launch_padded<WIDEST>)(d, job);
+    bool plain = !h.at[ATTENTION_MASK].data && !h.at[ATTENTION_DRAWS].data;
+    for (int operand = 0; operand < ATTENTION_OPERANDS; operand++)
+        if (h.at[operand].data && operand != ATTENTION_SAVED)
+            plain &= h.at[operand].dtype == TPN_F32 && job.has_whole_runs[operand];
+    if (greatest_i64(h.width, h.value_width) <= NARROW)
+        (plain ? launch_padded<NARROW, true> : launch_padded<NARROW, false>)(d, job);
+    else
+        (plain ? launch_padded<WIDEST, true> : launch_padded<WIDEST, false>)(d, job);
 }

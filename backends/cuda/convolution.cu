@@ -96,6 +96,16 @@ template <typename real> struct convolution_job : product_job<real> {
     }
 };
 
+/* In one transfer. Left to itself, the compiler reads `at` only once the place has proved to be inside. */
+DEVICE place read_place(const place *shared) {
+    place p;
+    asm volatile("{ .reg .b32 low, high; ld.volatile.shared.v4.b32 {low, high, %1, %2}, [%3]; mov.b64 %0, "
+                 "{low, high}; }"
+                 : "=l"(p.at), "=r"(p.y), "=r"(p.x)
+                 : "r"((unsigned)__cvta_generic_to_shared(shared)));
+    return p;
+}
+
 /* The block keeps the places of its lines, and of the next tile's terms. Neighbouring threads take
  * neighbours of one of the two, and each thread takes a run of the other. */
 template <typename real, int TILE, int LOADS> struct gathering_loader {
@@ -132,14 +142,18 @@ template <typename real, int TILE, int LOADS> struct gathering_loader {
             places.terms[i] = from.terms.place_of(first_term + done + i, end);
     }
 
+    /* The filters have no padding, so only their `y` can be outside. */
     template <typename stored> __device__ void fetch_as() {
         const place *others = (from.along_terms ? places.lines : places.terms) + run;
         place mine = (from.along_terms ? places.terms : places.lines)[own];
         float_array<real> p = {static_cast<stored *>(from.data) + mine.at, from.dtype};
+        asm("" : "+l"(p.data)); /* keeps this sum out of each load's address */
+        __builtin_assume(__isGlobal(p.data));
+        unsigned height = (unsigned)from.height, width = (unsigned)from.width;
 #pragma unroll
         for (int i = 0; i < RUN; i++) {
-            place other = others[i];
-            bool inside = mine.y + other.y < (unsigned)from.height && mine.x + other.x < (unsigned)from.width;
+            place other = read_place(others + i);
+            bool inside = (mine.y + other.y < height) & (is_left | (mine.x + other.x < width));
             held[i / VEC].item[i % VEC] =
                 inside ? p.template load_as<stored>(other.at) : p.template zero_as<stored>(is_left);
         }

@@ -217,22 +217,25 @@ struct columns_job {
     int length;
 };
 
+/* The sum of every GAP-th lane from LANE on, in the order that command.h sets. */
+template <int LANE, int GAP> DEVICE double lane_sum(const float (&terms)[LANES], int length) {
+    if constexpr (GAP == LANES) {
+        return 0.0 + terms[LANE];
+    } else {
+        double own = lane_sum<LANE, 2 * GAP>(terms, length);
+        return LANE + GAP < length ? own + lane_sum<LANE + GAP, 2 * GAP>(terms, length) : own;
+    }
+}
+
 /* A lane has at most one term, so a thread can be all the lanes of its column. */
 static __global__ void short_columns_kernel(const columns_job job) {
     int64_t column = thread_number();
     if (column >= job.count || is_halted(job.guard)) return;
     float terms[LANES];
+#pragma unroll
     for (int l = 0; l < LANES; l++)
         terms[l] = l < job.length ? job.in[l * job.pitch + column] : 0;
-    double lanes[LANES];
-    for (int l = 0; l < LANES; l++)
-        lanes[l] = 0.0 + terms[l];
-#pragma unroll
-    for (int gap = LANES / 2; gap > 0; gap /= 2)
-#pragma unroll
-        for (int l = 0; l < gap; l++)
-            lanes[l] += lanes[l + gap];
-    store_element(job.out.data, job.out.dtype, column, lanes[0]);
+    store_element(job.out.data, job.out.dtype, column, lane_sum<0, 1>(terms, job.length));
 }
 
 static bool sum_short_columns(device *d, const command *c) {

@@ -40,13 +40,13 @@ struct row_lane {
 };
 
 DEVICE float entry(const operand<float> &o, int i) {
-    return o.kind == IMMEDIATE ? o.immediate : __ldg(static_cast<const float *>(o.data) + i);
+    return o.kind == IMMEDIATE ? o.immediate : static_cast<const float *>(o.data)[i];
 }
 
 static __global__ void standardize_kernel(const standardize_job job) {
     const row_lane own(job);
-    const float *__restrict__ x = job.x + own.first;
-    float *__restrict__ y = job.out + own.first;
+    const float *x = job.x + own.first;
+    float *y = job.out + own.first;
     wait_for_previous_kernel();
 
     double sum = 0, squares = 0;
@@ -65,8 +65,8 @@ static __global__ void standardize_kernel(const standardize_job job) {
 
 static __global__ void standardize_gradient_kernel(const standardize_job job) {
     const row_lane own(job);
-    const float *__restrict__ x = job.x + own.first, *__restrict__ g = job.g + own.first;
-    float *__restrict__ out = job.out + own.first, *__restrict__ products = job.products;
+    const float *x = job.x + own.first, *g = job.g + own.first;
+    float *out = job.out + own.first, *products = job.products;
     wait_for_previous_kernel();
 
     int64_t row = least_i64(own.row, job.rows - 1);

@@ -180,6 +180,22 @@ template <int TILE_SIZE> struct tensor_cores {
 
 /* ---- The kernel ---- */
 
+/* A sum past the edge starts from the last addend, so that no branch comes between the loads. */
+template <typename stored, typename Cores, typename Job>
+DEVICE void start_from_addend(Cores &cores, const Job &job, int64_t batch, int64_t top, int64_t edge) {
+    const int64_t *stride = job.addend_stride;
+#pragma unroll
+    for (int r = 0; r < Cores::ROWS; r++) {
+        int64_t row = batch * stride[0] + least_i64(top + cores.row(r), job.rows - 1) * stride[1];
+#pragma unroll
+        for (int c = 0; c < Cores::COLUMNS; c++) {
+            int64_t column = least_i64(edge + cores.column(c), job.columns - 1);
+            auto loaded = job.addend.template load_as<stored>(row + column * stride[2]);
+            cores.sum[r][c] = sizeof(stored) == 2 ? job.addend.widened(loaded) : loaded;
+        }
+    }
+}
+
 template <typename Job, typename Cores>
 static __global__ void __launch_bounds__(BLOCK, sizeof(typename Job::real) == 4 ? 2 : 1)
     tiled_kernel(const __grid_constant__ Job job) {
@@ -211,14 +227,9 @@ static __global__ void __launch_bounds__(BLOCK, sizeof(typename Job::real) == 4 
     for (int r = 0; r < Cores::ROWS; r++)
         for (int c = 0; c < Cores::COLUMNS; c++)
             cores.sum[r][c] = cores.split == 0 ? 0 : -(real)0;
-    if (job.addend.data && cores.split == 0) {
-#pragma unroll
-        for (int r = 0; r < Cores::ROWS; r++)
-#pragma unroll
-            for (int c = 0; c < Cores::COLUMNS; c++)
-                if (cores.row(r) < rows && cores.column(c) < columns)
-                    cores.sum[r][c] = job.addend_of(batch, top + cores.row(r), edge + cores.column(c));
-    }
+    if (job.addend.data && cores.split == 0)
+        job.addend.is_16_bit() ? start_from_addend<uint16_t>(cores, job, batch, top, edge)
+                               : start_from_addend<real>(cores, job, batch, top, edge);
     if constexpr (!std::is_empty_v<typename loader::shared_part>) __syncthreads();
 
     for (int64_t done = 0; done < terms;) {
