@@ -94,7 +94,6 @@ typedef enum {
 
     /* A backend may lack the kinds from here on. The op then issues maps and reductions, for the same bits.
      */
-    FIRST_OPTIONAL_COMMAND,
 
     /* Standardises the rows of x, of at most CHUNK elements, by the formulas of math/moments.h:
      *               inputs                      out           second_out
@@ -102,7 +101,7 @@ typedef enum {
      *     gradient  x, weight, g, the moments   x's gradient  g times the standardised x, or none
      * The moments are doubles: each row's mean, and then each row's inverse spread. The rest is float32, and
      * all is contiguous. The weight and the bias are as long as a row, or IMMEDIATE. */
-    COMMAND_STANDARDIZE = FIRST_OPTIONAL_COMMAND,
+    COMMAND_STANDARDIZE,
     COMMAND_STANDARDIZE_GRADIENT,
 
     COMMAND_KINDS

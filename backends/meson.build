@@ -23,6 +23,7 @@ sources += files(
   'cpu/pooling.c',
   'cpu/radius.c',
   'cpu/reduce.c',
+  'cpu/standardize.c',
   'cpu/top_k.c',
   'cpu/update.c',
   'cpu/window_product.c',

@@ -146,7 +146,7 @@ def tenfold(task: Task) -> tuple[Task, Task]:
 
 def growth() -> Iterator[Case | Ratio]:
     for backward, label in enumerate(("inference", "both")):
-        yield cost(f"attention, length 8,192, {label}", "attention", 8192, backward, speedup=1)
+        yield cost(f"attention, length 8,192, {label}", "attention", 8192, backward, speedup=1 - backward)
         lengths = tenfold(Task("attention", (800, backward)))
         yield Ratio(f"attention, {label}, memory at 10x length", lengths, LINEAR, of_memory=True)
     yield cost("convolution, 512 channels, both", "convolution", 64, 512, 7, 1, speedup=1)._replace(lean=True)

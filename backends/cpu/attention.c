@@ -48,6 +48,7 @@ typedef struct {
     cpu_device *one_thread;
     int64_t rows, blocks; /* a head is that many blocks of that many queries */
     int64_t workers;
+    bool is_online;
     int64_t work; /* of a row block that sees every key */
 } attention_job;
 
@@ -66,7 +67,7 @@ static int64_t place_buffers(block_buffers *in, const attention_job *job, char *
         {&in->factors, converts ? least_i64(TILE_KEYS, h->keys) : 0, greatest_i64(h->width, h->value_width)},
         {&in->sums, job->rows, h->value_width},                                                /* or g */
         {&in->means, job->rows, job->c->kind == COMMAND_ATTENTION ? h->value_width : h->keys}, /* or slopes */
-        {&in->weights, job->rows, h->keys}};
+        {&in->weights, job->rows, job->is_online ? least_i64(TILE_KEYS, h->keys) : h->keys}};
     int64_t bytes = 0;
     for (int i = 0; i < LENGTH(parts); i++) {
         if (memory) *parts[i].buffer = memory + bytes;
@@ -83,6 +84,7 @@ static void plan_attention(attention_job *job, const device *d, const command *c
     const attention_head *h = &job->p.first;
     unpack_attention(&job->p, c);
     job->c = c;
+    job->is_online = c->kind == COMMAND_ATTENTION && !d->reproducible;
     job->steps = tpn_attention_steps(d, c->compute);
 
     /* Tall blocks read the keys less often, and short ones skip more of a causal mask. */
@@ -118,6 +120,7 @@ static void begin_worker(row_block *b, const attention_job *job, int64_t worker)
     place_buffers(&b->in, job, (char *)workspace->data + worker * (workspace->layout->count / job->workers));
     b->one_thread = &job->one_thread->base;
     b->compute = job->c->compute;
+    b->is_online = job->is_online;
 }
 
 /* The keys that it sees are rounded up to whole vectors. */

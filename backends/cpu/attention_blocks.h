@@ -1,6 +1,9 @@
 /* The CPU takes a head's queries a few at a time, as a row block. It keeps that block's scores for all the
  * keys that it sees, so each score and each exponential is computed once. The scores are cut into tiles of
- * TILE_KEYS keys, each of which is one matrix for the gemm and stays in the cache between two steps. */
+ * TILE_KEYS keys, each of which is one matrix for the gemm and stays in the cache between two steps.
+ *
+ * A forward pass that need not be reproducible keeps only one tile, and rescales its sums whenever a row's
+ * max rises. That is an online softmax. A sum that this leaves NaN is repaired like one that overflowed. */
 #ifndef TAPELINE_CPU_ATTENTION_BLOCKS_H
 #define TAPELINE_CPU_ATTENTION_BLOCKS_H
 
@@ -34,6 +37,7 @@ typedef struct {
     tpn_dtype compute;
     int64_t first, rows; /* its queries */
     int64_t keys;        /* it sees none from this one on */
+    bool is_online;
     block_buffers in;
 } row_block;
 

@@ -30,7 +30,7 @@ TARGET static gemm_operand STEP(factors_of)(const row_block *b, int operand, int
 /* ---- Steps that both directions take ---- */
 
 TARGET static real *STEP(tile_of)(const row_block *b, void *tiles, int64_t left) {
-    return (real *)tiles + left * b->rows;
+    return (real *)tiles + (b->is_online ? 0 : left * b->rows);
 }
 
 TARGET static real *STEP(lanes_of)(const row_block *b, int64_t row) {
@@ -102,24 +102,25 @@ GENERIC_LOOP int STEP(first_equal)(const real *x, int n, real wanted) {
     return first;
 }
 
-/* Computes all the scores, and saves each row's max and winner. */
-TARGET static void STEP(find_winners)(const row_block *b) {
-    for (int64_t r = 0; r < b->rows; r++) {
+/* Brings what a row has summed so far to the scale of a new max. */
+TARGET static void STEP(rescale)(const row_block *b, int64_t r, real factor) {
+    real *lanes = STEP(lanes_of)(b, r), *sums = (real *)b->in.sums + r * b->head.value_width;
+    SIMD for (int l = 0; l < ATTENTION_LANES; l++) lanes[l] *= factor;
+    SIMD for (int64_t c = 0; c < b->head.value_width; c++) sums[c] *= factor;
+}
+
+/* Computes a tile of scores, and takes it into each row's saved max and winner. */
+TARGET static void STEP(find_winners)(const row_block *b, int64_t left) {
+    int64_t n = keys_in_tile(b, left);
+    const real *scores = STEP(find_scores)(b, left);
+    for (int64_t r = 0; r < b->rows; r++, scores += n) {
         double *saved = saved_of_row(&b->head, b->first + r);
-        saved[SAVED_MAX] = -INF;
-        saved[SAVED_WINNER] = 0;
-    }
-    for (int64_t left = 0; left < b->keys; left += TILE_KEYS) {
-        int64_t n = keys_in_tile(b, left);
-        const real *scores = STEP(find_scores)(b, left);
-        for (int64_t r = 0; r < b->rows; r++, scores += n) {
-            double *saved = saved_of_row(&b->head, b->first + r);
-            real max = STEP(max_of)(scores, n);
-            prefetch_tile(b, ATTENTION_KEY, left + TILE_KEYS, r);
-            if ((double)max <= saved[SAVED_MAX] || isnan(saved[SAVED_MAX])) continue;
-            saved[SAVED_MAX] = (double)max;
-            saved[SAVED_WINNER] = isnan(max) ? 0 : (double)(left + STEP(first_equal)(scores, (int)n, max));
-        }
+        real max = STEP(max_of)(scores, n);
+        prefetch_tile(b, ATTENTION_KEY, left + TILE_KEYS, r);
+        if ((double)max <= saved[SAVED_MAX] || isnan(saved[SAVED_MAX])) continue;
+        if (b->is_online && left > 0) STEP(rescale)(b, r, F(attention_exp)((real)saved[SAVED_MAX], max));
+        saved[SAVED_MAX] = (double)max;
+        saved[SAVED_WINNER] = isnan(max) ? 0 : (double)(left + STEP(first_equal)(scores, (int)n, max));
     }
 }
 
@@ -214,10 +215,17 @@ TARGET static void STEP(repair)(const row_block *b) {
 TARGET static void STEP(attend)(const row_block *b) {
     int64_t count = b->rows * b->head.value_width;
     STEP(load_queries)(b);
-    STEP(find_winners)(b);
+    for (int64_t r = 0; r < b->rows; r++) {
+        double *saved = saved_of_row(&b->head, b->first + r);
+        saved[SAVED_MAX] = -INF;
+        saved[SAVED_WINNER] = 0;
+    }
     memset(b->in.lanes, 0, (size_t)b->rows * ATTENTION_LANES * sizeof(real));
     memset(b->in.sums, 0, (size_t)count * sizeof(real));
+    for (int64_t left = 0; left < b->keys && !b->is_online; left += TILE_KEYS)
+        STEP(find_winners)(b, left);
     for (int64_t left = 0; left < b->keys; left += TILE_KEYS) {
+        if (b->is_online) STEP(find_winners)(b, left);
         STEP(exponentiate)(b, left);
         STEP(add_values)(b, left, b->in.sums);
     }

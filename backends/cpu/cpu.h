@@ -71,6 +71,8 @@ char *tpn_cpu_scratch(device *d);
 
 kernel tpn_cpu_map, tpn_cpu_reduce, tpn_cpu_matmul, tpn_cpu_gather, tpn_cpu_scatter, tpn_cpu_update;
 
+kernel tpn_cpu_standardize;
+
 int64_t tpn_cpu_matmul_workspace(const device *d, const command *c);
 
 void tpn_cpu_check_supported(device *d, const command *c);

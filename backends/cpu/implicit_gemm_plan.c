@@ -4,8 +4,8 @@
 enum {
     PATCH_BYTES = 224 << 10,
     SUMS_BYTES = 256 << 10,
-    BLOCK_FILTERS = 256,
-    STRIP_TERMS = 64, /* these two are for ALONG_OUTPUTS */
+    BLOCK_FILTERS = 256, /* or half, where windows overlap: a weight then costs more to copy than an input */
+    STRIP_TERMS = 64,    /* these two are for ALONG_OUTPUTS */
     STRIP_CHANNELS = 16,
     DIRECT_RUN = 4096 /* of what the vectors of a direct kernel run along */
 };
@@ -71,7 +71,8 @@ static void fit_the_cache(block_plan *b) {
     const window_product *p = b->p;
     int64_t strip_terms = least_i64(STRIP_CHANNELS * p->axis[0].taps * p->axis[1].taps, STRIP_TERMS);
     const int64_t most_terms[] = {b->kernels->depth, strip_terms, DIRECT_RUN};
-    int64_t size = element_size(p->compute), filters = least_i64(p->filters, BLOCK_FILTERS);
+    int64_t size = element_size(p->compute),
+            filters = least_i64(p->filters, BLOCK_FILTERS >> (p->axis[0].taps * p->axis[1].taps > 1));
     fit_box(b->terms, (int64_t[]){p->channels, p->axis[0].taps, p->axis[1].taps},
             least_i64(most_terms[b->along], p->chunk_terms));
     int64_t outputs =

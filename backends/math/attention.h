@@ -51,10 +51,10 @@
  *     value's  = the strong chain over i of attention_kept_weight g[i, c]
  * As in softmax, the pivot keeps the slope from cancelling where one weight is nearly 1.
  *
- * A device that is not reproducible may take any sum in another order, and use another exponential that is as
- * accurate. A score must still have the same bits in both commands. With mixed_precision such a device may
- * also use tensor cores and an exponential that suits bfloat16, and take pivot + mean from g and the
- * result. */
+ * A device that is not reproducible may take any sum in another order, rescale its sums as the max rises, and
+ * use another exponential that is as accurate. A score must still have the same bits in both commands. With
+ * mixed_precision such a device may also use tensor cores and an exponential that suits bfloat16, and take
+ * pivot + mean from g and the result. */
 #ifndef TAPELINE_MATH_ATTENTION_H
 #define TAPELINE_MATH_ATTENTION_H
 

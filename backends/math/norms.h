@@ -103,6 +103,14 @@ INLINE double times_general_slope(double x, double scale, double divisor, double
 
 /* ---- Euclidean distances between float32 points, from their unscaled sums ---- */
 
+/* For a normal x, to within a few ulp. Halving the bits halves the exponent, which is right to 4%, and each
+ * of Newton's steps squares the error. Gain: 1.2x on cdist in 3 dimensions, both ways, on a Xeon. */
+INLINE double newton_step(double y, double half_x) { return y * (1.5 - half_x * y * y); }
+INLINE double inverse_sqrt(double x) {
+    double half = x / 2, guess = from_bits_f64(0x5fe6ec0000000000U - (bits_f64(x) >> 1));
+    return newton_step(newton_step(newton_step(newton_step(guess, half), half), half), half);
+}
+
 INLINE double capped_square(double x) { return at_most(squared(x), squared(INF_SUBSTITUTE)); }
 
 /* The sum for three coordinates, in a reduction's order. */
@@ -116,7 +124,7 @@ INLINE double sum_of_3_squares(double x, double y, double z) {
  * 0. */
 INLINE double inverse_distance(double sum, double g) {
     double unit = choose(sum >= squared(INF_SUBSTITUTE), 1 / INF_SUBSTITUTE, 1);
-    return choose(sum == 0, 0, choose(g == 0, 0, unit / sqrt(sum)));
+    return choose(sum == 0, 0, choose(g == 0, 0, unit * inverse_sqrt(sum)));
 }
 INLINE double times_euclidean_slope(double difference, double inverse, double g) {
     double size = fabs(difference), most = squared(INF_SUBSTITUTE);

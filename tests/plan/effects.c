@@ -154,7 +154,8 @@ CPU_TEST(every_kind_of_command_does_what_it_declares) {
     tpn_radius(points, tpn_slice(points, 0, 0, 7, 1), 0.5, 4, NULL);
     tpn_sample(tpn_transpose(points, 0, 1), 1, &(tpn_sample_options){.top_k = 3});
     ctx->capture = NULL;
-    expect(a.kinds_seen == (1U << FIRST_OPTIONAL_COMMAND) - 1);
+    for (int kind = 0; kind < COMMAND_KINDS; kind++)
+        expect_that(a.kinds_seen >> kind & 1U || !ctx->backend->kernels[kind], "no kind %d", kind);
 }
 
 /* Products then take a workspace, and attention's gradient takes its result. */
