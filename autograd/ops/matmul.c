@@ -7,7 +7,7 @@
 
 typedef struct {
     tpn_dtype dtype; /* of the result */
-bool transpose_a, transpose_b, strong_zero, mixed_precision, is_weight_gradient;
+    bool transpose_a, transpose_b, strong_zero, mixed_precision, is_weight_gradient;
     tensor *narrow[2]; /* the factors in bfloat16, where such a copy has been made */
 } matmul_form;
 
