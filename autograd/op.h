@@ -50,6 +50,7 @@ typedef struct {
     tpn_tensor (*gradient)(const request *r);
 
     saved_values saves;     /* whose values `gradient` reads, so that changing them is an error */
+    bool has_bias;          /* a third input is only added, and so is not saved */
     bool accumulates;       /* `gradient` can use the request's accumulator */
     bool takes_any_strides; /* even one that is not contiguous */
 

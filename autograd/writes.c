@@ -16,7 +16,7 @@ static void check_unchanged(tpn_context *ctx, const node *n, const tensor *t, co
 void tpn_check_unchanged_since_recorded(tpn_context *ctx, const tensor *t) {
     const node *n = t->node;
     if (n->op->saves & SAVES_OUTPUT) check_unchanged(ctx, n, t, "output");
-    for (int i = 0; i < n->count; i++)
+    for (int i = 0; i < n->count && !(i == 2 && n->op->has_bias); i++)
         if (n->op->saves & SAVES_INPUTS || (n->op->saves & SAVES_INDICES && !is_float(dtype_of(n->in[i]))))
             check_unchanged(ctx, n, n->in[i], i < n->count - n->op->internal_inputs ? "input" : "tensor");
 }

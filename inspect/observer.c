@@ -87,6 +87,8 @@ static bool met_strong_zero(const request *r, const tensor *answer) {
     const op *producer = r->out->node->op;
     side_scope a = tpn_begin_side_scope(r->ctx);
     request plain = *r;
+    void *cache = *r->cache; /* what the op leaves there now is not for the pass */
+    plain.cache = &cache;
     plain.g = tpn_filled(r->ctx, &r->ctx->scoped, dtype_of(r->g), layout_of(r->g), 1);
     tpn_tensor spoiled = not_finite(plain.g ? producer->gradient(&plain) : answer->handle);
     if (producer->elementwise) spoiled = tpn_maximum(spoiled, not_finite(r->g->handle));

@@ -99,13 +99,23 @@ static tensor *draw_states(tpn_context *ctx, const layout *weights) {
     return states;
 }
 
+static const layout *leading_axes(tpn_context *ctx, const layout *l) {
+    tpn_shape shape = shape_of(l);
+    shape.rank -= 2;
+    return tpn_new_layout(ctx, shape);
+}
+
 /* [.., rows, columns], with the leading axes that a and b broadcast to. */
 static const layout *heads_of(tpn_context *ctx, const layout *a, const layout *b, int64_t rows,
                               int64_t columns) {
-    const layout *first = with_matrix(ctx, a, 1, 1), *second = with_matrix(ctx, b, 1, 1);
     if (ctx->status) return NULL;
-    const layout *both = tpn_broadcast(ctx, first, second);
-    return with_matrix(ctx, both, rows, columns);
+    const layout *first = leading_axes(ctx, a), *second = leading_axes(ctx, b);
+    const layout *both = ctx->status ? NULL : tpn_broadcast(ctx, first, second);
+    if (!both) return NULL;
+    tpn_shape shape = shape_of(both);
+    shape.dim[shape.rank++] = rows;
+    shape.dim[shape.rank++] = columns;
+    return tpn_new_layout(ctx, shape);
 }
 
 static bool is_shared_by_heads(const tensor *t) {
@@ -185,12 +195,31 @@ static tpn_tensor attend(tpn_context *ctx, inputs in, const tpn_attention_option
     return record_with(ctx, a.spec.mixed_precision ? &mixed_attention : &attention, out, in, &a, sizeof a);
 }
 
+/* Backward reads every input again. But a query or a float mask that no op made may be a buffer, which the
+ * user is free to refill before then. */
+static bool needs_own_copy(inputs in, int i) {
+    return (i == QUERY_INPUT || (i == MASK_INPUT && i < in.count && is_float(dtype_of(in.at[i])))) &&
+           !in.at[i]->owner->node && will_record(in.at[i]->handle.ctx, in);
+}
+
+/* An axis along which an untracked tensor repeats is not copied out. */
+static tensor *own_copy(tensor *t) {
+    tpn_context *ctx = t->handle.ctx;
+    tpn_tensor once = t->handle;
+    for (int axis = 0; axis < rank_of(t) && !is_tracked(t); axis++)
+        if (layout_of(t)->stride[axis] == 0) once = tpn_slice(once, axis, 0, 1, 1);
+    return operand(ctx, tpn_expand(tpn_clone(once), shape_of(layout_of(t))));
+}
+
 /* A command has no empty axis. Sums over no width are zeros of width 1, which give the same scores. */
-static tpn_tensor attend_without_width(tpn_context *ctx, inputs in, const tpn_attention_options *o) {
+static tpn_tensor attend_to_stand_ins(tpn_context *ctx, inputs in, const tpn_attention_options *o) {
     composite parent = begin_composite(ctx, attention, in);
-    tensor *t[] = {NULL, NULL, in.at[VALUE_INPUT], in.count > MASK_INPUT ? in.at[MASK_INPUT] : NULL};
-    for (int i = QUERY_INPUT; i <= KEY_INPUT; i++)
-        t[i] = operand(ctx, tpn_sum(in.at[i]->handle, kept_axes(1U << (rank_of(in.at[i]) - 1))));
+    tensor *t[ATTENTION_INPUTS];
+    for (int i = 0; i < in.count; i++) {
+        t[i] = needs_own_copy(in, i) ? own_copy(in.at[i]) : in.at[i];
+        if (i <= KEY_INPUT && dim_from_end(in.at[i], 1) == 0)
+            t[i] = operand(ctx, tpn_sum(in.at[i]->handle, kept_axes(1U << (rank_of(in.at[i]) - 1))));
+    }
     return tpn_end_composite(&parent, attend(ctx, (inputs){in.count, t}, o));
 }
 
@@ -230,5 +259,7 @@ tpn_tensor tpn_attention(tpn_tensor query, tpn_tensor key, tpn_tensor value,
     inputs in = {is_none(o.mask) ? MASK_INPUT : ATTENTION_INPUTS, t};
     tpn_context *ctx = enter_all("attention", in.count, (tpn_tensor[]){query, key, value, o.mask}, t);
     if (ctx->status || !check_operands(in) || !check_attention_options(ctx, &o)) return failed(ctx);
-    return (dim_from_end(t[QUERY_INPUT], 1) > 0 ? attend : attend_without_width)(ctx, in, &o);
+    bool as_given = dim_from_end(t[QUERY_INPUT], 1) > 0 && !needs_own_copy(in, QUERY_INPUT) &&
+                    !needs_own_copy(in, MASK_INPUT);
+    return (as_given ? attend : attend_to_stand_ins)(ctx, in, &o);
 }

@@ -5,7 +5,7 @@ suites = {
   'autograd': [
     'activations', 'casts', 'convolution', 'copies', 'custom', 'distances', 'edge_table', 'edge_values',
     'elementwise', 'gradients', 'higher_order', 'indexing', 'losses', 'precision', 'products', 'reductions',
-    'statistics', 'tape', 'unrecorded', 'views',
+    'refilled', 'statistics', 'tape', 'unrecorded', 'views',
   ],
   'plan': ['effects', 'every_op', 'program', 'random_programs', 'replay', 'unfinished'],
   'inspect': ['gradcheck', 'inspect', 'singular', 'traps', 'watching'],

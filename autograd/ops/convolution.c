@@ -207,8 +207,10 @@ static tpn_tensor convolution_product(tpn_context *ctx, const op *o, tensor *out
 static tpn_tensor convolution_gradient(const request *r);
 
 #define FORWARD_TEXT "g * $2, added up over the windows; g * the windows of $1, added up; g, added up"
-static const op conv1d = {"conv1d", convolution_gradient, SAVES_INPUTS, .gradient_text = FORWARD_TEXT};
-static const op conv2d = {"conv2d", convolution_gradient, SAVES_INPUTS, .gradient_text = FORWARD_TEXT};
+static const op conv1d = {"conv1d", convolution_gradient, SAVES_INPUTS, .has_bias = true,
+                          .gradient_text = FORWARD_TEXT};
+static const op conv2d = {"conv2d", convolution_gradient, SAVES_INPUTS, .has_bias = true,
+                          .gradient_text = FORWARD_TEXT};
 static const op conv_transposed = {"conv_transposed", convolution_gradient, SAVES_INPUTS,
                                    .gradient_text = "$2 * the windows of g, added up; conv(g, $1)"};
 static const op conv_weight = {"conv_weight", convolution_gradient, SAVES_INPUTS,

@@ -83,8 +83,8 @@ static tpn_tensor product(tpn_context *ctx, const op *o, inputs in, matmul_form 
 static tpn_tensor product_gradient(const request *r);
 static const op matmul = {"matmul", product_gradient, SAVES_INPUTS, .accumulates = true,
                           .gradient_text = "g @ $2^T; $1^T @ g; g"};
-static const op linear = {"linear", product_gradient, SAVES_INPUTS, .accumulates = true,
-                          .gradient_text = "g @ $2; g^T @ $1; g"};
+static const op linear = {"linear",         product_gradient,    SAVES_INPUTS,
+                          .has_bias = true, .accumulates = true, .gradient_text = "g @ $2; g^T @ $1; g"};
 
 /* The gradients share the forward pass's copies of the factors, and one copy of g. */
 static tensor *narrow_copy_of(const request *r, const tensor *t) {

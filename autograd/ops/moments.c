@@ -117,9 +117,8 @@ static standardised composed(tensor *x, const standard_args *a) {
 static tpn_tensor recorded_gradient(const request *r) {
     const standard_args *a = r->args;
     standardised s = composed(r->in[0], a);
-    tpn_tensor g = tpn_cast(r->g->handle, TPN_F64);
-    if (r->input == 1) return tpn_chain_mul(g, s.y);
-    g = tpn_chain_mul(g, tpn_cast(r->in[1]->handle, TPN_F64));
+    if (r->input == 1) return tpn_chain_mul(upcast(r->g), tpn_cast(s.y, TPN_F32));
+    tpn_tensor g = tpn_cast(tpn_chain_mul(upcast(r->g), upcast(r->in[1])), TPN_F64);
     tpn_tensor level = tpn_sub(g, tpn_mean(g, kept_axes(a->axes)));
     tpn_tensor vanishes = tpn_lt(s.inverse, constant_like(g, VANISHING));
     return tpn_chain_mul(
@@ -215,16 +214,26 @@ static tpn_tensor standardize_gradient(const request *r) {
 static const op standardize = {"standardize", standardize_gradient, SAVES_INPUTS,
                                .gradient_text = "(g - mean(g) - $y * mean(g * $y)) / spread",
                                .internal_inputs = 2};
+static const op affine = {"standardize", standardize_gradient, SAVES_INPUTS, .has_bias = true,
+                          .gradient_text = "g * $2 through standardize; g * standardize($1); g"};
 
-static tpn_tensor standardize_f64(tensor *x, const standard_args *a, const tensor *weight,
-                                  const tensor *bias) {
+static tpn_tensor standardize_f64(tensor *x, const standard_args *a) {
     op of_x_alone = standardize;
     of_x_alone.internal_inputs = 0;
     composite parent = begin_composite(x->handle.ctx, of_x_alone, INPUTS(x));
     tpn_tensor y = composed(x, a).y, infinite = tpn_isinf(handle_of(y.ctx, largest_of(x, a->axes)));
-    y = tpn_end_composite(&parent, tpn_where(infinite, tpn_detach(y), y)); /* a limit has no slope */
-    if (weight) y = tpn_mul(y, weight->handle);
-    return bias ? tpn_add(y, bias->handle) : y;
+    return tpn_end_composite(&parent, tpn_where(infinite, tpn_detach(y), y)); /* a limit has no slope */
+}
+
+static tpn_tensor standardize_narrow(tpn_context *ctx, tensor *x, standard_args a, tensor *weight,
+                                     tensor *bias) {
+    const op *o = weight || bias ? &affine : &standardize;
+    if (!weight) weight = tpn_constant(ctx, TPN_F32, 1);
+    if (!bias) bias = tpn_constant(ctx, TPN_F32, -0.0); /* which keeps the sign of a zero */
+    if (ctx->status) return failed(ctx);
+    inputs in = INPUTS(x, weight, bias);
+    tensor *out = takes_one_command(in, &a) ? in_one_command(in, &a) : in_several_commands(in, &a);
+    return record_with(ctx, o, out, in, &a, sizeof a);
 }
 
 tpn_tensor tpn_affine_standardize(tpn_tensor x, tpn_axes axes, double epsilon, tensor *weight, tensor *bias) {
@@ -233,16 +242,16 @@ tpn_tensor tpn_affine_standardize(tpn_tensor x, tpn_axes axes, double epsilon, t
     if (t && !(epsilon >= 0))
         t = tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "epsilon must be 0 or more, not %g", epsilon);
     if (!t) return failed(x.ctx);
-    tpn_context *ctx = x.ctx;
     a.count = (double)tpn_count_along(layout_of(t), a.axes);
-    if (dtype_of(t) == TPN_F64) return standardize_f64(t, &a, weight, bias);
 
-    if (!weight) weight = tpn_constant(ctx, TPN_F32, 1);
-    if (!bias) bias = tpn_constant(ctx, TPN_F32, -0.0); /* which keeps the sign of a zero */
-    if (ctx->status) return failed(ctx);
-    inputs in = INPUTS(t, weight, bias);
-    tensor *out = takes_one_command(in, &a) ? in_one_command(in, &a) : in_several_commands(in, &a);
-    return record_with(ctx, &standardize, out, in, &a, sizeof a);
+    /* An untracked x may be refilled before backward, so the weight's gradient must not need it. */
+    bool is_double = dtype_of(t) == TPN_F64;
+    if (!is_double && (is_tracked(t) || !will_record(x.ctx, INPUTS(weight ? weight : t, bias ? bias : t))))
+        return standardize_narrow(x.ctx, t, a, weight, bias);
+    tpn_tensor y = is_double ? standardize_f64(t, &a)
+                             : standardize_narrow(x.ctx, operand(x.ctx, upcast(t)), a, NULL, NULL);
+    if (weight) y = tpn_mul(y, upcast(weight));
+    return tpn_cast(bias ? tpn_add(y, upcast(bias)) : y, dtype_of(t));
 }
 
 tpn_tensor tpn_standardize(tpn_tensor x, tpn_axes axes, double epsilon) {

@@ -2,8 +2,6 @@
 #include "autograd/ops/ops.h"
 #include "src/master.h"
 
-#include <stdlib.h>
-
 /* ---- Reshaping ---- */
 
 static tpn_tensor reshape_gradient(const request *r) {
@@ -99,15 +97,19 @@ static const op permute = {"permute", permute_gradient, SAVES_NOTHING, .gradient
 static const op transpose = {"transpose", permute_gradient, SAVES_NOTHING,
                              .gradient_text = "g, transposed back"};
 
-static tpn_tensor permuted(const op *o, tensor *x, tpn_axes order) {
-    tpn_context *ctx = x->handle.ctx;
+static tensor *permuted_view(tensor *x, const tpn_axes *order) {
     layout l = *layout_of(x);
     for (int axis = 0; axis < l.rank; axis++) {
-        if (order.axis[axis] < 0) order.axis[axis] += l.rank;
-        l.dim[axis] = dim_of(x, order.axis[axis]);
-        l.stride[axis] = layout_of(x)->stride[order.axis[axis]];
+        l.dim[axis] = dim_of(x, order->axis[axis]);
+        l.stride[axis] = layout_of(x)->stride[order->axis[axis]];
     }
-    return record_with(ctx, o, tpn_new_view(x, tpn_copy_layout(ctx, &l), 0), INPUTS(x), &order, sizeof order);
+    return tpn_new_view(x, tpn_copy_layout(x->handle.ctx, &l), 0);
+}
+
+static tpn_tensor permuted(const op *o, tensor *x, tpn_axes order) {
+    for (int axis = 0; axis < order.count; axis++)
+        if (order.axis[axis] < 0) order.axis[axis] += order.count;
+    return record_with(x->handle.ctx, o, permuted_view(x, &order), INPUTS(x), &order, sizeof order);
 }
 
 tpn_tensor tpn_permute(tpn_tensor x, tpn_axes order) {
@@ -150,23 +152,13 @@ static tpn_tensor sliced(tensor *x, range r);
 
 static tpn_tensor place_gradient(const request *r) { return sliced(r->g, *(const range *)r->args); }
 
-/* Zeros of x's shape, whose axes lie in memory in the order that x's do. If x is a permuted view, they are
- * then contiguous once they are permuted back. */
-static tensor *zeros_laid_out_as(const tensor *x, tpn_dtype dtype) {
+/* Zeros of x's shape. If a permute made x, they are contiguous once its gradient has permuted them back.
+ * Their layout follows the tape and not x's strides, which must change no bit. */
+static tensor *zeros_for_gradient(const tensor *x, tpn_dtype dtype) {
     tpn_context *ctx = x->handle.ctx;
-    const layout *own = layout_of(x);
-    tensor *zeros = tpn_filled(ctx, &ctx->scoped, dtype, own, 0);
-    if (!zeros || own->contiguous || own->count == 0 || repeats_elements(own)) return zeros;
-    layout l = *own;
-    for (int axis = 0; axis < l.rank; axis++) {
-        l.stride[axis] = 1;
-        for (int other = 0; other < l.rank; other++) {
-            int64_t difference = llabs(own->stride[other]) - llabs(own->stride[axis]);
-            if (difference < 0 || (difference == 0 && other > axis)) l.stride[axis] *= l.dim[other];
-        }
-    }
-    tpn_finish_layout(&l);
-    return l.contiguous ? zeros : tpn_new_view(zeros, tpn_copy_layout(ctx, &l), 0);
+    bool is_permuted = x->node && x->node->op->gradient == permute_gradient;
+    tensor *zeros = tpn_filled(ctx, &ctx->scoped, dtype, layout_of(is_permuted ? x->node->in[0] : x), 0);
+    return zeros && is_permuted ? permuted_view(zeros, (const void *)x->node->args) : zeros;
 }
 
 static tpn_tensor slice_gradient(const request *r) {
@@ -176,7 +168,7 @@ static tpn_tensor slice_gradient(const request *r) {
         if (part) tpn_build_up(part, FORMULA_add, r->g, NULL);
         return TPN_NONE;
     }
-    tensor *padded = zeros_laid_out_as(r->in[0], dtype_of(r->g));
+    tensor *padded = zeros_for_gradient(r->in[0], dtype_of(r->g));
     tensor *part = padded ? view_of_range(padded, *(const range *)r->args) : NULL;
     tpn_map_into(r->ctx, part, FORMULA_copy, dtype_of(r->g), INPUTS(r->g));
     return record_with(r->ctx, &place, padded, INPUTS(r->g), r->args, sizeof(range));

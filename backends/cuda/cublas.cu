@@ -116,8 +116,8 @@ static bool plan_for(const device *d, const command *c, blas_plan *p) {
     if (fits_out && has_addend == p->adds_bias) return true;
     if (fits_out && out->dtype == c->compute && c->in[2]->data != out->data) return true;
 
-    /* In mixed precision the product is rounded before the addend too, which halves the traffic. */
-    p->product.dtype = rules.bf16_factors && rules.bf16_result ? TPN_BF16 : c->compute;
+    /* A product that is only to be rounded may be rounded at once, which halves the traffic. */
+    p->product.dtype = rules.bf16_factors && rules.bf16_result && !has_addend ? TPN_BF16 : c->compute;
     p->product.data = c->workspace ? c->workspace->data : nullptr;
     p->workspace_bytes = out->layout->count * element_size(p->product.dtype);
     return true;

@@ -172,6 +172,14 @@ CUDA_TEST_EACH(large_products_in_mixed_precision_agree_with_the_cpu, 3 * COUNT(l
     }
 }
 
+/* In bfloat16, 2051 is 2048. So many terms also send a GPU's product to cuBLAS. */
+TEST(the_bias_is_added_before_the_result_is_rounded) {
+    reopen((tpn_config){.mixed_precision = true});
+    tpn_tensor ones = tpn_ones(ctx, TPN_F32, TPN_SHAPE(8, 2051));
+    tpn_tensor y = tpn_linear(ones, ones, tpn_full(ctx, TPN_F32, TPN_SHAPE(8), -2048));
+    expect_same_bits(y, tpn_full(ctx, TPN_F32, TPN_SHAPE(8, 8), 3));
+}
+
 TEST(a_gradient_that_builds_up_is_not_rounded) {
     reopen((tpn_config){.mixed_precision = true});
     tpn_tensor weight = tpn_variable(TENSOR(TPN_F32, TPN_SHAPE(1, 1), 1));

@@ -169,3 +169,17 @@ TEST(slices_of_a_permuted_view_share_one_gradient) {
     expect_equal(tpn_reshape(tpn_grad(x), TPN_SHAPE(ROWS, 3, WIDTH)),
                  tpn_expand(TENSOR(TPN_F32, TPN_SHAPE(3, 1), 2, 1, 0), TPN_SHAPE(ROWS, 3, WIDTH)));
 }
+
+/* The product adds to the slice's gradient where that lies, which rounds otherwise than adding afterwards. */
+TEST(strides_do_not_change_how_a_slices_gradient_is_added_to) {
+    reopen((tpn_config){.reproducible = true});
+    tpn_tensor x = random_tensor(TPN_F32, TPN_SHAPE(8, 8), -1, 1), gradients[ARRANGEMENTS];
+    tpn_tensor weight = random_tensor(TPN_F32, TPN_SHAPE(8, 8), -1, 1);
+    for (int how = 0; how < ARRANGEMENTS; how++) {
+        tpn_tensor v = tpn_variable(arranged(x, (arrangement)how));
+        tpn_tensor product = tpn_sum(tpn_sin(tpn_matmul(v, weight)), TPN_ALL);
+        tpn_tensor part = tpn_sum(tpn_sin(tpn_slice(v, 0, 0, 4, 1)), TPN_ALL);
+        tpn_vjp(tpn_add(product, part), TPN_NONE, 1, &v, &gradients[how]);
+        expect_same_bits(gradients[how], gradients[0]);
+    }
+}

@@ -139,6 +139,9 @@ TEST(attention_refuses_bad_arguments) {
                    "[2,3], [3,2] and [3,2]");
     expect_refused(tpn_attention(x, x, other, NULL), TPN_ERROR_SHAPE, "attention", "[3,2]");
     expect_refused(tpn_attention(F32(1, 2, 3), x, x, NULL), TPN_ERROR_SHAPE, "attention", "[3]");
+    tpn_tensor two = counting(TPN_F32, TPN_SHAPE(2, 2, 3)), three = counting(TPN_F32, TPN_SHAPE(3, 2, 3));
+    expect_refused(tpn_attention(two, three, three, NULL), TPN_ERROR_SHAPE, "[2,2,3], [3,2,3]",
+                   "[2] and [3]");
     tpn_tensor whole = tpn_cast(x, TPN_I64);
     expect_refused(tpn_attention(whole, whole, whole, NULL), TPN_ERROR_DTYPE, "attention", "int64");
     expect_refused(tpn_attention(x, x, x, &(tpn_attention_options){.mask = BOOLS(1, 0, 1)}), TPN_ERROR_SHAPE,
