@@ -104,7 +104,7 @@ INLINE double times_general_slope(double x, double scale, double divisor, double
 /* ---- Euclidean distances between float32 points, from their unscaled sums ---- */
 
 /* For a normal x, to within a few ulp. Halving the bits halves the exponent, which is right to 4%, and each
- * of Newton's steps squares the error. Gain: 1.2x on cdist in 3 dimensions, both ways, on a Xeon. */
+ * of Newton's steps squares the error. Gain: 1.1x on cdist in 3 dimensions, both ways, on a Xeon. */
 INLINE double newton_step(double y, double half_x) { return y * (1.5 - half_x * y * y); }
 INLINE double inverse_sqrt(double x) {
     double half = x / 2, guess = from_bits_f64(0x5fe6ec0000000000U - (bits_f64(x) >> 1));
