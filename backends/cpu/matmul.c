@@ -6,6 +6,7 @@
 enum {
     GEMM_ROWS = 192, /* a block is at most this by this, so as to stay in the second-level cache */
     GEMM_COLUMNS = 256,
+    TALL_GEMM_ROWS = 3 * GEMM_ROWS,
     GEMM_TASK_WORK = 1 << 15 /* less is not worth a task of its own */
 };
 
@@ -49,7 +50,7 @@ static void choose_blocks(gemm_job *job, const cpu_device *cpu, int64_t work) {
     int64_t tasks = threads == 1 ? 1 : least_i64(2 * threads, divide_up(work, GEMM_TASK_WORK));
     /* A processor with AVX-512 has a larger cache, and so packs b less often. Gain: 1.5% on gpt, on a Xeon.
      */
-    int64_t down = divide_up(p->m, GEMM_ROWS * (cpu->isa == ISA_AVX512 && threads == 1 ? 3 : 1));
+    int64_t down = divide_up(p->m, cpu->isa == ISA_AVX512 && threads == 1 ? TALL_GEMM_ROWS : GEMM_ROWS);
     bool plenty = threads == 1 || p->batch * down * (p->n / GEMM_COLUMNS) >= 4 * tasks;
     job->columns = plenty ? GEMM_COLUMNS * (streams_b(p) ? 8 : 1) : 64;
     job->across = divide_up(p->n, job->columns);

@@ -158,14 +158,14 @@ TEST(views_refuse_bad_arguments) {
 
 /* As a transformer splits one projection into its query, key and value. */
 TEST(slices_of_a_permuted_view_share_one_gradient) {
-    enum { ROWS = 512, WIDTH = 8, BYTES = ROWS * 3 * WIDTH * sizeof(float) };
-    tpn_tensor x = tpn_variable(counting(TPN_F32, TPN_SHAPE(ROWS, 3 * WIDTH)));
+    enum { ROWS = 512, WIDTH = 8, COLUMNS = 3 * WIDTH };
+    tpn_tensor x = tpn_variable(counting(TPN_F32, TPN_SHAPE(ROWS, COLUMNS)));
     tpn_tensor parts = tpn_permute(tpn_reshape(x, TPN_SHAPE(ROWS, 3, WIDTH)), TPN_AXES(1, 0, 2));
     tpn_tensor loss =
         tpn_add(tpn_sum(tpn_select(parts, 0, 0), TPN_ALL), tpn_sum(tpn_slice(parts, 0, 0, 2, 1), TPN_ALL));
     size_t before = tpn_peak_memory(ctx);
     tpn_backward(loss);
-    ck_assert_uint_lt(tpn_peak_memory(ctx) - before, 2 * BYTES);
+    ck_assert_uint_lt(tpn_peak_memory(ctx) - before, 2 * sizeof(float) * ROWS * COLUMNS);
     expect_equal(tpn_reshape(tpn_grad(x), TPN_SHAPE(ROWS, 3, WIDTH)),
                  tpn_expand(TENSOR(TPN_F32, TPN_SHAPE(3, 1), 2, 1, 0), TPN_SHAPE(ROWS, 3, WIDTH)));
 }

@@ -388,7 +388,8 @@ TEST(layer_norm_agrees_at_every_length) {
     open_sides(false);
     for (int round = 0; round < 12 * COUNT(lengths); round++) {
         int64_t length = lengths[round / 12];
-        tpn_shape shapes[] = {TPN_SHAPE(3, round % 12 * 3, length), TPN_SHAPE(length), TPN_SHAPE(length)};
+        tpn_shape shapes[] = {TPN_SHAPE(3, round % 12 * INT64_C(3), length), TPN_SHAPE(length),
+                              TPN_SHAPE(length)};
         compare_on(round % 3 ? &layer_norm_op : &bare_layer_norm_op, round, TPN_F32, shapes,
                    (options){.axis = 0});
     }

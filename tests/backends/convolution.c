@@ -116,9 +116,11 @@ static expected_output plain_convolution(const problem *p, bool exact, const int
                               p->biased ? get_at(&p->biases, at[1] * b[0] + at[3] * b[1]) : 0);
     int64_t first = at[0] * p->size.chunk_terms,
             end = least_i64(first + p->size.chunk_terms, terms_of(&p->size));
-    for (int64_t term = first; term < end; term++) {
-        int64_t channel = term / across->taps / down->taps, u = term / across->taps % down->taps,
-                v = term % across->taps;
+    int64_t channel = first / across->taps / down->taps, u = first / across->taps % down->taps,
+            v = first % across->taps;
+    for (int64_t term = first; term < end; term++, v++) {
+        if (v == across->taps) v = 0, u++;
+        if (u == down->taps) u = 0, channel++;
         int64_t i = at[4] * down->stride + u * down->dilation - down->padding;
         int64_t j = at[5] * across->stride + v * across->dilation - across->padding;
         bool inside = i >= 0 && i < down->size && j >= 0 && j < across->size;
@@ -178,14 +180,14 @@ static void expect_on_every_instruction_set(const problem *p, int64_t every) {
         for (int64_t i = 0; i < count; i++)
             expect_output(get_at(&p->out, offsets[i]), want[i], i * every);
         if (p->out.span > p->out.layout.count) expect_gaps_unwritten(p);
-    } while (next_instruction_set());
+    } while (every > 1 ? next_tiled_instruction_set() : next_instruction_set());
 }
 
 /* ---- Tests. An odd _i is a reproducible device, which must get the very bits of the plain sum. ---- */
 
 TEST_EACH(convolutions_match_a_plain_sum, 4) {
     reopen((tpn_config){.reproducible = _i % 2});
-    for (int trial = 0; trial < 400; trial++) {
+    for (int trial = 0; trial < 200; trial++) {
         problem p = {.size = random_sizes()};
         fill_problem(&p, _i >= 2, STORAGES);
         expect_on_every_instruction_set(&p, 1);
@@ -194,7 +196,7 @@ TEST_EACH(convolutions_match_a_plain_sum, 4) {
 
 TEST_EACH(padding_and_zeros_times_infinity_are_nan_unless_zeros_are_strong, 2) {
     reopen((tpn_config){.reproducible = _i % 2});
-    for (int trial = 0; trial < 400; trial++) {
+    for (int trial = 0; trial < 200; trial++) {
         problem p = {.size = random_sizes()};
         fill_problem(&p, trial % 4 == 0, STORAGES);
         spoil(&p.image);

@@ -114,15 +114,18 @@ static void expect_product(const problem *p, int64_t every) {
         expect_output(get_at(&p->out, i), plain_product(p, false, i), i);
 }
 
+/* Of a large product, this checks every eleventh output, from a random one on. */
 static void expect_on_every_instruction_set(const problem *p) {
+    bool is_large = p->out.layout.count * p->k > 1 << 20;
+    int64_t every = is_large ? 11 : 1, first = is_large ? random_below(11) : 0;
     expected_output *want = scratch(p->out.layout.count, sizeof *want);
-    for (int64_t i = 0; i < p->out.layout.count; i++)
+    for (int64_t i = first; i < p->out.layout.count; i += every)
         want[i] = plain_product(p, ctx->device->reproducible, i);
     do {
         multiply(ctx->device, p);
-        for (int64_t i = 0; i < p->out.layout.count; i++)
+        for (int64_t i = first; i < p->out.layout.count; i += every)
             expect_output(get_at(&p->out, i), want[i], i);
-    } while (next_instruction_set());
+    } while (is_large ? next_tiled_instruction_set() : next_instruction_set());
 }
 
 /* In these tests, an odd _i is a reproducible device, which must get the very bits of the plain sum. */

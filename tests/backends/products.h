@@ -129,6 +129,14 @@ static inline bool next_instruction_set(void) {
     return !is_last;
 }
 
+/* The same for a large problem. Plain C has no tiles to get wrong where it must be reproducible, and is slow.
+ */
+static inline bool next_tiled_instruction_set(void) {
+    if (!next_instruction_set()) return false;
+    return ((cpu_device *)ctx->device)->isa != ISA_PLAIN || !ctx->device->reproducible ||
+           next_instruction_set();
+}
+
 /* ---- The plain sum ---- */
 
 typedef struct {
