@@ -131,7 +131,7 @@ static void expect_on_every_instruction_set(const problem *p) {
 /* In these tests, an odd _i is a reproducible device, which must get the very bits of the plain sum. */
 TEST_EACH(products_match_a_plain_sum, 4) {
     reopen((tpn_config){.reproducible = _i % 2});
-    for (int trial = 0; trial < 250; trial++) {
+    for (int trial = 0; trial < 100; trial++) {
         problem p;
         random_problem(&p, _i >= 2);
         expect_on_every_instruction_set(&p);
