@@ -187,7 +187,7 @@ static void expect_on_every_instruction_set(const problem *p, int64_t every) {
 
 TEST_EACH(convolutions_match_a_plain_sum, 4) {
     reopen((tpn_config){.reproducible = _i % 2});
-    for (int trial = 0; trial < 200; trial++) {
+    for (int trial = 0; trial < 200; trial += TRIAL_STEP) {
         problem p = {.size = random_sizes()};
         fill_problem(&p, _i >= 2, STORAGES);
         expect_on_every_instruction_set(&p, 1);
@@ -196,7 +196,7 @@ TEST_EACH(convolutions_match_a_plain_sum, 4) {
 
 TEST_EACH(padding_and_zeros_times_infinity_are_nan_unless_zeros_are_strong, 2) {
     reopen((tpn_config){.reproducible = _i % 2});
-    for (int trial = 0; trial < 200; trial++) {
+    for (int trial = 0; trial < 200; trial += TRIAL_STEP) {
         problem p = {.size = random_sizes()};
         fill_problem(&p, trial % 4 == 0, STORAGES);
         spoil(&p.image);
@@ -243,7 +243,7 @@ static const sizes layers[] = {
 
 TEST_EACH(layers_match_a_plain_sum, 2 * COUNT(layers)) {
     reopen((tpn_config){.reproducible = _i % 2});
-    for (int trial = 0; trial < (on_cuda() ? 8 : 3); trial++) {
+    for (int trial = 0; trial < (on_cuda() ? 8 : 3); trial += TRIAL_STEP) {
         problem p = {.size = layers[_i / 2], .kind = _i % 2 || trial == 4 ? FRACTIONS : WHOLE_NUMBERS};
         bool makes_filters = p.size.across.taps > p.size.across.outputs;
         fill_problem(&p, trial % 2, trial % 4 >= 2 ? STORAGES : makes_filters ? SWAPPED : ROW_MAJOR);

@@ -131,7 +131,7 @@ static void expect_on_every_instruction_set(const problem *p) {
 /* In these tests, an odd _i is a reproducible device, which must get the very bits of the plain sum. */
 TEST_EACH(products_match_a_plain_sum, 4) {
     reopen((tpn_config){.reproducible = _i % 2});
-    for (int trial = 0; trial < 100; trial++) {
+    for (int trial = 0; trial < 100; trial += TRIAL_STEP) {
         problem p;
         random_problem(&p, _i >= 2);
         expect_on_every_instruction_set(&p);
@@ -148,7 +148,7 @@ TEST_EACH(large_products_match_a_plain_sum, 2 * COUNT(large_sizes)) {
     reopen((tpn_config){.reproducible = _i % 2});
     const int64_t *size = large_sizes[_i / 2];
     int trials = on_cuda() ? 32 : 8;
-    for (int trial = 0; trial < trials; trial++) {
+    for (int trial = 0; trial < trials; trial += TRIAL_STEP) {
         problem p = {
             .batch = size[0], .m = size[1], .k = size[2], .n = size[3], .mixed = trial >= trials / 4};
         p.kind = _i % 2 || trial % 3 == 0 ? FRACTIONS : WHOLE_NUMBERS;
@@ -172,7 +172,7 @@ CPU_TEST(empty_operands_need_no_memory) {
 
 TEST_EACH(zero_times_infinity_is_nan_unless_zeros_are_strong, 2) {
     reopen((tpn_config){.reproducible = _i % 2});
-    for (int trial = 0; trial < 200; trial++) {
+    for (int trial = 0; trial < 200; trial += TRIAL_STEP) {
         problem p;
         random_problem(&p, trial % 3 == 0);
         spoil(&p.a);

@@ -7,6 +7,13 @@
 #include "src/workspace.h"
 #include "tests/harness.h"
 
+/* A sanitizer makes these tests ten times as slow, so it gets a share of the trials. */
+#ifdef TPN_SANITIZED
+enum { TRIAL_STEP = 5 };
+#else
+enum { TRIAL_STEP = 1 };
+#endif
+
 /* ---- Operands ---- */
 
 typedef struct {
