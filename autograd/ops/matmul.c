@@ -33,8 +33,11 @@ static tensor *narrowed(tpn_context *ctx, tensor *t) {
     int last = padded.rank - 1;
     padded.dim[last] = divide_up(padded.dim[last], 8) * 8;
     tensor *whole = new_tensor(ctx, TPN_BF16, tpn_new_layout(ctx, padded));
-    tensor *rows = operand(ctx, tpn_slice(handle_of(ctx, whole), last, 0, dim_of(t, last), 1));
-    return tpn_map_into(ctx, rows, FORMULA_copy, TPN_F32, INPUTS(t));
+    if (!whole) return NULL;
+    layout rows = *layout_of(whole);
+    rows.dim[last] = dim_of(t, last);
+    return tpn_map_into(ctx, tpn_new_view(whole, tpn_copy_layout(ctx, &rows), 0), FORMULA_copy, TPN_F32,
+                        INPUTS(t));
 }
 
 /* out = a b, off the tape. A third input is a bias that broadcasts, or else `out` itself, which is then added
