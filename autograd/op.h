@@ -53,6 +53,7 @@ typedef struct {
     bool has_bias;          /* a third input is only added, and so is not saved */
     bool accumulates;       /* `gradient` can use the request's accumulator */
     bool takes_any_strides; /* even one that is not contiguous */
+    bool permutes;          /* it only reorders axes, and its arguments are that order */
 
     /* The rest is for people: for traces, pictures and traps. The text has each input's gradient, parted by
      * ';'. In it $1, $2, .. are the inputs, and $y is the result. */

@@ -93,8 +93,9 @@ static tpn_tensor permute_gradient(const request *r) {
     return tpn_permute(r->g->handle, inverse);
 }
 
-static const op permute = {"permute", permute_gradient, SAVES_NOTHING, .gradient_text = "g, permuted back"};
-static const op transpose = {"transpose", permute_gradient, SAVES_NOTHING,
+static const op permute = {"permute", permute_gradient, SAVES_NOTHING, .permutes = true,
+                           .gradient_text = "g, permuted back"};
+static const op transpose = {"transpose", permute_gradient, SAVES_NOTHING, .permutes = true,
                              .gradient_text = "g, transposed back"};
 
 static tensor *permuted_view(tensor *x, const tpn_axes *order) {
@@ -156,7 +157,7 @@ static tpn_tensor place_gradient(const request *r) { return sliced(r->g, *(const
  * Their layout follows the tape and not x's strides, which must change no bit. */
 static tensor *zeros_for_gradient(const tensor *x, tpn_dtype dtype) {
     tpn_context *ctx = x->handle.ctx;
-    bool is_permuted = x->node && x->node->op->gradient == permute_gradient;
+    bool is_permuted = x->node && x->node->op->permutes;
     tensor *zeros = tpn_filled(ctx, &ctx->scoped, dtype, layout_of(is_permuted ? x->node->in[0] : x), 0);
     return zeros && is_permuted ? permuted_view(zeros, (const void *)x->node->args) : zeros;
 }
