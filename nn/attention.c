@@ -214,7 +214,7 @@ static tensor *own_copy(tensor *t) {
 /* A command has no empty axis. Sums over no width are zeros of width 1, which give the same scores. */
 static tpn_tensor attend_to_stand_ins(tpn_context *ctx, inputs in, const tpn_attention_options *o) {
     composite parent = begin_composite(ctx, attention, in);
-    tensor *t[ATTENTION_INPUTS];
+    tensor *t[] = {in.at[QUERY_INPUT], in.at[KEY_INPUT], in.at[VALUE_INPUT], NULL};
     for (int i = 0; i < in.count; i++) {
         t[i] = needs_own_copy(in, i) ? own_copy(in.at[i]) : in.at[i];
         if (i <= KEY_INPUT && dim_from_end(in.at[i], 1) == 0)
