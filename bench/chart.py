@@ -24,7 +24,7 @@ class Bar(NamedTuple):
 
 
 SETTINGS = [
-    Setting("one CPU thread", "#9ec5f0", "epyc-one-thread.md", " 1 thread:"),
+    Setting("one CPU thread", "#9ec5f0", "xeon-one-thread.md", " 1 thread:"),
     Setting("16 CPU threads", "#0969da", "xeon-threads.md", " 16 threads:"),
     Setting("GPU, replayed", "#f3c18e", "h100.md", "NVIDIA", ", replayed"),
     Setting("GPU, mixed precision", "#bc4c00", "h100.md", "NVIDIA", ", mixed, replayed"),
@@ -43,7 +43,8 @@ LEFT, RIGHT = 80, 370  # the ends of the scale; the labels lie to its right
 
 def read_networks(setting: Setting) -> dict[str, dict[str, str]]:
     """The rows of the first table under the setting's title, by name."""
-    _, _, after = (RESULTS / setting.file).read_text(encoding="utf-8").partition(setting.title)
+    path = RESULTS / setting.file
+    _, _, after = (path.read_text(encoding="utf-8") if path.exists() else "").partition(setting.title)
     lines = after[after.find("\n|") :].strip().split("\n\n")[0].splitlines()
     table = [[cell.strip() for cell in line.split("|")] for line in lines if line.startswith("|")]
     rows = {cells[1]: dict(zip(table[0], cells, strict=True)) for cells in table[2:]}
