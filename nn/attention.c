@@ -212,7 +212,7 @@ static tensor *own_copy(tensor *t) {
 }
 
 /* A command has no empty axis. Sums over no width are zeros of width 1, which give the same scores. */
-static tpn_tensor attend_to_stand_ins(tpn_context *ctx, inputs in, const tpn_attention_options *o) {
+static tpn_tensor attend_to_copies(tpn_context *ctx, inputs in, const tpn_attention_options *o) {
     composite parent = begin_composite(ctx, attention, in);
     tensor *t[] = {in.at[QUERY_INPUT], in.at[KEY_INPUT], in.at[VALUE_INPUT], NULL};
     for (int i = 0; i < in.count; i++) {
@@ -261,5 +261,5 @@ tpn_tensor tpn_attention(tpn_tensor query, tpn_tensor key, tpn_tensor value,
     if (ctx->status || !check_operands(in) || !check_attention_options(ctx, &o)) return failed(ctx);
     bool as_given = dim_from_end(t[QUERY_INPUT], 1) > 0 && !needs_own_copy(in, QUERY_INPUT) &&
                     !needs_own_copy(in, MASK_INPUT);
-    return (as_given ? attend : attend_to_stand_ins)(ctx, in, &o);
+    return (as_given ? attend : attend_to_copies)(ctx, in, &o);
 }

@@ -127,6 +127,14 @@ DEVICE bool is_halted(const int *guard) {
 
 DEVICE int64_t thread_number() { return (int64_t)blockIdx.x * blockDim.x + threadIdx.x; }
 
+/* The sum of x over a warp, or over each run of `lanes` of its threads. Every thread gets the same bits, as
+ * addition commutes. */
+template <typename T> DEVICE T sum_of_warp(T x, int lanes = WARP) {
+    for (int gap = lanes / 2; gap > 0; gap /= 2)
+        x += __shfl_xor_sync(WHOLE_WARP, x, gap);
+    return x;
+}
+
 /* A group is 2^bits threads of one warp: the fewest that give each of `count` things a thread, or all 32. */
 static inline int group_bits(int64_t count) {
     int bits = 0;

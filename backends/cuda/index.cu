@@ -204,11 +204,6 @@ static __global__ void __launch_bounds__(SORT_THREADS) sort_kernel(const sort_jo
         lower += digit < blockIdx.x;
         equal += digit == blockIdx.x;
     });
-    auto sum_of_warp = [](uint32_t x) {
-        for (int distance = WARP / 2; distance > 0; distance /= 2)
-            x += __shfl_xor_sync(WHOLE_WARP, x, distance);
-        return x;
-    };
     lower = sum_of_warp(lower);
     equal = sum_of_warp(equal);
     if (lane == 0) lower_in[warp] = lower;

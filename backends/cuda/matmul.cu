@@ -102,7 +102,7 @@ struct alignas(WIDTH * sizeof(stored) > 16 ? 16 : WIDTH * sizeof(stored)) neighb
 /* A thread takes WIDTH neighbours in each of a few rows, and has all their loads in flight at once.
  * Gain: 1.4x on this kernel in nano. */
 template <typename real, typename stored, int WIDTH>
-static __global__ void finish_kernel(const __grid_constant__ matmul_job<real> job) {
+static __global__ void epilogue_kernel(const __grid_constant__ matmul_job<real> job) {
     int64_t across = job.columns / WIDTH, down = divide_up(job.rows, FINISHED_ROWS),
             group = thread_number() / across;
     int64_t batch = job.batch > 1 ? group / down : 0, top = (group - batch * down) * FINISHED_ROWS;
@@ -141,7 +141,7 @@ template <typename real, typename stored = real> static void finish(device *d, c
         if (job.bare.dtype != TPN_F32) return finish<real, uint16_t>(d, job);
     bool in_fours = job.columns % VEC == 0 && reinterpret_cast<uintptr_t>(job.bare.data) % 16 == 0;
     int64_t threads = job.batch * divide_up(job.rows, FINISHED_ROWS) * (job.columns / (in_fours ? VEC : 1));
-    launch(d, in_fours ? finish_kernel<real, stored, VEC> : finish_kernel<real, stored, 1>,
+    launch(d, in_fours ? epilogue_kernel<real, stored, VEC> : epilogue_kernel<real, stored, 1>,
            divide_up(threads, BLOCK), BLOCK, job);
 }
 

@@ -31,12 +31,7 @@ struct row_lane {
             visit(i);
     }
 
-    /* Every lane gets the total, as addition commutes. */
-    __device__ double total(double sum) const {
-        for (int gap = lanes / 2; gap > 0; gap /= 2)
-            sum += __shfl_xor_sync(WHOLE_WARP, sum, gap);
-        return sum;
-    }
+    __device__ double total(double sum) const { return sum_of_warp(sum, lanes); }
 };
 
 DEVICE float entry(const operand<float> &o, int i) {

@@ -14,19 +14,13 @@ template <typename real> struct top_k_job {
 DEVICE uint32_t key_of(float x) { return (uint32_t)ordinal_of_term_f32(COMBINE_MAX, x) ^ 1U << 31; }
 DEVICE uint64_t key_of(double x) { return (uint64_t)ordinal_of_term_f64(COMBINE_MAX, x) ^ 1ULL << 63; }
 
-DEVICE int64_t sum_of_warp(int64_t x) {
-    for (int distance = WARP / 2; distance > 0; distance /= 2)
-        x += __shfl_xor_sync(WHOLE_WARP, x, distance);
-    return x;
-}
-
-struct tally {
+struct key_counts {
     int64_t before, all; /* in the shares before this warp's, and in the whole row */
 };
 
 /* Counts the entries whose keys pass a test. The whole block calls it, each warp with its share. */
 template <typename real, typename test>
-DEVICE tally count_keys(const real *row, int64_t begin, int64_t end, int64_t *by_warp, test passes) {
+DEVICE key_counts count_keys(const real *row, int64_t begin, int64_t end, int64_t *by_warp, test passes) {
     unsigned warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
     int64_t own = 0;
 #pragma unroll 8
@@ -55,8 +49,8 @@ static __global__ void __launch_bounds__(ROW_THREADS) top_k_kernel(const top_k_j
         if (count_keys(row, begin, end, by_warp, [=](key x) { return x >= trial; }).all >= job.k)
             least = trial;
     }
-    tally above = count_keys(row, begin, end, by_warp, [=](key x) { return x > least; });
-    tally equal = count_keys(row, begin, end, by_warp, [=](key x) { return x == least; });
+    key_counts above = count_keys(row, begin, end, by_warp, [=](key x) { return x > least; });
+    key_counts equal = count_keys(row, begin, end, by_warp, [=](key x) { return x == least; });
 
     int64_t ties = job.k - above.all, *out = job.out + blockIdx.x * job.k;
     unsigned lane = threadIdx.x % WARP, earlier_lanes = (1U << lane) - 1;

@@ -27,7 +27,7 @@ INLINE split_float split_depth(float z) {
 }
 
 /* The product above. The shift is a multiple of 2^-8. */
-INLINE float times_bell(float z, split_float top, float shift, float c) {
+INLINE float times_gaussian(float z, split_float top, float shift, float c) {
     const float series[] = {BELL_F32}, pole = 0.875F;
     split_float depth = split_depth(z);
     float inverse = 1 / (z + pole), quotient = (top.head + top.rest) * inverse, head = head_of(quotient);
@@ -48,8 +48,8 @@ INLINE float times_bell(float z, split_float top, float shift, float c) {
 INLINE float gelu_tail_f32(float z) {
     const float above[] = {GELU_TAIL_TOP}, below[] = {GELU_TAIL_BOTTOM};
     split_float top = {z, -0.0F};
-    return times_bell(z, top, GELU_TAIL_SHIFT,
-                      horner_f32(z, above, LENGTH(above)) / horner_f32(z, below, LENGTH(below)));
+    return times_gaussian(z, top, GELU_TAIL_SHIFT,
+                          horner_f32(z, above, LENGTH(above)) / horner_f32(z, below, LENGTH(below)));
 }
 
 /* The top is (dip - z) (z + 3/2). With the slope's zero as a factor, nothing cancels there. */
@@ -59,8 +59,8 @@ INLINE float gelu_tail_slope_f32(float z) {
     float head = head_of(GELU_DIP_HEAD - z);
     float rest = (((0.75F - head) - z) + (GELU_DIP_HEAD - 0.75F)) + GELU_DIP_TAIL;
     split_float top = {head * (depth.head + 1.5F), head * depth.rest + rest * (z + 1.5F)};
-    return times_bell(z, top, GELU_SLOPE_SHIFT,
-                      horner_f32(z, above, LENGTH(above)) / horner_f32(z, below, LENGTH(below)));
+    return times_gaussian(z, top, GELU_SLOPE_SHIFT,
+                          horner_f32(z, above, LENGTH(above)) / horner_f32(z, below, LENGTH(below)));
 }
 
 /* float64 results come from the platform. */
