@@ -91,6 +91,7 @@ endif
 
 public_includes = include_directories('include')
 internal_includes = include_directories('.', 'include')
+python = find_program('python3', native: true)
 sources = []
 
 subdir('backends')
@@ -150,11 +151,8 @@ endif
 subdir('cmake')
 
 # `ninja amalgamate` joins the CPU library, less its files, into drop-in/tapeline.c and drop-in/tapeline.h.
-python = find_program('python3', required: false, native: true)
-if python.found()
-  run_target('amalgamate',
-    command: [python, files('scripts/amalgamate.py'), meson.current_build_dir() / 'drop-in', core_sources])
-endif
+run_target('amalgamate',
+  command: [python, files('scripts/amalgamate.py'), meson.current_build_dir() / 'drop-in', core_sources])
 
 if with_io
   embed = executable('tapeline-embed', 'tools/embed.c', dependencies: static_tapeline_dep, install: true)

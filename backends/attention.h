@@ -75,7 +75,7 @@ static inline void unpack_attention(attention_problem *p, const command *c) {
     }
     set_attention_operand(p, ATTENTION_QUERY_GRADIENT, c->out);
     layout l = *out;
-    view part = {c->second_out->data, &l, c->compute, IN_MEMORY};
+    view part = tpn_subview(c->second_out, &l, 0);
     l.dim[p->rank] = p->first.keys;
     for (int operand = ATTENTION_KEY_GRADIENT; operand <= ATTENTION_VALUE_GRADIENT; operand++) {
         l.dim[p->rank + 1] = operand == ATTENTION_KEY_GRADIENT ? p->first.width : p->first.value_width;

@@ -47,6 +47,12 @@ typedef struct device {
 
 typedef void kernel(device *d, const command *c);
 
+/* How a command may be cut into the blocks of a fused one. */
+typedef struct {
+    int64_t least;   /* of its cut axis in a block; half as much still gives the same bits. 0: it may not */
+    int64_t threads; /* that it would keep busy by itself */
+} cut_limits;
+
 typedef struct {
     size_t device_size;
     bool shares_host_memory; /* then the four memory functions are NULL */
@@ -65,7 +71,7 @@ typedef struct {
 
     /* Optional: a graph runs a list of commands faster than running them one by one would. `build_graph`
      * computes nothing, and returns NULL only with a fault. */
-    void *(*build_graph)(device *d, const command_list *commands);
+    void *(*build_graph)(device *d, command_list commands);
     void (*run_graph)(device *d, void *graph);
     void (*free_graph)(device *d, void *graph);
 
@@ -83,6 +89,9 @@ typedef struct {
 
     /* Optional: raises a fault if this build lacks the command's kernel, as running it would. */
     void (*check_supported)(device *d, const command *c);
+
+    /* Only with a kernel for COMMAND_FUSED. */
+    cut_limits (*limits_of_cut)(const device *d, const command *c);
 } backend;
 
 const backend *tpn_cpu_backend(void);

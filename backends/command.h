@@ -78,7 +78,8 @@ typedef enum {
     COMMAND_POOL_GRADIENT,
 
     /* An optimizer's step: counts the step of each parameter, and applies the rule to it. It is always
-     * guarded. Its arrays are in `update`, and it has no views. */
+     * guarded. Its arrays are in `update`. If it has an input, that is one bool, and nothing happens where it
+     * is false. */
     COMMAND_UPDATE,
 
     /* For each query in[1] [m, d], the nearest points of in[0] [n, d] within the radius: their indices in out
@@ -92,8 +93,7 @@ typedef enum {
      * Both are contiguous. */
     COMMAND_TOP_K,
 
-    /* A backend may lack the kinds from here on. The op then issues maps and reductions, for the same bits.
-     */
+    /* A backend may lack the kinds from here on. It then gets other commands, for the same bits. */
 
     /* Standardises the rows of x, of at most CHUNK elements, by the formulas of math/moments.h:
      *               inputs                      out           second_out
@@ -103,6 +103,10 @@ typedef enum {
      * all is contiguous. The weight and the bias are as long as a row, or IMMEDIATE. */
     COMMAND_STANDARDIZE,
     COMMAND_STANDARDIZE_GRADIENT,
+
+    /* Several commands that run a block at a time, as fused.h says. Only a plan makes one. Its only view is
+     * its workspace, and its effects are those of its parts. */
+    COMMAND_FUSED,
 
     COMMAND_KINDS
 } command_kind;
@@ -160,21 +164,35 @@ typedef struct command {
             int count;
             const update_settings *settings; /* on the host */
             const double *rate;              /* on the device */
-            const uint8_t *condition;        /* on the device, or NULL; where it is 0, nothing happens */
+
         } update;
         struct {
             double length;
             bool same_rows; /* the queries and their clouds are the points and theirs */
         } radius;
+        struct {
+            const struct fused_part *parts;
+            int count;
+            int64_t slices, blocks,
+                threads; /* blocks are at most the slices, and a multiple of the threads */
+        } fused;
     };
 } command;
 
 /* The commands of a captured step. They stay as they are, with all that they point to, while they may be
  * run. */
-typedef struct command_list {
-    struct command_list *next;
-    struct command command;
+typedef struct {
+    command *const *at;
+    int count;
 } command_list;
+
+/* A command's views as one list: the inputs, and then out, second_out and workspace, which may be NULL. */
+enum { MAX_COMMAND_VIEWS = MAX_INPUTS + 3 };
+static inline int view_count(const command *c) { return c->inputs + 3; }
+static inline const view **view_at(command *c, int i) {
+    int past = i - c->inputs;
+    return past < 0 ? &c->in[i] : past == 0 ? &c->out : past == 1 ? &c->second_out : &c->workspace;
+}
 
 /* The axes of a gather or a scatter, but for j, along which its indices repeat. Those elements form a row. */
 static inline unsigned row_axes(const command *c) {

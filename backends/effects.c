@@ -35,12 +35,12 @@ static void visit_view(visitor to, const view *v, access_mode mode) {
 
 static void visit_array(visitor to, const void *data, int64_t count, tpn_dtype dtype, access_mode mode) {
     layout l = {.rank = 1, .contiguous = true, .count = count, .dim = {count}, .stride = {1}};
-    if (data) visit_view(to, &(view){without_const(data), &l, dtype, IN_MEMORY}, mode);
+    if (data) visit_view(to, &(view){without_const(data), &l, dtype, IN_MEMORY, NULL}, mode);
 }
 
 static void visit_update(visitor to, const command *c) {
     visit_array(to, c->update.rate, 1, TPN_F64, ACCESS_READ);
-    visit_array(to, c->update.condition, 1, TPN_BOOL, ACCESS_READ);
+
     for (int i = 0; i < c->update.count; i++) {
         const param_arrays *p = &c->update.arrays[i];
         visit_array(to, p->gradient, p->count, p->dtype,

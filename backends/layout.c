@@ -1,5 +1,23 @@
 #include "backends/layout.h"
 
+#include "backends/math/scalar.h"
+
+view tpn_subview(const view *v, const layout *l, int64_t offset) {
+    view part = *v;
+    part.layout = l;
+    if (l->count > 0 && offset != 0) part.data = (char *)v->data + offset * element_size(v->dtype);
+    return part;
+}
+
+byte_span tpn_span_of(const view *v) {
+    const layout *l = v->layout;
+    int64_t size = element_size(v->dtype);
+    byte_span span = {0, size};
+    for (int axis = 0; axis < l->rank; axis++)
+        *(l->stride[axis] < 0 ? &span.low : &span.high) += (l->dim[axis] - 1) * l->stride[axis] * size;
+    return span;
+}
+
 void tpn_finish_layout(layout *l) {
     l->count = 1;
     l->contiguous = true;

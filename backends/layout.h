@@ -29,7 +29,18 @@ typedef struct view {
     const struct layout *layout;
     tpn_dtype dtype;
     view_kind kind;
+    struct buffer *buffer; /* NULL, but in a captured step's own memory, where data is not yet an address */
 } view;
+
+/* Other elements of v's memory, from `offset` elements on. */
+view tpn_subview(const view *v, const layout *l, int64_t offset);
+
+/* The bytes that a view reaches, counted from its data: from `low` up to, but not including, `high`. */
+typedef struct {
+    int64_t low, high;
+} byte_span;
+
+byte_span tpn_span_of(const view *v);
 
 /* Drops the const from memory that something else keeps from being written, such as a tensor's
  * `read_only`. */

@@ -1,5 +1,6 @@
 sources += files(
   'effects.c',
+  'fused.c',
   'layout.c',
   'radius_search.c',
   'cpu/attention.c',
@@ -8,6 +9,7 @@ sources += files(
   'cpu/convolution.c',
   'cpu/cores.c',
   'cpu/cpu.c',
+  'cpu/fused.c',
   'cpu/gemm_variants.c',
   'cpu/implicit_gemm.c',
   'cpu/implicit_gemm_plan.c',

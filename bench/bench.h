@@ -15,6 +15,7 @@ typedef struct {
     tpn_tensor pool;   /* the random numbers that all sides draw on */
     int64_t cursor;
     bool weighing; /* the context is this workload's own, so its peak memory is the workload's */
+    bool prints_plans;
 } bench;
 
 /* The best time of one step, and a fingerprint of what it computed: the results' dot product with random
@@ -31,8 +32,8 @@ workload *find_workload(const char *name); /* NULL if there is none */
 /* What the processor can do: the time of one floating-point operation, and of reading one byte. */
 workload fma_floor, read_floor;
 
-/* Arguments: the batch size, and one of these. */
-enum { INFERENCE, TRAINING, REPLAYED_TRAINING };
+/* Arguments: the batch size, whether to train, and one of these. */
+enum { EAGER, COMPILED, EXPORTED };
 workload tiny_mlp, mnist_mlp, odd_mlp, mnist_cnn, odd_cnn, wide_cnn, small_gpt, nano_gpt;
 
 /* Arguments: the number of points, and the radius. */
@@ -56,6 +57,15 @@ typedef void step(void *state, tpn_tensor *results);
 
 /* Fingerprints the results of step number `checked`, counted from 1, and then times further steps. */
 measurement measure(bench *b, step *run, void *state, int checked);
+
+/* A plan of two inputs and one output, as exported C. */
+typedef struct {
+    void *library, *state;
+    int (*step)(void *state, const void *first, const void *second, void *output);
+} exported_step;
+
+exported_step build_exported(tpn_plan plan, const tpn_tensor inputs[2]);
+void free_exported(exported_step e);
 
 /* For a step that takes memory until tpn_close: times and fingerprints its first run. */
 measurement measure_once(bench *b, step *run, void *state);

@@ -91,41 +91,72 @@ static void training_step(void *state, tpn_tensor *results) {
 
 typedef struct {
     network *net;
+    bool trains, on_gpu;
     tpn_tensor inputs, targets, prediction;
     tpn_plan plan;
-    bool on_gpu;
-} captured_step;
+} compiled_step;
 
-static void recorded_step(void *state) {
-    captured_step *r = state;
-    r->prediction = train(r->net, r->inputs, r->targets);
+static void step_to_compile(void *state) {
+    compiled_step *s = state;
+    s->prediction = s->trains ? train(s->net, s->inputs, s->targets) : predict(s->net, s->inputs);
 }
 
 /* Once it has been checked, a GPU stays on one batch, as PyTorch's graph does. Its speed is the same on
  * any. */
 static void replayed_step(void *state, tpn_tensor *results) {
-    captured_step *r = state;
-    if (!r->on_gpu || r->net->next < CHECKED_STEP) {
-        int64_t batch = next_batch(r->net);
-        tpn_copy(r->inputs, r->net->inputs[batch]);
-        tpn_copy(r->targets, r->net->targets[batch]);
+    compiled_step *s = state;
+    if (s->trains && (!s->on_gpu || s->net->next < CHECKED_STEP)) {
+        int64_t batch = next_batch(s->net);
+        tpn_copy(s->inputs, s->net->inputs[batch]);
+        tpn_copy(s->targets, s->net->targets[batch]);
     }
-    tpn_replay(r->plan);
-    results[0] = r->prediction;
+    tpn_replay(s->plan);
+    results[0] = s->prediction;
 }
 
-static measurement measure_replays(bench *b, network *net) {
-    captured_step r = {.net = net,
-                       .inputs = tpn_clone(net->inputs[0]),
-                       .targets = tpn_clone(net->targets[0]),
-                       .on_gpu = tpn_device_of(b->ctx) == TPN_CUDA};
-    r.plan = tpn_record(b->ctx, recorded_step, &r);
-    return measure(b, replayed_step, &r, CHECKED_STEP);
+typedef struct {
+    network *net;
+    bool trains;
+    exported_step code;
+    const void *inputs[SAMPLES], *targets[SAMPLES];
+    tpn_tensor prediction;
+    void *predicted;
+} exported_network;
+
+static void run_exported(void *state, tpn_tensor *results) {
+    exported_network *e = state;
+    int64_t batch = e->trains ? next_batch(e->net) : 0;
+    e->code.step(e->code.state, e->inputs[batch], e->targets[batch], e->predicted);
+    results[0] = e->prediction;
+}
+
+static measurement measure_exported(bench *b, const compiled_step *s) {
+    if (s->on_gpu) fail("exported C runs on the CPU");
+    exported_network e = {s->net, s->trains,
+                          .code = build_exported(s->plan, (tpn_tensor[]){s->inputs, s->targets})};
+    for (int64_t i = 0; i < s->net->batches; i++) {
+        e.inputs[i] = tpn_data(s->net->inputs[i]);
+        e.targets[i] = tpn_data(s->net->targets[i]);
+    }
+    e.prediction = tpn_zeros(b->ctx, TPN_F32, tpn_shape_of(s->prediction));
+    e.predicted = tpn_data(e.prediction);
+    measurement m = measure(b, run_exported, &e, s->trains ? CHECKED_STEP : 1);
+    free_exported(e.code);
+    return m;
+}
+
+static measurement measure_compiled(bench *b, network *net, bool trains, bool exports) {
+    compiled_step s = {net, trains, tpn_device_of(b->ctx) == TPN_CUDA, tpn_clone(net->inputs[0]),
+                       .targets = tpn_clone(net->targets[0])};
+    s.plan = tpn_compile(b->ctx, step_to_compile, &s, 1, &s.prediction);
+    if (b->prints_plans) tpn_print_plan(s.plan, stderr);
+    return exports ? measure_exported(b, &s) : measure(b, replayed_step, &s, trains ? CHECKED_STEP : 1);
 }
 
 static measurement measure_network(bench *b, network *net, const double *arguments) {
-    if (arguments[1] == TRAINING) return measure(b, training_step, net, CHECKED_STEP);
-    if (arguments[1] == REPLAYED_TRAINING) return measure_replays(b, net);
+    bool trains = arguments[1] != 0;
+    if (arguments[2] != EAGER) return measure_compiled(b, net, trains, arguments[2] == EXPORTED);
+    if (trains) return measure(b, training_step, net, CHECKED_STEP);
     tpn_scope scope = tpn_begin_inference(b->ctx);
     measurement m = measure(b, inference_step, net, 1);
     tpn_end(scope);

@@ -47,17 +47,23 @@ int main(int argc, char **argv) {
     tpn_config config = {0};
     int side = 4096;
     int milliseconds = 100;
+    bool prints_plans = false;
     const flag flags[] = {
         {"--device", "where to run", .device = &config.device},
         {"--threads", "on the CPU; every core if not given", .count = &config.threads},
         {"--mixed-precision", "products in bfloat16", .on = &config.mixed_precision},
         {"--side", "of the matrix that the ops take", .count = &side},
         {"--milliseconds", "to spend on a request", .count = &milliseconds},
+        {"--print-plans", "of compiled steps, to standard error", .on = &prints_plans},
         {0},
     };
     parse_flags(argc, argv, "Times the workloads named on standard input. scripts/bench runs this.", flags);
 
-    bench b = {.ctx = tpn_open(&config), .config = config, .side = side, .seconds = milliseconds / 1e3};
+    bench b = {.ctx = tpn_open(&config),
+               .config = config,
+               .side = side,
+               .seconds = milliseconds / 1e3,
+               .prints_plans = prints_plans};
     fill_pool(&b);
     fail_on_error(b.ctx);
 

@@ -24,7 +24,7 @@ typedef struct {
     tpn_tensor loss;   /* and what it leaves */
 } trainer;
 
-/* Recorded once, and replayed for each batch. Each byte of a passage is the label for those before it. */
+/* Compiled once, and replayed for each batch. Each byte of a passage is the label for those before it. */
 static void train_step(void *user) {
     trainer *t = user;
     tpn_tensor offsets = tpn_arange(t->text.ctx, TPN_I64, GPT_CONTEXT + 1);
@@ -116,7 +116,7 @@ int main(int argc, char **argv) {
     t.starts = tpn_zeros(ctx, TPN_I64, TPN_SHAPE(BATCH));
     tpn_checkpoint run = {.params = t.params, .optimizer_count = 1, .optimizers = &t.adamw};
     batches.seed = start_or_resume(ctx, &run, config.seed, resume);
-    tpn_plan plan = path ? tpn_record(ctx, train_step, &t) : (tpn_plan){0};
+    tpn_plan plan = path ? tpn_compile(ctx, train_step, &t, 1, &t.loss) : (tpn_plan){0};
 
     do {
         if (run.position < steps) train_round(&t, plan, &batches, &run.position, steps);

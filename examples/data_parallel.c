@@ -30,7 +30,7 @@ static tpn_tensor predict(const void *user, tpn_tensor pixels) {
     return tpn_linear(x, net->output.weight, net->output.bias);
 }
 
-/* Recorded once, and replayed for each batch. The update stays outside, since MPI comes between. */
+/* Compiled once, and replayed for each batch. The update stays outside, since MPI comes between. */
 static void find_gradients(void *user) {
     network *net = user;
     net->loss = tpn_cross_entropy(predict(net, to_pixels(net->batch.images)), net->batch.labels);
@@ -120,7 +120,7 @@ int main(int argc, char **argv) {
     tpn_checkpoint run = {.params = net.params, .optimizer_count = 1, .optimizers = &net.adam};
     tpn_batches batches = {.rows = training.count, .batch_size = (int64_t)batch * net.ranks};
     batches.seed = start_or_resume(ctx, &run, config.seed, resume);
-    tpn_plan plan = tpn_record(ctx, find_gradients, &net);
+    tpn_plan plan = tpn_compile(ctx, find_gradients, &net, 1, &net.loss);
 
     do {
         if (run.position < epochs)

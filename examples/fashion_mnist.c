@@ -47,7 +47,7 @@ static tpn_tensor predict(const void *user, tpn_tensor pixels) {
     return tpn_linear(x, net->output.weight, net->output.bias);
 }
 
-/* Recorded once, and replayed for each batch. */
+/* Compiled once, and replayed for each batch. */
 static void train_step(void *user) {
     network *net = user;
     net->loss = tpn_cross_entropy(predict(net, to_pixels(net->batch.images)), net->batch.labels);
@@ -120,7 +120,7 @@ int main(int argc, char **argv) {
     tpn_batches batches = {.rows = training.count, .batch_size = net.batch.count};
     batches.seed = start_or_resume(ctx, &run, config.seed, resume);
     tpn_tensor losses = tpn_zeros(ctx, TPN_F32, TPN_SHAPE(epochs, tpn_batches_per_epoch(&batches)));
-    tpn_plan plan = tpn_record(ctx, train_step, &net);
+    tpn_plan plan = tpn_compile(ctx, train_step, &net, 1, &net.loss);
     fail_on_error(ctx);
 
     int64_t first = run.position;

@@ -31,6 +31,7 @@ if with_io and mpi_dep.found()
     dependencies: [support_dep, mpi_dep])
 endif
 
+executable('export_learner', 'export_learner.c', dependencies: support_dep)
 robot_arm = executable('robot_arm', 'robot_arm.c', dependencies: support_dep)
 
 # Fails unless they end with the memory that the tenth had. Slow.

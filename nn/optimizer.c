@@ -121,8 +121,9 @@ static void update(const tpn_optimizer *o, const tensor *condition) {
         command c = {.kind = COMMAND_UPDATE,
                      .code = (int)o->rule,
                      .guarded = true,
-                     .update = {params->arrays + first, end - first, &o->settings, data_of(o->rate),
-                                data_of(condition)}};
+                     .inputs = condition != NULL,
+                     .in = {condition ? &condition->view : NULL},
+                     .update = {params->arrays + first, end - first, &o->settings, data_of(o->rate)}};
         if (end > first) issue(ctx, &c, NO_INPUTS);
         for (int i = first; i < end; i++)
             tpn_close_master(params->at[i]);

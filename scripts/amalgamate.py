@@ -12,6 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PUBLIC = ROOT / "include"
 NEED_FILES = {PUBLIC / "tapeline/io.h", PUBLIC / "tapeline/csv.h"}
+GENERATED = "snippets.c"  # which lies in the build's folder
 
 # The system's headers for threads define many names, so the files that include them go last.
 THREADS = ROOT / "backends/cpu/threads.h"
@@ -142,7 +143,8 @@ def joined(
         return joined(find(match[1], path), renames, pasted if is_certain else set(pasted), scope)
 
     own_macros = sorted(set(MACRO.findall(text))) if path.suffix == ".c" else []
-    title = f"\n/* ==== {path.relative_to(ROOT).as_posix()} ==== */\n"
+    shown = path.name if path.name == GENERATED else path.relative_to(ROOT).as_posix()
+    title = f"\n/* ==== {shown} ==== */\n"
     return title + INCLUDE.sub(included, text) + "".join(f"#undef {name}\n" for name in own_macros)
 
 

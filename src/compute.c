@@ -7,13 +7,13 @@ tensor *tpn_constant(tpn_context *ctx, tpn_dtype dtype, double value) {
     if (dtype == TPN_F32) *(float *)data = (float)value;
     if (dtype == TPN_F64) *(double *)data = value;
     if (dtype == TPN_I64) *(int64_t *)data = saturate(value, INT64_MIN, INT64_MAX);
-    return tpn_new_header(ctx, &ctx->scoped, (view){data, tpn_scalar_layout(), dtype, IMMEDIATE});
+    return tpn_new_header(ctx, &ctx->scoped, (view){data, tpn_scalar_layout(), dtype, IMMEDIATE, NULL});
 }
 
 tensor *tpn_positions(const tensor *x, int axis) {
     tpn_context *ctx = x->handle.ctx;
     const layout *l = tpn_new_layout(ctx, tpn_reduced_shape(layout_of(x), ~(1U << axis), true));
-    return tpn_new_header(ctx, &ctx->scoped, (view){NULL, l, TPN_I64, POSITIONS});
+    return tpn_new_header(ctx, &ctx->scoped, (view){NULL, l, TPN_I64, POSITIONS, NULL});
 }
 
 static inline const layout *common_shape(tpn_context *ctx, inputs in) {

@@ -20,9 +20,9 @@ typedef struct {
 
 /* Inputs that have no handle, and last until the end of the enclosing block: a number, or a tensor whose
  * elements are their own offsets in a layout. */
-#define NUMBER(x) (&(tensor){.view = {&(double){x}, tpn_scalar_layout(), TPN_F64, IMMEDIATE}})
-#define INTEGER(x) (&(tensor){.view = {&(int64_t){x}, tpn_scalar_layout(), TPN_I64, IMMEDIATE}})
-#define OFFSETS(l) (&(tensor){.view = {NULL, l, TPN_I64, POSITIONS}})
+#define NUMBER(x) (&(tensor){.view = {&(double){x}, tpn_scalar_layout(), TPN_F64, IMMEDIATE, NULL}})
+#define INTEGER(x) (&(tensor){.view = {&(int64_t){x}, tpn_scalar_layout(), TPN_I64, IMMEDIATE, NULL}})
+#define OFFSETS(l) (&(tensor){.view = {NULL, l, TPN_I64, POSITIONS, NULL}})
 
 /* The same in the current scope, where the tape can keep them: a number in the type that `dtype` computes in,
  * and 0, 1, 2, .. along one axis of x. */

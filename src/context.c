@@ -155,7 +155,7 @@ size_t tpn_peak_memory(const tpn_context *ctx) {
 void tpn_rewind(tpn_context *ctx, region *r, region_mark mark) {
     ctx->peak = peak_in_use(ctx);
     r->count = mark.count;
-    if (ctx->capture) return; /* a replay will write there again */
+    if (ctx->capture) return; /* the plan so far lies in that memory */
     if (r == &ctx->scoped) run_finalizers(ctx, mark.count);
     r->pages = mark.pages;
     r->capacity = mark.capacity;

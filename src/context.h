@@ -36,18 +36,13 @@ typedef struct tensor_list {
     const struct tensor_list *next;
 } tensor_list;
 
-enum { KERNEL_WORKSPACE, PARTIAL_SUMS, WORKSPACES };
-
 /* While a step is being captured, its commands come here and do not go to the device. */
 typedef struct capture_hook {
     void (*add)(tpn_context *ctx, const command *c);
-    uint64_t began_at;          /* ctx->writes at the time */
+    void (*reserve)(tpn_context *ctx, view *v, uint64_t bytes); /* gives v a buffer, to be placed later */
+    uint64_t began_at;                                          /* ctx->writes at the time */
     const tensor_list *awaited; /* what the step reads, and earlier steps have yet to compute */
     tpn_status spoiled;         /* an error that the step cleared, but that left out some of its work */
-
-    /* The step's ops share two workspaces, which get their memory once the largest need is known. Until then,
-     * the data of a view of one is the address of its size. */
-    int64_t workspace_bytes[WORKSPACES];
 } capture_hook;
 
 /* Runs when the tensor in that slot of the scoped region is freed. */
@@ -153,6 +148,15 @@ static inline void *allocate_data(tpn_context *ctx, region *r, uint64_t bytes) {
     size_t slack = bytes < CACHE_LINE ? 0 : CACHE_LINE - ARENA_ALIGNMENT;
     char *memory = allocate(ctx, r->data, bytes + slack);
     return memory && slack ? memory + (0 - (uintptr_t)memory) % CACHE_LINE : memory;
+}
+
+/* Gives a contiguous view memory of its own, or fails. A step that is being captured takes none yet. */
+static inline bool give_memory(tpn_context *ctx, region *r, view *v, uint64_t bytes) {
+    if (ctx->capture)
+        ctx->capture->reserve(ctx, v, bytes);
+    else
+        v->data = allocate_data(ctx, r, bytes);
+    return v->data;
 }
 
 const char *tpn_copy_text(tpn_context *ctx, region *r, const char *text);

@@ -93,8 +93,8 @@ static tpn_tensor wrap(const char *call, tpn_context *ctx, tpn_dtype dtype, tpn_
                  tpn_dtype_name(dtype));
     if (l->count > 0) check_reachable(ctx, data);
     /* An empty tensor still has an address, which nothing reads. */
-    tensor *t =
-        tpn_new_header(ctx, &ctx->scoped, (view){data ? without_const(data) : ctx, l, dtype, IN_MEMORY});
+    tensor *t = tpn_new_header(ctx, &ctx->scoped,
+                               (view){data ? without_const(data) : ctx, l, dtype, IN_MEMORY, NULL});
     if (t) t->read_only = read_only;
     return handle_of(ctx, t);
 }

@@ -88,7 +88,7 @@ typedef struct {
 static bool is_carried(tpn_tensor h) { return h.generation != 0; }
 
 static carried_value *stash(tpn_context *ctx, int count, const tpn_tensor *keep) {
-    region *temporary = ctx->capture ? &ctx->scoped : &ctx->persistent; /* a capture frees no memory */
+    region *temporary = ctx->capture ? &ctx->scoped : &ctx->persistent; /* a capture frees no host memory */
     carried_value *carried = allocate(ctx, &temporary->host, (uint64_t)count * sizeof *carried);
     for (int i = 0; i < count && !ctx->status; i++) {
         carried_value *value = &carried[i];
@@ -97,8 +97,8 @@ static carried_value *stash(tpn_context *ctx, int count, const tpn_tensor *keep)
         tensor *t = look_up(keep[i]);
         value->layout = *layout_of(t);
         tpn_make_contiguous(&value->layout);
-        void *data = allocate(ctx, temporary->data, (uint64_t)bytes_of(t));
-        value->stored.view = (view){data, &value->layout, dtype_of(t), IN_MEMORY};
+        value->stored.view = (view){.layout = &value->layout, .dtype = dtype_of(t)};
+        give_memory(ctx, temporary, &value->stored.view, (uint64_t)bytes_of(t));
         tpn_map_into(ctx, &value->stored, FORMULA_copy, dtype_of(t), INPUTS(t));
     }
     return carried;

@@ -64,13 +64,11 @@ tensor *tpn_new_in(tpn_context *ctx, region *r, tpn_dtype dtype, const layout *s
     bool scoped = r == &ctx->scoped;
     if (!scoped && !check_not_capturing(ctx, "add parameters or optimizers")) return NULL;
     if (!shape->contiguous || !scoped) shape = tpn_contiguous_layout(ctx, r, shape);
-    tensor *t = shape ? add_header(ctx, r, (view){NULL, shape, dtype, IN_MEMORY}) : NULL;
+    tensor *t = shape ? add_header(ctx, r, (view){.layout = shape, .dtype = dtype}) : NULL;
     if (!t) return NULL;
     uint64_t bytes = (uint64_t)bytes_of(t);
-    if (ctx->recycled && scoped && reuse_memory(ctx, t, bytes)) return t;
-
-    t->view.data = allocate_data(ctx, r, bytes);
-    if (!t->view.data) return NULL;
+    if (ctx->recycled && scoped && !ctx->capture && reuse_memory(ctx, t, bytes)) return t;
+    if (!give_memory(ctx, r, &t->view, bytes)) return NULL;
     t->capacity = (size_t)bytes;
     return t;
 }
@@ -78,8 +76,7 @@ tensor *tpn_new_in(tpn_context *ctx, region *r, tpn_dtype dtype, const layout *s
 tensor *tpn_new_view(tensor *x, const layout *l, int64_t offset) {
     tpn_context *ctx = x->handle.ctx;
     if (ctx->status) return NULL;
-    char *first = (char *)x->view.data + (l->count ? offset * element_size(dtype_of(x)) : 0);
-    tensor *t = add_header(ctx, &ctx->scoped, (view){first, l, dtype_of(x), x->view.kind});
+    tensor *t = add_header(ctx, &ctx->scoped, tpn_subview(&x->view, l, offset));
     if (t) t->owner = x->owner;
     return t;
 }

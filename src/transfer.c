@@ -85,17 +85,11 @@ static bool check_writable(const tensor *t) {
     return true;
 }
 
-/* The first and one past the last byte that t reaches. */
-typedef struct {
-    uintptr_t low, high;
-} extent;
-
-static extent extent_of(const tensor *t) {
-    const layout *l = layout_of(t);
-    int64_t size = element_size(dtype_of(t)), low = 0, high = size;
-    for (int axis = 0; axis < l->rank; axis++)
-        *(l->stride[axis] < 0 ? &low : &high) += (l->dim[axis] - 1) * l->stride[axis] * size;
-    return (extent){(uintptr_t)t->view.data + (uintptr_t)low, (uintptr_t)t->view.data + (uintptr_t)high};
+static bool may_share_bytes(const view *a, const view *b) {
+    byte_span x = tpn_span_of(a), y = tpn_span_of(b);
+    uintptr_t p = (uintptr_t)a->data, q = (uintptr_t)b->data;
+    return a->buffer == b->buffer && p + (uintptr_t)x.low < q + (uintptr_t)y.high &&
+           q + (uintptr_t)y.low < p + (uintptr_t)x.high;
 }
 
 /* The tape does not record a write, so a backward pass must know which ops came after it. */
@@ -111,8 +105,8 @@ tpn_status tpn_copy(tpn_tensor to, tpn_tensor from) {
         !tpn_check_broadcasts_to(ctx, layout_of(t[1]), layout_of(t[0])))
         return ctx->status;
     region_mark mark = region_position(&ctx->scoped);
-    extent a = extent_of(t[0]), b = extent_of(t[1]);
-    tensor *source = a.low < b.high && b.low < a.high ? tpn_convert(ctx, t[1], dtype_of(t[1])) : t[1];
+    tensor *source =
+        may_share_bytes(&t[0]->view, &t[1]->view) ? tpn_convert(ctx, t[1], dtype_of(t[1])) : t[1];
     tpn_map_over(ctx, t[0], FORMULA_copy, dtype_of(t[0]), INPUTS(source));
     tpn_rewind(ctx, &ctx->scoped, mark);
     return end_write(ctx, t[0]);

@@ -72,6 +72,7 @@ int64_t numel_of(tpn_shape shape);
 tpn_tensor counting(tpn_dtype dtype, tpn_shape shape);
 
 /* Random draws, which repeat from run to run: every test starts the same stream. */
+void restart_random(uint64_t seed);
 uint64_t random_bits(void);
 int random_below(int bound);
 double random_between(double low, double high);
@@ -140,7 +141,6 @@ typedef struct {
     static void test_##name(int _i __attribute__((unused)))
 
 void register_test_(const TTest *test, int count, bool cpu, bool cuda);
-void restart_random_(void);
 _Noreturn void fail_at_(test_site site, const char *format, ...) __attribute__((format(printf, 2, 3)));
 tpn_tensor from_list_(test_site site, tpn_dtype dtype, tpn_shape shape, int64_t count, const double *values);
 void expect_list_(test_site site, tpn_tensor t, double relative, int64_t count, const double *want);

@@ -7,7 +7,7 @@ suites = {
     'elementwise', 'gradients', 'higher_order', 'indexing', 'losses', 'precision', 'products', 'reductions',
     'refilled', 'statistics', 'tape', 'unrecorded', 'views',
   ],
-  'plan': ['effects', 'every_op', 'program', 'random_programs', 'replay', 'unfinished'],
+  'plan': ['compile', 'effects', 'passes', 'programs', 'replay', 'same_bits', 'settings', 'unfinished'],
   'inspect': ['gradcheck', 'inspect', 'singular', 'traps', 'watching'],
   'geometry': ['radius'],
   'nn': ['attention', 'batch_norm', 'fused_attention', 'lasting_state', 'layers', 'optimizers', 'params', 'training'],
@@ -47,6 +47,16 @@ foreach folder, topics : suites
       workdir: meson.project_source_root())
   endforeach
 endforeach
+
+# These compile what they export, and load it. They take a while, and so have a suite of their own.
+if not compact and has_dlopen and not meson.is_cross_build()
+  export_tests = executable('test_export', 'export/built.c', 'export/refusals.c', 'export/same_bits.c',
+    'export/steps.c', 'plan/programs.c', golden_run, link_with: harness, dependencies: [test_deps, dl_dep],
+    c_args: '-D_POSIX_C_SOURCE=200809L')
+  foreach device : ['cpu', 'cuda']
+    test('export', export_tests, args: device, suite: device == 'cpu' ? 'export' : device, env: test_env, timeout: 1200)
+  endforeach
+endif
 
 # Every float32 through each function of one argument. Slow.
 if 'backends' in test_programs

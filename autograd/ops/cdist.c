@@ -42,17 +42,6 @@ static tensor *block_of(const point_pairs *pairs, tpn_tensor t, int64_t row) {
     return operand(pairs->ctx, tpn_slice(t, -3, row, row + pairs->block_rows, 1));
 }
 
-/* Hands the temporaries from that slot on to the next block. Freeing them would not help a captured step. */
-static void recycle_from(tpn_context *ctx, uint32_t slot) {
-    for (; slot < ctx->scoped.count; slot++) {
-        tensor *t = tensor_at(&ctx->scoped, slot);
-        if (t->capacity == 0) continue;
-        t->references = 1; /* by the list */
-        t->next_recycled = ctx->recycled;
-        ctx->recycled = t;
-    }
-}
-
 /* Sums over one to three coordinates, as a single map. */
 static tensor *short_sums(const point_pairs *pairs, tensor *own) {
     tensor *zero = NUMBER(0), *in[] = {zero, zero, zero, zero, zero, zero};
@@ -88,16 +77,11 @@ static norm_parts find_distances(tpn_context *ctx, tensor *out, tensor *const *i
         return parts;
     }
     region_mark mark = region_position(&ctx->scoped);
-    tensor *recycled = ctx->recycled;
-    ctx->recycled = NULL;
     for (int64_t row = 0; row < pairs.rows && !ctx->status; row += pairs.block_rows) {
-        uint32_t first_slot = ctx->scoped.count;
         norm_parts parts = parts_of_block(&pairs, block_of(&pairs, pairs.own, row), p);
         tpn_norm_into(ctx, block_of(&pairs, distances, row), parts);
-        recycle_from(ctx, first_slot);
+        tpn_rewind(ctx, &ctx->scoped, mark);
     }
-    ctx->recycled = recycled;
-    tpn_rewind(ctx, &ctx->scoped, mark);
     return (norm_parts){.p = p};
 }
 
@@ -141,7 +125,7 @@ static tpn_tensor fused_gradient(const request *r, const norm_parts *saved) {
         if (axis < lead || dim_of(input, axis - lead) == 1) axes |= 1U << axis;
 
     for (int64_t row = 0; row < pairs.rows && !ctx->status; row += pairs.block_rows) {
-        uint32_t first_slot = ctx->scoped.count;
+        region_mark mark = region_position(&ctx->scoped);
         tensor *own = block_of(&pairs, pairs.own, row);
         norm_parts parts = saved->sum ? *saved : parts_of_block(&pairs, own, saved->p);
         if (saved->sum) {
@@ -155,7 +139,7 @@ static tpn_tensor fused_gradient(const request *r, const norm_parts *saved) {
         tensor *sums = is_contiguous || !out ? out : new_tensor(ctx, dtype_of(out), layout_of(out));
         sum_slopes(&pairs, sums, axes, own, parts, weights);
         if (!is_contiguous) tpn_map_into(ctx, out, FORMULA_copy, dtype_of(input), INPUTS(sums));
-        recycle_from(ctx, first_slot);
+        tpn_rewind(ctx, &ctx->scoped, mark);
     }
     return answer;
 }

@@ -68,9 +68,7 @@ static view view_of(const strided *s, int64_t chunks, layout *l) {
     memcpy(l->dim + lead, s->dim, sizeof s->dim);
     memcpy(l->stride + lead, s->stride, sizeof s->stride);
     tpn_finish_layout(l);
-    tpn_dtype dtype = dtype_of(s->tensor);
-    return (view){(char *)s->tensor->view.data + (l->count ? s->offset * element_size(dtype) : 0), l, dtype,
-                  IN_MEMORY};
+    return tpn_subview(&s->tensor->view, l, s->offset);
 }
 
 static int64_t terms_of(const problem *p) {
@@ -97,7 +95,7 @@ static void issue_convolution(tpn_context *ctx, const problem *p, inputs in, int
         by_group.stride[1] = layout_of(in.at[2])->stride[0];
         by_group.stride[0] = by_group.dim[1] * by_group.stride[1];
         tpn_finish_layout(&by_group);
-        biases = (view){in.at[2]->view.data, &by_group, dtype_of(in.at[2]), IN_MEMORY};
+        biases = tpn_subview(&in.at[2]->view, &by_group, 0);
         c.in[2] = &biases;
     }
     if (chunk_terms < terms)

@@ -23,7 +23,7 @@ static view as_batch(const tensor *t, bool transposed, layout *l) {
     l->stride[1] = own->stride[rows];
     l->stride[2] = own->stride[columns];
     tpn_finish_layout(l);
-    return (view){t->view.data, l, dtype_of(t), IN_MEMORY};
+    return (view){t->view.data, l, dtype_of(t), IN_MEMORY, t->view.buffer};
 }
 
 /* A copy in bfloat16, whose rows start on multiples of 16 bytes. */

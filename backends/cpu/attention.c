@@ -110,8 +110,7 @@ static int64_t attention_workspace(const device *d, const command *c) {
 /* The gemm runs on a copy of the device that has no threads of its own. */
 static void begin_attention(attention_job *job, cpu_device *one_thread, const device *d, const command *c) {
     plan_attention(job, d, c);
-    *one_thread = (cpu_device){.base = *d, .isa = ((const cpu_device *)d)->isa, .blas.tried = true};
-    one_thread->base.threads = 1;
+    *one_thread = one_thread_of(d);
     job->one_thread = one_thread;
 }
 

@@ -23,9 +23,9 @@ static void run_chains(const row_block *b, chain_kind kind, void *out, gemm_oper
     const layout l[] = {{3, false, m * k, {1, m, k}, {0, x.row, x.column}},
                         {3, false, k * n, {1, k, n}, {0, y.row, y.column}},
                         {3, true, m * n, {1, m, n}, {m * n, n, 1}}};
-    const view v[] = {{without_const(x.data), &l[0], b->compute, IN_MEMORY},
-                      {without_const(y.data), &l[1], b->compute, IN_MEMORY},
-                      {out, &l[2], b->compute, IN_MEMORY}};
+    const view v[] = {{without_const(x.data), &l[0], b->compute, IN_MEMORY, NULL},
+                      {without_const(y.data), &l[1], b->compute, IN_MEMORY, NULL},
+                      {out, &l[2], b->compute, IN_MEMORY, NULL}};
     tpn_cpu_matmul(b->one_thread, &(command){.kind = COMMAND_MATMUL,
                                              .compute = b->compute,
                                              .inputs = kind == CONTINUE_STRONG_CHAINS ? 3 : 2,
@@ -48,13 +48,13 @@ static void load_operand(const row_block *b, void *to, int operand, int64_t top,
 static void load_mask(const row_block *b, void *to, int64_t i, int64_t left, int64_t n) {
     const head_matrix *m = &b->head.at[ATTENTION_MASK];
     tile t = {i * m->row + left * m->column, 1, n, 0, m->column};
-    loops_for(b->one_thread, b->compute)->load(to, &(view){m->data, NULL, m->dtype, IN_MEMORY}, &t);
+    loops_for(b->one_thread, b->compute)->load(to, &(view){m->data, NULL, m->dtype, IN_MEMORY, NULL}, &t);
 }
 
 static void store_result(const row_block *b, const void *from) {
     const head_matrix *m = &b->head.at[ATTENTION_RESULT];
     tile t = {b->first * m->row, b->rows, b->head.value_width, m->row, m->column};
-    loops_for(b->one_thread, b->compute)->store(&(view){m->data, NULL, m->dtype, IN_MEMORY}, &t, from);
+    loops_for(b->one_thread, b->compute)->store(&(view){m->data, NULL, m->dtype, IN_MEMORY, NULL}, &t, from);
 }
 
 static int64_t keys_in_tile(const row_block *b, int64_t left) { return least_i64(TILE_KEYS, b->keys - left); }

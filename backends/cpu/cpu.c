@@ -155,8 +155,10 @@ const backend *tpn_cpu_backend(void) {
 #ifndef TPN_COMPACT
                 [COMMAND_STANDARDIZE] = tpn_cpu_standardize,
                 [COMMAND_STANDARDIZE_GRADIENT] = tpn_cpu_standardize,
+                [COMMAND_FUSED] = tpn_cpu_fused,
 #endif
             },
+        .limits_of_cut = IS_COMPACT ? NULL : tpn_cpu_cut_limits,
     };
     return &cpu;
 }

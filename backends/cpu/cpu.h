@@ -56,6 +56,15 @@ typedef struct {
     const cpu_kernel *linked[COMMAND_KINDS];
 } cpu_device;
 
+/* The device on which a task of d runs kernels of its own. It uses no threads, scratch or BLAS. */
+static inline cpu_device one_thread_of(const device *d) {
+    const cpu_device *cpu = (const cpu_device *)d;
+    cpu_device alone = {.base = *d, .isa = cpu->isa, .blas.tried = true};
+    alone.base.threads = 1;
+    memcpy(alone.linked, cpu->linked, sizeof alone.linked);
+    return alone;
+}
+
 /* How many threads are worth waking. `work` counts elements of a cheap elementwise op. */
 int64_t tpn_threads_for(const device *d, int64_t work);
 
@@ -71,9 +80,12 @@ char *tpn_cpu_scratch(device *d);
 
 kernel tpn_cpu_map, tpn_cpu_reduce, tpn_cpu_matmul, tpn_cpu_gather, tpn_cpu_scatter, tpn_cpu_update;
 
-kernel tpn_cpu_standardize;
+kernel tpn_cpu_standardize, tpn_cpu_fused;
 
 int64_t tpn_cpu_matmul_workspace(const device *d, const command *c);
+
+cut_limits tpn_cpu_cut_limits(const device *d, const command *c);
+cut_limits tpn_cpu_matmul_cut_limits(const device *d, const command *c);
 
 void tpn_cpu_check_supported(device *d, const command *c);
 

@@ -3,6 +3,7 @@
 #define TAPELINE_CPU_GEMM_H
 
 #include "backends/cpu/cpu.h"
+#include "backends/math/fma.h"
 
 /* Element [h, i, j] lies h batch + i row + j column elements from data. */
 typedef struct {
@@ -23,19 +24,6 @@ typedef struct {
 /* Whether a few rows meet a b that is larger than the cache. Then b is read a few long rows at a time.
  * Gain: 2x on one row. */
 INLINE bool streams_b(const gemm *p) { return p->m <= 4 && p->b.column == 1 && p->k * p->n >= 1 << 21; }
-
-/* x y + z, rounded once. Where the processor cannot do that, several C libraries round twice. In double the
- * product is exact, and the sum is rounded to odd, which leaves a trace of all that it lost. */
-INLINE float fused_f32(float x, float y, float z) {
-#if defined(__FP_FAST_FMAF) || defined(__ARM_FEATURE_FMA)
-    return fmaf(x, y, z);
-#else
-    double term = (double)x * y, sum = term + z, kept = sum - term;
-    double lost = (term - (sum - kept)) + (z - kept);
-    uint64_t inexact = fabs(lost) > 0, overshot = (bits_f64(lost) ^ bits_f64(sum)) >> 63;
-    return (float)from_bits_f64((bits_f64(sum) - (inexact & overshot)) | inexact);
-#endif
-}
 
 /* Has OpenBLAS compute the product, without regard to strong_zero. Returns false, having written nothing,
  * where it is absent, is not allowed on this device, or cannot take these sizes and strides. */

@@ -157,6 +157,23 @@ int64_t tpn_cpu_matmul_workspace(const device *d, const command *c) {
     return tpn_implicit_gemm_workspace(d, &p);
 }
 
+/* Sixteen multiply-adds cost about as much as moving one element. */
+INLINE int64_t work_of(const gemm *p) {
+    double m = (double)p->m, k = (double)p->k, n = (double)p->n;
+    double cost = (double)p->batch * (m * k * n / 16 + m * k + k * n + m * n);
+    return (int64_t)(cost < 0x1p62 ? cost : 0x1p62);
+}
+
+/* A few rows, or a few columns that convert, are added in another order than many, and so is all that BLAS
+ * takes. A sum that is added to is repaired by whole tiles. */
+cut_limits tpn_cpu_matmul_cut_limits(const device *d, const command *c) {
+    gemm p;
+    set_gemm(&p, d, c);
+    bool is_narrow = converts(c) && c->out->layout->dim[2] < variant_for(d, c->compute)->width;
+    if (c->guarded || is_narrow || blas_pays(&p, d->threads)) return (cut_limits){0};
+    return (cut_limits){p.batch > 1 ? 1 : GEMM_ROWS, tpn_threads_for(d, work_of(&p))};
+}
+
 void tpn_cpu_matmul(device *d, const command *c) {
     if (c->guarded && d->fault.status != TPN_OK) return;
     if (converts(c)) {
@@ -169,11 +186,7 @@ void tpn_cpu_matmul(device *d, const command *c) {
     gemm p;
     set_gemm(&p, d, c);
     gemm_kernel *run = variant_for(d, c->compute)->block;
-
-    /* Sixteen multiply-adds cost about as much as moving one element. */
-    double m = (double)p.m, k = (double)p.k, n = (double)p.n;
-    double cost = (double)p.batch * (m * k * n / 16 + m * k + k * n + m * n);
-    int64_t work = (int64_t)(cost < 0x1p62 ? cost : 0x1p62);
+    int64_t work = work_of(&p);
     if (work < GEMM_TASK_WORK && p.batch == 1) { /* one block. Gain: 4% on the tiny forward pass */
         run(&p, &(gemm_block){p.a.data, p.b.data, p.bias.data, p.out, p.m, p.n});
         return;

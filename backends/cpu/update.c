@@ -42,7 +42,7 @@ static void clear_runs(const void *argument, int64_t begin, int64_t end) {
 }
 
 void tpn_cpu_update(device *d, const command *c) {
-    if (c->update.condition && !*c->update.condition) return;
+    if (c->inputs && !*(const uint8_t *)c->in[0]->data) return;
     for (int i = 0; i < c->update.count; i++) {
         const param_arrays *b = &c->update.arrays[i];
         if (c->code == UPDATE_CLEAR) {

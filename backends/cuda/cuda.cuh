@@ -69,7 +69,7 @@ void tpn_cuda_clear_fault(device *d);
 int64_t tpn_cuda_radius_workspace(const command *c);
 int64_t tpn_cuda_attention_workspace(const device *d, const command *c); /* for its gradient too */
 
-void *tpn_cuda_build_graph(device *d, const command_list *commands);
+void *tpn_cuda_build_graph(device *d, command_list commands);
 void tpn_cuda_run_graph(device *d, void *graph);
 void tpn_cuda_free_graph(device *d, void *graph);
 

@@ -132,6 +132,7 @@ const backend *tpn_cuda_backend(void) {
         .foreign_memory = on_card<foreign_memory>,
         .wants_bf16_copies = tpn_cublas_wants_bf16,
         .check_supported = nullptr,
+        .limits_of_cut = nullptr,
     });
     return &cuda;
 }

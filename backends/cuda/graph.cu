@@ -29,10 +29,8 @@ struct footprint {
     }
 
     void add(const view *v, bool written) {
-        int64_t low = 0, high = 0, size = element_size(v->dtype);
-        for (int a = 0; a < v->layout->rank; a++)
-            (v->layout->stride[a] < 0 ? low : high) += (v->layout->dim[a] - 1) * v->layout->stride[a];
-        add(static_cast<char *>(v->data) + low * size, (size_t)((high - low + 1) * size), written);
+        byte_span span = tpn_span_of(v);
+        add(static_cast<char *>(v->data) + span.low, (size_t)(span.high - span.low), written);
     }
 };
 
@@ -108,23 +106,25 @@ static void close_entry(device *d, segment *s) {
         check(d, cudaGraphAddEmptyNode(last, graph, ends, count));
 }
 
-static void capture(device *d, segment *s, const command_list *r) {
-    for (s->count = 0; r && !d->fault.status; r = r->next) {
+static void capture(device *d, segment *s, command_list commands) {
+    s->count = 0;
+    for (int i = 0; i < commands.count && !d->fault.status; i++) {
+        const command *c = commands.at[i];
         if (s->count == SEGMENT - 1) {
             open_entry(d, s, EVERYTHING);
             close_entry(d, s);
             s->entry[0] = {EVERYTHING, {}, s->entry[SEGMENT - 1].last_node};
             s->count = 1;
         }
-        open_entry(d, s, footprint_of(gpu_of(d), &r->command));
-        tpn_cuda_backend()->kernels[r->command.kind](d, &r->command);
+        open_entry(d, s, footprint_of(gpu_of(d), c));
+        tpn_cuda_backend()->kernels[c->kind](d, c);
         close_entry(d, s);
     }
     open_entry(d, s, EVERYTHING); /* a capture must end with no loose ends */
 }
 
 /* Captures on a stream made for that: the legacy stream cannot, and the caller may be using any other. */
-static cudaGraph_t captured(device *d, segment *s, const command_list *commands) {
+static cudaGraph_t captured(device *d, segment *s, command_list commands) {
     cudaStream_t usual = gpu_of(d)->stream, capturing;
     cudaGraph_t graph = nullptr;
     if (!check(d, cudaStreamCreateWithFlags(&capturing, cudaStreamNonBlocking))) return nullptr;
@@ -138,10 +138,10 @@ static cudaGraph_t captured(device *d, segment *s, const command_list *commands)
     return graph;
 }
 
-void *tpn_cuda_build_graph(device *d, const command_list *commands) {
+void *tpn_cuda_build_graph(device *d, command_list commands) {
     /* Loading cuBLAS allocates, which a capture cannot. */
-    for (const command_list *r = commands; r; r = r->next)
-        if (r->command.kind == COMMAND_MATMUL) tpn_cublas_takes(d, &r->command);
+    for (int i = 0; i < commands.count; i++)
+        if (commands.at[i]->kind == COMMAND_MATMUL) tpn_cublas_takes(d, commands.at[i]);
 
     cudaGraphExec_t executable = nullptr;
     segment *s = static_cast<segment *>(malloc(sizeof *s));

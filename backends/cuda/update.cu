@@ -66,7 +66,7 @@ void tpn_cuda_update(device *d, const command *c) {
     job.guard = gpu_of(d)->faults.raised;
     job.rule = (update_rule)c->code;
     if (job.rule != UPDATE_CLEAR) {
-        job.condition = c->update.condition;
+        job.condition = c->inputs ? static_cast<const uint8_t *>(c->in[0]->data) : nullptr;
         job.rate = c->update.rate;
         job.settings = *c->update.settings;
     }

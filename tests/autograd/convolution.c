@@ -359,7 +359,7 @@ static void deep_stage(void *user) {
     tpn_backward(tpn_sum(y, TPN_ALL));
 }
 
-/* A capture frees nothing. Each further layer keeps its result, but not its 16 chunks of partial sums. */
+/* Each further layer keeps its result, but not its 16 chunks of partial sums. */
 TEST_EACH(a_capture_shares_one_workspace_for_partial_sums, 3) {
     size_t peaks[2];
     stage s;

@@ -85,7 +85,7 @@ static inline void run_on_cpu(device *d, command c) {
     tpn_cpu_link(d, &tpn_cpu_convolution);
     layout bytes = {.rank = 1, .dim = {cpu->workspace_bytes(d, &c)}};
     tpn_make_contiguous(&bytes);
-    view workspace = {malloc((size_t)bytes.count + 1), &bytes, TPN_U8, IN_MEMORY};
+    view workspace = {malloc((size_t)bytes.count + 1), &bytes, TPN_U8, IN_MEMORY, NULL};
     expect(workspace.data != NULL);
     memset(workspace.data, 0xff, (size_t)bytes.count); /* NaNs */
     c.workspace = bytes.count ? &workspace : NULL;

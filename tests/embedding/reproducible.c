@@ -11,6 +11,11 @@ static void expect_golden(void) {
     expect_that(run.hash == GOLDEN_HASH, "the hash is 0x%016llx", (unsigned long long)run.hash);
 }
 
+TEST(a_compiled_training_run_ends_in_the_golden_hash) {
+    reopen((tpn_config){.reproducible = true});
+    expect(golden_run_compiled(ctx).hash == GOLDEN_HASH);
+}
+
 TEST(a_training_run_ends_in_the_golden_hash) {
     reopen((tpn_config){.reproducible = true});
     expect_golden();

@@ -86,7 +86,7 @@ static void release_all(void) {
 static void set_up(void) {
     release_all(); /* without a fork, a test that failed was not torn down */
     *current_note = '\0';
-    restart_random_();
+    restart_random(0);
     reopen((tpn_config){0});
     expect_ok();
 }

@@ -113,7 +113,7 @@ tpn_tensor counting(tpn_dtype dtype, tpn_shape shape) {
 
 static uint64_t random_state;
 
-void restart_random_(void) { random_state = 0; }
+void restart_random(uint64_t seed) { random_state = seed * 0xd1342543de82ef95U; }
 
 uint64_t random_bits(void) {
     random_state += 0x9e3779b97f4a7c15U;

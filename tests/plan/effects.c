@@ -5,12 +5,7 @@
 
 /* ---- Every command of a step, in a context whose memory can be compared before and after ---- */
 
-enum {
-    WORKSPACE = 1 << 15,
-    CONTEXT = 1 << 17,
-    MEMORY = CONTEXT + WORKSPACES * WORKSPACE,
-    REACHED = ACCESS_WORKSPACE + 1
-};
+enum { MEMORY = 3 << 16, REACHED = ACCESS_WORKSPACE + 1 };
 
 typedef struct {
     capture_hook hook;
@@ -44,7 +39,7 @@ static void mark_reachable(const auditor *a, const command *c) {
         mark_bytes(a, c->in[i], REACHED);
     if (c->kind != COMMAND_UPDATE) return;
     mark_array(a, c->update.rate, sizeof(double));
-    mark_array(a, c->update.condition, 1);
+
     for (const param_arrays *p = c->update.arrays; p < c->update.arrays + c->update.count; p++) {
         const void *arrays[] = {p->weight, p->gradient, p->mean, p->square};
         for (int i = 0; i < COUNT(arrays); i++)
@@ -58,34 +53,18 @@ static bool has_use(const auditor *a, size_t byte, unsigned uses) { return a->us
 /* It turns a true condition false. */
 static unsigned char garbage(unsigned char byte) { return byte == 1 ? 0 : 0x5a; }
 
-/* The workspaces lie after the context's memory. */
-static const view *placed(const auditor *a, const view *v) {
-    for (int i = 0; v && i < WORKSPACES; i++) {
-        if (v->data != &a->hook.workspace_bytes[i]) continue;
-        ck_assert_int_le(a->hook.workspace_bytes[i], WORKSPACE);
-        view *copy = scratch(1, sizeof *copy);
-        *copy = *v;
-        copy->data = a->memory + CONTEXT + (size_t)i * WORKSPACE;
-        return copy;
-    }
-    return v;
-}
-
-static command with_workspaces(const auditor *a, command c) {
-    for (int i = 0; i < c.inputs; i++)
-        c.in[i] = placed(a, c.in[i]);
-    c.out = placed(a, c.out);
-    c.workspace = placed(a, c.workspace);
-    return c;
+/* The commands run as they come, so their memory is real. */
+static void reserve_now(tpn_context *context, view *v, uint64_t bytes) {
+    v->data = allocate_data(context, &context->scoped, bytes);
 }
 
 /* Runs the command twice. The first run must change only what the command says that it writes. The second has
  * garbage in all that it points to and does not say that it reads, and must give the same outputs. */
-static void audit(tpn_context *context, const command *issued) {
+static void audit(tpn_context *context, const command *c) {
     const unsigned read = 1U << ACCESS_READ | 1U << ACCESS_MODIFY,
                    output = 1U << ACCESS_WRITE | 1U << ACCESS_MODIFY;
     auditor *a = (auditor *)context->capture;
-    const command ready = with_workspaces(a, *issued), *c = &ready;
+
     a->kinds_seen |= 1U << c->kind;
     memset(a->uses, 0, MEMORY);
     tpn_for_each_access(c, mark_access, a);
@@ -115,12 +94,12 @@ static auditor open_audited(bool mixed_precision) {
                  scratch(MEMORY, 1),
                  scratch(MEMORY, 1),
                  .uses = scratch(MEMORY, 1)};
-    reopen((tpn_config){.memory = a.memory, .memory_size = CONTEXT, .mixed_precision = mixed_precision});
+    reopen((tpn_config){.memory = a.memory, .memory_size = MEMORY, .mixed_precision = mixed_precision});
     return a;
 }
 
 static void begin_audit(auditor *a) {
-    a->hook = (capture_hook){.add = audit};
+    a->hook = (capture_hook){.add = audit, .reserve = reserve_now};
     ctx->capture = &a->hook;
 }
 
@@ -154,7 +133,7 @@ CPU_TEST(every_kind_of_command_does_what_it_declares) {
     tpn_radius(points, tpn_slice(points, 0, 0, 7, 1), 0.5, 4, NULL);
     tpn_sample(tpn_transpose(points, 0, 1), 1, &(tpn_sample_options){.top_k = 3});
     ctx->capture = NULL;
-    for (int kind = 0; kind < COMMAND_KINDS; kind++)
+    for (int kind = 0; kind < COMMAND_FUSED; kind++)
         expect_that(a.kinds_seen >> kind & 1U || !ctx->backend->kernels[kind], "no kind %d", kind);
 }
 

@@ -15,5 +15,21 @@ typedef struct {
 
 /* The context must be `reproducible`, and keeps any error. */
 golden_result golden_run(tpn_context *ctx);
+golden_result golden_run_compiled(tpn_context *ctx);
+
+/* ---- The parts of a run ---- */
+
+enum { GOLDEN_STEPS = 8, GOLDEN_OUTPUTS = 9 };
+
+typedef struct {
+    tpn_params *params;
+    tpn_optimizer *adam;
+    tpn_layer first, second, hidden, output;
+    tpn_tensor patterns, outputs[GOLDEN_OUTPUTS]; /* a step's loss, and then the parameters */
+} golden_model;
+
+golden_model golden_begin(tpn_context *ctx);
+void golden_step(void *model);
+void golden_note(golden_result *result, int step, const tpn_tensor *outputs);
 
 #endif

@@ -3,10 +3,10 @@
 
 #include <stdlib.h>
 
-static bool is_golden(const char *how, tpn_config config) {
+static bool is_golden(const char *how, golden_result (*train)(tpn_context *), tpn_config config) {
     config.reproducible = true;
     tpn_context *ctx = tpn_open(&config);
-    golden_result run = golden_run(ctx);
+    golden_result run = train(ctx);
     bool same = run.hash == GOLDEN_HASH && tpn_error(ctx) == TPN_OK;
     printf("%s: 0x%016llx, %s; loss %.4f to %.4f %s\n", how, (unsigned long long)run.hash,
            same ? "golden" : "NOT GOLDEN", run.first_loss, run.last_loss, tpn_error_message(ctx));
@@ -16,7 +16,10 @@ static bool is_golden(const char *how, tpn_config config) {
 
 int main(void) {
     static char memory[6 << 20];
-    bool fixed = is_golden("in fixed memory", (tpn_config){.memory = memory, .memory_size = sizeof memory});
-    bool growing = is_golden("on the heap, with up to 3 threads", (tpn_config){.threads = 3});
-    return fixed && growing ? EXIT_SUCCESS : EXIT_FAILURE;
+    const tpn_config fixed = {.memory = memory, .memory_size = sizeof memory}, growing = {.threads = 3};
+    bool all = is_golden("in fixed memory", golden_run, fixed);
+    all &= is_golden("on the heap, with up to 3 threads", golden_run, growing);
+    all &= is_golden("compiled, in fixed memory", golden_run_compiled, fixed);
+    all &= is_golden("compiled, with up to 3 threads", golden_run_compiled, growing);
+    return all ? EXIT_SUCCESS : EXIT_FAILURE;
 }

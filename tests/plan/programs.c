@@ -1,10 +1,32 @@
-/* Seeded random programs of the op table's ops, called and replayed. They have what one op lacks: results
- * with several uses or none, views of views, changes of dtype, random draws, inner scopes, and writes to the
- * inputs. */
-#include "tests/op_table.h"
-#include "tests/plan/program.h"
+#include "tests/plan/programs.h"
 
-enum { PROGRAMS = 96, MAX_STATEMENTS = 24, INPUTS = 3, KEPT_VALUES = 3 };
+/* ---- One op ---- */
+
+static int op_and_derivatives(const void *user, const tpn_tensor *in, tpn_tensor *out) {
+    const op_case *op = user;
+    tpn_tensor x[MAX_OPERANDS] = {{0}};
+    for (int i = 0; i < op->inputs; i++)
+        x[i] = tpn_variable(in[i]);
+    int count = 0;
+    out[count++] = apply_op(op, in); /* off the tape, where some ops take a shorter way */
+    tpn_tensor y = out[count++] = apply_op(op, x), loss = tpn_sum(tpn_sin(y), TPN_ALL);
+    tpn_backward(loss);
+    for (int i = 0; i < op->inputs; i++) {
+        out[count++] = tpn_grad(x[i]);
+        out[count++] = tpn_derivative(tpn_sin(tpn_derivative(loss, x[i])), x[i]);
+    }
+    return count;
+}
+
+program op_program(const op_case *op, tpn_dtype dtype, int64_t free_size) {
+    program p = {op_and_derivatives, op, .input_count = op->inputs};
+    draw_inputs(op, dtype, free_size, p.examples);
+    return p;
+}
+
+/* ---- Random programs ---- */
+
+enum { MAX_STATEMENTS = 24, INPUTS = 3, KEPT_VALUES = 3 };
 
 typedef enum { PLAIN, IN_ANOTHER_DTYPE, WITH_NOISE, IN_AN_INNER_SCOPE, VARIANTS } variant;
 
@@ -21,6 +43,7 @@ typedef struct {
     int count;
     statement statements[MAX_STATEMENTS];
     int kept[KEPT_VALUES]; /* the values that are outputs, and that the loss is made of */
+    bool is_second_order;  /* the loss takes in its own gradient */
 } source;
 
 /* Any value as an operand of this shape: itself where it fits, and else its elements, repeated or cut
@@ -68,6 +91,8 @@ static int run_source(const void *user, const tpn_tensor *in, tpn_tensor *out) {
         out[count++] = values[code->kept[i]];
         loss = tpn_add(loss, tpn_mean(tpn_sin(values[code->kept[i]]), TPN_ALL));
     }
+    if (code->is_second_order)
+        loss = tpn_add(loss, tpn_mean(tpn_sin(tpn_derivative(loss, values[0])), TPN_ALL));
     tpn_backward(loss);
     for (int i = 0; i < INPUTS; i++)
         out[count++] = tpn_grad(values[i]);
@@ -81,6 +106,7 @@ static int earlier_value(int values) { return values - 1 - random_below(random_b
 
 static source random_source(void) {
     source code = {.count = 4 + random_below(MAX_STATEMENTS - 3)};
+    code.is_second_order = code.count < 10 && random_below(2);
     for (int i = 0; i < code.count; i++) {
         statement *s = &code.statements[i];
         s->op = &op_table[random_below(op_count)];
@@ -95,13 +121,43 @@ static source random_source(void) {
     return code;
 }
 
-TEST_EACH(a_random_program_replays_with_the_bits_of_its_calls, PROGRAMS) {
-    source code = random_source();
-    for (int earlier = 0; earlier < _i; earlier++) /* every test starts the same stream */
-        code = random_source();
-    tpn_dtype dtype = _i % 2 ? TPN_F32 : (tpn_dtype)(_i / 2 % FLOAT_DTYPES);
-    program p = {run_source, &code, .input_count = INPUTS};
+program random_program(int number) {
+    restart_random((uint64_t)number);
+    source *code = scratch(1, sizeof *code);
+    *code = random_source();
+    tpn_dtype dtype = number % 2 ? TPN_F32 : (tpn_dtype)(number / 2 % FLOAT_DTYPES);
+    program p = {run_source, code, .input_count = INPUTS};
     for (int i = 0; i < INPUTS; i++)
         p.examples[i] = random_tensor(dtype, TPN_SHAPE(3, FREE + i), -2, 2);
-    expect(expect_replays_as_called(&p) > 0);
+    return p;
+}
+
+int random_program_count(int usual) {
+    const char *wanted = getenv("TPN_RANDOM_PROGRAMS");
+    return wanted ? (int)strtol(wanted, NULL, 10) : usual;
+}
+
+/* ---- Running one ---- */
+
+instance instance_in(tpn_context *context, const program *p) {
+    instance made = {.program = p};
+    for (int i = 0; i < p->input_count; i++)
+        made.in[i] = tpn_to(context, p->examples[i]);
+    return made;
+}
+
+void run_instance(void *user) {
+    instance *it = user;
+    it->output_count = it->program->run(it->program->user, it->in, it->out);
+    for (int i = it->output_count; i < MAX_PROGRAM_OUTPUTS; i++)
+        it->out[i] = it->in[i % it->program->input_count];
+}
+
+void feed(const instance *all, int count, int round) {
+    for (int i = 0; i < all->program->input_count && round > CARRIED_OVER; i++) {
+        tpn_tensor x = all->program->examples[i];
+        x = round == SCALED ? tpn_mul_scalar(x, 0.625) : special_tensor(tpn_dtype_of(x), tpn_shape_of(x));
+        for (const instance *it = all; it < all + count; it++)
+            tpn_copy(it->in[i], tpn_to(it->in[i].ctx, x));
+    }
 }

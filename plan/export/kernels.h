@@ -1,0 +1,108 @@
+/* The kernels that exported C calls, each as plain as command.h's contract allows. The library never compiles
+ * this file: scripts/snippets.py turns it into text. Every size that a kernel is given is a constant, so an
+ * optimising compiler makes a copy for those sizes, and one that saves space shares a single copy. */
+#ifndef TAPELINE_PLAN_EXPORT_KERNELS_H
+#define TAPELINE_PLAN_EXPORT_KERNELS_H
+
+#include "backends/attention.h"
+#include "backends/math/fma.h"
+#include "backends/math/indexing.h"
+
+/* Element [i, j] lies i row + j column elements from data. */
+typedef struct {
+    const void *data;
+    tpn_dtype dtype;
+    ptrdiff_t row, column;
+} matrix;
+
+/* out [m, n] = a [m, k] b [k, n] + start. Each output takes its terms in order, by fused multiply-adds. */
+typedef struct {
+    ptrdiff_t m, k, n;
+    matrix a, b, start; /* without data, start is 0 */
+    void *out;
+    tpn_dtype out_dtype;
+    product_rules rules;
+} matrix_product;
+
+/* The sums that a product keeps in registers. */
+enum { TILE_ROWS = 4, TILE_COLUMNS = 16 };
+
+/* An array of four axes. */
+typedef struct {
+    const void *data;
+    tpn_dtype dtype;
+    ptrdiff_t stride[4];
+} array4;
+
+/* out [samples, filters, down, across] is the biases plus the terms [first_term, end_term) of the product of
+ * weights [filters, channels, down, across] with the windows of image [samples, channels, down, across]. */
+typedef struct {
+    ptrdiff_t samples, filters, first_term, end_term;
+    window_spec windows;
+    array4 image, weights, biases;
+    void *out;
+    tpn_dtype out_dtype;
+    ptrdiff_t out_stride[4];
+    product_rules rules;
+} convolution;
+
+#define real float
+#define ORDINAL int32_t
+#define F(name) name##_f32
+#define FUSED(x, y, z) fused_f32(x, y, z)
+#include "plan/export/kernels.inc"
+
+#include "backends/math/attention_serial.inc"
+
+#define real double
+#define ORDINAL int64_t
+#define F(name) name##_f64
+#define FUSED(x, y, z) fma(x, y, z)
+#include "plan/export/kernels.inc"
+
+#include "backends/math/attention_serial.inc"
+
+/* Adds `lanes` rows of `width` partial sums pairwise, into the first row. */
+INLINE void add_lanes_f64(double *sums, int lanes, int width) {
+    for (int half = lanes / 2 * width; half >= width; half /= 2)
+        for (int i = 0; i < half; i++)
+            sums[i] += sums[i + half];
+}
+
+/* One row of layer norm. The weight and the bias have a stride of 1, or of 0 for a single number. */
+INLINE void standardize_row(ptrdiff_t n, const float *x, matrix weight, matrix bias, double epsilon,
+                            float *out, double *mean, double *inverse) {
+    double sums[LANES] = {0}, squares[LANES] = {0};
+    for (ptrdiff_t i = 0; i < n; i++)
+        sums[i % LANES] += substitute_inf(x[i], INF_SUBSTITUTE);
+    add_lanes_f64(sums, LANES, 1);
+    *mean = sums[0] / (double)n;
+    for (ptrdiff_t i = 0; i < n; i++)
+        squares[i % LANES] += squared(deviation(x[i], *mean));
+    add_lanes_f64(squares, LANES, 1);
+    *inverse = inverse_spread(squares[0], (double)n, epsilon);
+    for (ptrdiff_t i = 0; i < n; i++)
+        out[i] = (float)affine_in_float(deviation(x[i], *mean) * *inverse, element_f32(weight, 0, i),
+                                        element_f32(bias, 0, i));
+}
+
+/* Its gradient. `products` gets g times the standardised x, unless it is NULL. */
+INLINE void standardize_row_gradient(ptrdiff_t n, const float *x, matrix weight, const float *g, float *out,
+                                     float *products, const double *mean, const double *inverse) {
+    double g_sums[LANES] = {0}, gy_sums[LANES] = {0}, share = 1 / (double)n;
+    for (ptrdiff_t i = 0; i < n; i++) {
+        double y = deviation(x[i], *mean) * *inverse,
+               scaled = times_in_float(g[i], element_f32(weight, 0, i));
+        g_sums[i % LANES] += scaled;
+        gy_sums[i % LANES] += chain_mul_f64(scaled, y);
+        if (products) products[i] = (float)times_in_float(g[i], y);
+    }
+    add_lanes_f64(g_sums, LANES, 1);
+    add_lanes_f64(gy_sums, LANES, 1);
+    for (ptrdiff_t i = 0; i < n; i++)
+        out[i] = (float)standardize_backward(x[i], *mean, *inverse,
+                                             times_in_float(g[i], element_f32(weight, 0, i)),
+                                             g_sums[0] * share, gy_sums[0] * share);
+}
+
+#endif
