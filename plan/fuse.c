@@ -78,8 +78,8 @@ static bool agrees_on_slices(const fuser *f, int group, const instruction *i, cu
 }
 
 /* If products passed other groups, a backward pass would find every layer's gradient before it used any. */
-static bool may_move_up(const command *c) {
-    return c->kind != COMMAND_MATMUL && c->kind != COMMAND_CONVOLUTION;
+static bool may_move_up(const instruction *i) {
+    return i->command.kind != COMMAND_MATMUL && i->command.kind != COMMAND_CONVOLUTION && !i->is_repeat;
 }
 
 /* Adds the one part of `next`, unless the blocks would then leave threads idle, or outgrow the cache. */
@@ -119,7 +119,7 @@ void tpn_fuse(plan *p) {
         cutting cut;
         fusion_group alone = group_of(p, i, &cut);
         int group = latest_dependency(&f, i);
-        bool may_join = alone.slices && group && (group == f.count || may_move_up(&i->command));
+        bool may_join = alone.slices && group && (group == f.count || may_move_up(i));
         if (!(may_join && agrees_on_slices(&f, group, i, &cut) && join(&f.groups[group], &alone)))
             f.groups[group = ++f.count] = alone;
         note_uses(&f, group, i, alone.slices ? &cut : NULL);

@@ -48,6 +48,7 @@ typedef struct {
 /* A command with its effects. Those of its views that are in memory are in its uses. */
 typedef struct instruction {
     command command; /* first, so that a command of a plan leads to its instruction */
+    bool is_repeat;  /* it computes a value again, so as to have it late */
     int use_count;
     use *uses;
     struct instruction **parts; /* of a fused command: as they were before they were cut */

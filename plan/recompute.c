@@ -57,12 +57,20 @@ static bool is_still_there(const buffer *b, const history *h, int place, int lat
     return is_alive && h->last_write < place && h->next_write >= later;
 }
 
+#define CHEAP_ROW(name, ...) [FORMULA_##name] = true,
+
+/* Computing GELU again would take a twentieth of the gpt step's time. */
+static bool is_cheap(const command *c) {
+    static const bool cheap[FORMULA_COUNT] = {BASIC_FORMULAS(CHEAP_ROW)[FORMULA_standardize] = true};
+    return c->kind == COMMAND_STANDARDIZE || (c->kind == COMMAND_MAP && cheap[c->code]);
+}
+
 /* A value is worth a kernel if it is at least this share of the peak. */
 enum { LEAST_SHARE = 128 };
 
 static bool is_worth_repeating(const plan *p, int place, int peak, int64_t peak_bytes, const history *all) {
     const instruction *i = p->code.at[place];
-    if (i->command.kind != COMMAND_MAP && i->command.kind != COMMAND_STANDARDIZE) return false;
+    if (!is_cheap(&i->command)) return false;
     const buffer *out = i->command.out->buffer;
     const history *h = &all[out->id];
     if (out->storage != STORAGE_TEMPORARY || out->bytes < peak_bytes / LEAST_SHARE || h->writers != 1 ||
@@ -84,6 +92,7 @@ static instruction *repeated(plan *p, const instruction *i) {
             writes(&again->uses[k]) ? tpn_new_buffer(p, STORAGE_TEMPORARY, old->dtype, old->bytes) : NULL;
         if (fresh) move_to_buffer(&again->uses[k].view, fresh);
     }
+    if (again) again->is_repeat = true;
     return p->ctx->status ? NULL : again;
 }
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 START = ROOT / "plan/export/kernels.h"
+PREAMBLE = (ROOT / "src/ieee.h", ROOT / "plan/export/preamble.h")
 WANTED = (ROOT / "backends/math", ROOT / "plan/export")  # their functions are kept, and what those use
 
 # These macros mean something else for each type, so they are expanded. So are the tables, which take an X.
@@ -85,7 +86,7 @@ def items_of(path: Path) -> Iterator[tuple[str, str]]:
 
 def names_of(code: str) -> list[str]:
     code = COMMENT.sub("", code).rstrip()
-    if function := re.match(r"INLINE\b[^(]*?(\w+\()", code):
+    if function := re.match(r"(?:INLINE|SELDOM)\b[^(]*?(\w+\()", code):
         return [function[1]]
     constants = re.match(r"(?:typedef )?enum \{([^(]*)\}", code)
     names = re.findall(r"(?:^|,)\s*(\w+)", constants[1]) if constants else []
@@ -160,7 +161,7 @@ def literal(text: str) -> str:
 
 
 def main() -> None:
-    seen: set[Path] = set()
+    seen = set(PREAMBLE)
     snippets = without_unwanted(all_snippets(seen))
     lists = [[*needs, -1] for needs in needs_of(snippets)]
     names = sorted((name, place) for place, snippet in enumerate(snippets) for name in snippet.names)
@@ -170,8 +171,9 @@ def main() -> None:
         code += f"    {{{literal(snippet.text)},\n     (const short[]){{{', '.join(map(str, needs))}}}}},\n"
     code += "};\n\nstatic const snippet_name all_snippet_names[] = {\n"
     code += "".join(f'    {{"{name}", {place}}},\n' for name, place in names)
-    code += "};\n\nconst snippet_table tpn_snippets = "
-    code += f"{{all_snippets, all_snippet_names, {len(snippets)}, {len(names)}}};\n"
+    preamble = literal("".join(path.read_text(encoding="utf-8") + "\n" for path in PREAMBLE))
+    code += f"}};\n\nconst snippet_table tpn_snippets = {{\n     {preamble},\n"
+    code += f"    all_snippets, all_snippet_names, {len(snippets)}, {len(names)}}};\n"
     output, depfile = sys.argv[1:]
     Path(output).write_text(code, encoding="utf-8")
     read = " ".join(path.as_posix().replace(" ", "\\ ") for path in sorted(seen))

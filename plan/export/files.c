@@ -1,6 +1,8 @@
 /* The header and the source, around the bodies of their kernels. */
 #include "plan/export/export.h"
 
+#include "plan/export/snippets.h"
+
 kernel_writer *tpn_writer_for(command_kind kind) {
     static kernel_writer *const writers[COMMAND_KINDS] = {
         [COMMAND_MAP] = tpn_put_map,
@@ -44,22 +46,25 @@ static void put_step_signature(writer *w, const exported_plan *e) {
 
 /* ---- The header ---- */
 
+/* The members that fill whole vectors come first, so that they are as well aligned as the state is. */
 static void put_state(writer *w, const exported_plan *e) {
     tpn_put(w, "/* All that a step changes. It has no pointers, so it may be copied or saved. */\ntypedef "
                "struct {\n");
-    for (int i = 0; i < e->buffer_count; i++) {
-        const buffer *b = e->buffers[i];
-        if (b->storage != STORAGE_EXTERNAL) continue;
+    tpn_put(w, "/* For the step's temporaries. It means nothing between steps. */\nstruct {\n");
+    for (int dtype = 0; dtype < DTYPE_COUNT; dtype++) {
+        long long count = greatest_i64(e->scratch_bytes[dtype], dtype == TPN_F32 ? CACHE_LINE : 0) /
+                          element_size((tpn_dtype)dtype);
+        if (count > 0)
+            tpn_put(w, "%s %s[%lld];\n", tpn_c_type((tpn_dtype)dtype), tpn_suffix((tpn_dtype)dtype), count);
+    }
+    tpn_put(w, "} scratch;\n\n");
+    for (int i = 0; i < 2 * e->buffer_count; i++) {
+        const buffer *b = e->buffers[i % e->buffer_count];
+        if (b->storage != STORAGE_EXTERNAL || (b->bytes % 32 == 0) != (i < e->buffer_count)) continue;
         tpn_put(w, "%s %s[%lld];", tpn_c_type(b->dtype), tpn_identifier(b).text, count_in(b));
         put_name_as_comment(w, b);
     }
-    tpn_put(w, "\n/* For the step's temporaries. It means nothing between steps. */\nstruct {\n");
-    for (tpn_dtype dtype = TPN_F32; dtype <= TPN_BOOL; dtype++) {
-        long long count = e->scratch_bytes[dtype] / element_size(dtype);
-        if (count > 0 || dtype == TPN_F32)
-            tpn_put(w, "%s %s[%lld];\n", tpn_c_type(dtype), tpn_suffix(dtype), count ? count : 1);
-    }
-    tpn_put(w, "} scratch;\n} %s_state;\n\n", e->name);
+    tpn_put(w, "} %s_state;\n\n", e->name);
 }
 
 void tpn_put_header(writer *w, const exported_plan *e) {
@@ -187,34 +192,6 @@ static void put_kernel_call(writer *w, int number, const instruction *i) {
 
 /* ---- The source ---- */
 
-static const char preamble[] =
-    "#include <assert.h>\n#include <float.h>\n#include <math.h>\n#include <stdbool.h>\n#include <stddef.h>\n"
-    "#include <string.h>\n"
-    "\n"
-    "/* The bits depend on plain IEEE 754 arithmetic, in which no multiply and add are fused unasked. */\n"
-    "#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(_M_FP_FAST) || \\\n"
-    "    (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__) || FLT_EVAL_METHOD == 1 || FLT_EVAL_METHOD "
-    "== 2\n"
-    "#error \"this needs IEEE 754 arithmetic: no -ffast-math, -Ofast or /fp:fast, and SSE2 on 32-bit x86\"\n"
-    "#endif\n"
-    "#if defined(__GNUC__) && !defined(__clang__)\n"
-    "#pragma GCC optimize(\"fp-contract=off\", \"no-trapping-math\")\n"
-    "#elif defined(_MSC_VER) && !defined(__clang__)\n"
-    "#pragma fp_contract(off)\n"
-    "#else\n"
-    "#pragma STDC FP_CONTRACT OFF\n"
-    "#endif\n"
-    "\n"
-    "#if defined(__GNUC__) && defined(__OPTIMIZE__) && !defined(__OPTIMIZE_SIZE__)\n"
-    "#define INLINE static inline __attribute__((always_inline))\n"
-    "#define KERNEL static __attribute__((noinline))\n"
-    "float sqrtf(float) __attribute__((const)); /* nothing here reads errno, so roots may be vectorised */\n"
-    "double sqrt(double) __attribute__((const));\n"
-    "#else\n"
-    "#define INLINE static inline\n"
-    "#define KERNEL static\n"
-    "#endif\n\n";
-
 /* A helper may have one of the three public names, as count_step does for the name "count". It then goes by
  * another until the public functions begin. */
 static void put_renamings(writer *w, const exported_plan *e, bool begin) {
@@ -259,7 +236,7 @@ void tpn_put_source(writer *w, const exported_plan *e) {
             "/* A step that Tapeline compiled and exported. To read it, begin with %s_step, at the end. */\n",
             e->name);
     tpn_put(w, "#include \"%s.h\"\n\n", e->name);
-    fputs(preamble, w->file);
+    fputs(tpn_snippets.preamble, w->file);
     put_renamings(w, e, true);
     tpn_put(w, "/* ---- Tapeline's formulas ---- */\n\n");
     tpn_put_snippets(w);

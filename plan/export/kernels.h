@@ -4,6 +4,7 @@
 #ifndef TAPELINE_PLAN_EXPORT_KERNELS_H
 #define TAPELINE_PLAN_EXPORT_KERNELS_H
 
+/* preamble.h has the vectors, and the macros that guide the compiler. */
 #include "backends/attention.h"
 #include "backends/math/fma.h"
 #include "backends/math/indexing.h"
@@ -25,7 +26,7 @@ typedef struct {
 } matrix_product;
 
 /* The sums that a product keeps in registers. */
-enum { TILE_ROWS = 4, TILE_COLUMNS = 16 };
+enum { TILE = 12 };
 
 /* An array of four axes. */
 typedef struct {

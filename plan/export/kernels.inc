@@ -21,7 +21,7 @@ INLINE void F(store_sum)(const matrix_product *p, ptrdiff_t i, ptrdiff_t j, real
 }
 
 /* Takes a tile one output at a time. One that comes out NaN leaves out the terms with a factor of 0. */
-INLINE void F(repair_tile)(const matrix_product *p, ptrdiff_t top, ptrdiff_t left, int rows, int columns) {
+SELDOM void F(repair_tile)(const matrix_product *p, ptrdiff_t top, ptrdiff_t left, int rows, int columns) {
     for (ptrdiff_t i = top; i < top + rows; i++) {
         for (ptrdiff_t j = left; j < left + columns; j++) {
             real plain = F(first_sum)(p, i, j), strong = plain;
@@ -35,39 +35,83 @@ INLINE void F(repair_tile)(const matrix_product *p, ptrdiff_t top, ptrdiff_t lef
     }
 }
 
+/* A tile of any dtypes and strides. Its sums do not wait for each other, and stay in registers. */
 INLINE void F(multiply_tile)(const matrix_product *p, ptrdiff_t top, ptrdiff_t left, int rows, int columns) {
-    real sums[TILE_ROWS * TILE_COLUMNS];
-    for (int i = 0; i < rows; i++)
-        for (int j = 0; j < columns; j++)
-            sums[i * columns + j] = F(first_sum)(p, top + i, left + j);
+    real sums[TILE] = {0}, probe = 0;
+    EACH_SUM(t, rows * columns) sums[t] = F(first_sum)(p, top + t / columns, left + t % columns);
     for (ptrdiff_t l = 0; l < p->k; l++) {
-        for (int i = 0; i < rows; i++) {
-            real x = F(factor)(p, p->a, top + i, l), *row = sums + i * columns;
-            for (int j = 0; j < columns; j++)
-                row[j] = FUSED(x, F(factor)(p, p->b, l, left + j), row[j]);
+        EACH_SUM(t, rows * columns) {
+            sums[t] = FUSED(F(factor)(p, p->a, top + t / columns, l),
+                            F(factor)(p, p->b, l, left + t % columns), sums[t]);
         }
     }
-    int has_nan = 0;
-    for (int at = 0; p->rules.strong_zero && at < rows * columns; at++)
-        has_nan |= sums[at] != sums[at];
-    if (has_nan) F(repair_tile)(p, top, left, rows, columns);
-    for (int i = 0; !has_nan && i < rows; i++)
-        for (int j = 0; j < columns; j++)
-            F(store_sum)(p, top + i, left + j, sums[i * columns + j]);
+    EACH_SUM(t, rows * columns) probe += sums[t];
+    if (p->rules.strong_zero && probe != probe) {
+        matrix_product copy = *p; /* so that the compiler still knows all of *p */
+        F(repair_tile)(&copy, top, left, rows, columns);
+        return;
+    }
+    EACH_SUM(t, rows * columns)
+    F(store_sum)(p, top + t / columns, left + t % columns, sums[t]);
 }
 
-/* Fewer rows get wider tiles. */
+INLINE F(vector) F(load_vector)(matrix x, ptrdiff_t i, ptrdiff_t j) {
+    F(vector) v;
+    memcpy(&v, (const real *)x.data + i * x.row + j, sizeof v);
+    return v;
+}
+
+/* The same with a vector for each sum, where nothing is converted, and b and start lie by rows. */
+INLINE void F(multiply_vectors)(const matrix_product *p, ptrdiff_t top, ptrdiff_t left, int rows,
+                                int vectors) {
+    F(vector) sums[TILE], probe = F(SPLAT)(0);
+    EACH_SUM(t, rows * vectors) {
+        sums[t] = p->start.data ? F(load_vector)(p->start, top + t / vectors, left + t % vectors * F(WIDTH))
+                                : probe;
+    }
+    for (ptrdiff_t l = 0; l < p->k; l++) {
+        EACH_SUM(t, rows * vectors) {
+            F(vector) y = F(load_vector)(p->b, l, left + t % vectors * F(WIDTH));
+            sums[t] = F(MULTIPLY_ADD)(F(SPLAT)(F(element)(p->a, top + t / vectors, l)), y, sums[t]);
+        }
+    }
+    EACH_SUM(t, rows * vectors) probe += sums[t];
+    if (p->rules.strong_zero && F(HAS_NAN)(probe)) {
+        matrix_product copy = *p; /* so that the compiler still knows all of *p */
+        F(repair_tile)(&copy, top, left, rows, vectors * F(WIDTH));
+        return;
+    }
+    EACH_SUM(t, rows * vectors) {
+        memcpy((real *)p->out + (top + t / vectors) * p->n + left + t % vectors * F(WIDTH), &sums[t],
+               sizeof probe);
+    }
+}
+
+INLINE bool F(suits_vectors)(const matrix_product *p) {
+    const tpn_dtype own = sizeof(real) == sizeof(float) ? TPN_F32 : TPN_F64;
+    bool starts_plainly = !p->start.data || (p->start.dtype == own && p->start.column == 1);
+    return F(WIDTH) > 1 && starts_plainly && p->b.dtype == own && p->b.column == 1 && p->out_dtype == own &&
+           !p->rules.bf16_factors && !p->rules.bf16_result;
+}
+
+/* Whole tiles of vectors come first, then the vectors that they leave, and then single columns. */
 INLINE void F(multiply_rows)(const matrix_product *p, ptrdiff_t top, int rows) {
-    const int columns = TILE_ROWS / rows * TILE_COLUMNS;
-    for (ptrdiff_t left = 0; left + columns <= p->n; left += columns)
-        F(multiply_tile)(p, top, left, rows, columns);
-    if (p->n % columns) F(multiply_tile)(p, top, p->n - p->n % columns, rows, (int)(p->n % columns));
+    const int across = rows == 1 ? 8 : TILE / rows, width = F(WIDTH);
+    const ptrdiff_t vectors = F(suits_vectors)(p) ? p->n / width : 0, columns = p->n - vectors * width;
+    for (ptrdiff_t v = 0; v + across <= vectors; v += across)
+        F(multiply_vectors)(p, top, v * width, rows, across);
+    if (vectors % across)
+        F(multiply_vectors)(p, top, (vectors - vectors % across) * width, rows, (int)(vectors % across));
+    for (ptrdiff_t left = vectors * width; left + across <= p->n; left += across)
+        F(multiply_tile)(p, top, left, rows, across);
+    if (columns % across) F(multiply_tile)(p, top, p->n - columns % across, rows, (int)(columns % across));
 }
 
 INLINE void F(multiply)(const matrix_product *p) {
-    for (ptrdiff_t top = 0; top + TILE_ROWS <= p->m; top += TILE_ROWS)
-        F(multiply_rows)(p, top, TILE_ROWS);
-    if (p->m % TILE_ROWS) F(multiply_rows)(p, p->m - p->m % TILE_ROWS, (int)(p->m % TILE_ROWS));
+    const int rows = p->n < F(WIDTH) ? 3 : 6;
+    for (ptrdiff_t top = 0; top + rows <= p->m; top += rows)
+        F(multiply_rows)(p, top, rows);
+    if (p->m % rows) F(multiply_rows)(p, p->m - p->m % rows, (int)(p->m % rows));
 }
 
 /* ---- Convolution and pooling ---- */
