@@ -52,11 +52,12 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Case | Ratio]]:
     rows: list[Case | Ratio] = []
     for word in options.workloads or [""]:
         named = GROUPS.get(word) or [row for row in everything if row.name.startswith(word)]
-        here = [row for row in named if cuda or isinstance(row, Ratio) or not row.gpu_only]
+        here = [
+            row for row in named if isinstance(row, Ratio) or not (row.cpu_only if cuda else row.gpu_only)
+        ]
         if not here and word != "startup":
-            parser.error(
-                f"'{word}' needs --device cuda" if named else f"there is no workload '{word}'; try {groups}"
-            )
+            needs = f"'{word}' needs --device {'cpu' if cuda else 'cuda'}"
+            parser.error(needs if named else f"there is no workload '{word}'; try {groups}")
         rows += here
     return options, list(dict.fromkeys(rows))
 

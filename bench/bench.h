@@ -32,8 +32,9 @@ workload *find_workload(const char *name); /* NULL if there is none */
 /* What the processor can do: the time of one floating-point operation, and of reading one byte. */
 workload fma_floor, read_floor;
 
-/* Arguments: the batch size, whether to train, and one of these. */
-enum { EAGER, COMPILED, EXPORTED };
+/* Arguments: the batch size, whether to train, and one of these. With COMPILING, the second is how many
+ * training steps are compiled as one, and the time is that of compiling them. */
+enum { EAGER, COMPILED, EXPORTED, COMPILING };
 workload tiny_mlp, mnist_mlp, odd_mlp, mnist_cnn, odd_cnn, wide_cnn, small_gpt, nano_gpt;
 
 /* Arguments: the number of points, and the radius. */

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 STARTS = 1_000_003  # the places in the pool of random numbers where a draw may start
 BFLOAT16_TOLERANCE = 3e-2
+EAGER, COMPILED, EXPORTED, COMPILING = range(4)  # the ways to run a network, as in bench.h
 
 
 class Targets(NamedTuple):
@@ -32,15 +33,17 @@ class Case(NamedTuple):
     name: str
     table: str
     task: Task
-    speedup: Targets = Targets()  # at least, over the table's first peer; for a replay, over a CUDA graph
+    speedup: Targets = Targets()  # at least, over the table's first peer; if compiled, over a CUDA graph
+    over_fastest: Targets = Targets()  # at least, over the fastest peer
     over_floor: Targets = Targets()  # at most
     lean: bool = False  # whether it must take no more memory than PyTorch
     passes: float = 0  # over the ops' matrix
     units: int = 1  # the times shown are a step's over this
     regular: "Case | None" = None  # for odd sizes: the case whose share of the peak this one must come near
-    replayed: bool = False
+    way: int = EAGER
     tolerance: float = 1e-3  # the fingerprints may differ by this share of the results' norm
     gpu_only: bool = False
+    cpu_only: bool = False
 
 
 class Ratio(NamedTuple):
@@ -50,6 +53,7 @@ class Ratio(NamedTuple):
     tasks: tuple[Task, Task]
     most: float
     of_memory: bool = False
+    most_seconds: Targets = Targets()  # for the first task
 
 
 class CnnSizes(NamedTuple):
@@ -96,15 +100,20 @@ def network(workload: str, batch: int, speedup: Targets, train: bool = True) -> 
     return Case(name, "steps", Task(workload, (batch, train), flops=flops), speedup)
 
 
-def replayed(step: Case, cuda: float) -> Case:
-    """With its target on a GPU. A replay saves a CPU the same for each op, which only a tiny step notices."""
-    name, gpu_only = f"{step.name}, replayed", step.task.workload != "tiny"
-    return step._replace(name=name, speedup=Targets(cuda=cuda), replayed=True, gpu_only=gpu_only)
+def compiled(step: Case, over_fastest: Targets, over_graph: float = 0) -> Case:
+    name, speedup = f"{step.name}, compiled", Targets(cuda=over_graph)
+    return step._replace(name=name, speedup=speedup, over_fastest=over_fastest, way=COMPILED)
 
 
-def mixed(step: Case, cuda: float) -> Case:
-    task = step.task._replace(mixed=True)
-    return replayed(step._replace(name=f"{step.name}, mixed", task=task, tolerance=BFLOAT16_TOLERANCE), cuda)
+def exported(step: Case, over_fastest: float) -> Case:
+    name, targets = f"{step.name}, exported", Targets(one_thread=over_fastest)
+    return step._replace(name=name, speedup=Targets(), over_fastest=targets, way=EXPORTED, cpu_only=True)
+
+
+def mixed(step: Case, over_fastest: float, over_graph: float = 0) -> Case:
+    name, task = f"{step.name}, mixed", step.task._replace(mixed=True)
+    step = step._replace(name=name, task=task, tolerance=BFLOAT16_TOLERANCE, gpu_only=True)
+    return compiled(step, Targets(cuda=over_fastest), over_graph)
 
 
 def odd(workload: str, batch: int, regular: Case) -> list[Case]:
@@ -172,13 +181,16 @@ def growth() -> Iterator[Case | Ratio]:
 
 
 def peak_memory(step: Case) -> Case:
-    return Case(f"{step.task.workload} step, peak memory", "memory", step.task, lean=True, gpu_only=True)
+    name = f"{step.task.workload} step, compiled, peak memory"
+    return Case(name, "memory", step.task, lean=True, way=COMPILED, gpu_only=step.gpu_only)
 
 
 ODD_SLACK = 1.5  # odd sizes may be this much further over the floor than regular ones
 LINEAR, NEARLY_LINEAR = 11, 15  # how much a cost may grow when the job grows ten times
 BY_CHANCE = 2e-2  # the tolerance for a statistic of numbers that each side draws for itself
 
+TINY_SINGLE = network("tiny", 1, Targets(65, 65))
+TINY_FORWARD = network("tiny", 1, Targets(30, 30), train=False)
 TINY_STEP = network("tiny", 32, Targets(15, 15, 6))
 MLP_STEP = network("mlp", 128, Targets(1.4, 1, 6))
 CNN_STEP = network("cnn", 64, Targets(1.3, 1, 4))
@@ -191,16 +203,15 @@ SEARCHES = Task("radius", (100_000, 0.04)), Task("radius", (1_000_000, 0.0185664
 
 NETWORKS: dict[str, list[Case]] = {
     "tiny": [
-        network("tiny", 1, Targets(65, 65)),
-        TINY_STEP,
-        replayed(TINY_STEP, 2),
-        network("tiny", 1, Targets(30, 30), train=False),
+        *(TINY_SINGLE, compiled(TINY_SINGLE, Targets(1)), exported(TINY_SINGLE, 1.2)),
+        *(TINY_STEP, compiled(TINY_STEP, Targets(1.3, cuda=2.5), 2), exported(TINY_STEP, 1.45)),
+        *(TINY_FORWARD, compiled(TINY_FORWARD, Targets(1)), exported(TINY_FORWARD, 1.2)),
     ],
-    "mlp": [MLP_STEP, replayed(MLP_STEP, 1.6)],
-    "cnn": [CNN_STEP, replayed(CNN_STEP, 1)],
-    "gpt": [GPT_STEP, replayed(GPT_STEP, 1), mixed(GPT_STEP, 0)],
-    "wide": [WIDE_STEP, replayed(WIDE_STEP, 1), mixed(WIDE_STEP, 1)],
-    "nano": [NANO_STEP, replayed(NANO_STEP, 1), mixed(NANO_STEP, 1)],
+    "mlp": [MLP_STEP, compiled(MLP_STEP, Targets(1.2, 1.3, 2.2), 1.6)],
+    "cnn": [CNN_STEP, compiled(CNN_STEP, Targets(1.6, 1.3, 1.3), 1)],
+    "gpt": [GPT_STEP, compiled(GPT_STEP, Targets(1.15, 1.3, 1.35), 1), mixed(GPT_STEP, 1.3)],
+    "wide": [WIDE_STEP, compiled(WIDE_STEP, Targets(1.1, 1.3, 1), 1), mixed(WIDE_STEP, 1, 1)],
+    "nano": [NANO_STEP, compiled(NANO_STEP, Targets(cuda=1), 1), mixed(NANO_STEP, 1, 1)],
     "odd": odd("odd_mlp", 19, TINY_STEP) + odd("odd_cnn", 61, CNN_STEP),
 }
 STEPS = [case for group in NETWORKS.values() for case in group]
@@ -216,6 +227,14 @@ GROUPS: dict[str, Sequence[Case | Ratio]] = {
         Ratio("radius, time at 10x points", SEARCHES, NEARLY_LINEAR),
     ],
     "growth": list(growth()),
+    "compiling": [
+        Ratio(
+            "compiling gpt, time at 10x commands",
+            (Task("gpt", (16, 1, COMPILING)), Task("gpt", (16, 10, COMPILING))),
+            NEARLY_LINEAR,
+            most_seconds=Targets(0.05, 0.05, 5),
+        )
+    ],
     "memory": [peak_memory(step) for step in (CNN_STEP, GPT_STEP, NANO_STEP)],
 }
 

@@ -14,7 +14,7 @@ class Setting(NamedTuple):
     colour: str
     file: str
     title: str  # a part of the line that heads its tables
-    suffix: str = ""  # of its rows' names
+    suffix: str = ", compiled"  # of its rows' names
 
 
 class Bar(NamedTuple):
@@ -24,10 +24,10 @@ class Bar(NamedTuple):
 
 
 SETTINGS = [
-    Setting("one CPU thread", "#9ec5f0", "xeon-one-thread.md", " 1 thread:"),
+    Setting("one CPU thread", "#9ec5f0", "epyc-one-thread.md", " 1 thread:"),
     Setting("16 CPU threads", "#0969da", "xeon-threads.md", " 16 threads:"),
-    Setting("GPU, replayed", "#f3c18e", "h100.md", "NVIDIA", ", replayed"),
-    Setting("GPU, mixed precision", "#bc4c00", "h100.md", "NVIDIA", ", mixed, replayed"),
+    Setting("GPU", "#f3c18e", "h100.md", "NVIDIA"),
+    Setting("GPU, mixed precision", "#bc4c00", "h100.md", "NVIDIA", ", mixed, compiled"),
 ]
 MODELS = {
     "tiny": "tiny step, batch 32",
@@ -91,7 +91,7 @@ def draw(bars: dict[str, list[Bar]]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + 28}" fill="#24292f" '
         'font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
-        text(20, 22, "How many times as fast as the fastest peer a training step is"),
+        text(20, 22, "How many times as fast as the fastest peer a compiled training step is"),
     ]
     for i, setting in enumerate(s for s in SETTINGS if any(bar.setting == s for bar in everything)):
         parts += [box(20 + 170 * i, 33, BAR - 2, setting.colour), text(40 + 170 * i, 45, setting.label)]

@@ -14,7 +14,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from arguments import parse_arguments
-from cases import JAX_PEERS, ODD_SLACK, PEERS, STARTUP_BYTES, STARTUP_SECONDS, Case, Ratio, Targets, Task
+from cases import (
+    COMPILED,
+    JAX_PEERS,
+    ODD_SLACK,
+    PEERS,
+    STARTUP_BYTES,
+    STARTUP_SECONDS,
+    Case,
+    Ratio,
+    Targets,
+    Task,
+)
 from peers import Peers, jobs_of, why_missing
 from protocol import Floors, Job, Setting, SideError
 from table import Table, duration, figure, mebibytes, times, verdict
@@ -122,10 +133,17 @@ class Report:
 
     def targets(self, case: Case, ours: Outcome, theirs: dict[str, Outcome]) -> dict[str, bool | None]:
         met: dict[str, bool | None] = {}
-        peer = "graph" if case.replayed else LAYOUTS[case.table].peers[0]
+        peer = (
+            "graph"
+            if case.way == COMPILED and self.setting.cuda and case.table == "steps"
+            else LAYOUTS[case.table].peers[0]
+        )
         rival = theirs.get(peer, Outcome())
         if least := self.target(case.speedup):
             met[f"{least:.3g}x {PEERS[peer].split()[-1]}"] = at_most(least * ours.seconds, rival.seconds)
+        if least := self.target(case.over_fastest):
+            fastest = min((side.seconds for side in theirs.values() if side.seconds), default=0)
+            met[f"{least:.3g}x fastest"] = at_most(least * ours.seconds, fastest)
         if case.lean:
             met["PyTorch's peak"] = at_most(ours.peak, rival.peak)
         if most := self.target(case.over_floor):
@@ -147,9 +165,10 @@ class Report:
                 cells = {"workload": ratio.name, "ratio": "failed"}
                 if first and second:
                     cells |= {"from": show(first), "to": show(second), "ratio": times(second / first)}
-                table.print(
-                    cells | verdict({f"at most {ratio.most:g}x": at_most(second, ratio.most * first)})
-                )
+                met = {f"at most {ratio.most:g}x": at_most(second, ratio.most * first)}
+                if most := self.target(ratio.most_seconds):
+                    met[f"from {duration(most)}"] = at_most(first, most)
+                table.print(cells | verdict(met))
 
 
 def at_most(value: float, limit: float) -> bool | None:

@@ -153,7 +153,27 @@ static measurement measure_compiled(bench *b, network *net, bool trains, bool ex
     return exports ? measure_exported(b, &s) : measure(b, replayed_step, &s, trains ? CHECKED_STEP : 1);
 }
 
+typedef struct {
+    network *net;
+    int steps;
+} long_step;
+
+static void train_repeatedly(void *state) {
+    const long_step *s = state;
+    for (int i = 0; i < s->steps; i++)
+        train(s->net, s->net->inputs[0], s->net->targets[0]);
+}
+
+static void compile_long_step(void *state, tpn_tensor *results) {
+    const long_step *s = state;
+    tpn_plan plan = tpn_compile(s->net->inputs[0].ctx, train_repeatedly, state, 0, NULL);
+    fail_on_error(plan.ctx);
+    results[0] = TPN_NONE;
+}
+
 static measurement measure_network(bench *b, network *net, const double *arguments) {
+    if (arguments[2] == COMPILING)
+        return measure(b, compile_long_step, &(long_step){net, (int)arguments[1]}, 1);
     bool trains = arguments[1] != 0;
     if (arguments[2] != EAGER) return measure_compiled(b, net, trains, arguments[2] == EXPORTED);
     if (trains) return measure(b, training_step, net, CHECKED_STEP);

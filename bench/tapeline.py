@@ -5,10 +5,8 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from cases import STARTS, Task
+from cases import EAGER, STARTS, Task
 from protocol import Measurement, Setting, SideError
-
-REPLAYED_TRAINING = 2  # as in bench.h
 
 
 class Tapeline:
@@ -39,8 +37,8 @@ class Tapeline:
     def save_pool(self) -> None:
         Path(self.setting.pool_file).write_bytes(self.ask("pool", size=4 * (self.setting.side**2 + STARTS)))
 
-    def measure(self, task: Task, replayed: bool = False, weighing: bool = False) -> Measurement:
-        arguments = (task.arguments[0], REPLAYED_TRAINING) if replayed else task.arguments
+    def measure(self, task: Task, way: int = EAGER, weighing: bool = False) -> Measurement:
+        arguments = task.arguments if way == EAGER else (*task.arguments, way)
         words = ["peak"] * weighing + [task.workload, *(f"{argument:.17g}" for argument in arguments)]
         return Measurement(*map(float, self.ask(" ".join(words), task.mixed).split()))
 

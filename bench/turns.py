@@ -55,7 +55,7 @@ class Turns:
         for turn in range(1 if cases[0].table == "memory" else self.rounds):
             for case in [case for case in cases if case not in self.failed]:
                 with self.turn_of(case, case.name):
-                    results[case] = self.tapeline.measure(case.task, case.replayed, weighing)
+                    results[case] = self.tapeline.measure(case.task, case.way, weighing)
                     ours[case].keep(results[case].seconds, results[case].peak)
             for job in [job for job in jobs if job not in self.failed]:
                 with self.turn_of(job, label(job)):

@@ -1,6 +1,6 @@
 /* Trades a little time for memory. A step holds the most when its forward pass ends, as it keeps what
- * backward will read. Some of that is one cheap kernel away from values that are kept anyway, as an
- * activation is from its input. Such a value is let go, and computed again just before its first use after
+ * backward will read. Some of that is one cheap kernel away from values that are kept anyway, as a
+ * layer norm is from its input. Such a value is let go, and computed again just before its first use after
  * the peak. */
 #include "plan/plan.h"
 

@@ -116,14 +116,20 @@ def snippets_of(path: Path, macros: dict[str, Macro], seen: set[Path]) -> Iterat
 def row_functions(macros: dict[str, Macro], table: str, prefix: str, suffix: str) -> Iterator[Snippet]:
     real, libm, total = TYPES[suffix]
     result = real if prefix == "formula" else total
-    typed = {"real": Macro(None, real), "F": Macro(["name"], f"name##_{suffix}"), "LIBM": Macro(["name"], f"name##{libm}")}
+    typed = {
+        "real": Macro(None, real),
+        "F": Macro(["name"], f"name##_{suffix}"),
+        "LIBM": Macro(["name"], f"name##{libm}"),
+    }
     rows = expanded(f"{suffix.upper()}_{table}(ROW)", macros | typed)
     for row in re.finditer(r"\bROW\(", rows):
         name, *_, inputs, expression = split_arguments(rows, row.end() - 1)[0]
         names = re.findall(r"\w+", inputs)
         unused = "".join(f"    (void){x};\n" for x in names if x not in TOKEN.findall(expression))
         parameters, function = ", ".join(f"{real} {x}" for x in names), f"{prefix}_{name}_{suffix}("
-        text = f"INLINE {result} {function}{parameters}) {{\n{unused}    return ({result})({expression});\n}}\n"
+        text = (
+            f"INLINE {result} {function}{parameters}) {{\n{unused}    return ({result})({expression});\n}}\n"
+        )
         yield Snippet([function], text, is_wanted=True)
 
 

@@ -30,6 +30,8 @@ typedef struct {
     int64_t offset, rows, columns, row_stride, column_stride;
 } tile;
 
+enum { COLUMN_RUN = 16 };
+
 typedef void map_loop(ptrdiff_t n, void *out, const void *const *in);
 
 /* `along` combines n terms of one result, into its LANES sums or into its max or min. `across` combines term
@@ -55,7 +57,9 @@ typedef struct {
     void (*update)(const command *c, step_counter counter, int64_t n, void *weight, const void *gradient,
                    void *mean, void *square);
     void (*add_lanes)(void *lanes); /* pairwise, into the first */
-    map_loop *map[FORMULA_COUNT];   /* NULL for a formula that the type lacks */
+    void (*sum_columns)(const void *from, const tile *t,
+                        void *sums); /* up to LANES rows, by whole runs of columns */
+    map_loop *map[FORMULA_COUNT];    /* NULL for a formula that the type lacks */
     reduce_loops reduce[REDUCTION_COUNT];
 } loops;
 

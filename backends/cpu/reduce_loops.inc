@@ -164,3 +164,28 @@ TARGET static void LOOP(add_lanes)(void *lanes) {
     LOOP(add_upper_half)(lanes, 2);
     LOOP(add_upper_half)(lanes, 1);
 }
+
+/* ---- Plain sums down a few columns at a time, as for a bias's gradient ---- */
+
+/* A lane is a row of sums. The first terms and the first halving go together, so no lane is zeroed first. */
+TARGET static void LOOP(sum_columns)(const void *from, const tile *t, void *sums) {
+    enum { HALF = LANES / 2 };
+    static const real zeros[COLUMN_RUN];
+    for (int64_t left = 0; left < t->columns; left += COLUMN_RUN) {
+        const real *x = (const real *)from + t->offset + left;
+        TOTAL lanes[HALF * COLUMN_RUN];
+        for (int64_t lane = 0; lane < HALF; lane++) {
+            const real *low = lane < t->rows ? x + lane * t->row_stride : zeros;
+            const real *high = lane + HALF < t->rows ? x + (lane + HALF) * t->row_stride : zeros;
+            SIMD for (int j = 0; j < COLUMN_RUN; j++) {
+                lanes[lane * COLUMN_RUN + j] =
+                    TOTAL_F(combine)(COMBINE_SUM, TOTAL_F(combine)(COMBINE_SUM, 0, low[j]), high[j]);
+            }
+        }
+        for (int half = HALF / 2 * COLUMN_RUN; half >= COLUMN_RUN; half /= 2) {
+            SIMD for (int i = 0; i < half; i++) lanes[i] =
+                TOTAL_F(combine)(COMBINE_SUM, lanes[i], lanes[i + half]);
+        }
+        memcpy((TOTAL *)sums + left, lanes, COLUMN_RUN * sizeof *lanes);
+    }
+}

@@ -36,6 +36,7 @@ static const loops LOOP(loops) = {
     .reduce = {REDUCTIONS(REDUCE_ENTRY)},
     .reset = LOOP(reset),
     .add_lanes = LOOP(add_lanes),
+    .sum_columns = IS_COMPACT ? NULL : LOOP(sum_columns),
 #ifndef INTEGERS
     .update = LOOP(update),
 #endif
