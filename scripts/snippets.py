@@ -2,9 +2,12 @@
 
 A snippet is one definition: a function, a type or a constant. Templates are expanded for each type, and each
 row of the tables in backends/math/formulas.h becomes a function. plan/export/snippets.h declares the result.
+Every build needs this, so it keeps to Python 3.8.
 
 usage: snippets.py OUTPUT DEPFILE
 """
+
+from __future__ import annotations
 
 import re
 import sys
@@ -51,7 +54,7 @@ def split_arguments(text: str, start: int) -> tuple[list[str], int]:
 
 
 def substituted(macro: Macro, arguments: list[str]) -> str:
-    given = dict(zip(macro.parameters or [], arguments, strict=True))
+    given = {name: arguments[place] for place, name in enumerate(macro.parameters or [])}
     return re.sub(r"\s*##\s*", "", TOKEN.sub(lambda word: given.get(word[0], word[0]), macro.body))
 
 
@@ -121,7 +124,7 @@ def row_functions(macros: dict[str, Macro], table: str, prefix: str, suffix: str
         "F": Macro(["name"], f"name##_{suffix}"),
         "LIBM": Macro(["name"], f"name##{libm}"),
     }
-    rows = expanded(f"{suffix.upper()}_{table}(ROW)", macros | typed)
+    rows = expanded(f"{suffix.upper()}_{table}(ROW)", {**macros, **typed})
     for row in re.finditer(r"\bROW\(", rows):
         name, *_, inputs, expression = split_arguments(rows, row.end() - 1)[0]
         names = re.findall(r"\w+", inputs)
@@ -173,8 +176,8 @@ def main() -> None:
     names = sorted((name, place) for place, snippet in enumerate(snippets) for name in snippet.names)
     code = '/* Written by scripts/snippets.py. */\n#include "plan/export/snippets.h"\n\n'
     code += "static const snippet all_snippets[] = {\n"
-    for snippet, needs in zip(snippets, lists, strict=True):
-        code += f"    {{{literal(snippet.text)},\n     (const short[]){{{', '.join(map(str, needs))}}}}},\n"
+    for place, needs in enumerate(lists):
+        code += f"    {{{literal(snippets[place].text)},\n     (const short[]){{{', '.join(map(str, needs))}}}}},\n"
     code += "};\n\nstatic const snippet_name all_snippet_names[] = {\n"
     code += "".join(f'    {{"{name}", {place}}},\n' for name, place in names)
     preamble = literal("".join(path.read_text(encoding="utf-8") + "\n" for path in PREAMBLE))
