@@ -172,12 +172,12 @@ def literal(text: str) -> str:
 def main() -> None:
     seen = set(PREAMBLE)
     snippets = without_unwanted(all_snippets(seen))
-    lists = [[*needs, -1] for needs in needs_of(snippets)]
     names = sorted((name, place) for place, snippet in enumerate(snippets) for name in snippet.names)
     code = '/* Written by scripts/snippets.py. */\n#include "plan/export/snippets.h"\n\n'
     code += "static const snippet all_snippets[] = {\n"
-    for place, needs in enumerate(lists):
-        code += f"    {{{literal(snippets[place].text)},\n     (const short[]){{{', '.join(map(str, needs))}}}}},\n"
+    for place, needs in enumerate(needs_of(snippets)):
+        listed = ", ".join(map(str, [*needs, -1]))
+        code += f"    {{{literal(snippets[place].text)},\n     (const short[]){{{listed}}}}},\n"
     code += "};\n\nstatic const snippet_name all_snippet_names[] = {\n"
     code += "".join(f'    {{"{name}", {place}}},\n' for name, place in names)
     preamble = literal("".join(path.read_text(encoding="utf-8") + "\n" for path in PREAMBLE))
