@@ -5,8 +5,8 @@
  * softmax, and a convolution with its activation and its pooling. */
 #include "plan/fuse.h"
 
-/* A block may be this many times the size aimed for, where a product asks for more rows. */
-enum { BLOCK_SLACK = 32 };
+/* In its widest view. A product asks for many rows, but a larger block would outgrow the second cache. */
+enum { LARGEST_BLOCK_BYTES = 1 << 20 };
 
 /* With this many slices for each thread, it hardly matters that some get one more. */
 enum { SLICES_TO_BALANCE = 8 };
@@ -93,7 +93,7 @@ static bool join(fusion_group *group, const fusion_group *next) {
     g.threads = greatest_i64(g.threads, next->threads);
     bool is_balanced = g.slices % g.threads == 0 || g.slices >= SLICES_TO_BALANCE * g.threads;
     if (g.most_blocks < g.threads || !is_balanced) return false;
-    if (g.widest / g.most_blocks > BLOCK_SLACK * tpn_default_settings().block_bytes) return false;
+    if (g.widest / g.most_blocks > LARGEST_BLOCK_BYTES) return false;
     *group = g;
     return true;
 }

@@ -5,7 +5,11 @@
 #include <cublasLt.h>
 #include <limits.h>
 
-enum { WORKSPACE_BYTES = 32 << 20, ALIGNMENT = 256 };
+enum { WORKSPACE_BYTES = 32 << 20 };
+
+/* The most that cuBLAS is told of. All memory has this much, so its choice of kernel, and with it the bits,
+ * is the same wherever a plan puts a buffer. */
+enum { ALIGNMENT = 16 };
 
 /* ---- Loading ---- */
 

@@ -75,7 +75,10 @@ TEST_EACH(an_op_replays_with_the_bits_of_its_call, op_count) {
     }
 }
 
-TEST_EACH(a_random_program_replays_with_the_bits_of_its_calls, random_program_count(96)) {
+/* The usual programs must not end in NaN alone, which would prove nothing. Among thousands, a few do. */
+enum { USUAL_PROGRAMS = 96 };
+
+TEST_EACH(a_random_program_replays_with_the_bits_of_its_calls, random_program_count(USUAL_PROGRAMS)) {
     program p = random_program(_i);
-    expect(expect_replays_as_called(&p) > 0 || _i >= 96);
+    expect(expect_replays_as_called(&p) > 0 || _i >= USUAL_PROGRAMS);
 }
