@@ -59,13 +59,13 @@ typedef void step(void *state, tpn_tensor *results);
 /* Fingerprints the results of step number `checked`, counted from 1, and then times further steps. */
 measurement measure(bench *b, step *run, void *state, int checked);
 
-/* A plan of two inputs and one output, as exported C. */
+/* A plan of one or two inputs and one output, as exported C. Without a second input, that one is ignored. */
 typedef struct {
     void *library, *state;
     int (*step)(void *state, const void *first, const void *second, void *output);
 } exported_step;
 
-exported_step build_exported(tpn_plan plan, const tpn_tensor inputs[2]);
+exported_step build_exported(tpn_plan plan, int input_count, const tpn_tensor *inputs);
 void free_exported(exported_step e);
 
 /* For a step that takes memory until tpn_close: times and fingerprints its first run. */

@@ -133,7 +133,8 @@ static void run_exported(void *state, tpn_tensor *results) {
 static measurement measure_exported(bench *b, const compiled_step *s) {
     if (s->on_gpu) fail("exported C runs on the CPU");
     exported_network e = {s->net, s->trains,
-                          .code = build_exported(s->plan, (tpn_tensor[]){s->inputs, s->targets})};
+                          .code =
+                              build_exported(s->plan, 1 + s->trains, (tpn_tensor[]){s->inputs, s->targets})};
     for (int64_t i = 0; i < s->net->batches; i++) {
         e.inputs[i] = tpn_data(s->net->inputs[i]);
         e.targets[i] = tpn_data(s->net->targets[i]);

@@ -25,8 +25,10 @@ static void keep_outputs(plan *p, const tpn_tensor *outputs) {
         if (is_none(outputs[i])) tpn_fail(ctx, TPN_ERROR_HANDLE, "the step did not set it");
         const tensor *t = operand(ctx, outputs[i]);
         if (!t) tpn_explain(ctx, "output %d", i);
-        if (t && t->view.buffer) t->view.buffer->storage = STORAGE_RESULT;
-        if (t) tpn_keep_view(p, &p->outputs[i], &t->view);
+        if (!t) return;
+        if (t->view.buffer) t->view.buffer->storage = STORAGE_RESULT;
+        tpn_keep_view(p, &p->outputs[i].view, &t->view);
+        p->outputs[i].name = t->name;
     }
 }
 
@@ -46,6 +48,35 @@ static void retire_other_tensors(const plan *p, const tpn_tensor *outputs) {
         if (slot > p->on_free.slot && slot < PERSISTENT_SLOT)
             tensor_at(&ctx->scoped, slot)->handle = outputs[i];
     }
+}
+
+/* ---- What older tensors hold ----
+ * Capturing notes that, as calling would. But nothing has run, so it is put back afterwards. */
+
+typedef struct {
+    uint32_t counts[2]; /* of the scoped and the persistent region */
+    uint8_t *holds;
+} holdings;
+
+static void copy_holdings(tpn_context *ctx, const holdings *h, bool restores) {
+    const region *regions[] = {&ctx->scoped, &ctx->persistent};
+    uint8_t *saved = h->holds;
+    for (int r = 0; r < 2 && saved; r++) {
+        for (uint32_t slot = 0; slot < h->counts[r]; slot++, saved++) {
+            tensor *t = tensor_at(regions[r], slot);
+            if (restores)
+                t->holds = *saved;
+            else
+                *saved = t->holds;
+        }
+    }
+}
+
+static holdings save_holdings(plan *p) {
+    holdings h = {.counts = {p->on_free.slot, p->ctx->persistent.count}};
+    h.holds = tpn_plan_array(p, (int64_t)h.counts[0] + h.counts[1], sizeof *h.holds);
+    copy_holdings(p->ctx, &h, false);
+    return h;
 }
 
 /* ---- The passes ---- */
@@ -88,14 +119,18 @@ static tpn_plan make_plan(plan wanted, void (*step)(void *user), void *user, tpn
     if (p && anchor) {
         *p = wanted;
         p->on_free.slot = mark.count;
-        tpn_capture(p, step, user);
-        if (p->output_count < 0) keep_all_tensors(p);
-        if (p->output_count >= 0) keep_outputs(p, outputs);
+        holdings before = save_holdings(p);
+        if (!ctx->status) tpn_capture(p, step, user);
+        if (is_recorded(p))
+            keep_all_tensors(p);
+        else
+            keep_outputs(p, outputs);
         run_passes(p);
         if (!ctx->status) tpn_list_written(p, since);
+        copy_holdings(ctx, &before, true);
         run_stage(p, "place", tpn_place_buffers, false);
         if (!ctx->status) tpn_build_graph(p);
-        if (!ctx->status && p->output_count >= 0) retire_other_tensors(p, outputs);
+        if (!ctx->status && !is_recorded(p)) retire_other_tensors(p, outputs);
         if (!ctx->status) return (tpn_plan){ctx, anchor->handle.slot, anchor->handle.generation};
     }
     tpn_rewind(ctx, &ctx->scoped, mark); /* its tensors would never get values */
@@ -107,7 +142,8 @@ tpn_plan tpn_compile_with(tpn_context *ctx, void (*step)(void *user), void *user
     tpn_plan made = {or_no_context(ctx), 0, 0};
     for (int i = 0; outputs && i < count; i++)
         outputs[i] = TPN_NONE;
-    if (begin_call(ctx, count < 0 ? "record" : "compile") && check_not_capturing(ctx, "record another")) {
+    if (begin_call(ctx, count == EVERY_TENSOR ? "record" : "compile") &&
+        check_not_capturing(ctx, "record another")) {
         if (!step) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the step is NULL");
         if (!ctx->status)
             made = make_plan((plan){.ctx = ctx, .settings = settings, .output_count = count}, step, user,
@@ -119,7 +155,7 @@ tpn_plan tpn_compile_with(tpn_context *ctx, void (*step)(void *user), void *user
 }
 
 tpn_plan tpn_record(tpn_context *ctx, void (*step)(void *user), void *user) {
-    return tpn_compile_with(ctx, step, user, -1, NULL, tpn_default_settings());
+    return tpn_compile_with(ctx, step, user, EVERY_TENSOR, NULL, tpn_default_settings());
 }
 
 tpn_plan tpn_compile(tpn_context *ctx, void (*step)(void *user), void *user, int count, tpn_tensor *outputs) {

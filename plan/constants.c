@@ -2,8 +2,8 @@
  * small mask, a table of positions. The device's own kernels compute them, so no bit changes. */
 #include "plan/plan.h"
 
-/* A constant has its memory for good, so a larger one is better computed each time. */
-enum { LARGEST_CONSTANT = 4096 };
+/* A constant has its memory for good, so a larger one is better computed each time, and so are any more. */
+enum { LARGEST_CONSTANT = 4 << 10, MOST_CONSTANT_BYTES = 64 << 10 };
 
 static bool is_foldable(const instruction *i, const int *writers) {
     FOR_EACH_USE(u, i) {
@@ -26,19 +26,20 @@ static void point_at_constants(instruction *i, char *const *memory) {
 
 void tpn_fold_constants(plan *p) {
     tpn_context *ctx = p->ctx;
-    int *writers = tpn_scratch_array(p, p->buffer_count, sizeof *writers), kept = 0;
+    const int *writers = tpn_count_writes(p);
+    int kept = 0;
+    int64_t total_bytes = 0;
     char **memory = tpn_scratch_array(p, p->buffer_count, sizeof *memory);
     if (!writers || !memory) return;
-    for (int at = 0; at < p->code.count; at++)
-        FOR_EACH_USE(u, p->code.at[at]) writers[u->view.buffer->id] += writes(u);
 
     for (int at = 0; at < p->code.count; at++) {
         instruction *i = p->code.at[at];
-        bool folds = is_foldable(i, writers);
+        bool folds = total_bytes < MOST_CONSTANT_BYTES && is_foldable(i, writers);
         FOR_EACH_USE(u, i) {
             buffer *b = u->view.buffer;
             if (!folds || !writes(u)) continue;
             b->storage = STORAGE_CONSTANT;
+            total_bytes += b->bytes;
             memory[b->id] = allocate_data(ctx, &ctx->scoped, (uint64_t)b->bytes);
         }
         if (ctx->status) return;

@@ -22,7 +22,7 @@ number_text tpn_number_text(double x, tpn_dtype dtype);
 
 /* What a buffer without a name is called by, before its id. */
 static inline char letter_for(const buffer *b) {
-    return b->storage == STORAGE_EXTERNAL ? 'x' : b->storage == STORAGE_CONSTANT ? 'c' : 't';
+    return (char)(b->storage == STORAGE_EXTERNAL ? 'x' : b->storage == STORAGE_CONSTANT ? 'c' : 't');
 }
 
 /* As "hidden.weight.gradient", or as "t7" if it has no name. */

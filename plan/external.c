@@ -46,7 +46,7 @@ static void list_reaches(const plan *p, reach_list *list) {
     for (int i = 0; i < p->code.count; i++)
         FOR_EACH_USE(u, p->code.at[i]) add_if_external(list, &u->view);
     for (int i = 0; i < p->output_count; i++)
-        add_if_external(list, &p->outputs[i]);
+        add_if_external(list, &p->outputs[i].view);
 }
 
 static void merge_into_buffers(plan *p, reach_list list) {
@@ -63,18 +63,18 @@ static void merge_into_buffers(plan *p, reach_list list) {
     }
 }
 
-static void renumber(plan *p, buffer *b) {
-    if (b && b->id < 0) b->id = p->buffer_count++;
+static void number_if_new(buffer *b, int *next_id) {
+    if (b && b->id < 0) b->id = (*next_id)++;
 }
 
 /* By first use, so that no id depends on where memory happens to lie. */
-static void number_externals(plan *p, int first_id) {
-    for (buffer *b = p->buffers; p->buffer_count > first_id; b = b->next, p->buffer_count--)
+static void number_externals(const plan *p, int next_id) {
+    for (buffer *b = p->buffers; b && b->storage == STORAGE_EXTERNAL; b = b->next)
         b->id = -1;
     for (int i = 0; i < p->code.count; i++)
-        FOR_EACH_USE(u, p->code.at[i]) renumber(p, u->view.buffer);
+        FOR_EACH_USE(u, p->code.at[i]) number_if_new(u->view.buffer, &next_id);
     for (int i = 0; i < p->output_count; i++)
-        renumber(p, p->outputs[i].buffer);
+        number_if_new(p->outputs[i].view.buffer, &next_id);
 }
 
 /* ---- Names ---- */

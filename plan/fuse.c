@@ -77,9 +77,19 @@ static bool agrees_on_slices(const fuser *f, int group, const instruction *i, cu
     return reads_a_result;
 }
 
-/* If products passed other groups, a backward pass would find every layer's gradient before it used any. */
-static bool may_move_up(const instruction *i) {
-    return i->command.kind != COMMAND_MATMUL && i->command.kind != COMMAND_CONVOLUTION && !i->is_repeat;
+/* Passing other groups gives an instruction's results a longer life, so it must free as much as it makes. If
+ * products passed, a backward pass would find every layer's gradient before it used any. */
+static bool may_move_up(const fuser *f, int at, int group) {
+    const instruction *i = f->plan->code.at[at];
+    if (i->command.kind == COMMAND_MATMUL || i->command.kind == COMMAND_CONVOLUTION) return false;
+    int64_t made = 0, freed = 0;
+    FOR_EACH_USE(u, i) {
+        const buffer *b = u->view.buffer;
+        if (b->storage != STORAGE_TEMPORARY) continue;
+        if (b->first == at) made += b->bytes;
+        if (b->last == at && f->users[b->id].read <= group) freed = greatest_i64(freed, b->bytes);
+    }
+    return made <= freed;
 }
 
 /* Adds the one part of `next`, unless the blocks would then leave threads idle, or outgrow the cache. */
@@ -114,12 +124,13 @@ void tpn_fuse(plan *p) {
     fuser f = {p, tpn_scratch_array(p, p->code.count + 1, sizeof *f.groups), 0,
                tpn_scratch_array(p, p->buffer_count, sizeof *f.users), 0};
     if (!f.groups || !f.users) return;
+    tpn_find_lifetimes(p->code);
     for (int at = 0; at < p->code.count; at++) {
         instruction *i = p->code.at[at];
         cutting cut;
         fusion_group alone = group_of(p, i, &cut);
         int group = latest_dependency(&f, i);
-        bool may_join = alone.slices && group && (group == f.count || may_move_up(i));
+        bool may_join = alone.slices && group && (group == f.count || may_move_up(&f, at, group));
         if (!(may_join && agrees_on_slices(&f, group, i, &cut) && join(&f.groups[group], &alone)))
             f.groups[group = ++f.count] = alone;
         note_uses(&f, group, i, alone.slices ? &cut : NULL);

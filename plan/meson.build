@@ -1,8 +1,8 @@
 sources += files(
   'capture.c', 'compile.c', 'constants.c', 'cutting.c', 'dead.c', 'describe.c', 'external.c', 'fuse.c',
   'fused_kernel.c', 'in_place.c', 'memory.c', 'place.c', 'plan.c', 'print.c', 'recompute.c', 'replay.c', 'verify.c',
-  'export/calls.c', 'export/export.c', 'export/files.c', 'export/loops.c', 'export/lower.c', 'export/transpose.c',
-  'export/writer.c',
+  'export/calls.c', 'export/export.c', 'export/files.c', 'export/inputs.c', 'export/loops.c', 'export/lower.c',
+  'export/transpose.c', 'export/writer.c',
 )
 
 # Exported C holds the text of the formulas that it uses. Where there is no python3, meson lends its own.

@@ -54,7 +54,7 @@ void tpn_place_buffers(plan *p) {
         if (p->code.at[at]->parts) follow_parts(p->code.at[at], addresses);
     }
     for (int i = 0; i < p->output_count; i++)
-        follow(&p->outputs[i], addresses);
+        follow(&p->outputs[i].view, addresses);
     follow_tensors(p, addresses);
     for (buffer *b = p->buffers; b; b = b->next)
         b->address = addresses[b->id];

@@ -25,6 +25,13 @@ buffer *tpn_new_buffer(plan *p, storage_class storage, tpn_dtype dtype, int64_t 
     return p->buffers = b;
 }
 
+int *tpn_count_writes(plan *p) {
+    int *counts = tpn_scratch_array(p, p->buffer_count, sizeof *counts);
+    for (int at = 0; counts && at < p->code.count; at++)
+        FOR_EACH_USE(u, p->code.at[at]) counts[u->view.buffer->id] += writes(u);
+    return counts;
+}
+
 static bool is_same_layout(const layout *a, const layout *b) {
     size_t bytes = (size_t)a->rank * sizeof *a->dim;
     return a->rank == b->rank && memcmp(a->dim, b->dim, bytes) == 0 &&

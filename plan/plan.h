@@ -48,7 +48,6 @@ typedef struct {
 /* A command with its effects. Those of its views that are in memory are in its uses. */
 typedef struct instruction {
     command command; /* first, so that a command of a plan leads to its instruction */
-    bool is_repeat;  /* it computes a value again, so as to have it late */
     int use_count;
     use *uses;
     struct instruction **parts; /* of a fused command: as they were before they were cut */
@@ -102,7 +101,12 @@ typedef struct {
     uint8_t holds;
 } written_tensor;
 
-enum { RECENT_LAYOUTS = 8 };
+typedef struct {
+    view view; /* an empty one has no buffer */
+    const char *name;
+} step_output;
+
+enum { EVERY_TENSOR = -1, RECENT_LAYOUTS = 8 };
 
 /* A plan's handle is that of a tensor whose data is this. So it dies with its scope, before any tensor that
  * it uses. All that it points to lies in that scope too. */
@@ -116,8 +120,8 @@ typedef struct {
     int buffer_count;
     const layout *recent_layouts[RECENT_LAYOUTS]; /* which the next views are likely to share */
 
-    int output_count; /* -1 for a plan from tpn_record */
-    view *outputs;    /* an empty one has no buffer */
+    int output_count; /* or EVERY_TENSOR */
+    step_output *outputs;
 
     int captured_count;                       /* the commands that the step issued */
     int64_t temporary_bytes, workspace_bytes; /* that all of either kind share */
@@ -128,6 +132,9 @@ typedef struct {
     uint32_t written_count;
     const tensor_list *awaited; /* as in capture_hook */
 } plan;
+
+/* Whether it is from tpn_record, which keeps every tensor and has no outputs. */
+static inline bool is_recorded(const plan *p) { return p->output_count == EVERY_TENSOR; }
 
 /* ---- Making the parts of a plan. Each function returns NULL once the context has an error. ---- */
 
@@ -178,7 +185,11 @@ void tpn_verify(plan *p, const char *pass);
 
 /* ---- What the stages share ---- */
 
-/* Sets `first` and `last` of the buffers that these instructions use. */
+/* For each buffer, how many uses write to it. The array is scratch. */
+int *tpn_count_writes(plan *p);
+
+/* Sets `first` and `last` of the buffers that these instructions use. A pass that needs them calls this
+ * first, and may then change them as it likes. */
 void tpn_find_lifetimes(instruction_list code);
 
 /* Gives offsets to those of the instructions' buffers that have this storage, and this dtype unless it is
@@ -189,7 +200,7 @@ int64_t tpn_pack_buffers(plan *p, instruction_list code, storage_class storage, 
 /* A size, rounded up so that the next buffer starts on a cache line. */
 static inline int64_t padded_size(int64_t bytes) { return divide_up(bytes, CACHE_LINE) * CACHE_LINE; }
 
-/* tpn_compile with other settings. A count of -1 makes it tpn_record. */
+/* tpn_compile with other settings. A count of EVERY_TENSOR makes it tpn_record. */
 compile_settings tpn_default_settings(void);
 tpn_plan tpn_compile_with(tpn_context *ctx, void (*step)(void *user), void *user, int count,
                           tpn_tensor *outputs, compile_settings settings);

@@ -92,7 +92,6 @@ static instruction *repeated(plan *p, const instruction *i) {
             writes(&again->uses[k]) ? tpn_new_buffer(p, STORAGE_TEMPORARY, old->dtype, old->bytes) : NULL;
         if (fresh) move_to_buffer(&again->uses[k].view, fresh);
     }
-    if (again) again->is_repeat = true;
     return p->ctx->status ? NULL : again;
 }
 

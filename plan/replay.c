@@ -12,7 +12,7 @@ static uint32_t find_written(const plan *p, uint64_t since) {
             bool made = b && b->storage == STORAGE_RESULT && t->capacity > 0;
             if (!made && (b || t->written_at <= since)) continue;
             if (p->written) p->written[count] = (written_tensor){t, t->holds};
-            if (p->written) t->holds = made ? HOLDS_NOTHING_YET : HOLDS_VALUES; /* until a replay */
+            if (p->written && made) t->holds = HOLDS_NOTHING_YET;
             count++;
         }
     }

@@ -82,7 +82,7 @@ void tpn_verify(plan *p, const char *pass) {
         if (i->parts) check_sharing(&v, parts, STORAGE_LOCAL, live);
     }
     for (int i = 0; i < p->output_count; i++) {
-        const buffer *b = p->outputs[i].buffer;
+        const buffer *b = p->outputs[i].view.buffer;
         if (b)
             require(&v, b->storage == STORAGE_EXTERNAL || v.written[b->id], b,
                     "is an output, and is never written");

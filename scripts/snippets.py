@@ -114,6 +114,8 @@ def snippets_of(path: Path, macros: dict[str, Macro], seen: set[Path]) -> Iterat
                 yield Snippet([name], comment + code, is_wanted=False)
         elif names := names_of(text := expanded(code, macros)):
             yield Snippet(names, comment + text, is_wanted and text.startswith("INLINE"))
+        elif is_wanted and code.startswith(("INLINE", "SELDOM")):
+            sys.exit(f"{path}: this function's name cannot be found:\n{code}")
 
 
 def row_functions(macros: dict[str, Macro], table: str, prefix: str, suffix: str) -> Iterator[Snippet]:

@@ -7,9 +7,9 @@ enum { RECYCLING_DEPTH = 32 };
 tensor *tpn_bad_handle(tpn_context *ctx, tpn_tensor h) {
     const char *cause = is_none(h)          ? "a tensor is TPN_NONE, which only an optional argument may be"
                         : h.generation == 0 ? "a tensor is the result of a call that failed"
-                        : h.ctx != ctx
-                            ? "a tensor is from another context; copy it over with tpn_to"
-                            : "a tensor is stale, as its scope has ended; keep it with tpn_end_detach";
+                        : h.ctx != ctx      ? "a tensor is from another context; copy it over with tpn_to"
+                                            : "a tensor is stale, as its scope has ended; keep it with "
+                                              "tpn_end_detach, or as an output of tpn_compile";
     return tpn_fail(ctx, TPN_ERROR_HANDLE, "%s", cause);
 }
 

@@ -1,7 +1,7 @@
 /* Trains the tiny learner with no Tapeline, on anything that has a C compiler. export_learner writes the two
  * files that it needs:
  *
- *     cc -O2 -I. examples/learner/firmware.c learner.c -lm */
+ *     cc -O2 -iquote . examples/learner/firmware.c learner.c -lm */
 #include "learner.h"
 #include "task.h"
 

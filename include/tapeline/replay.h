@@ -59,10 +59,12 @@ typedef struct {
  *     void NAME_init(NAME_state *)  sets it to what the context holds now
  *     int NAME_step(NAME_state *, const T *input.., T *output..)
  *
- * The arrays are row-major, and an output must overlap no other. T is uint16_t for a 16-bit float, and
- * uint8_t for a bool. A step returns 0, or 1 for a bad index, at which it stops. Any other tensor that the
- * step only reads becomes a constant. A step that searches by radius or samples from the top k is refused,
- * and nothing is written. */
+ * The arrays are row-major, and an output must overlap no input and no other output. T is uint16_t for a
+ * 16-bit float, and uint8_t for a bool. A step returns 0, or 1 for a bad index, at which it stops. Any other
+ * tensor that the step only reads becomes a constant.
+ *
+ * These are refused, and nothing is then written: an input that the step does not read, a radius search,
+ * sampling from the top k, and tensors of two dtypes in one array, unless all of them are inputs. */
 TPN_API tpn_status tpn_export_c(tpn_plan plan, const tpn_export_options *options, FILE *header, FILE *source);
 
 #ifdef __cplusplus

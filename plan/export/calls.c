@@ -127,7 +127,7 @@ void tpn_put_pooling(writer *w, const instruction *i) {
     } else {
         tpn_put(w, ";\nmemset(");
         put_pointer(w, c->out, 0);
-        tpn_put(w, ", 0, %lld);\n", (long long)(c->out->layout->count * element_size(c->out->dtype)));
+        tpn_put(w, ", 0, %lld);\n", (long long)c->out->layout->count * element_size(c->out->dtype));
         tpn_put(w, "for (ptrdiff_t i = %lld; i-- > 0;) {\n", (long long)c->in[0]->layout->count);
     }
     tpn_put(w, c->inputs == 2 ? "int64_t winner = read_element_i64(" : "int64_t winner = 0;\n");
@@ -250,7 +250,7 @@ void tpn_put_update(writer *w, const instruction *i) {
     if (c->code == UPDATE_CLEAR) {
         tpn_put(w, "memset(");
         put_pointer(w, view_of_array(i, a->gradient), 0);
-        tpn_put(w, ", 0, %lld);\n", (long long)(a->count * element_size(a->dtype)));
+        tpn_put(w, ", 0, %lld);\n", (long long)a->count * element_size(a->dtype));
         return;
     }
     if (c->inputs) tpn_put(w, "if (!*("), put_pointer(w, c->in[0], 0), tpn_put(w, ")) return;\n");

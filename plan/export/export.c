@@ -27,21 +27,37 @@ static bool check_request(const plan *p, const tpn_export_options *o, const FILE
         return tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the header and the source need a stream each");
     if (o->input_count < 0 || (o->input_count > 0 && !o->inputs))
         return tpn_fail(ctx, TPN_ERROR_ARGUMENT, "inputs is NULL or its count negative");
-    if (p->output_count < 0)
+    if (is_recorded(p))
         return tpn_fail(ctx, TPN_ERROR_ARGUMENT,
                         "a plan from tpn_record has no outputs; make it with tpn_compile");
     return check_not_capturing(ctx, "export a plan") && check_name(ctx, o->name);
 }
 
-static tensor *checked_input(const plan *p, tpn_tensor handle) {
+/* Even if a pass has found since that nothing depends on it. */
+static bool is_used_by(const plan *p, const tensor *t) {
+    byte_span span = tpn_span_of(&t->view);
+    uintptr_t low = (uintptr_t)t->view.data + (uintptr_t)span.low,
+              high = (uintptr_t)t->view.data + (uintptr_t)span.high;
+    for (const buffer *b = p->buffers; b; b = b->next)
+        if (b->storage == STORAGE_EXTERNAL && low < (uintptr_t)b->address + (uintptr_t)b->bytes &&
+            (uintptr_t)b->address < high)
+            return true;
+    return false;
+}
+
+/* The wrong tensor would leave the right one to become a constant unnoticed. */
+static tensor *checked_input(const plan *p, tpn_tensor handle, inputs earlier) {
     tensor *t = operand(p->ctx, handle);
-    const tensor *owner = t ? t->owner : NULL;
-    if (owner && owner->handle.slot > p->on_free.slot && owner->handle.slot < PERSISTENT_SLOT &&
-        owner->capacity > 0)
-        return tpn_fail(p->ctx, TPN_ERROR_ARGUMENT, "it is newer than the step, which so does not read it");
-    if (t && (t->view.kind != IN_MEMORY || repeats_elements(layout_of(t))))
+    if (!t || count_of(t) == 0) return t;
+    if (t->view.kind != IN_MEMORY || repeats_elements(layout_of(t)))
         return tpn_fail(p->ctx, TPN_ERROR_ARGUMENT,
                         "it is a broadcast view; give the tensor that it repeats");
+    if (!is_used_by(p, t))
+        return tpn_fail(p->ctx, TPN_ERROR_ARGUMENT,
+                        "the step does not read it; give the tensors that it begins from");
+    for (int i = 0; i < earlier.count; i++)
+        if (earlier.at[i]->view.data == t->view.data && count_of(earlier.at[i]) > 0)
+            return tpn_fail(p->ctx, TPN_ERROR_ARGUMENT, "it overlaps input %d", i);
     return t;
 }
 
@@ -82,7 +98,7 @@ tpn_status tpn_export_c(tpn_plan handle, const tpn_export_options *options, FILE
     exported_plan e = {.plan = {.ctx = ctx}, .name = options->name};
     tensor **in = tpn_plan_array(&e.plan, options->input_count, sizeof(tensor *));
     for (int i = 0; in && i < options->input_count && !ctx->status; i++) {
-        in[i] = checked_input(p, options->inputs[i]);
+        in[i] = checked_input(p, options->inputs[i], (inputs){i, in});
         if (!in[i]) tpn_explain(ctx, "input %d", i);
     }
     if (!ctx->status) check_values_exist(p, (inputs){options->input_count, in});

@@ -34,6 +34,9 @@ typedef struct {
 /* Fails if the plan has something that cannot be exported. All memory is from the current scope. */
 void tpn_lower(exported_plan *e, const plan *source, inputs in);
 
+/* The code begins with so many copies of inputs. */
+void tpn_pack_inputs(plan *p, int copies);
+
 /* Lays out the second factor of a product by rows, where that pays. */
 void tpn_transpose_factors(plan *p);
 

@@ -80,7 +80,7 @@ void tpn_put_header(writer *w, const exported_plan *e) {
         "/* Sets the state to what it was when the step was exported. */\nvoid %s_init(%s_state *state);\n\n",
         name, name);
     tpn_put(w, "/* Returns 0, or 1 if it met an index out of range and stopped there. The arrays are "
-               "row-major, and an\n * output must overlap no other.\n");
+               "row-major, and an\n * output must overlap no input and no other output.\n");
     for (int i = 0; i < e->argument_count; i++) {
         const step_argument *a = &e->arguments[i];
         tpn_put(w, " *     %-6s  %s: %s ", i < e->input_count ? "input" : "output",

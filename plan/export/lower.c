@@ -7,7 +7,8 @@
 typedef struct {
     exported_plan *exported;
     plan *plan;
-    buffer **copies; /* of the source's buffers, by their ids; NULL for an external one */
+    buffer **copies;  /* of the source's buffers, by their ids; NULL for an external one */
+    int input_copies; /* the instructions with which the code begins */
 } lowering;
 
 static void append(plan *p, const command *c) {
@@ -81,49 +82,42 @@ static int64_t count_commands(const plan *source) {
     return count;
 }
 
-static void copy_code(const lowering *l, const plan *source, inputs in) {
+static void copy_code(lowering *l, const plan *source, inputs in) {
     for (int i = 0; i < in.count; i++)
         add_argument(l, in.at[i]->view, in.at[i]->name, true);
+    l->input_copies = l->plan->code.count;
     for (int at = 0; at < source->code.count; at++) {
         instruction_list parts = parts_of(&source->code.at[at]);
         for (int k = 0; k < parts.count; k++)
             copy_command(l, &parts.at[k]->command);
     }
-    for (int i = 0; i < source->output_count; i++) {
-        const buffer *b = source->outputs[i].buffer;
-        add_argument(l, copied_view(l, source->outputs[i]), b && !b->role ? b->name : NULL, false);
-    }
+    for (int i = 0; i < source->output_count; i++)
+        add_argument(l, copied_view(l, source->outputs[i].view), source->outputs[i].name, false);
 }
 
 /* ---- Where external memory goes ---- */
 
 /* An input that the step only reads, as it lies, is read where the caller has it. What else the step only
  * reads is constant, but for an optimizer's rate, which the caller may want to change. */
-static void settle_external_buffers(plan *p) {
-    int *writers = tpn_scratch_array(p, p->buffer_count, sizeof *writers), kept = 0;
+static void settle_external_buffers(plan *p, int input_copies) {
+    const int *writers = tpn_count_writes(p);
     buffer **given = tpn_scratch_array(p, p->buffer_count, sizeof(buffer *));
     if (!writers || !given) return;
-    for (int at = 0; at < p->code.count; at++) {
-        const command *c = &p->code.at[at]->command;
-        FOR_EACH_USE(u, p->code.at[at]) {
-            writers[u->view.buffer->id] +=
-                writes(u) || (c->kind == COMMAND_UPDATE && u->view.data == c->update.rate);
-        }
-    }
+    int kept = 0;
     for (int at = 0; at < p->code.count; at++) {
         instruction *i = p->code.at[at];
-        const command *c = &i->command;
-        bool copies_in =
-            c->kind == COMMAND_MAP && i->uses[0].view.buffer->storage == STORAGE_RESULT && reads(i->uses);
-        if (copies_in && c->out->layout->contiguous && overwrites_buffer(&i->uses[1]) &&
-            writers[c->out->buffer->id] == 1) {
-            given[c->out->buffer->id] = c->in[0]->buffer;
+        const view *copy = at < input_copies ? i->command.out : NULL;
+        if (copy && copy->layout->contiguous && copy->buffer->storage == STORAGE_TEMPORARY &&
+            writers[copy->buffer->id] == 1) {
+            given[copy->buffer->id] = i->command.in[0]->buffer;
             continue;
         }
         FOR_EACH_USE(u, i) {
             buffer *b = u->view.buffer;
+            bool is_rate = i->command.kind == COMMAND_UPDATE && u->view.data == i->command.update.rate;
             if (given[b->id]) move_to_buffer(&u->view, given[b->id]);
-            if (b->storage == STORAGE_EXTERNAL && writers[b->id] == 0) b->storage = STORAGE_CONSTANT;
+            if (b->storage == STORAGE_EXTERNAL && writers[b->id] == 0 && !is_rate)
+                b->storage = STORAGE_CONSTANT;
         }
         p->code.at[kept++] = i;
     }
@@ -142,16 +136,17 @@ static void check_dtypes(plan *p) {
         FOR_EACH_USE(u, p->code.at[at]) {
             bool is_state = c->kind == COMMAND_MAP && c->code == FORMULA_normal && &u->view == c->in[0];
             if (u->view.dtype != u->view.buffer->dtype && !is_state)
-                tpn_fail(p->ctx, TPN_ERROR_DTYPE,
-                         "tensors of %s and of %s share memory; give each an array of its own",
-                         tpn_dtype_name(u->view.dtype), tpn_dtype_name(u->view.buffer->dtype));
+                tpn_fail(
+                    p->ctx, TPN_ERROR_DTYPE,
+                    "tensors of %s and of %s lie in one array; give each its own, or list both as inputs",
+                    tpn_dtype_name(u->view.dtype), tpn_dtype_name(u->view.buffer->dtype));
         }
     }
 }
 
 void tpn_lower(exported_plan *e, const plan *source, inputs in) {
     plan *p = &e->plan;
-    lowering l = {e, p, NULL};
+    lowering l = {e, p, NULL, 0};
     int64_t arguments = (int64_t)in.count + source->output_count;
     e->input_count = in.count;
     e->arguments = tpn_plan_array(p, arguments, sizeof *e->arguments);
@@ -159,7 +154,8 @@ void tpn_lower(exported_plan *e, const plan *source, inputs in) {
     copy_buffers(&l, source);
     if (!p->ctx->status) copy_code(&l, source, in);
     if (!p->ctx->status) tpn_find_external_buffers(p);
-    if (!p->ctx->status) settle_external_buffers(p);
+    if (!p->ctx->status) tpn_pack_inputs(p, l.input_copies);
+    if (!p->ctx->status) settle_external_buffers(p, l.input_copies);
     if (!p->ctx->status) check_dtypes(p);
     if (!p->ctx->status) tpn_transpose_factors(p);
 

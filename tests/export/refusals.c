@@ -44,7 +44,9 @@ TEST(an_input_must_be_one_that_the_step_can_read) {
     tpn_plan plan = compiled(&j, SQUARE);
     tpn_tensor in[] = {j.x, j.out};
     tpn_export_options options = {"net", 2, in};
-    expect_refused(export_nothing(plan, &options), TPN_ERROR_ARGUMENT, "input 1", "newer than the step");
+    expect_refused(export_nothing(plan, &options), TPN_ERROR_ARGUMENT, "input 1", "does not read it");
+    in[1] = j.x;
+    expect_refused(export_nothing(plan, &options), TPN_ERROR_ARGUMENT, "input 1", "overlaps input 0");
     in[1] = tpn_expand(j.x, TPN_SHAPE(4, 2, 3));
     expect_refused(export_nothing(plan, &options), TPN_ERROR_ARGUMENT, "input 1", "broadcast");
     in[1] = tpn_ones(open_another((tpn_config){0}), TPN_F32, TPN_SCALAR);

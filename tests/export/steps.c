@@ -30,7 +30,7 @@ typedef struct {
 static learner new_learner(tpn_context *context, int kind) {
     tpn_dtype dtype = kind == 3 ? TPN_BF16 : kind == 4 ? TPN_F16 : TPN_F32;
     learner m = {tpn_params_new(context), .skips_bad_steps = kind % 2};
-    m.table = tpn_param(m.params, "table", tpn_randn(context, dtype, TPN_SHAPE(VOCABULARY, 2 * WIDTH)));
+    m.table = tpn_param(m.params, "table", tpn_randn(context, dtype, TPN_SHAPE(VOCABULARY, WIDTH + WIDTH)));
     m.head = tpn_param(m.params, "head.weight", tpn_randn(context, dtype, TPN_SHAPE(VOCABULARY, WIDTH)));
     m.scale = tpn_param(m.params, "scale", tpn_ones(context, dtype, TPN_SHAPE(WIDTH)));
     tpn_param(m.params, "empty", tpn_ones(context, dtype, TPN_SHAPE(0)));
@@ -127,6 +127,52 @@ TEST_EACH(an_input_may_be_any_view_and_a_frozen_weight_is_a_constant, ARRANGEMEN
            (_i == ARRANGEMENTS || strstr(b.source, "static const float weight_transposed_values")));
 }
 
+typedef struct {
+    float position[3];
+    int32_t label;
+    double secret;
+} sample;
+
+static void score(void *user) {
+    layer *l = user;
+    tpn_tensor flipped = tpn_slice(l->x, 1, 2, 0, -1),
+               both = tpn_mul(flipped, tpn_cast(tpn_unsqueeze(l->weight, 1), TPN_F32));
+    l->out[0] = tpn_name(tpn_select(both, 1, 0), "mean");
+    l->out[1] = tpn_name(tpn_select(both, 1, 1), "spread");
+}
+
+CPU_TEST(fields_of_structs_are_inputs_and_what_lies_between_is_left_out) {
+    sample all[] = {{{1, 2, 3}, 10, 0.4242}, {{4, 5, 6}, 20, 0.4242}, {{7, 8, 9}, 30, 0.4242}};
+    tpn_tensor in[] = {
+        tpn_wrap_strided(ctx, TPN_F32, TPN_SHAPE(3, 3), TPN_STRIDES(sizeof(sample), sizeof(float)),
+                         all->position),
+        tpn_wrap_strided(ctx, TPN_I32, TPN_SHAPE(3), TPN_STRIDES(sizeof(sample)), &all->label)};
+    layer l = {in[0], .weight = in[1]};
+    built b =
+        build_export(tpn_compile(ctx, score, &l, 2, l.out), (tpn_export_options){"fields", 2, in}, 2, l.out);
+    all[1].position[2] = -6;
+    tpn_tensor results[2];
+    expect(run_export(&b, in, results) == 0);
+    expect_values(results[0], 30, -120, 270);
+    expect_values(results[1], 20, 100, 240);
+    expect(strstr(b.header, "float *mean_, float *spread_)") && !strstr(b.source, "values["));
+}
+
+/* The step reads the whole table, of which one column is an input. */
+static void sum_rows(void *user) {
+    layer *l = user;
+    l->out[0] = tpn_sum(l->weight, TPN_AXES(1));
+}
+
+CPU_TEST(an_input_may_be_a_part_of_what_the_step_reads) {
+    layer l = {.weight = counting(TPN_F32, TPN_SHAPE(2, 3))};
+    tpn_tensor column = tpn_select(l.weight, 1, 1), result;
+    built b = build_export(tpn_compile(ctx, sum_rows, &l, 1, l.out), (tpn_export_options){"rows", 1, &column},
+                           1, l.out);
+    expect(run_export(&b, (tpn_tensor[]){F32(100, 200)}, &result) == 0);
+    expect_values(result, 102, 208);
+}
+
 static void differentiate_arm(void *user) {
     layer *l = user;
     tpn_tensor angles = tpn_variable(l->x), turned = tpn_matmul(l->weight, angles);
@@ -146,7 +192,7 @@ CPU_TEST(a_jacobian_in_float64_exports) {
 
 CPU_TEST_EACH(names_of_tensors_stay_text, 6) {
     const char *names[] = {
-        "*/ #error out of the comment /*", "line\n#error\\\n?\?/\n", "int", "NAN", "\xe2\x80\xae 9%s%n", ""};
+        "*/ #error out of the comment /*", "line\n#error\\\n?\?/\n", "int", "NAN", "\xc3\xa4\xff 9%s%n", ""};
     reopen((tpn_config){.reproducible = true});
     layer l = {tpn_zeros(ctx, TPN_F32, TPN_SHAPE(1, 2)), .weight = tpn_ones(ctx, TPN_F32, TPN_SHAPE(3, 2))};
     tpn_name(l.x, names[_i]);

@@ -66,6 +66,34 @@ TEST(bad_arguments_are_refused) {
                    TPN_ERROR_ARGUMENT, "NULL");
 }
 
+typedef struct {
+    tpn_params *params;
+    tpn_tensor weight;
+    bool fails;
+} decaying;
+
+static void zero_and_backward(void *user) {
+    const decaying *d = user;
+    tpn_zero_grad(d->params);
+    tpn_backward(tpn_reshape(d->weight, TPN_SHAPE(d->fails ? 5 : 1)));
+}
+
+TEST(a_step_that_has_not_run_changes_nothing_for_skip_unused) {
+    decaying d = {.params = tpn_params_new(ctx)};
+    d.weight = tpn_param(d.params, "weight", F32(2));
+    tpn_optimizer *sgd = tpn_sgd(d.params, 0.5, &(tpn_sgd_options){.weight_decay = 0.5});
+    tpn_skip_unused(sgd, true);
+    expect(tpn_compile(ctx, zero_and_backward, &d, 0, NULL).generation != 0);
+    tpn_step(sgd);
+    expect_values(d.weight, 2);
+
+    tpn_backward(d.weight);
+    d.fails = true;
+    expect_refused(tpn_replay(tpn_compile(ctx, zero_and_backward, &d, 0, NULL)), TPN_ERROR_SHAPE, "reshape");
+    tpn_step(sgd);
+    expect_values(d.weight, 1);
+}
+
 /* ---- Memory ---- */
 
 enum { LINKS = 40, ELEMENTS = 1 << 14 };

@@ -89,6 +89,36 @@ TEST(temporaries_share_memory_and_activations_are_recomputed) {
     expect(compiled(deep_network, &s, without(PASS_REUSE), &handle)->temporary_bytes > shared);
 }
 
+static void many_branches(void *user) {
+    step *s = user;
+    tpn_tensor shared = tpn_tanh(s->x), sum = s->x;
+    for (int i = 0; i < 30; i++)
+        sum = tpn_add(sum, tpn_layer_norm(tpn_mul_scalar(shared, i), TPN_NONE, TPN_NONE, 1e-5));
+    s->out[0] = sum;
+}
+
+TEST(fusion_makes_no_result_long_before_its_use) {
+    step s = deep_step(256, 64);
+    tpn_plan handle;
+    expect(compiled(many_branches, &s, verified(), &handle)->temporary_bytes <= 5 * (4 * tpn_numel(s.x)));
+}
+
+static void long_constant_loop(void *user) {
+    tpn_tensor y = tpn_ones(ctx, TPN_F32, TPN_SHAPE(1024));
+    for (int i = 0; i < 500; i++)
+        y = tpn_sin(y);
+    ((step *)user)->out[0] = y;
+}
+
+TEST(constants_take_little_memory_however_many_there_are) {
+    step s;
+    tpn_plan handle;
+    int64_t bytes = 0;
+    for (const buffer *b = compiled(long_constant_loop, &s, verified(), &handle)->buffers; b; b = b->next)
+        bytes += b->storage == STORAGE_CONSTANT ? b->bytes : 0;
+    expect(bytes > 0 && bytes <= 64 << 10);
+}
+
 static void convolutional_network(void *user) {
     step *s = user;
     tpn_tensor weight = tpn_variable(s->weight), y = s->x;

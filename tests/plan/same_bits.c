@@ -10,7 +10,7 @@ typedef enum { RECORDED, COMPILED, AS_IF_LARGE, WITHOUT_ONE_PASS, WAYS } way;
 static tpn_plan captured(instance *it, way how) {
     compile_settings settings = how >= AS_IF_LARGE ? as_if_large() : verified();
     if (how == WITHOUT_ONE_PASS) settings.skipped = 1U << random_below(PASSES);
-    if (how == RECORDED) return tpn_compile_with(ctx, run_instance, it, -1, NULL, settings);
+    if (how == RECORDED) return tpn_compile_with(ctx, run_instance, it, EVERY_TENSOR, NULL, settings);
     return tpn_compile_with(ctx, run_instance, it, MAX_PROGRAM_OUTPUTS, it->out, settings);
 }
 
