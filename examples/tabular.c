@@ -119,30 +119,57 @@ static examples shuffled_examples(const model *m, const tpn_table *table) {
     return rows_of(all, tpn_from(ctx, TPN_I64, TPN_SHAPE(count), rows));
 }
 
-/* A small table is passed over several times. */
+typedef struct {
+    const model *model;
+    tpn_optimizer *adam;
+    examples data;
+    tpn_tensor rows, loss; /* what it reads, and what it leaves */
+    tpn_plan plan;
+} compiled_step;
+
+static void train_step(void *user) {
+    compiled_step *s = user;
+    const model *m = s->model;
+    examples batch = rows_of(s->data, s->rows);
+    tpn_tensor out = forward(m, batch.inputs);
+    s->loss = m->classes ? tpn_cross_entropy(out, tpn_cast(batch.targets, TPN_I64))
+                         : tpn_mse(out, standardise(m->target, batch.targets));
+    tpn_zero_grad(m->params);
+    tpn_backward(s->loss);
+    tpn_step(s->adam);
+}
+
+static compiled_step compile_step(const model *m, tpn_optimizer *adam, examples data, int64_t batch_size) {
+    tpn_context *ctx = data.inputs.ctx;
+    compiled_step s = {m, adam, data, .rows = tpn_zeros(ctx, TPN_I64, TPN_SHAPE(batch_size))};
+    s.plan = tpn_compile(ctx, train_step, &s, 1, &s.loss);
+    return s;
+}
+
+/* A small table is passed over several times. A plan has one batch size, so a short batch has its own. */
 static void train_epoch(const model *m, tpn_optimizer *adam, examples data, int epoch, int epochs) {
     tpn_context *ctx = data.inputs.ctx;
     tpn_batches batches = {.rows = tpn_numel(data.targets), .batch_size = BATCH};
     int64_t per_pass = tpn_batches_per_epoch(&batches), passes = (FEWEST_STEPS + per_pass - 1) / per_pass;
     int64_t steps = passes * per_pass;
     progress bar = progress_begin("epoch", epoch, epochs, passes * batches.rows, "rows");
+    tpn_scope plans = tpn_begin(ctx);
+    compiled_step full = compile_step(m, adam, data, BATCH);
+    compiled_step last = compile_step(m, adam, data, batches.rows - (per_pass - 1) * BATCH);
     tpn_tensor mean_loss = tpn_scalar(ctx, TPN_F32, 0);
     for (int64_t step = 0; step < steps; step++) {
         tpn_scope scope = tpn_begin(ctx);
-        examples batch = rows_of(data, tpn_batch_indices(ctx, &batches, epoch * steps + step));
-        tpn_tensor out = forward(m, batch.inputs);
-        tpn_tensor loss = m->classes ? tpn_cross_entropy(out, tpn_cast(batch.targets, TPN_I64))
-                                     : tpn_mse(out, standardise(m->target, batch.targets));
-        tpn_zero_grad(m->params);
-        tpn_backward(loss);
-        tpn_step(adam);
-
-        tpn_copy(mean_loss, tpn_lerp_scalar(mean_loss, loss, 1.0 / (double)(step + 1)));
-        if (progress_advance(&bar, tpn_numel(batch.targets))) progress_show(&bar, tpn_item(mean_loss));
+        tpn_tensor rows = tpn_batch_indices(ctx, &batches, epoch * steps + step);
+        const compiled_step *s = tpn_numel(rows) == BATCH ? &full : &last;
+        tpn_copy(s->rows, rows);
+        tpn_replay(s->plan);
+        tpn_copy(mean_loss, tpn_lerp_scalar(mean_loss, s->loss, 1.0 / (double)(step + 1)));
+        if (progress_advance(&bar, tpn_numel(rows))) progress_show(&bar, tpn_item(mean_loss));
         tpn_end(scope);
         fail_on_error(ctx);
     }
     progress_end(&bar, tpn_item(mean_loss));
+    tpn_end(plans);
 }
 
 static void print_score(const model *m, examples held_out) {
