@@ -106,7 +106,7 @@ typedef struct {
     const char *name;
 } step_output;
 
-enum { EVERY_TENSOR = -1, RECENT_LAYOUTS = 8 };
+enum { EVERY_TENSOR = -1, RECENT_LAYOUTS = 32 };
 
 /* A plan's handle is that of a tensor whose data is this. So it dies with its scope, before any tensor that
  * it uses. All that it points to lies in that scope too. */

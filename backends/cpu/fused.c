@@ -55,6 +55,7 @@ void tpn_cpu_fused(device *d, const command *c) {
         tpn_parallel_for(d, c->fused.threads, INT64_MAX, run_blocks, &(fused_job){d, c});
         return;
     }
+    kernel *const *kernels = tpn_cpu_backend()->kernels;
     for (const fused_part *part = c->fused.parts; part < c->fused.parts + c->fused.count; part++)
-        tpn_cpu_backend()->kernels[part->command->kind](d, part->command);
+        kernels[part->command->kind](d, part->command);
 }

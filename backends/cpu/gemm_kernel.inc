@@ -228,9 +228,9 @@ INLINE GEMM_TARGET void TYPED(four_dots)(REAL *to, const REAL *a, const REAL *co
     TYPED(total)(to, sum);
 }
 
-/* Computes up to four columns of a block, from `left` on, and adds each to its NaN probe. */
+/* Computes up to four columns of a block, from `left` on. */
 INLINE GEMM_TARGET void TYPED(dots)(const gemm *p, const gemm_block *o, int64_t rows, int64_t left,
-                                    int64_t columns, REAL *nan_probe) {
+                                    int64_t columns) {
     const REAL *b[4];
     REAL bias[4], total[4];
     EACH(j, 4, 4) {
@@ -241,25 +241,22 @@ INLINE GEMM_TARGET void TYPED(dots)(const gemm *p, const gemm_block *o, int64_t 
     for (int64_t i = 0; i < rows; i++) {
         REAL *out = (REAL *)o->out + i * p->n + left;
         TYPED(four_dots)(total, (const REAL *)o->a + i * p->a.row, b, p->k);
-        _Pragma("omp simd") for (int j = 0; j < 4; j++) {
-            total[j] += bias[j];
-            nan_probe[j] += total[j];
-        }
+        _Pragma("omp simd") for (int j = 0; j < 4; j++) total[j] += bias[j];
         EACH(j, columns, 4) { out[j] = total[j]; }
     }
 }
 
-/* Computes a block where both operands are contiguous along k. Returns false only if no output is NaN. The
+/* Computes a block where both operands are contiguous along k. The
  * three calls differ only in which counts are constants, which gains 5% on the tiny forward pass. */
-static GEMM_TARGET bool TYPED(by_dots)(const gemm *restrict p, const gemm_block *restrict o) {
-    REAL nan_probe[4] = {0};
+static GEMM_TARGET void TYPED(by_dots)(const gemm *product, const gemm_block *block) {
+    const gemm own_product = *product, *p = &own_product; /* copies, which no store can change */
+    const gemm_block own_block = *block, *o = &own_block;
     int64_t j = 0;
     for (; o->rows == 1 && j + 4 <= o->columns; j += 4)
-        TYPED(dots)(p, o, 1, j, 4, nan_probe);
+        TYPED(dots)(p, o, 1, j, 4);
     for (; j + 4 <= o->columns; j += 4)
-        TYPED(dots)(p, o, o->rows, j, 4, nan_probe);
-    if (j < o->columns) TYPED(dots)(p, o, o->rows, j, o->columns - j, nan_probe);
-    return isnan(nan_probe[0] + nan_probe[1] + nan_probe[2] + nan_probe[3]);
+        TYPED(dots)(p, o, o->rows, j, 4);
+    if (j < o->columns) TYPED(dots)(p, o, o->rows, j, o->columns - j);
 }
 
 /* ---- One output at a time ---- */
@@ -308,7 +305,10 @@ static GEMM_TARGET void TYPED(block)(const gemm *p, const gemm_block *o) {
         bool one_bias = p->bias.row == 0 && o->bias != o->out;
         bool dots =
             thin && one_bias && !p->reproducible && p->a.column == 1 && p->b.row == 1 && p->k >= WIDTH;
-        may_have_nan = dots ? TYPED(by_dots)(p, o) : TYPED(by_tiles)(p, o);
+        if (dots)
+            TYPED(by_dots)(p, o);
+        else
+            may_have_nan = TYPED(by_tiles)(p, o);
     }
     if (may_have_nan && p->strong_zero) TYPED(repair)(p, o);
 }

@@ -54,10 +54,17 @@
     _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(from)), 16))
 #endif
 
+#if GEMM_BITS == 32
+/* As _mm256_hadd_ps, which is slower. */
+INLINE GEMM_TARGET __m256 TYPED(add_pairs)(__m256 x, __m256 y) {
+    return _mm256_add_ps(_mm256_shuffle_ps(x, y, 0x88), _mm256_shuffle_ps(x, y, 0xdd));
+}
+#endif
+
 INLINE GEMM_TARGET void TYPED(total)(REAL *to, const VECTOR *v) {
 #if GEMM_BITS == 32
-    __m256 halves = _mm256_hadd_ps(_mm256_hadd_ps(TO_256(v[0]), TO_256(v[1])),
-                                   _mm256_hadd_ps(TO_256(v[2]), TO_256(v[3])));
+    __m256 halves = TYPED(add_pairs)(TYPED(add_pairs)(TO_256(v[0]), TO_256(v[1])),
+                                     TYPED(add_pairs)(TO_256(v[2]), TO_256(v[3])));
     _mm_storeu_ps(to, _mm_add_ps(_mm256_castps256_ps128(halves), _mm256_extractf128_ps(halves, 1)));
 #else
     __m256d x = _mm256_hadd_pd(TO_256(v[0]), TO_256(v[1])), y = _mm256_hadd_pd(TO_256(v[2]), TO_256(v[3]));

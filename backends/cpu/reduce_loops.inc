@@ -55,8 +55,10 @@ GENERIC_LOOP void LOOP(across)(const reduce_args *args, combiner kind, int input
  * The lanes are copied, so that they can stay in registers. */
 GENERIC_LOOP ptrdiff_t LOOP(sum_rounds)(ptrdiff_t n, TOTAL *sums, bool first, LOOP(arrays) x,
                                         LOOP(term) * term) {
-    TOTAL lanes[LANES] = {0};
-    if (!first) memcpy(lanes, sums, sizeof lanes);
+    static const TOTAL zeros[LANES];
+    const TOTAL *before = first ? zeros : sums;
+    TOTAL lanes[LANES];
+    SIMD for (int lane = 0; lane < LANES; lane++) lanes[lane] = before[lane];
     ptrdiff_t start = 0;
     for (; start + LANES <= n; start += LANES) {
         LOOP(prefetch)(x.at[0] + start, LANES, TILE_BYTES, true);
@@ -64,7 +66,7 @@ GENERIC_LOOP ptrdiff_t LOOP(sum_rounds)(ptrdiff_t n, TOTAL *sums, bool first, LO
             lanes[lane] = TOTAL_F(combine)(COMBINE_SUM, lanes[lane], term(ELEMENTS(x, start + lane)));
         }
     }
-    memcpy(sums, lanes, sizeof lanes);
+    SIMD for (int lane = 0; lane < LANES; lane++) sums[lane] = lanes[lane];
     return start;
 }
 
