@@ -105,7 +105,7 @@ typedef struct {
 } cpu_kernel;
 
 extern const cpu_kernel tpn_cpu_convolution, tpn_cpu_attention, tpn_cpu_attention_gradient, tpn_cpu_radius;
-extern const cpu_kernel tpn_cpu_pool, tpn_cpu_pool_gradient, tpn_cpu_top_k;
+extern const cpu_kernel tpn_cpu_pool, tpn_cpu_pool_gradient, tpn_cpu_top_k, tpn_cpu_gather, tpn_cpu_scatter;
 void tpn_cpu_link(device *d, const cpu_kernel *k);
 
 /* Only in a build with TPN_WITH_CUDA. */

@@ -9,6 +9,7 @@
 #include "backends/layout.h"
 #include "backends/math/attention.h"
 #include "backends/math/formulas.h"
+#include "backends/math/indexing.h"
 #include "backends/math/pooling.h"
 
 #ifdef __cplusplus
@@ -201,6 +202,10 @@ static inline unsigned row_axes(const command *c) {
     for (int axis = 0; axis < indices->rank; axis++)
         if (axis != c->index.axis && indices->dim[axis] == 1) axes |= 1U << axis;
     return axes;
+}
+
+static inline int64_t scatter_workspace(const command *c) {
+    return c->code == SCATTER_TOTALS ? 2 * c->in[1]->layout->count * (int64_t)sizeof(index_entry) : 0;
 }
 
 /* ---- Effects: all that is needed to reorder commands, or to reuse their memory ---- */

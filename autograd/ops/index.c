@@ -2,6 +2,7 @@
 #include "autograd/ops/ops.h"
 #include "backends/math/indexing.h"
 #include "src/master.h"
+#include "src/workspace.h"
 
 bool tpn_check_indices(const tensor *indices) {
     tpn_dtype dtype = dtype_of(indices);
@@ -24,7 +25,8 @@ static void issue_indexed(tpn_context *ctx, command_kind kind, tensor *out, tens
     if (ctx->status) return;
     command c = indexed_command(kind, out, x, axis, indices);
     c.index.ignore_index = ignore_index;
-    issue(ctx, &c, INPUTS(x, indices));
+    tpn_issue_with_workspace(ctx, kind == COMMAND_GATHER ? &tpn_cpu_gather : &tpn_cpu_scatter, &c,
+                             INPUTS(x, indices));
 }
 
 /* Only a kernel can check indices, and none runs when there is nothing to move. So they gather from a dummy,
@@ -91,15 +93,12 @@ static void add_totals(tpn_context *ctx, tensor *table, tensor *master, int axis
                        tensor *g) {
     if (ctx->status) return;
     tensor *values = is_16_bit(g) || g->view.kind != IN_MEMORY ? tpn_convert(ctx, g, dtype_of(master)) : g;
-    int64_t bytes = 2 * count_of(indices) * (int64_t)sizeof(index_entry);
-    tensor *entries = new_tensor(ctx, TPN_U8, tpn_new_layout(ctx, TPN_SHAPE(bytes)));
     if (ctx->status) return;
     command c = indexed_command(COMMAND_SCATTER, master, values, axis, indices);
     c.code = SCATTER_TOTALS;
     c.guarded = true;
     c.second_out = master == table ? NULL : &table->view;
-    c.workspace = &entries->view;
-    issue(ctx, &c, INPUTS(values, indices));
+    tpn_issue_with_workspace(ctx, &tpn_cpu_scatter, &c, INPUTS(values, indices));
 }
 
 /* Totals begin with a sort, in which an index costs about as much as this many elements of a plain scatter.

@@ -78,7 +78,7 @@ void tpn_parallel_for(device *d, int64_t tasks, int64_t work, task_range *run, c
 enum { SCRATCH_BYTES = 72 << 10 };
 char *tpn_cpu_scratch(device *d);
 
-kernel tpn_cpu_map, tpn_cpu_reduce, tpn_cpu_matmul, tpn_cpu_gather, tpn_cpu_scatter, tpn_cpu_update;
+kernel tpn_cpu_map, tpn_cpu_reduce, tpn_cpu_matmul, tpn_cpu_update;
 
 kernel tpn_cpu_standardize, tpn_cpu_fused;
 

@@ -88,7 +88,7 @@ static void gather_rows(const void *argument, int64_t begin, int64_t end) {
     }
 }
 
-void tpn_cpu_gather(device *d, const command *c) {
+static void gather_kernel(device *d, const command *c) {
     index_job job;
     if (prepare_job(d, c, c->out, c->in[0], &job))
         tpn_parallel_for(d, job.nest.count / job.nest.dim[0], job.nest.count, gather_rows, &job);
@@ -201,7 +201,7 @@ static void scatter_totals(device *d, const command *c) {
 /* ---- The scatter of terms ---- */
 
 /* On one thread, in row-major order, which is that of rising j for every target. */
-void tpn_cpu_scatter(device *d, const command *c) {
+static void scatter_kernel(device *d, const command *c) {
     index_job job;
     if (!prepare_job(d, c, c->in[0], c->out, &job)) return;
     if (c->code == SCATTER_TOTALS) {
@@ -226,3 +226,11 @@ void tpn_cpu_scatter(device *d, const command *c) {
         done += n;
     }
 }
+
+static int64_t scatter_workspace_bytes(const device *d, const command *c) {
+    (void)d;
+    return scatter_workspace(c);
+}
+
+const cpu_kernel tpn_cpu_gather = {COMMAND_GATHER, gather_kernel, NULL};
+const cpu_kernel tpn_cpu_scatter = {COMMAND_SCATTER, scatter_kernel, scatter_workspace_bytes};

@@ -89,6 +89,7 @@ static int64_t workspace_bytes(const device *d, const command *c) {
     case COMMAND_ATTENTION:
     case COMMAND_ATTENTION_GRADIENT: return tpn_cuda_attention_workspace(d, c);
     case COMMAND_RADIUS: return tpn_cuda_radius_workspace(c);
+    case COMMAND_SCATTER: return scatter_workspace(c);
     default: return 0;
     }
 }
