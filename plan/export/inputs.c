@@ -18,12 +18,14 @@ static int64_t absolute(int64_t x) { return x < 0 ? -x : x; }
 static input_axes axes_of(const view *v) {
     const layout *l = v->layout;
     input_axes in = {v, .lowest = (char *)v->data + tpn_span_of(v).low};
-    for (unsigned left = all_axes(l->rank); left;) {
-        int widest = -1;
-        for (int axis = 0; axis < l->rank; axis++)
-            if (left >> axis & 1U && (widest < 0 || absolute(l->stride[axis]) > absolute(l->stride[widest])))
+    bool is_taken[TPN_MAX_RANK] = {false};
+    for (int taken = 0; taken < l->rank; taken++) {
+        int widest = 0;
+        for (int axis = 1; axis < l->rank; axis++)
+            if (is_taken[widest] ||
+                (!is_taken[axis] && absolute(l->stride[axis]) > absolute(l->stride[widest])))
                 widest = axis;
-        left &= ~(1U << widest);
+        is_taken[widest] = true;
         int64_t dim = l->dim[widest], stride = absolute(l->stride[widest]);
         if (dim == 1) continue;
         if (in.rank > 0 && in.stride[in.rank - 1] == dim * stride) dim *= in.dim[--in.rank];
