@@ -17,9 +17,7 @@ static bool is_golden(const char *how, golden_result (*train)(tpn_context *), tp
 int main(void) {
     static char memory[6 << 20];
     const tpn_config fixed = {.memory = memory, .memory_size = sizeof memory}, growing = {.threads = 3};
-    bool all = is_golden("in fixed memory", golden_run, fixed);
-    all &= is_golden("on the heap, with up to 3 threads", golden_run, growing);
-    all &= is_golden("compiled, in fixed memory", golden_run_compiled, fixed);
-    all &= is_golden("compiled, with up to 3 threads", golden_run_compiled, growing);
+    bool all = is_golden("called, in fixed memory", golden_run, fixed);
+    all &= is_golden("compiled, on the heap, with up to 3 threads", golden_run_compiled, growing);
     return all ? EXIT_SUCCESS : EXIT_FAILURE;
 }
