@@ -111,7 +111,15 @@ static TCase *add_case(Suite *suite, const char *path) {
     return added;
 }
 
+/* With TPN_SHARD=2/8, a run has the third of every eight tests. So several runs can share a suite. */
+static bool is_in_shard(long number) {
+    const char *shard = getenv("TPN_SHARD"), *slash = shard ? strchr(shard, '/') : NULL;
+    long count = slash ? strtol(slash + 1, NULL, 10) : 0;
+    return count < 1 || number % count == strtol(shard, NULL, 10);
+}
+
 static int run_tests(const char *title) {
+    long number = 0;
     Suite *suite = suite_create(title);
     TCase *current = NULL;
     const char *file = "";
@@ -121,7 +129,8 @@ static int run_tests(const char *title) {
             file = r->test->file;
             current = add_case(suite, file);
         }
-        tcase_add_loop_test(current, r->test, 0, r->count);
+        for (int i = 0; i < r->count; i++)
+            if (is_in_shard(number++)) tcase_add_loop_test(current, r->test, i, i + 1);
     }
 
     SRunner *runner = srunner_create(suite);
