@@ -30,6 +30,7 @@ io_deps = [
   dependency('jansson', version: '>=2.11', required: get_option('io')),
 ]
 iconv_dep = dependency('iconv', required: false) # a part of glibc and musl; without it, a table must be UTF-8
+python = find_program('python3', native: true)
 cuda_wanted = get_option('cuda').require(not compact, error_message: 'a compact build has only the CPU')
 cuda_wanted = cuda_wanted.disable_auto_if(meson.is_cross_build())
 cuda_objects = []
@@ -91,7 +92,6 @@ endif
 
 public_includes = include_directories('include')
 internal_includes = include_directories('.', 'include')
-python = find_program('python3', native: true)
 sources = []
 
 subdir('backends')

@@ -90,8 +90,14 @@ typedef struct {
     /* Optional: raises a fault if this build lacks the command's kernel, as running it would. */
     void (*check_supported)(device *d, const command *c);
 
-    /* Only with a kernel for COMMAND_FUSED. */
+    /* A backend with a kernel for COMMAND_FUSED has this, if it runs the parts in blocks. */
     cut_limits (*limits_of_cut)(const device *d, const command *c);
+
+    /* Or else it has these two, and `build_graph` generates the kernels. The first gives NULL, or the reason
+     * why it can generate none. The second says whether these commands should be the parts of one. Their
+     * views have buffers, and may have no addresses yet. */
+    const char *(*cannot_generate)(device *d);
+    bool (*can_generate)(device *d, command_list parts);
 } backend;
 
 const backend *tpn_cpu_backend(void);

@@ -105,7 +105,7 @@ typedef enum {
     COMMAND_STANDARDIZE,
     COMMAND_STANDARDIZE_GRADIENT,
 
-    /* Several commands that run a block at a time, as fused.h says. Only a plan makes one. Its only view is
+    /* Several commands that run as one, as fused.h says. Only a plan makes one. Its only view is
      * its workspace, and its effects are those of its parts. */
     COMMAND_FUSED,
 
@@ -165,7 +165,6 @@ typedef struct command {
             int count;
             const update_settings *settings; /* on the host */
             const double *rate;              /* on the device */
-
         } update;
         struct {
             double length;
@@ -176,6 +175,7 @@ typedef struct command {
             int count;
             int64_t slices, blocks,
                 threads; /* blocks are at most the slices, and a multiple of the threads */
+            struct generated_kernel *generated; /* which build_graph sets, where there are no blocks */
         } fused;
     };
 } command;

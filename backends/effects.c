@@ -1,5 +1,5 @@
 /* What each command reads and writes. */
-#include "backends/command.h"
+#include "backends/fused.h"
 
 /* A gradient takes all of its op's inputs, but a slope may not depend on each. tests/plan/effects.c checks
  * this list against the formulas. */
@@ -53,13 +53,22 @@ static void visit_update(visitor to, const command *c) {
     }
 }
 
+/* `skipped` has a bit for each view, in the order of view_at. */
+static void visit_views(visitor to, const command *c, unsigned skipped) {
+    unsigned used = (tpn_inputs_read(c) | 7U << c->inputs) & ~skipped;
+    access_mode outputs = c->kind == COMMAND_SCATTER ? ACCESS_MODIFY : ACCESS_WRITE;
+    for (int i = 0; i < view_count(c); i++)
+        if (used >> i & 1U)
+            visit_view(to, *view_at(without_const(c), i),
+                       i < c->inputs       ? ACCESS_READ
+                       : i < c->inputs + 2 ? outputs
+                                           : ACCESS_WORKSPACE);
+}
+
 void tpn_for_each_access(const command *c, access_visitor *visit, void *user) {
     visitor to = {visit, user};
     if (c->kind == COMMAND_UPDATE) visit_update(to, c);
-    for (int i = 0; i < c->inputs; i++)
-        if (tpn_inputs_read(c) >> i & 1U) visit_view(to, c->in[i], ACCESS_READ);
-    access_mode outputs = c->kind == COMMAND_SCATTER ? ACCESS_MODIFY : ACCESS_WRITE;
-    visit_view(to, c->out, outputs);
-    visit_view(to, c->second_out, outputs);
-    visit_view(to, c->workspace, ACCESS_WORKSPACE);
+    for (int k = 0; c->kind == COMMAND_FUSED && k < c->fused.count; k++)
+        visit_views(to, c->fused.parts[k].command, c->fused.parts[k].locals);
+    visit_views(to, c, 0);
 }

@@ -18,6 +18,28 @@ byte_span tpn_span_of(const view *v) {
     return span;
 }
 
+/* The bytes that a view reaches, modulo the period, from its data on. No stride is negative. */
+static int64_t reach_within(const view *v, int64_t period) {
+    const layout *l = v->layout;
+    int64_t size = element_size(v->dtype), reach = size;
+    for (int axis = 0; axis < l->rank; axis++)
+        reach += (l->dim[axis] - 1) * (l->stride[axis] * size % period);
+    return reach;
+}
+
+bool tpn_may_overlap(const view *a, const view *b) {
+    int64_t gap = (int64_t)((uintptr_t)b->data - (uintptr_t)a->data);
+    byte_span first = tpn_span_of(a), second = tpn_span_of(b);
+    if (first.high <= gap + second.low || gap + second.high <= first.low) return false;
+    for (int axis = 0; axis < a->layout->rank; axis++) {
+        int64_t period = a->layout->stride[axis] * element_size(a->dtype);
+        if (period <= 0 || period > first.high || first.low < 0 || second.low < 0) continue;
+        int64_t phase = (gap % period + period) % period;
+        if (reach_within(a, period) <= phase && phase + reach_within(b, period) <= period) return false;
+    }
+    return true;
+}
+
 void tpn_finish_layout(layout *l) {
     l->count = 1;
     l->contiguous = true;

@@ -42,6 +42,10 @@ typedef struct {
 
 byte_span tpn_span_of(const view *v);
 
+/* False if the two have no byte in common because they lie apart, or interleave as two slices of one tensor
+ * do. */
+bool tpn_may_overlap(const view *a, const view *b);
+
 /* Drops the const from memory that something else keeps from being written, such as a tensor's
  * `read_only`. */
 static inline void *without_const(const void *pointer) {
@@ -57,6 +61,8 @@ void tpn_finish_layout(layout *l);
 
 /* Gives l the row-major strides for its rank and dims, and finishes it. */
 void tpn_make_contiguous(layout *l);
+
+static inline int64_t magnitude(int64_t x) { return x < 0 ? -x : x; }
 
 /* The stride of l along an axis of a space of the given rank, to which it broadcasts. */
 static inline int64_t broadcast_stride(const layout *l, int rank, int axis) {

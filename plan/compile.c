@@ -90,6 +90,14 @@ static void run_stage(plan *p, const char *name, void (*run)(plan *p), bool veri
     tpn_rewind(ctx, &ctx->persistent, scratch);
 }
 
+static void ask_how_device_fuses(plan *p) {
+    const backend *b = p->ctx->backend;
+    if (!b->kernels[COMMAND_FUSED]) p->why_unfused = "this build has no fused kernels";
+    if (!b->can_generate || p->ctx->status || p->settings.skipped >> PASS_FUSE & 1U) return;
+    p->why_unfused = b->cannot_generate(p->ctx->device);
+    p->generates = !p->why_unfused;
+}
+
 /* Without PASS_REUSE, buffers still get offsets, which then never overlap. */
 static void run_passes(plan *p) {
     static const struct {
@@ -98,11 +106,15 @@ static void run_passes(plan *p) {
     } passes[PASSES] = {
         [PASS_DEAD] = {"dead code", tpn_drop_dead_code},
         [PASS_CONSTANTS] = {"constants", tpn_fold_constants},
+        [PASS_ZEROS] = {"zeros", tpn_drop_covered_zeros},
+        [PASS_RENAME] = {"rename", tpn_rename_overwritten},
+        [PASS_NARROW] = {"narrow", tpn_narrow_storage},
         [PASS_RECOMPUTE] = {"recompute", tpn_recompute_cheap_values},
         [PASS_IN_PLACE] = {"in place", tpn_overwrite_dead_inputs},
         [PASS_FUSE] = {"fuse", tpn_fuse},
         [PASS_REUSE] = {"reuse", tpn_share_memory},
     };
+    ask_how_device_fuses(p);
     run_stage(p, "capture", tpn_find_external_buffers, p->settings.verifies);
     for (unsigned pass = 0; pass < PASSES; pass++)
         if (pass == PASS_REUSE || !(p->settings.skipped >> pass & 1U))

@@ -121,7 +121,7 @@ static bool suits_slices(const cutting *cut, int i) {
     byte_span span;
     int64_t pitch = pitch_of(cut, i, &span);
     return cut->copy.views[i].kind == IN_MEMORY && cut->copy.layouts[i].count > 0 &&
-           (pitch == 0 || span.high - span.low <= (pitch < 0 ? -pitch : pitch));
+           (pitch == 0 || span.high - span.low <= magnitude(pitch));
 }
 
 bool tpn_find_cutting(cutting *cut, const command *c) {

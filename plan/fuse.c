@@ -1,86 +1,37 @@
-/* Chooses which instructions to fuse; fused_kernel.c then makes one instruction of each group.
- *
- * An instruction joins the latest group that it must follow, if it reads a result of that group, and the two
- * agree on the slices. That one rule gives chains of maps, epilogues of products, row programs such as
- * softmax, and a convolution with its activation and its pooling. */
+/* Chooses which instructions to fuse. Each in turn joins a group of earlier ones, or begins a group. The
+ * backend's way of running a group decides which may join: see fuse_blocks.c and fuse_generated.c.
+ * fused_kernel.c then makes one instruction of each group. */
 #include "plan/fuse.h"
 
-/* In its widest view. A product asks for many rows, but a larger block would outgrow the second cache. */
-enum { LARGEST_BLOCK_BYTES = 1 << 20 };
-
-/* With this many slices for each thread, it hardly matters that some get one more. */
-enum { SLICES_TO_BALANCE = 8 };
-
-/* The latest group to do each thing to a buffer, counted from 1. */
-typedef struct {
-    int wrote, read, used_unevenly;
-} buffer_users;
-
-typedef struct {
-    plan *plan;
-    fusion_group *groups; /* from 1 */
-    int count;
-    buffer_users *users;
-    int last_fault; /* the latest group that can find a bad index */
-} fuser;
-
 /* A bad index stops a replay, and must spare all that the user holds. */
-static int latest_dependency(const fuser *f, const instruction *i) {
+int tpn_latest_dependency(const fuser *f, const instruction *i) {
     int64_t latest = 0;
     FOR_EACH_USE(u, i) {
         const buffer *b = u->view.buffer;
         latest = greatest_i64(latest, f->users[b->id].wrote);
         if (writes(u)) latest = greatest_i64(latest, f->users[b->id].read);
-        if (writes(u) && (b->storage == STORAGE_RESULT || b->storage == STORAGE_EXTERNAL))
-            latest = greatest_i64(latest, f->last_fault);
+        if (writes(u) && is_held_by_user(b)) latest = greatest_i64(latest, f->last_fault);
     }
     return (int)latest;
 }
 
-/* Whether the instruction shares this buffer evenly in all its views. */
-static bool is_even(cutting *cut, const buffer *b) {
-    command *c = &cut->copy.command;
-    for (int i = 0; i < view_count(c); i++) {
-        const view *v = *view_at(c, i);
-        if (v && v->buffer == b && b->storage != STORAGE_WORKSPACE && !tpn_cuts_evenly(cut, i)) return false;
-    }
-    return true;
+/* A few groups that make less than this share of a result hardly raise the peak by running after it. */
+enum { SLIGHT_SHARE = 8, FEW_GROUPS = 16 };
+
+static bool passes_slight_groups(const fuser *f, int group, int64_t made) {
+    if (f->count - group > FEW_GROUPS) return false;
+    int64_t passed = 0;
+    while (++group <= f->count)
+        passed += f->groups[group].made;
+    return passed <= made / SLIGHT_SHARE;
 }
 
-/* A group of the instruction alone. It has no slices if it cannot be cut. */
-static fusion_group group_of(const plan *p, instruction *i, cutting *cut) {
-    fusion_group alone = {.count = 1, .parts = {i}};
-    if (!tpn_find_cutting(cut, &i->command)) return alone;
-    cut_limits limits = p->ctx->backend->limits_of_cut(p->ctx->device, &i->command);
-    if (limits.least == 0) return alone;
-    FOR_EACH_USE(u, i) {
-        if (writes(u) && !is_even(cut, u->view.buffer)) return alone;
-    }
-    for (int k = 0; k < view_count(&i->command); k++)
-        if (cut->part.axis[k] != UNCUT)
-            alone.widest = greatest_i64(alone.widest,
-                                        cut->copy.layouts[k].count * element_size(cut->copy.views[k].dtype));
-    alone.slices = cut->extent;
-    alone.most_blocks = greatest_i64(cut->extent / limits.least, 1);
-    alone.threads = limits.threads;
-    return alone;
-}
-
-static bool agrees_on_slices(const fuser *f, int group, const instruction *i, cutting *cut) {
-    bool reads_a_result = false;
-    FOR_EACH_USE(u, i) {
-        const buffer_users *users = &f->users[u->view.buffer->id];
-        bool meets = users->wrote == group || (writes(u) && users->read == group);
-        if (meets && (users->used_unevenly >= group || !is_even(cut, u->view.buffer))) return false;
-        reads_a_result = reads_a_result || (reads(u) && users->wrote == group);
-    }
-    return reads_a_result;
-}
-
-/* Passing other groups gives an instruction's results a longer life, so it must free as much as it makes. If
- * products passed, a backward pass would find every layer's gradient before it used any. */
-static bool may_move_up(const fuser *f, int at, int group) {
+/* Passing other groups gives an instruction's results a longer life, so it must free as much as it makes, or
+ * pass only slight ones. If products passed, a backward pass would find every layer's gradient before it used
+ * any. */
+bool tpn_may_move_up(const fuser *f, int at, int group) {
     const instruction *i = f->plan->code.at[at];
+    if (group == f->count) return true;
     if (i->command.kind == COMMAND_MATMUL || i->command.kind == COMMAND_CONVOLUTION) return false;
     int64_t made = 0, freed = 0;
     FOR_EACH_USE(u, i) {
@@ -89,51 +40,33 @@ static bool may_move_up(const fuser *f, int at, int group) {
         if (b->first == at) made += b->bytes;
         if (b->last == at && f->users[b->id].read <= group) freed = greatest_i64(freed, b->bytes);
     }
-    return made <= freed;
+    return made <= freed || (f->plan->generates && passes_slight_groups(f, group, made));
 }
 
-/* Adds the one part of `next`, unless the blocks would then leave threads idle, or outgrow the cache. */
-static bool join(fusion_group *group, const fusion_group *next) {
-    if (group->slices == 0 || group->count == MOST_PARTS) return false;
-    fusion_group g = *group;
-    g.parts[g.count++] = next->parts[0];
-    g.slices = common_divisor(g.slices, next->slices);
-    g.most_blocks = least_i64(least_i64(g.most_blocks, next->most_blocks), g.slices);
-    g.widest = greatest_i64(g.widest, next->widest);
-    g.threads = greatest_i64(g.threads, next->threads);
-    bool is_balanced = g.slices % g.threads == 0 || g.slices >= SLICES_TO_BALANCE * g.threads;
-    if (g.most_blocks < g.threads || !is_balanced) return false;
-    if (g.widest / g.most_blocks > LARGEST_BLOCK_BYTES) return false;
-    *group = g;
-    return true;
-}
-
-static void note_uses(fuser *f, int group, const instruction *i, cutting *cut) {
+void tpn_note_uses(fuser *f, int group, const instruction *i) {
     FOR_EACH_USE(u, i) {
         buffer_users *users = &f->users[u->view.buffer->id];
         if (writes(u)) users->wrote = group;
         if (reads(u) && group > users->read) users->read = group;
-        if (!(cut && is_even(cut, u->view.buffer)) && group > users->used_unevenly)
-            users->used_unevenly = group;
     }
     if (may_fault(&i->command)) f->last_fault = group;
 }
 
 void tpn_fuse(plan *p) {
-    if (!p->ctx->backend->kernels[COMMAND_FUSED]) return;
-    fuser f = {p, tpn_scratch_array(p, p->code.count + 1, sizeof *f.groups), 0,
-               tpn_scratch_array(p, p->buffer_count, sizeof *f.users), 0};
+    if (p->why_unfused) return;
+    fuser f = {p, tpn_scratch_array(p, (1 + p->generates) * (int64_t)p->code.count + 1, sizeof *f.groups),
+               .users = tpn_scratch_array(p, p->buffer_count, sizeof *f.users)};
     if (!f.groups || !f.users) return;
     tpn_find_lifetimes(p->code);
     for (int at = 0; at < p->code.count; at++) {
-        instruction *i = p->code.at[at];
-        cutting cut;
-        fusion_group alone = group_of(p, i, &cut);
-        int group = latest_dependency(&f, i);
-        bool may_join = alone.slices && group && (group == f.count || may_move_up(&f, at, group));
-        if (!(may_join && agrees_on_slices(&f, group, i, &cut) && join(&f.groups[group], &alone)))
-            f.groups[group = ++f.count] = alone;
-        note_uses(&f, group, i, alone.slices ? &cut : NULL);
+        const instruction *i = p->code.at[at];
+        int group = (p->generates ? tpn_fuse_generated : tpn_fuse_in_blocks)(&f, at);
+        tpn_note_uses(&f, group, i);
+        FOR_EACH_USE(u, i) {
+            const buffer *b = u->view.buffer;
+            if (b->storage == STORAGE_TEMPORARY && b->first == at)
+                f.groups[group].made += least_i64(b->bytes, INT32_MAX);
+        }
     }
     tpn_make_fused_kernels(p, f.groups + 1, f.count);
 }

@@ -1,5 +1,6 @@
 /* Makes one instruction of a group: chooses its blocks, and moves into its workspace the temporaries that
  * only its parts see. */
+#include "plan/cutting.h"
 #include "plan/fuse.h"
 
 static void choose_blocks(const plan *p, const fusion_group *g, command *c) {
@@ -50,6 +51,21 @@ static fused_part cut_up(plan *p, const command *fused, instruction *original, c
     return part;
 }
 
+/* The locals of a generated kernel are in registers. A part's workspace becomes one too, as the kernel asks
+ * for its own. */
+static fused_part left_whole(instruction *original, const int *homes) {
+    fused_part part = {&original->command, {0}, 0};
+    for (int i = 0; i < view_count(part.command); i++) {
+        const view *v = *view_at(part.command, i);
+        buffer *b = v ? v->buffer : NULL;
+        if (!b || homes[b->id] < 0 || is_held_by_user(b) || b->storage == STORAGE_CONSTANT) continue;
+        b->storage = STORAGE_LOCAL;
+        b->size = 0;
+        part.locals |= 1U << i;
+    }
+    return part;
+}
+
 /* The uses of a fused instruction are those of its parts, but for the locals, and then its workspace. */
 static void gather_uses(plan *p, instruction *fused, int64_t workspace_bytes) {
     int most = 1;
@@ -76,13 +92,16 @@ static instruction *fused_instruction(plan *p, const fusion_group *g, const int 
     fused_part *parts = tpn_plan_array(p, g->count, sizeof *parts);
     if (!fused || !originals || !parts) return NULL;
     *fused = (instruction){{COMMAND_FUSED, .fused = {.parts = parts, .count = g->count}}, .parts = originals};
-    choose_blocks(p, g, &fused->command);
+    if (!g->is_generated) choose_blocks(p, g, &fused->command);
     for (int k = 0; k < g->count; k++) {
         originals[k] = g->parts[k];
-        parts[k] = cut_up(p, &fused->command, g->parts[k], homes);
+        parts[k] =
+            g->is_generated ? left_whole(g->parts[k], homes) : cut_up(p, &fused->command, g->parts[k], homes);
     }
-    int64_t share = tpn_pack_buffers(p, (instruction_list){originals, g->count}, STORAGE_LOCAL, ANY_DTYPE);
-    gather_uses(p, fused, share * g->threads);
+    gather_uses(p, fused,
+                g->is_generated ? p->ctx->backend->workspace_bytes(p->ctx->device, &fused->command)
+                                : g->threads * tpn_pack_buffers(p, (instruction_list){originals, g->count},
+                                                                STORAGE_LOCAL, ANY_DTYPE));
     return fused;
 }
 
@@ -102,7 +121,9 @@ static int *find_homes(plan *p, const fusion_group *groups, int count) {
 void tpn_make_fused_kernels(plan *p, const fusion_group *groups, int count) {
     const int *homes = find_homes(p, groups, count);
     if (!homes) return;
-    for (int g = 0; g < count && !p->ctx->status; g++)
-        p->code.at[g] = groups[g].count == 1 ? groups[g].parts[0] : fused_instruction(p, &groups[g], homes);
-    p->code.count = count;
+    p->code.count = 0;
+    for (const fusion_group *g = groups; g < groups + count && !p->ctx->status; g++)
+        if (g->count > 0)
+            p->code.at[p->code.count++] =
+                g->count == 1 && !g->is_generated ? g->parts[0] : fused_instruction(p, g, homes);
 }

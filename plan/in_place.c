@@ -2,11 +2,6 @@
  * to cache lines that have just been loaded. The result's buffer is renamed from there on. */
 #include "plan/plan.h"
 
-static bool is_whole_temporary(const view *v) {
-    return v->buffer && v->buffer->storage == STORAGE_TEMPORARY && v->layout->contiguous &&
-           v->layout->count * element_size(v->dtype) == v->buffer->bytes;
-}
-
 /* Whether the map reads this buffer only where it is about to write. */
 static bool lines_up(const instruction *map, const buffer *b) {
     const view *out = map->command.out;
@@ -31,7 +26,9 @@ static buffer *input_to_overwrite(const instruction *i, int at) {
     return oldest;
 }
 
+/* Generated kernels are better off with the opposite, which is rename.c. */
 void tpn_overwrite_dead_inputs(plan *p) {
+    if (p->generates) return;
     buffer **renamed = tpn_scratch_array(p, p->buffer_count, sizeof(buffer *));
     if (!renamed) return;
     tpn_find_lifetimes(p->code);

@@ -1,6 +1,8 @@
 sources += files(
   'capture.c', 'compile.c', 'constants.c', 'cutting.c', 'dead.c', 'describe.c', 'external.c', 'fuse.c',
-  'fused_kernel.c', 'in_place.c', 'memory.c', 'place.c', 'plan.c', 'print.c', 'recompute.c', 'replay.c', 'verify.c',
+  'fuse_blocks.c', 'fuse_generated.c', 'fused_kernel.c',
+  'in_place.c', 'memory.c', 'narrow.c', 'place.c', 'plan.c', 'print.c', 'recompute.c', 'rename.c',
+  'replay.c', 'verify.c', 'zeros.c',
   'export/calls.c', 'export/export.c', 'export/files.c', 'export/inputs.c', 'export/loops.c', 'export/lower.c',
   'export/transpose.c', 'export/writer.c',
 )

@@ -9,14 +9,15 @@ static void follow_uses(const instruction *i, char *const *addresses) {
     FOR_EACH_USE(u, i) follow(&u->view, addresses);
 }
 
-/* A fused kernel's locals lie in its workspace. A part that is cut is an instruction beside the original. */
+/* A fused kernel's locals lie in its workspace, if anywhere. A part that is cut is an instruction beside the
+ * original. */
 static void follow_parts(const instruction *fused, char **addresses) {
     const command *c = &fused->command;
     for (int k = 0; k < c->fused.count; k++) {
         const instruction *part = fused->parts[k], *cut = (const instruction *)c->fused.parts[k].command;
         FOR_EACH_USE(u, part) {
             const buffer *b = u->view.buffer;
-            if (b->storage == STORAGE_LOCAL)
+            if (b->storage == STORAGE_LOCAL && b->size > 0)
                 addresses[b->id] = addresses[c->workspace->buffer->id] + b->offset;
         }
         follow_uses(part, addresses);

@@ -25,6 +25,13 @@ buffer *tpn_new_buffer(plan *p, storage_class storage, tpn_dtype dtype, int64_t 
     return p->buffers = b;
 }
 
+void tpn_close_gaps(instruction_list *code) {
+    int kept = 0;
+    for (int at = 0; at < code->count; at++)
+        if (code->at[at]) code->at[kept++] = code->at[at];
+    code->count = kept;
+}
+
 int *tpn_count_writes(plan *p) {
     int *counts = tpn_scratch_array(p, p->buffer_count, sizeof *counts);
     for (int at = 0; counts && at < p->code.count; at++)
@@ -36,6 +43,11 @@ static bool is_same_layout(const layout *a, const layout *b) {
     size_t bytes = (size_t)a->rank * sizeof *a->dim;
     return a->rank == b->rank && memcmp(a->dim, b->dim, bytes) == 0 &&
            memcmp(a->stride, b->stride, bytes) == 0;
+}
+
+bool tpn_is_same_view(const view *a, const view *b) {
+    return a->buffer == b->buffer && a->data == b->data && a->dtype == b->dtype &&
+           is_same_layout(a->layout, b->layout);
 }
 
 static const layout *keep_layout(plan *p, const layout *l) {

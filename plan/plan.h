@@ -13,7 +13,7 @@
 
 typedef enum {
     STORAGE_TEMPORARY, /* the step made it, and only the step reads it. It shares memory with others */
-    STORAGE_LOCAL,     /* a temporary that one fused kernel has to itself, and holds a block at a time */
+    STORAGE_LOCAL,     /* a temporary that one fused kernel has to itself, and never holds whole */
     STORAGE_WORKSPACE, /* one kernel's scratch memory */
     STORAGE_CONSTANT,  /* a temporary that is the same in every replay, and has been computed already */
     STORAGE_RESULT,    /* the step made it, and the user has a handle to it */
@@ -36,7 +36,23 @@ typedef struct buffer {
     int64_t offset, size; /* the size is less than `bytes` if it is local */
 } buffer;
 
+static inline bool is_held_by_user(const buffer *b) {
+    return b->storage == STORAGE_RESULT || b->storage == STORAGE_EXTERNAL;
+}
+
 static inline int64_t offset_in_buffer(const view *v) { return (char *)v->data - v->buffer->address; }
+
+static inline bool is_whole_temporary(const view *v) {
+    return v->buffer && v->buffer->storage == STORAGE_TEMPORARY && v->layout->contiguous &&
+           v->layout->count * element_size(v->dtype) == v->buffer->bytes;
+}
+
+static inline bool is_plus_zero(const view *v) {
+    return v->kind == IMMEDIATE && bits_f64(read_element_f64(v->dtype, v->data, 0)) == 0;
+}
+
+/* Whether the two have the same elements of one buffer, in the same shape. */
+bool tpn_is_same_view(const view *a, const view *b);
 
 /* ---- Instructions ---- */
 
@@ -80,6 +96,9 @@ static inline instruction_list parts_of(instruction **at) {
 typedef enum {
     PASS_DEAD,
     PASS_CONSTANTS,
+    PASS_ZEROS,
+    PASS_RENAME,
+    PASS_NARROW,
     PASS_RECOMPUTE,
     PASS_IN_PLACE,
     PASS_FUSE,
@@ -114,6 +133,8 @@ typedef struct {
     finalizer on_free; /* first, so that it leads to the plan */
     tpn_context *ctx;
     compile_settings settings;
+    const char *why_unfused; /* or NULL, if the device can fuse */
+    bool generates;          /* it does so by generating kernels */
 
     instruction_list code;
     buffer *buffers; /* newest first */
@@ -166,6 +187,9 @@ void tpn_find_external_buffers(plan *p);
 
 void tpn_drop_dead_code(plan *p);
 void tpn_fold_constants(plan *p);
+void tpn_drop_covered_zeros(plan *p);
+void tpn_rename_overwritten(plan *p);
+void tpn_narrow_storage(plan *p);
 void tpn_recompute_cheap_values(plan *p);
 void tpn_overwrite_dead_inputs(plan *p);
 void tpn_fuse(plan *p);
@@ -184,6 +208,9 @@ void tpn_build_graph(plan *p);
 void tpn_verify(plan *p, const char *pass);
 
 /* ---- What the stages share ---- */
+
+/* Removes the places that a pass has set to NULL. */
+void tpn_close_gaps(instruction_list *code);
 
 /* For each buffer, how many uses write to it. The array is scratch. */
 int *tpn_count_writes(plan *p);

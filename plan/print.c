@@ -27,13 +27,15 @@ static void print_memory(FILE *out, plan *p) {
 static void print_kernel(FILE *out, int number, const instruction *i) {
     const command *c = &i->command;
     fprintf(out, "%4d  ", number);
-    if (!i->parts) {
-        tpn_describe(out, i);
+    if (!i->parts || c->fused.count == 1) {
+        tpn_describe(out, i->parts ? i->parts[0] : i);
         fputc('\n', out);
         return;
     }
-    fprintf(out, "fused, in %lld block%s", (long long)c->fused.blocks, c->fused.blocks == 1 ? "" : "s");
-    fprintf(out, c->fused.threads == 1 ? "\n" : " on %lld threads\n", (long long)c->fused.threads);
+    fputs("fused", out);
+    if (!c->fused.generated)
+        fprintf(out, ", in %lld block%s", (long long)c->fused.blocks, c->fused.blocks == 1 ? "" : "s");
+    fprintf(out, c->fused.threads <= 1 ? "\n" : " on %lld threads\n", (long long)c->fused.threads);
     for (int k = 0; k < c->fused.count; k++) {
         fputs("        ", out);
         tpn_describe(out, i->parts[k]);
@@ -45,10 +47,10 @@ tpn_status tpn_print_plan(tpn_plan handle, FILE *out) {
     plan *p = tpn_enter_plan(handle, "print_plan");
     if (p && !out) p = tpn_fail(handle.ctx, TPN_ERROR_ARGUMENT, "the stream is NULL");
     if (!p) return tpn_error(handle.ctx);
-    bool can_fuse = p->ctx->backend->kernels[COMMAND_FUSED];
-    fprintf(out, "%d kernel%s, from the step's %d command%s%s\n", p->code.count,
-            p->code.count == 1 ? "" : "s", p->captured_count, p->captured_count == 1 ? "" : "s",
-            can_fuse ? "" : "; unfused, as this device has no fused kernels");
+    fprintf(out, "%d kernel%s, from the step's %d command%s", p->code.count, p->code.count == 1 ? "" : "s",
+            p->captured_count, p->captured_count == 1 ? "" : "s");
+    if (p->why_unfused) fprintf(out, "; unfused, as %s", p->why_unfused);
+    fputc('\n', out);
     for (int at = 0; at < p->code.count; at++)
         print_kernel(out, at + 1, p->code.at[at]);
     print_memory(out, p);

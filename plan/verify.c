@@ -47,6 +47,15 @@ static void check_slices(const verifier *v, const instruction *fused, const inst
     }
 }
 
+static void check_generated(const verifier *v, instruction_list parts) {
+    command *commands[MOST_PARTS];
+    for (int k = 0; k < parts.count; k++)
+        commands[k] = &parts.at[k]->command;
+    const tpn_context *ctx = v->plan->ctx;
+    require(v, ctx->backend->can_generate(ctx->device, (command_list){commands, parts.count}),
+            parts.at[0]->command.out->buffer, "is written by a kernel that cannot be generated");
+}
+
 /* Each buffer is compared, at its birth, with those that are alive. `live` has room for all. */
 static void check_sharing(const verifier *v, instruction_list code, storage_class storage,
                           const buffer **live) {
@@ -77,9 +86,10 @@ void tpn_verify(plan *p, const char *pass) {
         instruction_list parts = parts_of(&p->code.at[at]);
         for (int k = 0; k < parts.count; k++) {
             check_uses(&v, parts.at[k]);
-            if (i->parts) check_slices(&v, i, parts.at[k]);
+            if (i->parts && !p->generates) check_slices(&v, i, parts.at[k]);
         }
-        if (i->parts) check_sharing(&v, parts, STORAGE_LOCAL, live);
+        if (i->parts && !p->generates) check_sharing(&v, parts, STORAGE_LOCAL, live);
+        if (i->parts && p->generates) check_generated(&v, parts);
     }
     for (int i = 0; i < p->output_count; i++) {
         const buffer *b = p->outputs[i].view.buffer;

@@ -7,7 +7,7 @@ suites = {
     'elementwise', 'gradients', 'higher_order', 'indexing', 'losses', 'precision', 'products', 'reductions',
     'refilled', 'statistics', 'tape', 'unrecorded', 'views',
   ],
-  'plan': ['compile', 'effects', 'passes', 'programs', 'replay', 'same_bits', 'settings', 'unfinished'],
+  'plan': ['compile', 'effects', 'models', 'passes', 'programs', 'replay', 'same_bits', 'settings', 'unfinished'],
   'inspect': ['gradcheck', 'inspect', 'singular', 'traps', 'watching'],
   'geometry': ['radius'],
   'nn': ['attention', 'batch_norm', 'fused_attention', 'lasting_state', 'layers', 'optimizers', 'params', 'training'],
@@ -39,6 +39,13 @@ foreach folder, topics : suites
   foreach topic : topics
     test_sources += folder / topic + '.c'
   endforeach
+  if folder == 'plan'
+    test_sources += files('../examples/models/cnn.c', '../examples/models/gpt.c')
+  endif
+  if folder == 'plan' and with_cuda
+    test_sources += ['plan/generated.c', custom_target(input: 'plan/pretend_gpu.cu', output: 'pretend_gpu.cu.o',
+      depfile: 'pretend_gpu.cu.d', command: nvcc_command)]
+  endif
   program = executable('test_' + folder, test_sources, link_with: harness,
     dependencies: [test_deps, folder == 'embedding' ? embedding_dep : []])
   test_programs += {folder: program}

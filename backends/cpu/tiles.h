@@ -4,8 +4,6 @@
 
 #include "backends/cpu/loops.h"
 
-static inline int64_t magnitude(int64_t x) { return x < 0 ? -x : x; }
-
 /* Adds to each view's offset that of element `index` of the nest's loops from `axis` outwards. */
 static inline void locate(const loop_nest *nest, int axis, int64_t index, int views, int64_t *offset) {
     for (; index != 0; axis++) {

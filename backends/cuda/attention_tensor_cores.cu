@@ -2,13 +2,15 @@
  * block whose outputs are not all finite marks its head, and attention.cu redoes that.
  *
  * A warp owns 16 rows, and meets the others STEP at a time. Its fragments lie as tensor_cores.cuh says.
- * Rows are padded to WIDTH. PLAIN kernels are for float32 in whole runs, with no mask or dropout. They have
- * the same bits, in less code and fewer registers. Gain: 1.1x on nano's attention. */
+ * Rows are padded to WIDTH. A plain kernel is for operands of one dtype in whole runs, with no mask or
+ * dropout. It has the same bits, in less code and fewer registers. Gain: 1.1x on nano's attention. */
 #include "backends/cuda/attention.cuh"
 #include "backends/cuda/tensor_cores.cuh"
 
 enum { OWN = THREADS / WARP * 16, STEP = 32, NARROW = 64, WIDEST = 128 };
 enum { NO_WINNER = -1 }; /* saved by these kernels, which need none; any other shows a head that was redone */
+
+enum variant { GENERAL, PLAIN_F32, PLAIN_BF16 }; /* the gradients are float32 in each */
 
 template <int COLUMNS> using fragments = float[COLUMNS / 8][4];
 
@@ -56,7 +58,7 @@ DEVICE run<float> run_of(uint4 bits) {
 
 /* A thread's share of HEIGHT rows of an operand, padded with zeros. Nothing waits for the loads until they
  * are used, so several operands can be on their way at once. */
-template <int WIDTH, bool PLAIN, int HEIGHT> struct fetched_rows {
+template <int WIDTH, variant PLAIN, int HEIGHT> struct fetched_rows {
     static constexpr int ACROSS = WIDTH / 4, DOWN = THREADS / ACROSS, RUNS = HEIGHT / DOWN;
     run<float> runs[RUNS];
     tpn_dtype dtype; /* in which they are held */
@@ -76,7 +78,7 @@ template <int WIDTH, bool PLAIN, int HEIGHT> struct fetched_rows {
         int width = (int)width_of(h, operand), c = (int)threadIdx.x % ACROSS * 4;
         int rows = c < width ? (int)least_i64(rows_of(h, operand) - first, HEIGHT) - row(0) : 0;
         int64_t at = (first + row(0)) * m.row, step = DOWN * m.row;
-        dtype = PLAIN ? TPN_F32 : m.dtype;
+        dtype = PLAIN == PLAIN_F32 ? TPN_F32 : PLAIN ? TPN_BF16 : m.dtype;
         if (!PLAIN && !job.has_whole_runs[operand]) {
             for_runs([&](int n) { runs[n] = {}; });
 #pragma unroll 1
@@ -120,14 +122,19 @@ template <int WIDTH, bool PLAIN, int HEIGHT> struct fetched_rows {
         return {pack_bf16(x[0] * scale, x[1] * scale), pack_bf16(x[2] * scale, x[3] * scale)};
     }
 
-    __device__ void put(line<WIDTH> *lines, float scale = 1) {
-        widen();
-        for_runs([&](int n) { lines[row(n)][threadIdx.x % ACROSS] = packed(n, scale); });
+    template <bool SCALES> __device__ void put(line<WIDTH> *lines, float scale = 1) {
+        constexpr bool IS_READY = PLAIN == PLAIN_BF16 && !SCALES;
+        if (!IS_READY) widen();
+        for_runs([&](int n) {
+            lines[row(n)][threadIdx.x % ACROSS] =
+                IS_READY ? uint2{bits_f32(runs[n].item[0]), bits_f32(runs[n].item[1])}
+                         : packed(n, SCALES ? scale : 1);
+        });
     }
 };
 
 /* Keys with their values, or queries with their g and their terms. */
-template <int WIDTH, bool PLAIN, int HEIGHT, bool ARE_KEYS> struct fetched_pair {
+template <int WIDTH, variant PLAIN, int HEIGHT, bool ARE_KEYS> struct fetched_pair {
     fetched_rows<WIDTH, PLAIN, HEIGHT> rows[2];
     quick_terms terms;
 
@@ -142,8 +149,8 @@ template <int WIDTH, bool PLAIN, int HEIGHT, bool ARE_KEYS> struct fetched_pair 
 
     __device__ void put(const attention_job &job, line<WIDTH> (&lines)[2][HEIGHT],
                         quick_terms *shared_terms) {
-        rows[0].put(lines[0], ARE_KEYS ? 1 : (float)job.problem.first.spec.scale);
-        rows[1].put(lines[1]);
+        rows[0].template put<!ARE_KEYS>(lines[0], (float)job.problem.first.spec.scale);
+        rows[1].template put<false>(lines[1]);
         if (!ARE_KEYS && threadIdx.x < HEIGHT) shared_terms[threadIdx.x] = terms;
     }
 };
@@ -187,7 +194,7 @@ DEVICE void add_terms(fragments<WIDTH> &sum, const fragments<STEP> &factors, con
 }
 
 /* A warp's scores in one step, within the block's window. */
-template <int TILE, bool PLAIN, bool BY_KEYS> struct step_scores {
+template <int TILE, variant PLAIN, bool BY_KEYS> struct step_scores {
     const score_window<BY_KEYS ? TILE : OWN, BY_KEYS ? OWN : TILE> &w;
     int at; /* the first of the other rows */
 
@@ -242,14 +249,14 @@ DEVICE void drop(fragments<STEP> &x, unsigned kept, float boost) {
 
 /* Stores the warp's rows of an output, each of a thread's two times its scale. Returns whether any of the
  * thread's elements is not finite. */
-template <int WIDTH, bool PLAIN, int OPERAND>
+template <int WIDTH, variant PLAIN, int OPERAND>
 DEVICE bool store_rows(const attention_job &job, const attention_head &head, int64_t top,
                        const fragments<WIDTH> &sum, const float (&scale)[2]) {
     const attention_head &h = job.problem.first;
     const head_matrix &m = h.at[OPERAND];
     void *data = head.at[OPERAND].data;
     int columns = (int)width_of(h, OPERAND) - column_of(0, 0);
-    bool is_wide = PLAIN || OPERAND != ATTENTION_RESULT || m.dtype == TPN_F32;
+    bool is_wide = OPERAND != ATTENTION_RESULT || (PLAIN ? PLAIN == PLAIN_F32 : m.dtype == TPN_F32);
     bool in_pairs = PLAIN || (is_wide && job.has_whole_runs[OPERAND]);
     float zero = 0;
 #pragma unroll
@@ -266,7 +273,10 @@ DEVICE bool store_rows(const attention_job &job, const attention_head &head, int
         if (in_pairs) {
 #pragma unroll
             for (int n = 0; n < WIDTH / 8; n++)
-                if (8 * n < columns) __stwb(reinterpret_cast<float2 *>(wide + 8 * n), {x[n][0], x[n][1]});
+                if (8 * n < columns && is_wide)
+                    __stwb(reinterpret_cast<float2 *>(wide + 8 * n), {x[n][0], x[n][1]});
+                else if (8 * n < columns)
+                    __stwb(reinterpret_cast<unsigned *>(narrow + 8 * n), pack_bf16(x[n][0], x[n][1]));
             continue;
         }
 #pragma unroll
@@ -277,8 +287,7 @@ DEVICE bool store_rows(const attention_job &job, const attention_head &head, int
             if (is_wide)
                 wide[c] = y;
             else
-                narrow[c] = m.dtype == TPN_F16 ? __half_as_ushort(__float2half(y))
-                                               : (uint16_t)(__float_as_uint(y) >> 16);
+                narrow[c] = narrow_to_16_bits(m.dtype, y);
         }
     }
     return zero != 0;
@@ -286,7 +295,7 @@ DEVICE bool store_rows(const attention_job &job, const attention_head &head, int
 
 /* ---- A block's work. Each function returns whether the thread wants the head redone. ---- */
 
-template <int WIDTH, bool PLAIN>
+template <int WIDTH, variant PLAIN>
 DEVICE bool find_result(const attention_job &job, shared_tiles<WIDTH> &shared, int64_t top) {
     constexpr int TILE = shared_tiles<WIDTH>::TILE;
     const attention_head &h = shared.head, &sizes = job.problem.first;
@@ -294,7 +303,7 @@ DEVICE bool find_result(const attention_job &job, shared_tiles<WIDTH> &shared, i
     fetched_pair<WIDTH, PLAIN, TILE, true> next;
     query.fetch(job, h, ATTENTION_QUERY, top);
     next.fetch(job, h, 0, 0);
-    query.put(shared.own[0], (float)sizes.spec.scale);
+    query.template put<true>(shared.own[0], (float)sizes.spec.scale);
 
     fragments<WIDTH> sum = {};
     float max[2] = {-FLT_MAX, -FLT_MAX}, total[2] = {};
@@ -344,7 +353,7 @@ DEVICE bool find_result(const attention_job &job, shared_tiles<WIDTH> &shared, i
 }
 
 /* The gradient of the own queries, or those of the own keys and values. */
-template <int WIDTH, bool PLAIN, bool BY_KEYS>
+template <int WIDTH, variant PLAIN, bool BY_KEYS>
 DEVICE bool find_gradients(const attention_job &job, shared_tiles<WIDTH> &shared, int64_t head, int64_t top) {
     constexpr int TILE = shared_tiles<WIDTH>::TILE;
     constexpr bool FETCHES_AHEAD = !BY_KEYS; /* if there are registers for that */
@@ -405,7 +414,7 @@ DEVICE bool find_gradients(const attention_job &job, shared_tiles<WIDTH> &shared
 
 /* Leaves each query's terms in the scratch. The scores of a head that was redone have other bits than here,
  * so its means are NaN, which has its gradient redone too. */
-template <int WIDTH, bool PLAIN>
+template <int WIDTH, variant PLAIN>
 static __global__ void terms_kernel(const __grid_constant__ attention_job job) {
     constexpr int TILE = shared_tiles<WIDTH>::TILE;
     __shared__ attention_head h;
@@ -439,7 +448,7 @@ static __global__ void terms_kernel(const __grid_constant__ attention_job job) {
 }
 
 /* All three gradients share a launch, so that the operands come from the card's memory only once. */
-template <int WIDTH, bool PLAIN, bool GRADIENT>
+template <int WIDTH, variant PLAIN, bool GRADIENT>
 static __global__ void __launch_bounds__(THREADS, WIDTH == WIDEST ? 1 : 3)
     tensor_core_kernel(const __grid_constant__ attention_job job) {
     extern __shared__ uint4 memory[];
@@ -470,7 +479,7 @@ int64_t tpn_cuda_attention_marks(const device *d, const attention_head *h) {
     return divide_up(h->queries, OWN) + (is_gradient(*h) ? divide_up(h->keys, OWN) : 0);
 }
 
-template <int WIDTH, bool PLAIN> static void launch_padded(device *d, attention_job job) {
+template <int WIDTH, variant PLAIN> static void launch_padded(device *d, attention_job job) {
     static_assert(sizeof(shared_tiles<WIDTH>) <= 99 << 10, "what every card with tensor cores has");
     bool gradient = is_gradient(job.problem.first);
     job.blocks_per_head = divide_up(job.problem.first.queries, shared_tiles<WIDTH>::TILE);
@@ -483,14 +492,21 @@ template <int WIDTH, bool PLAIN> static void launch_padded(device *d, attention_
            sizeof(shared_tiles<WIDTH>) - (gradient ? 0 : sizeof(line<WIDTH>[OWN])));
 }
 
-void tpn_cuda_attend_on_tensor_cores(device *d, const attention_job &job) {
+template <int WIDTH> static void launch_variant(device *d, const attention_job &job) {
     const attention_head &h = job.problem.first;
-    bool plain = !h.at[ATTENTION_MASK].data && !h.at[ATTENTION_DRAWS].data;
+    tpn_dtype dtype = h.at[ATTENTION_QUERY].dtype;
+    bool plain = !h.at[ATTENTION_MASK].data && !h.at[ATTENTION_DRAWS].data && dtype != TPN_F16;
     for (int operand = 0; operand < ATTENTION_OPERANDS; operand++)
         if (h.at[operand].data && operand != ATTENTION_SAVED)
-            plain &= h.at[operand].dtype == TPN_F32 && job.has_whole_runs[operand];
-    if (greatest_i64(h.width, h.value_width) <= NARROW)
-        (plain ? launch_padded<NARROW, true> : launch_padded<NARROW, false>)(d, job);
-    else
-        (plain ? launch_padded<WIDEST, true> : launch_padded<WIDEST, false>)(d, job);
+            plain &= (operand >= ATTENTION_QUERY_GRADIENT || h.at[operand].dtype == dtype) &&
+                     job.has_whole_runs[operand];
+    (!plain             ? launch_padded<WIDTH, GENERAL>
+     : dtype == TPN_F32 ? launch_padded<WIDTH, PLAIN_F32>
+                        : launch_padded<WIDTH, PLAIN_BF16>)(d, job);
+}
+
+void tpn_cuda_attend_on_tensor_cores(device *d, const attention_job &job) {
+    const attention_head &h = job.problem.first;
+    (greatest_i64(h.width, h.value_width) <= NARROW ? launch_variant<NARROW> : launch_variant<WIDEST>)(d,
+                                                                                                       job);
 }

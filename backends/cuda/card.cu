@@ -4,9 +4,6 @@
 /* Enough to fill a large card, and within its L2 cache. */
 enum { PARTIAL_SUMS = 1 << 21 };
 
-/* The runtime gives the driver's errors the driver's numbers. */
-static cudaError_t runtime_error(CUresult result) { return static_cast<cudaError_t>(result); }
-
 /* ---- The current card ----
  * CUDA keeps it by host thread, as the top of a stack of the driver's contexts. Putting it back with
  * cudaSetDevice would start card 0, and take memory there, for a thread that never chose a card. */
@@ -87,6 +84,11 @@ static bool find_context(device *d, void *library) {
     driver.get_current = FIND(library, cuCtxGetCurrent);
     driver.push = FIND(library, cuCtxPushCurrent);
     driver.pop = FIND(library, cuCtxPopCurrent);
+    driver.load_module = FIND(library, cuModuleLoadData);
+    driver.unload_module = FIND(library, cuModuleUnload);
+    driver.find_function = FIND(library, cuModuleGetFunction);
+    driver.set_attribute = FIND(library, cuFuncSetAttribute);
+    driver.launch = FIND(library, cuLaunchKernelEx);
     CUdevice card;
     return opens(d, runtime_error(FIND(library, cuDeviceGet)(&card, gpu_of(d)->ordinal))) &&
            opens(d, runtime_error(FIND(library, cuDevicePrimaryCtxRetain)(&driver.context, card)));
@@ -122,16 +124,21 @@ void tpn_cuda_clear_fault(device *d) {
 static bool prepare(device *d) {
     cuda_device *gpu = gpu_of(d);
     size_t unused;
+    int major, minor;
     cudaFuncAttributes code;
     if (!opens(d, cudaDeviceGetAttribute(&gpu->processors, cudaDevAttrMultiProcessorCount, gpu->ordinal)) ||
         !opens(d, cudaDeviceGetAttribute(&gpu->most_shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin,
                                          gpu->ordinal)) ||
+        !opens(d, cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, gpu->ordinal)) ||
+        !opens(d, cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, gpu->ordinal)) ||
         !opens(d, cudaFuncGetAttributes(&code, clear_kernel)) ||
         !opens(d, cudaMemGetInfo(&unused, &gpu->memory_size)) ||
         !opens(d, cudaMalloc((void **)&gpu->faults.raised, sizeof(int))) ||
         !opens(d, cudaHostAlloc((void **)&gpu->faults.report, sizeof(device_fault), cudaHostAllocMapped)))
         return false;
     tpn_cuda_clear_fault(d);
+    gpu->compiling_threads = d->threads;
+    gpu->capability = 10 * major + minor;
     d->threads = 1;
     d->partial_sums = d->reproducible ? int64_t{PORTABLE_PARTIAL_SUMS} : int64_t{PARTIAL_SUMS};
     gpu->starts_early = code.ptxVersion >= 90;
@@ -143,6 +150,7 @@ void tpn_cuda_close(device *d) {
     cuda_device *gpu = gpu_of(d);
     if (gpu->stream) check(d, cudaStreamSynchronize(gpu->stream));
     tpn_close_cublas(d);
+    tpn_close_nvrtc(d);
     if (gpu->faults.raised) check(d, cudaFree(gpu->faults.raised));
     if (gpu->faults.report) check(d, cudaFreeHost(gpu->faults.report));
     if (gpu->owns_stream) check(d, cudaStreamDestroy(gpu->stream));

@@ -122,7 +122,7 @@ static bool plan_for(const device *d, const command *c, blas_plan *p) {
 
     /* A product that is only to be rounded may be rounded at once, which halves the traffic. */
     p->product.dtype = rules.bf16_factors && rules.bf16_result && !has_addend ? TPN_BF16 : c->compute;
-    p->product.data = c->workspace ? c->workspace->data : nullptr;
+
     p->workspace_bytes = out->layout->count * element_size(p->product.dtype);
     return true;
 }
@@ -139,9 +139,11 @@ static bool is_loaded(device *d) {
     return gpu->blas;
 }
 
-bool tpn_cublas_takes(device *d, const command *c) {
+bool tpn_cublas_takes(device *d, const command *c, bare_product *bare) {
     blas_plan p;
-    return plan_for(d, c, &p) && is_loaded(d);
+    if (c->kind != COMMAND_MATMUL || !plan_for(d, c, &p) || !is_loaded(d)) return false;
+    if (bare) *bare = {p.product.dtype, p.workspace_bytes == 0, p.is_finished};
+    return true;
 }
 
 bool tpn_cublas_wants_bf16(const device *d, const command *c) { return is_large(d, c); }
@@ -226,13 +228,14 @@ static bool choose_algorithm(blas_call &call, const command *c, const blas_plan 
     return call.ok && found == 1;
 }
 
-bare_product tpn_cublas_multiply(device *d, const command *c) {
+bool tpn_cublas_multiply(device *d, const command *c, void *to) {
     blas_plan p;
-    if (!plan_for(d, c, &p) || !is_loaded(d)) return {};
+    plan_for(d, c, &p);
+    p.product.data = to;
     const cublas &blas = *gpu_of(d)->blas;
     blas_call call = {blas};
     cublasLtMatmulHeuristicResult_t choice;
-    if (!choose_algorithm(call, c, p, &choice)) return {};
+    if (!choose_algorithm(call, c, p, &choice)) return false;
 
     const double one_f64 = 1, zero = 0; /* a zero's bits are the same in float */
     const float one_f32 = 1;
@@ -241,5 +244,5 @@ bare_product tpn_cublas_multiply(device *d, const command *c) {
                                   p.factors[0].data, &call.layouts[1], &zero, p.product.data,
                                   &call.layouts[2], p.product.data, &call.layouts[2], &choice.algo,
                                   blas.workspace, WORKSPACE_BYTES, gpu_of(d)->stream));
-    return {call.ok ? p.product.data : nullptr, p.product.dtype, p.is_finished};
+    return call.ok;
 }

@@ -6,21 +6,17 @@
 #define TAPELINE_CUDA_CUH
 
 #include "backends/backend.h"
+#include "backends/cuda/threads.cuh"
 
 #include <cuda.h>
 #include <cuda_runtime.h>
 #include <dlfcn.h>
-
-#define DEVICE static __device__ __forceinline__
 
 #define QUOTE(x) #x
 #define TEXT_OF(x) QUOTE(x)
 
 /* A loaded library's function of that name, after the header's renaming, and with its type. */
 #define FIND(library, name) reinterpret_cast<decltype(&name)>(dlsym(library, TEXT_OF(name)))
-
-enum { WARP = 32, BLOCK = 256 };
-#define WHOLE_WARP 0xffffffffU
 
 /* Where kernels report a bad index. The thread that raises the flag fills in the report. */
 struct fault_line {
@@ -31,6 +27,7 @@ struct fault_line {
 struct cuda_device {
     device base;
     int ordinal, processors;
+    int capability; /* of the card, such as 90 */
     size_t memory_size;
     int most_shared_bytes; /* that one block can have */
     bool starts_early;     /* see wait_for_previous_kernel */
@@ -40,6 +37,11 @@ struct cuda_device {
         decltype(&cuCtxGetCurrent) get_current;
         decltype(&cuCtxPushCurrent) push;
         decltype(&cuCtxPopCurrent) pop;
+        decltype(&cuModuleLoadData) load_module;
+        decltype(&cuModuleUnload) unload_module;
+        decltype(&cuModuleGetFunction) find_function;
+        decltype(&cuFuncSetAttribute) set_attribute;
+        decltype(&cuLaunchKernelEx) launch;
     } driver;
     cudaStream_t stream; /* where commands go; a capturing one while a graph is built */
     bool owns_stream;
@@ -47,12 +49,16 @@ struct cuda_device {
     fault_line faults;
     struct cublas *blas; /* loaded on first need, if it can be */
     bool tried_blas;
+    struct nvrtc *compiler;       /* the same */
+    const char *without_compiler; /* why it could not be */
+    int compiling_threads;        /* or 0, for the default */
+    char compiler_error[160];     /* the text of a fault */
 };
 
 extern "C" {
 kernel tpn_cuda_map, tpn_cuda_reduce, tpn_cuda_matmul, tpn_cuda_gather, tpn_cuda_scatter, tpn_cuda_update;
 kernel tpn_cuda_pool, tpn_cuda_pool_gradient, tpn_cuda_radius, tpn_cuda_top_k, tpn_cuda_standardize;
-kernel tpn_cuda_convolution, tpn_cuda_attention, tpn_cuda_attention_gradient;
+kernel tpn_cuda_fused, tpn_cuda_convolution, tpn_cuda_attention, tpn_cuda_attention_gradient;
 
 /* Queues a kernel on the device's stream. A failure becomes the device's fault. */
 void tpn_cuda_launch(device *d, const void *function, int64_t blocks, int threads, size_t shared_bytes,
@@ -69,23 +75,39 @@ void tpn_cuda_clear_fault(device *d);
 int64_t tpn_cuda_radius_workspace(const command *c);
 int64_t tpn_cuda_attention_workspace(const device *d, const command *c); /* for its gradient too */
 
+/* The two halves of an update, which a graph runs apart. */
+kernel tpn_cuda_count_step, tpn_cuda_apply_update;
+
+/* Generated kernels. A program holds those of a step's fused commands. It is NULL if there are none. */
+const char *tpn_cuda_cannot_generate(device *d);
+bool tpn_cuda_can_generate(device *d, command_list parts);
+int64_t tpn_cuda_fused_workspace(const device *d, const command *c);
+struct cuda_program *tpn_cuda_build_program(device *d, command_list commands);
+void tpn_cuda_free_program(device *d, cuda_program *p);
+void tpn_close_nvrtc(device *d);
+
 void *tpn_cuda_build_graph(device *d, command_list commands);
 void tpn_cuda_run_graph(device *d, void *graph);
 void tpn_cuda_free_graph(device *d, void *graph);
 
-/* Whether a matmul command is one for cuBLAS, which this loads if so. */
-bool tpn_cublas_takes(device *d, const command *c);
+/* What cuBLAS makes of a matmul command: the product of its factors, which is contiguous. */
+struct bare_product {
+    tpn_dtype dtype;
+    bool is_in_out;   /* or else in the workspace */
+    bool is_finished; /* it is the command's output already */
+};
+
+/* Whether the command is one for cuBLAS, which this loads if so. `bare` may be NULL. */
+bool tpn_cublas_takes(device *d, const command *c, bare_product *bare);
+
+/* Queues the product of a command that cuBLAS takes. False if cuBLAS has no kernel for it after all. */
+bool tpn_cublas_multiply(device *d, const command *c, void *to);
+
+/* The same, but by the tiled kernel where cuBLAS has none. */
+void tpn_cuda_bare_product(device *d, const command *c, bare_product bare, void *to);
 
 int64_t tpn_cublas_workspace(const device *d, const command *c);
 bool tpn_cublas_wants_bf16(const device *d, const command *c);
-
-/* Queues the product of a command's factors, if cuBLAS takes it. */
-struct bare_product {
-    void *data; /* where it will lie, contiguous; NULL if nothing was queued */
-    tpn_dtype dtype;
-    bool is_finished; /* it is the command's output already */
-};
-bare_product tpn_cublas_multiply(device *d, const command *c);
 void tpn_close_cublas(device *d);
 }
 
@@ -99,6 +121,9 @@ static inline bool check(device *d, cudaError_t error) {
     return false;
 }
 
+/* The runtime gives the driver's errors the driver's numbers. */
+static inline cudaError_t runtime_error(CUresult result) { return static_cast<cudaError_t>(result); }
+
 /* `shared_bytes` is for the kernel's dynamic shared memory, and at most the device's most_shared_bytes. */
 template <typename Job>
 static void launch(device *d, void (*function)(Job), int64_t blocks, int threads, const Job &job,
@@ -109,30 +134,6 @@ static void launch(device *d, void (*function)(Job), int64_t blocks, int threads
 /* A job's guard is the fault flag, or NULL if it runs regardless. */
 static inline const int *guard_of(device *d, const command *c) {
     return c->guarded ? gpu_of(d)->faults.raised : nullptr;
-}
-
-/* From compute capability 9 on, a kernel starts while the one before it still runs, which hides the time that
- * a launch takes. Gain: 1.3x on the replayed tiny step.
- * So every kernel calls one of these two before it touches memory. */
-DEVICE void wait_for_previous_kernel() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
-#endif
-}
-
-DEVICE bool is_halted(const int *guard) {
-    wait_for_previous_kernel();
-    return guard && *guard;
-}
-
-DEVICE int64_t thread_number() { return (int64_t)blockIdx.x * blockDim.x + threadIdx.x; }
-
-/* The sum of x over a warp, or over each run of `lanes` of its threads. Every thread gets the same bits, as
- * addition commutes. */
-template <typename T> DEVICE T sum_of_warp(T x, int lanes = WARP) {
-    for (int gap = lanes / 2; gap > 0; gap /= 2)
-        x += __shfl_xor_sync(WHOLE_WARP, x, gap);
-    return x;
 }
 
 /* A group is 2^bits threads of one warp: the fewest that give each of `count` things a thread, or all 32. */

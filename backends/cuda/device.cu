@@ -89,6 +89,7 @@ static int64_t workspace_bytes(const device *d, const command *c) {
     case COMMAND_ATTENTION:
     case COMMAND_ATTENTION_GRADIENT: return tpn_cuda_attention_workspace(d, c);
     case COMMAND_RADIUS: return tpn_cuda_radius_workspace(c);
+    case COMMAND_FUSED: return tpn_cuda_fused_workspace(d, c);
     case COMMAND_SCATTER: return scatter_workspace(c);
     default: return 0;
     }
@@ -110,6 +111,7 @@ static constexpr backend with_kernels(backend b) {
     b.kernels[COMMAND_RADIUS] = on_card<tpn_cuda_radius>;
     b.kernels[COMMAND_TOP_K] = on_card<tpn_cuda_top_k>;
     b.kernels[COMMAND_STANDARDIZE] = b.kernels[COMMAND_STANDARDIZE_GRADIENT] = on_card<tpn_cuda_standardize>;
+    b.kernels[COMMAND_FUSED] = on_card<tpn_cuda_fused>;
     return b;
 }
 
@@ -134,6 +136,8 @@ const backend *tpn_cuda_backend(void) {
         .wants_bf16_copies = tpn_cublas_wants_bf16,
         .check_supported = nullptr,
         .limits_of_cut = nullptr,
+        .cannot_generate = tpn_cuda_cannot_generate,
+        .can_generate = on_card<tpn_cuda_can_generate>,
     });
     return &cuda;
 }

@@ -2,6 +2,7 @@
  * each is told to wait only for those whose memory it shares. The rest run side by side. Gain: 1.3x on the
  * replayed gpt step. */
 #include "backends/cuda/cuda.cuh"
+#include "backends/fused.h"
 
 #include <bitset>
 #include <stdlib.h>
@@ -20,11 +21,17 @@ struct byte_range {
     bool written;
 };
 
+/* One with more ranges than this counts as touching everything. */
+enum { MOST_RANGES = 64 };
+
 struct footprint {
     int count;
-    byte_range range[MAX_INPUTS + 4]; /* and two outputs, a workspace and the fault flag */
+    byte_range range[MOST_RANGES];
+
+    void add_everything() { count = 1, range[0] = {0, UINTPTR_MAX, true}; }
 
     void add(const void *first, size_t bytes, bool written) {
+        if (count == MOST_RANGES) return add_everything();
         range[count++] = {(uintptr_t)first, (uintptr_t)first + bytes, written};
     }
 
@@ -40,14 +47,29 @@ static void add_access(void *f, const view *v, access_mode mode) {
     static_cast<footprint *>(f)->add(v, mode != ACCESS_READ);
 }
 
-/* An update has more arrays than a footprint holds, so it waits for everything. */
+/* Beside its views, a command may use the fault flag, and the workspace of cuBLAS. */
+static void add_device_state(footprint *f, cuda_device *gpu, const command *c) {
+    if (tpn_cublas_takes(&gpu->base, c, nullptr)) f->add(gpu->blas, 1, true);
+    if (may_fault(c) || c->guarded || c->kind == COMMAND_UPDATE) f->add(gpu->faults.raised, 1, may_fault(c));
+    for (int k = 0; c->kind == COMMAND_FUSED && k < c->fused.count; k++)
+        add_device_state(f, gpu, c->fused.parts[k].command);
+}
+
 static footprint footprint_of(cuda_device *gpu, const command *c) {
-    if (c->kind == COMMAND_UPDATE) return EVERYTHING;
+
     footprint f = {};
     tpn_for_each_access(c, add_access, &f);
-    if (c->kind == COMMAND_MATMUL && tpn_cublas_takes(&gpu->base, c))
-        f.add(gpu->blas, 1, true); /* for its workspace */
-    if (may_fault(c) || c->guarded) f.add(gpu->faults.raised, 1, may_fault(c));
+    add_device_state(&f, gpu, c);
+    return f;
+}
+
+/* An update can count its step long before the gradients are there. */
+static footprint footprint_of_counting(cuda_device *gpu, const command *c) {
+    footprint f = {};
+    for (int i = 0; i < c->update.count; i++)
+        f.add(c->update.arrays[i].counter, sizeof(step_counter), true);
+    if (c->inputs) f.add(c->in[0], false);
+    add_device_state(&f, gpu, c);
     return f;
 }
 
@@ -106,19 +128,26 @@ static void close_entry(device *d, segment *s) {
         check(d, cudaGraphAddEmptyNode(last, graph, ends, count));
 }
 
+static void capture_entry(device *d, segment *s, const footprint &touches, kernel *run, const command *c) {
+    if (s->count == SEGMENT - 1) {
+        open_entry(d, s, EVERYTHING);
+        close_entry(d, s);
+        s->entry[0] = {EVERYTHING, {}, s->entry[SEGMENT - 1].last_node};
+        s->count = 1;
+    }
+    open_entry(d, s, touches);
+    run(d, c);
+    close_entry(d, s);
+}
+
 static void capture(device *d, segment *s, command_list commands) {
     s->count = 0;
     for (int i = 0; i < commands.count && !d->fault.status; i++) {
         const command *c = commands.at[i];
-        if (s->count == SEGMENT - 1) {
-            open_entry(d, s, EVERYTHING);
-            close_entry(d, s);
-            s->entry[0] = {EVERYTHING, {}, s->entry[SEGMENT - 1].last_node};
-            s->count = 1;
-        }
-        open_entry(d, s, footprint_of(gpu_of(d), c));
-        tpn_cuda_backend()->kernels[c->kind](d, c);
-        close_entry(d, s);
+        bool counts = c->kind == COMMAND_UPDATE && c->code != UPDATE_CLEAR;
+        if (counts) capture_entry(d, s, footprint_of_counting(gpu_of(d), c), tpn_cuda_count_step, c);
+        capture_entry(d, s, footprint_of(gpu_of(d), c),
+                      counts ? tpn_cuda_apply_update : tpn_cuda_backend()->kernels[c->kind], c);
     }
     open_entry(d, s, EVERYTHING); /* a capture must end with no loose ends */
 }
@@ -138,10 +167,10 @@ static cudaGraph_t captured(device *d, segment *s, command_list commands) {
     return graph;
 }
 
-void *tpn_cuda_build_graph(device *d, command_list commands) {
+static cudaGraphExec_t executable_of(device *d, command_list commands) {
     /* Loading cuBLAS allocates, which a capture cannot. */
     for (int i = 0; i < commands.count; i++)
-        if (commands.at[i]->kind == COMMAND_MATMUL) tpn_cublas_takes(d, commands.at[i]);
+        tpn_cublas_takes(d, commands.at[i], nullptr);
 
     cudaGraphExec_t executable = nullptr;
     segment *s = static_cast<segment *>(malloc(sizeof *s));
@@ -154,11 +183,28 @@ void *tpn_cuda_build_graph(device *d, command_list commands) {
     return executable;
 }
 
-void tpn_cuda_run_graph(device *d, void *executable) {
-    check(d, cudaGraphLaunch(static_cast<cudaGraphExec_t>(executable), gpu_of(d)->stream));
+struct step_graph {
+    cudaGraphExec_t executable;
+    cuda_program *program;
+};
+
+void *tpn_cuda_build_graph(device *d, command_list commands) {
+    step_graph *g = static_cast<step_graph *>(calloc(1, sizeof *g));
+    if (!check(d, g ? cudaSuccess : cudaErrorMemoryAllocation)) return nullptr;
+    g->program = tpn_cuda_build_program(d, commands);
+    if (!d->fault.status) g->executable = executable_of(d, commands);
+    if (g->executable) return g;
+    tpn_cuda_free_graph(d, g);
+    return nullptr;
 }
 
-/* CUDA lets replays that are under way finish first. */
-void tpn_cuda_free_graph(device *d, void *executable) {
-    check(d, cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(executable)));
+void tpn_cuda_run_graph(device *d, void *graph) {
+    check(d, cudaGraphLaunch(static_cast<step_graph *>(graph)->executable, gpu_of(d)->stream));
+}
+
+void tpn_cuda_free_graph(device *d, void *graph) {
+    step_graph *g = static_cast<step_graph *>(graph);
+    if (g->executable) check(d, cudaGraphExecDestroy(g->executable));
+    tpn_cuda_free_program(d, g->program);
+    free(g);
 }

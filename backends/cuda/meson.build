@@ -73,6 +73,7 @@ nvcc_flags = architecture_flags + [
   '-Xcompiler=-fPIC,-fvisibility=hidden,-fno-threadsafe-statics,-fno-exceptions',
   '-Xcompiler=-Wall,-Wextra,-Wshadow,-Wconversion',
 ]
+nvcc_flags += threads_defines
 if get_option('debug')
   nvcc_flags += ['-g', '-lineinfo']
 endif
@@ -112,6 +113,10 @@ cuda_sources = [
   'convolution',
   'cublas',
   'device',
+  'generated/nvrtc',
+  'generated/program',
+  'generated/source',
+  'generated/space',
   'graph',
   'index',
   'map',
@@ -123,7 +128,14 @@ cuda_sources = [
   'top_k',
   'update',
 ]
+
+# NVRTC gets the headers that generated kernels use as one string.
+library_text = custom_target(input: 'generated/library.cuh', output: 'library.txt', depfile: 'library.d',
+  command: [python, files('../../scripts/flatten.py'), '@INPUT@', '@OUTPUT@', '@DEPFILE@'])
+nvcc_command = [nvcc, nvcc_flags, '-I@OUTDIR@', '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@']
 foreach name : cuda_sources
-  cuda_objects += custom_target(input: name + '.cu', output: name + '.cu.o', depfile: name + '.cu.d',
-    command: [nvcc, nvcc_flags, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'])
+  object = name.underscorify() + '.cu'
+  cuda_objects += custom_target(input: name + '.cu', output: object + '.o', depfile: object + '.d',
+    depends: name == 'generated/nvrtc' ? library_text : [],
+    command: nvcc_command)
 endforeach

@@ -5,11 +5,8 @@
 #define TAPELINE_CUDA_OPERANDS_CUH
 
 #include "backends/cuda/cuda.cuh"
+#include "backends/cuda/elements.cuh"
 #include "backends/math/functions.h"
-
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-#include <type_traits>
 
 /* ---- Finding ---- */
 
@@ -50,31 +47,7 @@ template <int VIEWS> DEVICE int64_t locate(const device_nest<VIEWS> &r, int64_t 
     return inner;
 }
 
-/* ---- Converting ---- */
-
-template <typename real>
-constexpr tpn_dtype dtype_for = std::is_same_v<real, float>    ? TPN_F32
-                                : std::is_same_v<real, double> ? TPN_F64
-                                                               : TPN_I64;
-
-template <typename real> INLINE real read_element(const void *data, tpn_dtype dtype, int64_t at) {
-    if constexpr (dtype_for<real> == TPN_F32)
-        return read_element_f32(dtype, data, at);
-    else if constexpr (dtype_for<real> == TPN_F64)
-        return read_element_f64(dtype, data, at);
-    else
-        return read_element_i64(dtype, data, at);
-}
-
-/* The card's own instructions, which round as math/scalar.h does. */
-DEVICE float widen_16_bits(tpn_dtype dtype, uint16_t x) {
-    return dtype == TPN_BF16 ? widen_bf16(x) : __half2float(__ushort_as_half(x));
-}
-
-DEVICE uint16_t narrow_to_16_bits(tpn_dtype dtype, float x) {
-    return dtype == TPN_BF16 ? __bfloat16_as_ushort(__float2bfloat16_rn(x))
-                             : __half_as_ushort(__float2half_rn(x));
-}
+/* ---- Loading and storing ---- */
 
 /* These two are calls, which keeps the rarer dtypes from swelling every kernel. */
 template <typename real>
@@ -84,15 +57,8 @@ static __device__ __noinline__ real load_element(const void *data, tpn_dtype dty
 
 template <typename real>
 static __device__ __noinline__ void store_element(void *data, tpn_dtype dtype, int64_t at, real x) {
-    if constexpr (dtype_for<real> == TPN_F32)
-        write_element_f32(dtype, data, at, x);
-    else if constexpr (dtype_for<real> == TPN_F64)
-        write_element_f64(dtype, data, at, x);
-    else
-        write_element_i64(dtype, data, at, x);
+    write_element(data, dtype, at, x);
 }
-
-/* ---- Loading and storing ---- */
 
 /* A view without its layout, for a kernel that computes in `real`. */
 template <typename real> struct operand {
@@ -114,13 +80,6 @@ template <typename real> static operand<real> operand_of(const view *v) {
 struct span {
     int64_t at, stride;
     int count;
-};
-
-/* Neighbours that move in 16-byte transfers. */
-enum { VEC = 4 };
-template <typename T> struct alignas(16) vec4 {
-    T item[VEC];
-    __device__ T operator[](int i) const { return item[i]; }
 };
 
 template <typename T> DEVICE bool is_vec4(const T *first, span s) {

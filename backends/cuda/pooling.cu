@@ -1,9 +1,9 @@
 /* Pooling and its gradient. A thread takes one place in the output, in a few planes. That spreads the cost of
  * finding the place, which is done in 32 bits where the sizes allow, and keeps several loads in flight. */
 #include "backends/cuda/cuda.cuh"
+#include "backends/cuda/pooling.cuh"
 
 #include <limits.h>
-#include <type_traits>
 
 enum { PLANES = MOST_IN_GROUP }; /* of one thread */
 
@@ -13,7 +13,7 @@ struct pool_job {
     tpn_dtype in_dtype, out_dtype, winner_dtype;
     window_spec windows;
     int64_t planes, threads;
-    int64_t tap_period[2], output_period[2]; /* down and across; see `reader` */
+    reader_periods periods;
 };
 
 /* A thread reads the planes `first` + i `step`, and writes those from i = `skip` on. So the last thread may
@@ -34,7 +34,7 @@ DEVICE place<integer> place_of(const pool_job &job, integer rows, integer column
 }
 
 /* The input's dtype is a constant of the kernel, except where it computes in double. */
-template <tpn_dtype DTYPE> using real_for = std::conditional_t<DTYPE == TPN_F64, double, float>;
+template <tpn_dtype DTYPE> using real_for = either<DTYPE == TPN_F64, double, float>;
 
 DEVICE int64_t read_winner(const pool_job &job, int64_t at) {
     return job.winner_dtype == TPN_U8    ? read_element_i64(TPN_U8, job.winners, at)
@@ -69,7 +69,7 @@ static __global__ void pool_kernel(const pool_job job) {
     window_group group = {PLANES, p.first * size, p.step * size, p.row * down.stride - down.padding,
                           p.column * across.stride - across.padding};
     real_for<DTYPE> value[PLANES];
-    std::conditional_t<DTYPE == TPN_F64, int64_t, int32_t> winner[PLANES] = {};
+    either<DTYPE == TPN_F64, int64_t, int32_t> winner[PLANES] = {};
     wait_for_previous_kernel();
     if (KIND == POOL_PICK)
         for (int i = 0; i < PLANES; i++)
@@ -85,23 +85,7 @@ static __global__ void pool_kernel(const pool_job job) {
     }
 }
 
-/* ---- Backward: each element gathers from the windows that read it ---- */
-
-/* A tap that reads an input, along one axis. The next is a period of taps on, and a period of outputs back.
- */
-template <typename integer> struct reader { integer tap, output; };
-
-template <typename integer> DEVICE reader<integer> first_reader(const window_axis &a, integer input) {
-    integer from = input + (integer)a.padding, stride = (integer)a.stride, last = (integer)a.outputs - 1;
-    if (a.dilation == 1) {
-        integer output = stride == 1 ? from : stride == 2 ? from >> 1 : from / stride;
-        output = output < last ? output : last;
-        return {from - output * stride, output};
-    }
-    for (integer tap = 0; tap < (integer)a.taps && from >= 0; tap++, from -= (integer)a.dilation)
-        if (from % stride == 0 && from / stride <= last) return {tap, from / stride};
-    return {0, -1};
-}
+/* ---- Backward ---- */
 
 template <tpn_dtype DTYPE, typename integer, pool_kind KIND>
 static __global__ void pool_gradient_kernel(const pool_job job) {
@@ -109,35 +93,17 @@ static __global__ void pool_gradient_kernel(const pool_job job) {
     if (thread_number() >= job.threads) return;
     place<integer> p = place_of(job, (integer)down.size, (integer)across.size);
     int64_t size = down.size * across.size, outputs = down.outputs * across.outputs, pitch = p.step * outputs;
-    const reader<integer> leftmost = first_reader(across, p.column);
-    reader<integer> y = first_reader(down, p.row);
     real_for<DTYPE> sum[PLANES] = {};
     wait_for_previous_kernel();
-#pragma unroll 1
-    for (; y.tap < (integer)down.taps && y.output >= 0;
-         y.tap += (integer)job.tap_period[0], y.output -= (integer)job.output_period[0]) {
-#pragma unroll 1
-        for (reader<integer> x = leftmost; x.tap < (integer)across.taps && x.output >= 0;
-             x.tap += (integer)job.tap_period[1], x.output -= (integer)job.output_period[1]) {
-            int64_t at = p.first * outputs + (y.output * (integer)across.outputs + x.output);
-            integer tap = y.tap * (integer)across.taps + x.tap;
-            real_for<DTYPE> g[PLANES];
-            for (int i = 0; i < PLANES; i++) {
-                if constexpr (DTYPE == TPN_F64)
-                    g[i] = read_element_f64(DTYPE, job.in, at + i * pitch);
-                else
-                    g[i] = read_element_f32(DTYPE, job.in, at + i * pitch);
-            }
-            for (int i = 0; i < PLANES; i++) {
-                if constexpr (KIND == POOL_MAX)
-                    sum[i] += read_winner(job, at + i * pitch) == tap ? g[i] : 0;
-                else if constexpr (DTYPE == TPN_F64)
-                    sum[i] += share_of_mean_f64(&job.windows, g[i]);
-                else
-                    sum[i] += share_of_mean_f32(&job.windows, g[i]);
-            }
-        }
-    }
+    for_windows_over(job.windows, job.periods, p.row, p.column, [&](integer output, integer tap) {
+        int64_t at = p.first * outputs + output;
+        real_for<DTYPE> g[PLANES];
+        for (int i = 0; i < PLANES; i++)
+            g[i] = read_element<real_for<DTYPE>>(job.in, DTYPE, at + i * pitch);
+        for (int i = 0; i < PLANES; i++)
+            sum[i] += share_of<KIND>(job.windows, g[i],
+                                     KIND == POOL_MAX && read_winner(job, at + i * pitch) == tap);
+    });
     int64_t at = p.first * size + (p.row * (integer)across.size + p.column);
     for (int i = 0; i < PLANES; i++)
         if (i >= p.skip) write_value<DTYPE>(job, at + i * p.step * size, sum[i]);
@@ -178,8 +144,7 @@ static void launch_pooling(device *d, const command *c, int64_t places) {
                     c->windows,
                     planes,
                     (planes < PLANES ? planes : divide_up(planes, PLANES)) * places,
-                    {tap_period(&down), tap_period(&across)},
-                    {output_period(&down), output_period(&across)}};
+                    periods_of(c->windows)};
     int64_t most =
         greatest_i64(greatest_i64(job.threads, taps_of(&c->windows)),
                      greatest_i64(down.outputs * across.outputs, greatest_i64(extent(down), extent(across))));

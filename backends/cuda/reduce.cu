@@ -6,8 +6,7 @@
  * threads should read neighbouring memory. So they are the lanes of one output or, for columns, the same lane
  * of several outputs. The latter gains 2.7x on the norms of columns. */
 #include "backends/cuda/operands.cuh"
-
-static_assert(int{LANES} == int{WARP}, "lanes are combined by warp shuffles");
+#include "backends/cuda/partials.cuh"
 
 enum { ROW_BLOCK_BITS = 8, COLUMN_BLOCK_BITS = 9, LARGEST_BLOCK = 1 << COLUMN_BLOCK_BITS };
 enum { LONG_RUN_BYTES = 128 };
@@ -21,55 +20,38 @@ template <typename real, int INPUTS> struct reduce_job {
     device_nest<INPUTS> kept, reduced;
 };
 
-/* A partial result. Combining has the functions of combiners.inc for the type that it accumulates in. */
-template <typename Combining, combiner KIND> struct partial {
-    using total = typename Combining::type;
-    total value, second;
-
-    DEVICE partial identity() { return {Combining::identity(KIND), Combining::second_identity(KIND)}; }
-
-    __device__ __forceinline__ void add(total term, total term_second) {
-        if (has_second_output(KIND)) second = Combining::second(KIND, value, second, term, term_second);
-        value = Combining::value(KIND, value, term);
+/* Takes in a run of terms that adds nothing, with less work than one by one: it finds the winner first, and
+ * then loads the last input only where a term ties with it. */
+template <typename real, combiner KIND, int RUN, typename Seconds>
+DEVICE void add_run(partial<real, KIND> &p, const real (&terms)[RUN], int count, Seconds second_at) {
+    using rules = combining<real>;
+    real best = rules::identity(KIND);
+    bool has_nan = false;
+    for (int j = 0; j < RUN; j++) {
+        if (j >= count) continue;
+        best = seeks_max(KIND) ? max(best, terms[j]) : min(best, terms[j]); /* -0 < +0; NaN is dropped */
+        has_nan |= terms[j] != terms[j];
     }
-
-    /* The same for a run of terms, with less work: it finds the winner first, and then loads the last input
-     * only where a term ties with it. */
-    template <int RUN, typename Seconds>
-    __device__ __forceinline__ void add(const total (&terms)[RUN], int count, Seconds second_at) {
-        total best = Combining::identity(KIND);
-        bool has_nan = false;
-        for (int j = 0; j < RUN; j++) {
-            if (j >= count) continue;
-            best = seeks_max(KIND) ? max(best, terms[j]) : min(best, terms[j]); /* -0 < +0; NaN is dropped */
-            has_nan |= terms[j] != terms[j];
+    if constexpr (dtype_for<real> != TPN_I64)
+        if (has_nan) best = NAN;
+    real winner = rules::value(KIND, p.value, best);
+    if (has_second_output(KIND)) {
+        unsigned counted = 0;
+        if (winner < 0 || winner > 0) {
+            for (int j = 0; j < RUN; j++)
+                if (j < count && terms[j] == winner) counted |= 1U << j;
+        } else {
+            for (int j = 0; j < RUN; j++)
+                if (j < count && (finds_index(KIND) ? rules::is_winner(terms[j], winner)
+                                                    : rules::ties_winner(terms[j], winner)))
+                    counted |= 1U << j;
         }
-        if constexpr (std::is_floating_point_v<total>)
-            if (has_nan) best = NAN;
-        total winner = Combining::value(KIND, value, best);
-        if (has_second_output(KIND)) {
-            unsigned counted = 0;
-            if (winner < 0 || winner > 0) {
-                for (int j = 0; j < RUN; j++)
-                    if (j < count && terms[j] == winner) counted |= 1U << j;
-            } else {
-                for (int j = 0; j < RUN; j++)
-                    if (j < count && Combining::counts(KIND, terms[j], winner)) counted |= 1U << j;
-            }
-            second = Combining::second(KIND, value, second, winner, Combining::second_identity(KIND));
-            for (; counted; counted &= counted - 1)
-                second = Combining::second(KIND, winner, second, winner, second_at(__ffs((int)counted) - 1));
-        }
-        value = winner;
+        p.second = rules::second(KIND, p.value, p.second, winner, rules::second_identity(KIND));
+        for (; counted; counted &= counted - 1)
+            p.second = rules::second(KIND, winner, p.second, winner, second_at(__ffs((int)counted) - 1));
     }
-};
-
-template <typename real> struct combining;
-
-template <typename real, combiner KIND>
-using partial_for =
-    partial<combining<std::conditional_t<KIND == COMBINE_SUM && dtype_for<real> == TPN_F32, double, real>>,
-            KIND>;
+    p.value = winner;
+}
 
 /* A row of the table of reductions. The term takes all the inputs, but for the one behind a second output. */
 template <combiner KIND, int INPUTS, auto TERM> struct row {
@@ -93,10 +75,10 @@ DEVICE void reduce_run(State &state, const reduce_job<real, Row::inputs> &job, c
 #pragma unroll
     for (int j = 0; j < RUN; j++) {
         if (j < count) terms[j] = (typename State::total)Row::term(ELEMENTS(x, j));
-        if (j < count && Row::kind == COMBINE_SUM) state.add(terms[j], 0);
+        if (j < count && Row::kind == COMBINE_SUM) state.add({terms[j], 0});
     }
     if constexpr (Row::kind != COMBINE_SUM)
-        state.add(terms, count, [&](int j) {
+        add_run(state, terms, count, [&](int j) {
             return load_one(job.in[LAST], at[LAST] + stride[LAST] * (j << job.lane_bits));
         });
 }
@@ -105,11 +87,11 @@ DEVICE void reduce_run(State &state, const reduce_job<real, Row::inputs> &job, c
  * inputs have the registers for long runs, and take one wherever it is full. Gain: 1.5x on norms of long
  * rows. */
 template <typename real, typename Row>
-DEVICE partial_for<real, Row::kind> reduce_lane(const reduce_job<real, Row::inputs> &job, int64_t output,
-                                                int lane) {
+DEVICE partial<real, Row::kind> reduce_lane(const reduce_job<real, Row::inputs> &job, int64_t output,
+                                            int lane) {
     constexpr int INPUTS = Row::inputs,
                   LONG_RUN = LONG_RUN_BYTES / sizeof(real) / (Row::term_inputs == 3 ? 4 : Row::term_inputs);
-    auto result = partial_for<real, Row::kind>::identity();
+    auto result = partial<real, Row::kind>::identity();
     int64_t chunk = output / job.kept_count, start[INPUTS] = {};
     locate(job.kept, output - chunk * job.kept_count, start);
 
@@ -136,7 +118,7 @@ DEVICE partial_for<real, Row::kind> reduce_lane(const reduce_job<real, Row::inpu
 template <typename real, typename Row>
 static __global__ void __launch_bounds__(LARGEST_BLOCK, 2)
     reduce_kernel(const reduce_job<real, Row::inputs> job) {
-    using state = partial_for<real, Row::kind>;
+    using state = partial<real, Row::kind>;
     if (is_halted(job.guard)) return;
     int thread = (int)threadIdx.x, lanes = 1 << job.lane_bits, groups = (int)blockDim.x >> job.lane_bits;
     int lane = thread & (lanes - 1), group = thread >> job.lane_bits;
@@ -155,10 +137,7 @@ static __global__ void __launch_bounds__(LARGEST_BLOCK, 2)
         __syncthreads();
         mine = transposed[lane * (groups + 1) + group];
     }
-#pragma unroll 1
-    for (int gap = lanes / 2; gap > 0; gap /= 2)
-        mine.add(__shfl_down_sync(WHOLE_WARP, mine.value, gap),
-                 has_second_output(Row::kind) ? __shfl_down_sync(WHOLE_WARP, mine.second, gap) : 0);
+    mine.combine_lanes(lanes);
 
     if (lane != 0 || first + group >= job.outputs) return;
     store_element(job.out.data, job.out.dtype, first + group, mine.value);
@@ -187,25 +166,24 @@ static void launch_reduce(device *d, const command *c, void (*function)(reduce_j
     launch(d, function, divide_up(job.outputs, threads >> job.lane_bits), threads, job);
 }
 
-#define REDUCE_CASE(name, kind, inputs, term) \
-    case REDUCE_##name:                       \
-        return launch_reduce(d, c, reduce_kernel<real, row<kind, INPUT_COUNT inputs, F(term_##name)>>);
+#define REDUCE_CASE(real, name, kind, inputs, suffix) \
+    case REDUCE_##name:                               \
+        return launch_reduce(d, c, reduce_kernel<real, row<kind, INPUT_COUNT inputs, term_##name##suffix>>);
+#define F32_CASE(name, kind, inputs, term) REDUCE_CASE(float, name, kind, inputs, _f32)
+#define F64_CASE(name, kind, inputs, term) REDUCE_CASE(double, name, kind, inputs, _f64)
+#define I64_CASE(name, kind, inputs, term) REDUCE_CASE(int64_t, name, kind, inputs, _i64)
 
-/* Sums of floats accumulate in double, so that type comes first. */
-#define real double
-#define F(name) name##_f64
-#define REDUCTIONS F64_REDUCTIONS
-#include "backends/cuda/typed_reduce.inc"
+static void reduce_f32(device *d, const command *c) {
+    switch (c->code) { F32_REDUCTIONS(F32_CASE) }
+}
 
-#define real float
-#define F(name) name##_f32
-#define REDUCTIONS F32_REDUCTIONS
-#include "backends/cuda/typed_reduce.inc"
+static void reduce_f64(device *d, const command *c) {
+    switch (c->code) { F64_REDUCTIONS(F64_CASE) }
+}
 
-#define real int64_t
-#define F(name) name##_i64
-#define REDUCTIONS I64_REDUCTIONS
-#include "backends/cuda/typed_reduce.inc"
+static void reduce_i64(device *d, const command *c) {
+    switch (c->code) { I64_REDUCTIONS(I64_CASE) }
+}
 
 /* ---- Short columns of floats, such as a split product's partial sums ---- */
 

@@ -4,7 +4,7 @@
 #ifndef TAPELINE_CUDA_TENSOR_CORES_CUH
 #define TAPELINE_CUDA_TENSOR_CORES_CUH
 
-#include "backends/cuda/cuda.cuh"
+#include "backends/cuda/threads.cuh"
 
 /* Rounds both to nearest, with ties to even. */
 DEVICE unsigned pack_bf16([[maybe_unused]] float first, [[maybe_unused]] float second) {

@@ -1,75 +1,77 @@
-/* The kernel behind matrix products and convolutions.
+/* The block behind matrix products and convolutions. Eager kernels call it with a job that is an argument,
+ * and generated kernels with one that is a constant.
  *
- * A block computes TILE x TILE outputs. It goes through the terms one shared tile at a time, and fetches the
- * next tile of each factor while it multiplies this one. A job says where the factors and the outputs lie,
- * and its loaders bring in the tiles. The cores say which sums a thread holds, and multiply. Where that
- * leaves threads over, they split the terms among them (split-K), which gains 1.1x on the replayed mlp and
- * gpt steps. A reproducible device does not split, so each output takes its terms in order. */
+ * A block computes a tile of outputs. It goes through the terms DEPTH at a time, and fetches the next ones
+ * while it multiplies these. A job says where the factors lie, and the cores say which sums a thread holds.
+ *
+ * The terms are dealt, STEP at a time, to SPLITS chains (split-K). The first chain starts from the addend,
+ * and at the end the others are added to it in turn. So the bits depend on the kind of cores and on SPLITS,
+ * but not on the tile. */
 #ifndef TAPELINE_CUDA_TILED_PRODUCT_CUH
 #define TAPELINE_CUDA_TILED_PRODUCT_CUH
 
-#include "backends/cuda/operands.cuh"
+#include "backends/cuda/elements.cuh"
 #include "backends/cuda/tensor_cores.cuh"
+
+/* Only a generated kernel knows its sizes. So it can use 32-bit offsets, and see what divides what. */
+#ifdef __CUDACC_RTC__
+constexpr bool KNOWS_SIZES = true;
+#else
+constexpr bool KNOWS_SIZES = false;
+#endif
+using offset = either<KNOWS_SIZES, int, int64_t>;
+
+/* A call keeps rare work out of the way, but would keep a constant job from being folded. */
+#ifdef __CUDACC_RTC__
+#define RARE METHOD
+#else
+#define RARE __device__ __noinline__
+#endif
+
+DEVICE bool is_known_multiple(int64_t n, int64_t divisor) { return KNOWS_SIZES && n % divisor == 0; }
 
 /* ---- What every job has ---- */
 
-/* Numbers of the compute type, or of a 16-bit one where that is float. */
-template <typename real> struct float_array {
-    void *data;
-    tpn_dtype dtype;
+/* A factor is seen as lines that run along the terms: the rows of the left one, or the columns of the right.
+ * Each kind of factor adds to this:
+ *     lines, terms            each has seek(index, run), which gives a cursor with an offset `at`, and
+ *                             step(cursor, run). The index is a multiple of the run, whose end is not passed
+ *     origin(batch)           the offset that both count from
+ *     has(line, term)         whether the element is there, and not padding */
+template <typename real> struct factor : float_array<real> { int form; };
 
-    __device__ bool is_16_bit() const { return sizeof(real) == 4 && dtype != TPN_F32; }
-
-    /* Reading takes two steps, so that a thread need not wait for a load before it wants the number. */
-    __device__ real widened(real loaded) const {
-        if constexpr (sizeof(real) == 4)
-            if (is_16_bit()) return widen_16_bits(dtype, (uint16_t)bits_f32(loaded));
-        return loaded;
-    }
-
-    template <typename stored> __device__ real load_as(int64_t at) const {
-        stored x = static_cast<const stored *>(data)[at];
-        return sizeof(stored) == 2 ? (real)from_bits_f32((uint32_t)x) : (real)x;
-    }
-
-    /* What loading a zero of that sign would give. */
-    template <typename stored> DEVICE real zero_as(bool negative) {
-        return !negative ? 0 : sizeof(stored) == 2 ? (real)from_bits_f32(0x8000U) : -(real)0;
-    }
-
-    __device__ real operator[](int64_t at) const {
-        return is_16_bit() ? widened(load_as<uint16_t>(at)) : load_as<real>(at);
-    }
-
-    __device__ void set(int64_t at, real x) const {
-        if (is_16_bit())
-            static_cast<uint16_t *>(data)[at] = narrow_to_16_bits(dtype, (float)x);
-        else
-            static_cast<real *>(data)[at] = x;
-    }
+/* The bits of a form, each of which has its own code for loading. */
+enum {
+    ALONG_TERMS = 1, /* neighbouring terms lie closer in memory than neighbouring lines */
+    IN_VECTORS = 2,  /* and each four of them can move in one transfer */
+    IN_16_BITS = 4,
+    ANY_FORM = -1
 };
 
-/* out [batch, rows, columns] = addend + left x right. A job adds to this:
- *     left, right          its factors, as its loader takes them
- *     loader<TILE, LOADS>  see below
- *     terms_of(batch)      how many terms an output has
- *     out_at(batch, column), out_row    where the column's first output lies, and the step to the next
+/* out [batch, rows, columns] = addend + left x right. Each kind of job adds to this:
+ *     left, right                       its factors
+ *     first_term(batch), terms_of(batch)
+ *     chunks_divide_by(n), terms_divide_by(n)    whether n divides each first term, and each count of terms
+ *     out_at(batch, column), out_row()  where a column's first output lies, and the step to the next
+ *     flat_index(batch, row, column)    an output's place in the row-major order of the command's output
  *     strong_sum(batch, row, column)    an output's sum without the terms that have a factor of 0 */
 template <typename Real> struct product_job {
     using real = Real;
     const int *guard;
-    float_array<real> out, addend; /* the addend's data may be NULL */
+    float_array<real> out, addend;
+    bool has_addend;
     int64_t addend_stride[3], batch, rows, columns;
     product_rules rules;
 
-    __device__ real addend_of(int64_t h, int64_t row, int64_t column) const {
+    METHOD real addend_of(int64_t h, int64_t row, int64_t column) const {
         const int64_t *stride = addend_stride;
-        return addend.data ? addend[h * stride[0] + row * stride[1] + column * stride[2]] : 0;
+        return has_addend ? addend[h * stride[0] + row * stride[1] + column * stride[2]] : 0;
     }
 
-    __device__ real as_factor(real x) const { return rules.bf16_factors ? (real)round_to_bf16((float)x) : x; }
+    METHOD real as_factor(real x) const { return rules.bf16_factors ? (real)round_to_bf16((float)x) : x; }
+    METHOD real as_result(real x) const { return rules.bf16_result ? (real)round_to_bf16((float)x) : x; }
 
-    __device__ real add_term(real sum, real a, real b, bool strong_zero) const {
+    METHOD real add_term(real sum, real a, real b, bool strong_zero) const {
         a = as_factor(a);
         b = as_factor(b);
         return strong_zero && (a == 0 || b == 0) ? sum : fma(a, b, sum);
@@ -79,205 +81,296 @@ template <typename Real> struct product_job {
 /* An output from its sum. */
 template <typename Job>
 DEVICE auto finished(const Job &job, int64_t batch, int64_t row, int64_t column, typename Job::real sum) {
-    if (job.rules.strong_zero && sum != sum) sum = job.strong_sum(batch, row, column);
-    return job.rules.bf16_result ? (typename Job::real)round_to_bf16((float)sum) : sum;
-}
-
-/* ---- Tiles ----
- * A factor is seen as lines that run along the terms: the rows of the left one, or the columns of the right.
- * A loader is one thread's part in copying a factor's tiles, of which it holds LOADS vectors:
- *     loader(job, is_left, batch, first_line, shared)
- *     prepare(done)    before a barrier, gets ready for the tile that follows so many terms
- *     fetch(left)      after that barrier, loads the tile into registers, given how many terms are left
- *     put(tile)        stores it
- * Adding -0 changes no sum, not even the sign of a zero. So past the last term, the left factor is -0 and the
- * right one +0. */
-
-template <typename real, int TILE, int LOADS> struct shared_tile {
-    static constexpr int VECS = BLOCK * LOADS / TILE, DEPTH = VECS * VEC;
-    vec4<real> line[TILE][VECS + 1]; /* the spare vector spreads the lines over the banks */
-};
-
-/* Turns what a loader holds into factors. */
-template <typename real, int LOADS>
-DEVICE void widen_held(vec4<real> (&held)[LOADS], const float_array<real> &from, bool rounds) {
-    if constexpr (sizeof(real) == 4) {
-        if (from.is_16_bit())
-            for (int i = 0; i < LOADS * VEC; i++)
-                held[i / VEC].item[i % VEC] = from.widened(held[i / VEC][i % VEC]);
-        if (rounds)
-            for (int i = 0; i < LOADS * VEC; i++)
-                held[i / VEC].item[i % VEC] = round_to_bf16(held[i / VEC][i % VEC]);
-    }
+    return job.as_result(job.rules.strong_zero && sum != sum ? job.strong_sum(batch, row, column) : sum);
 }
 
 /* ---- Cores ---- */
 
-/* A thread holds SPAN x SPAN sums, which lie SIDE apart. */
-template <typename real, int TILE_SIZE, int SPAN> struct ordinary_cores {
-    static constexpr int TILE = TILE_SIZE, ROWS = SPAN, COLUMNS = SPAN, SIDE = TILE / SPAN;
-    static constexpr int SPLITS = BLOCK / (SIDE * SIDE), LOADS = sizeof(real) == 4 ? SPAN : (SPAN + 1) / 2;
-    static constexpr bool ROUNDS = false;
-    const int x = (int)threadIdx.x % SIDE, y = (int)threadIdx.x / SIDE % SIDE;
-    const int split = SPLITS > 1 ? (int)threadIdx.x / (SIDE * SIDE) : 0;
+/* The threads of a chain form a grid, and each holds ROWS x COLUMNS sums that lie a grid's side apart. Four
+ * neighbouring threads form a square, which halves the cost of their reads from shared memory. */
+template <typename real, int HEIGHT, int WIDTH, int TERMS, int CHAINS, int OWN_ROWS> struct ordinary_cores {
+    static constexpr int TILE_ROWS = HEIGHT, TILE_COLUMNS = WIDTH, DEPTH = TERMS, SPLITS = CHAINS, STEP = VEC;
+    static constexpr int ROWS = OWN_ROWS, DOWN = HEIGHT / ROWS, ACROSS = BLOCK / SPLITS / DOWN;
+    static constexpr int COLUMNS = WIDTH / ACROSS;
+    using line = vec4<real>[DEPTH / VEC | 1]; /* an odd length spreads the lines over the banks */
+
+    const int split = (int)threadIdx.x / (DOWN * ACROSS), square = (int)threadIdx.x % (DOWN * ACROSS) / 4;
+    const int y = square / (ACROSS / 2) * 2 + (int)threadIdx.x / 2 % 2;
+    const int x = square % (ACROSS / 2) * 2 + (int)threadIdx.x % 2;
     real sum[ROWS][COLUMNS];
 
-    __device__ int row(int r) const { return y + r * SIDE; }
-    __device__ int column(int c) const { return x + c * SIDE; }
+    METHOD int row(int r) const { return y + r * DOWN; }
+    METHOD int column(int c) const { return x + c * ACROSS; }
 
-    __device__ void multiply(const shared_tile<real, TILE, LOADS> (&tiles)[2], int vecs) {
-#pragma unroll(SPAN == 4 ? 2 : 4)
-        for (int q = split; q < vecs; q += SPLITS) {
-            vec4<real> a[SPAN], b[SPAN];
-            for (int r = 0; r < SPAN; r++) {
-                a[r] = tiles[0].line[row(r)][q];
-                b[r] = tiles[1].line[column(r)][q];
-            }
-            for (int i = 0; i < VEC; i++)
-                for (int r = 0; r < SPAN; r++)
-                    for (int c = 0; c < SPAN; c++)
-                        sum[r][c] = fma(a[r].item[i], b[c].item[i], sum[r][c]);
-        }
+    DEVICE vec4<real> as_factors(vec4<real> x, bool rounds) {
+        if (rounds) unrolled<VEC>([&](int i) { x.item[i] = (real)round_to_bf16((float)x[i]); });
+        return x;
+    }
+
+    METHOD void multiply(const line *left, const line *right, int step) {
+        vec4<real> a[ROWS], b[COLUMNS];
+        unrolled<ROWS>([&](int r) { a[r] = left[row(r)][step]; });
+        unrolled<COLUMNS>([&](int c) { b[c] = right[column(c)][step]; });
+        unrolled<VEC * ROWS>([&](int n) {
+            int i = n / ROWS, r = n % ROWS;
+            unrolled<COLUMNS>([&](int c) { sum[r][c] = fma(a[r][i], b[c][i], sum[r][c]); });
+        });
     }
 };
 
-/* A warp holds 32 x 32 sums, and rounds its factors to bfloat16 as it reads them. The 16 terms of one
- * instruction may be any, if both factors agree. Here they are every other vector of eight, which puts a
- * quarter of the warp on all the banks. */
-template <int TILE_SIZE> struct tensor_cores {
-    static constexpr int TILE = TILE_SIZE, ROWS = 4, COLUMNS = 8, SIDE = TILE / WARP;
-    static constexpr int SPLITS = BLOCK / WARP / (SIDE * SIDE), LOADS = 4;
-    static constexpr bool ROUNDS = true;
-    const int warp = (int)threadIdx.x / WARP, g = (int)threadIdx.x % WARP / 4, t = (int)threadIdx.x % 4;
-    const int top = warp / SIDE % SIDE * WARP, edge = warp % SIDE * WARP, split = warp / (SIDE * SIDE);
+/* The warps of a chain form a grid. Each holds WARP_ROWS rows of sums, in the fragments of tensor_cores.cuh.
+ * The tiles are in bfloat16. */
+template <typename real, int HEIGHT, int WIDTH, int TERMS, int CHAINS, int WARP_ROWS> struct tensor_cores {
+    static constexpr int TILE_ROWS = HEIGHT, TILE_COLUMNS = WIDTH, DEPTH = TERMS, SPLITS = CHAINS, STEP = 16;
+    static constexpr int DOWN = HEIGHT / WARP_ROWS, ACROSS = BLOCK / WARP / SPLITS / DOWN;
+    static constexpr int ROWS = WARP_ROWS / 8, COLUMNS = WIDTH / ACROSS / 4;
+    using line = uint2[DEPTH / VEC + 2];
+
+    const int warp = (int)threadIdx.x / WARP, lane = (int)threadIdx.x % WARP, split = warp / (DOWN * ACROSS);
+    const int top = warp / ACROSS % DOWN * WARP_ROWS, edge = warp % ACROSS * (WIDTH / ACROSS);
     float sum[ROWS][COLUMNS];
 
-    __device__ int row(int r) const { return top + g + 8 * r; }
-    __device__ int column(int c) const { return edge + c / 2 * 8 + 2 * t + c % 2; }
+    METHOD int row(int r) const { return top + lane / 4 + 8 * r; }
+    METHOD int column(int c) const { return edge + c / 2 * 8 + lane % 4 * 2 + c % 2; }
 
-    __device__ void multiply(const shared_tile<float, TILE, LOADS> (&tiles)[2], int vecs) {
-        for (int step = split; step / 2 * 8 < vecs; step += SPLITS) {
-            unsigned pairs[2][4][2];
-            for (int side = 0; side < 2; side++)
-                for (int i = 0; i < 4; i++) {
-                    vec4<float> x =
-                        tiles[side].line[(side ? edge : top) + g + 8 * i][step / 2 * 8 + 2 * t + step % 2];
-                    pairs[side][i][0] = pack_bf16(x[0], x[1]);
-                    pairs[side][i][1] = pack_bf16(x[2], x[3]);
-                }
-            const auto &a = pairs[0], &b = pairs[1];
-            for (int r = 0; r < ROWS; r += 2)
-                for (int c = 0; c < COLUMNS; c += 2) {
-                    float four[] = {sum[r][c], sum[r][c + 1], sum[r + 1][c], sum[r + 1][c + 1]};
-                    multiply_add_bf16(four, {a[r][0], a[r + 1][0], a[r][1], a[r + 1][1]}, b[c / 2][0],
-                                      b[c / 2][1]);
-                    for (int i = 0; i < 4; i++)
-                        sum[r + i / 2][c + i % 2] = four[i];
-                }
-        }
+    DEVICE uint2 as_factors(vec4<float> x, bool) { return {pack_bf16(x[0], x[1]), pack_bf16(x[2], x[3])}; }
+
+    METHOD void multiply(const line *left, const line *right, int step) {
+        unsigned a[ROWS / 2][4], b[COLUMNS / 4][4];
+        unrolled<ROWS / 2>([&](int m) {
+            load_matrices<false>(a[m], &left[top + 16 * m + lane % 16][4 * step + lane / 16 * 2]);
+        });
+        unrolled<COLUMNS / 4>([&](int n) {
+            load_matrices<false>(
+                b[n], &right[edge + 16 * n + lane / 16 * 8 + lane % 8][4 * step + lane / 8 % 2 * 2]);
+        });
+        unrolled<ROWS * COLUMNS / 4>([&](int i) {
+            int r = i / (COLUMNS / 2) * 2, c = i % (COLUMNS / 2) * 2;
+            float four[] = {sum[r][c], sum[r][c + 1], sum[r + 1][c], sum[r + 1][c + 1]};
+            multiply_add_bf16(four, a[r / 2], b[c / 4][c % 4], b[c / 4][c % 4 + 1]);
+            unrolled<4>([&](int k) { sum[r + k / 2][c + k % 2] = four[k]; });
+        });
     }
 };
 
-/* ---- The kernel ---- */
+/* ---- Loading ---- */
 
-/* A sum past the edge starts from the last addend, so that no branch comes between the loads. */
-template <typename stored, typename Cores, typename Job>
-DEVICE void start_from_addend(Cores &cores, const Job &job, int64_t batch, int64_t top, int64_t edge) {
-    const int64_t *stride = job.addend_stride;
-#pragma unroll
-    for (int r = 0; r < Cores::ROWS; r++) {
-        int64_t row = batch * stride[0] + least_i64(top + cores.row(r), job.rows - 1) * stride[1];
-#pragma unroll
-        for (int c = 0; c < Cores::COLUMNS; c++) {
-            int64_t column = least_i64(edge + cores.column(c), job.columns - 1);
-            auto loaded = job.addend.template load_as<stored>(row + column * stride[2]);
-            cores.sum[r][c] = sizeof(stored) == 2 ? job.addend.widened(loaded) : loaded;
+/* One thread's part in copying a factor's tiles, of LINES lines. Neighbouring threads follow the memory. So a
+ * thread takes the same four terms of a run of lines, or else a run of terms of one line.
+ *
+ * Adding -0 changes no sum, not even the sign of a zero. So past the last term, the left factor is -0 and the
+ * right one +0. */
+template <typename Cores, typename Factor, int LINES, bool IS_LEFT, int KNOWN_FORM> struct tile_loader {
+    using real = typename Factor::real;
+    static constexpr int VECS = Cores::DEPTH / VEC;
+    static constexpr int RUN_OF_LINES = (LINES - 1) / (BLOCK / VECS) + 1;
+    static constexpr int RUN_OF_VECS = (VECS - 1) / (BLOCK / LINES) + 1;
+
+    const Factor &from;
+    const offset origin, first_line;
+    const int lines;
+    vec4<real> held[RUN_OF_LINES > RUN_OF_VECS ? RUN_OF_LINES : RUN_OF_VECS];
+
+    template <int FORM> struct share {
+        static constexpr bool OF_LINES = FORM & ALONG_TERMS, IS_VECTOR = FORM & IN_VECTORS;
+        static constexpr int RUN = OF_LINES ? RUN_OF_LINES : RUN_OF_VECS, SIDE = OF_LINES ? VECS : LINES;
+        using stored = either<FORM & IN_16_BITS && sizeof(real) == 4, uint16_t, real>;
+        const int own = (int)(threadIdx.x % SIDE), first = (int)(threadIdx.x / SIDE) * RUN;
+
+        METHOD int line(int i) const { return OF_LINES ? first + i : own; }
+        METHOD int vec(int i) const { return OF_LINES ? own : first + i; }
+        METHOD bool has(int i) const {
+            return RUN * BLOCK == VECS * LINES || first + i < VECS * LINES / SIDE;
+        }
+    };
+
+    /* A generated kernel has the code of only one form, which halves the time to compile it. */
+    template <typename Visit> METHOD void with_share(Visit visit) const {
+        if constexpr (KNOWN_FORM != ANY_FORM)
+            visit(share<KNOWN_FORM>());
+        else if (from.is_16_bit())
+            with_any_share<IN_16_BITS>(visit);
+        else
+            with_any_share<0>(visit);
+    }
+
+    template <int BITS, typename Visit> METHOD void with_any_share(Visit visit) const {
+        if (from.form & IN_VECTORS)
+            visit(share<BITS | ALONG_TERMS | IN_VECTORS>());
+        else if (from.form & ALONG_TERMS)
+            visit(share<BITS | ALONG_TERMS>());
+        else
+            visit(share<BITS>());
+    }
+
+    /* Four 16-bit numbers are held two to an item. */
+    template <typename stored> METHOD vec4<real> vector_at(offset at, bool is_there) const {
+        const stored *first = static_cast<const stored *>(from.data) + at;
+        if constexpr (sizeof(stored) == 2) {
+            constexpr unsigned ZEROS = IS_LEFT ? 0x80008000U : 0;
+            uint2 pairs = is_there ? *reinterpret_cast<const uint2 *>(first) : uint2{ZEROS, ZEROS};
+            return {{from_bits_f32(pairs.x), from_bits_f32(pairs.y), 0, 0}};
+        } else {
+            real zero = from.template zero_as<real>(IS_LEFT);
+            return is_there ? *reinterpret_cast<const vec4<real> *>(first)
+                            : vec4<real>{{zero, zero, zero, zero}};
         }
     }
-}
 
-template <typename Job, typename Cores>
-static __global__ void __launch_bounds__(BLOCK, sizeof(typename Job::real) == 4 ? 2 : 1)
-    tiled_kernel(const __grid_constant__ Job job) {
+    /* Loads so many terms into registers. Nothing waits for them until they are put. */
+    template <typename Job> METHOD void fetch(const Job &job, offset first_term, int terms) {
+        with_share([&](auto own) {
+            using Share = decltype(own);
+            using stored = typename Share::stored;
+            constexpr int TERMS = Share::OF_LINES ? VEC : VEC * Share::RUN;
+            const int line_run = Share::OF_LINES && LINES % Share::RUN == 0 ? Share::RUN : 1;
+            const int term_run = Cores::DEPTH % TERMS == 0 && job.chunks_divide_by(TERMS) ? TERMS : 1;
+            auto line = from.lines.seek(first_line + own.line(0), line_run);
+            const auto start = from.terms.seek(first_term + own.vec(0) * VEC, term_run);
+            auto term = start;
+            unrolled<Share::RUN>([&](int i) {
+                bool has_line = own.has(i) && (lines == LINES || own.line(i) < lines);
+                auto has = [&](int j) {
+                    return has_line && (terms == Cores::DEPTH || own.vec(i) * VEC + j < terms);
+                };
+                if constexpr (Share::OF_LINES) term = start;
+                if constexpr (Share::IS_VECTOR)
+                    held[i] = vector_at<stored>(origin + line.at + term.at, has(0));
+                else
+                    unrolled<VEC>([&](int j) {
+                        held[i].item[j] = has(j) & from.has(line, term)
+                                              ? from.template load_as<stored>(origin + line.at + term.at)
+                                              : from.template zero_as<stored>(IS_LEFT);
+                        from.terms.step(term, term_run);
+                    });
+                if constexpr (Share::OF_LINES) from.lines.step(line, line_run);
+            });
+        });
+    }
+
+    METHOD void put(typename Cores::line *tile, bool rounds) const {
+        with_share([&](auto own) {
+            using Share = decltype(own);
+            unrolled<Share::RUN>([&](int i) {
+                vec4<real> x = held[i];
+                if constexpr (sizeof(typename Share::stored) == 2)
+                    unrolled<VEC>([&](int j) {
+                        uint32_t bits =
+                            Share::IS_VECTOR ? bits_f32(held[i][j / 2]) >> j % 2 * 16 : bits_f32(held[i][j]);
+                        x.item[j] = widen_16_bits(from.dtype, (uint16_t)bits);
+                    });
+                if (own.has(i)) tile[own.line(i)][own.vec(i)] = Cores::as_factors(x, rounds);
+            });
+        });
+    }
+};
+
+/* ---- The block ---- */
+
+template <typename Cores, typename Job, int LEFT_FORM = ANY_FORM, int RIGHT_FORM = ANY_FORM>
+struct product_block {
     using real = typename Job::real;
-    constexpr int TILE = Cores::TILE, SPLITS = Cores::SPLITS;
-    using tile = shared_tile<real, TILE, Cores::LOADS>;
-    using loader = typename Job::template loader<TILE, Cores::LOADS>;
-    __shared__ union {
+    static constexpr int ROWS = Cores::TILE_ROWS, COLUMNS = Cores::TILE_COLUMNS;
+
+    union shared_memory {
         struct {
-            tile tiles[2];
-            typename loader::shared_part parts[2];
-        } in;
-        real sums[SPLITS][TILE * TILE + Cores::SIDE];
-    } shared;
-    unsigned across = (unsigned)divide_up(job.columns, TILE), down = (unsigned)divide_up(job.rows, TILE);
-    int64_t batch = blockIdx.x / across / down, terms = job.terms_of(batch);
-    int64_t top = (int64_t)(blockIdx.x / across % down) * TILE, edge = (int64_t)(blockIdx.x % across) * TILE;
-    int rows = (int)least_i64(TILE, job.rows - top), columns = (int)least_i64(TILE, job.columns - edge);
-    loader from_left(job, true, batch, top, shared.in.parts[0]);
-    loader from_right(job, false, batch, edge, shared.in.parts[1]);
-    from_left.prepare(0);
-    from_right.prepare(0);
-    if constexpr (!std::is_empty_v<typename loader::shared_part>) __syncthreads();
-    if (is_halted(job.guard)) return;
+            alignas(16) typename Cores::line left[ROWS], right[COLUMNS];
+        } tiles;
+        alignas(16) real sums[Cores::SPLITS][ROWS][COLUMNS + VEC];
+    };
 
-    from_left.fetch(terms);
-    from_right.fetch(terms);
-    Cores cores;
-    for (int r = 0; r < Cores::ROWS; r++)
-        for (int c = 0; c < Cores::COLUMNS; c++)
-            cores.sum[r][c] = cores.split == 0 ? 0 : -(real)0;
-    if (job.addend.data && cores.split == 0)
-        job.addend.is_16_bit() ? start_from_addend<uint16_t>(cores, job, batch, top, edge)
-                               : start_from_addend<real>(cores, job, batch, top, edge);
-    if constexpr (!std::is_empty_v<typename loader::shared_part>) __syncthreads();
+    const Job &job;
+    offset batch, top, edge;
+    int rows, columns; /* of the tile that are inside the output */
 
-    for (int64_t done = 0; done < terms;) {
-        int vecs = (int)least_i64(tile::VECS, divide_up(terms - done, VEC));
-        done += tile::DEPTH;
-        from_left.put(shared.in.tiles[0], job.rules.bf16_factors && !Cores::ROUNDS);
-        from_right.put(shared.in.tiles[1], job.rules.bf16_factors && !Cores::ROUNDS);
-        from_left.prepare(done);
-        from_right.prepare(done);
-        __syncthreads();
-        if (done < terms) {
-            from_left.fetch(terms - done);
-            from_right.fetch(terms - done);
+    METHOD explicit product_block(const Job &given) : job(given) {
+        unsigned across = (unsigned)divide_up(job.columns, COLUMNS),
+                 down = (unsigned)divide_up(job.rows, ROWS);
+        batch = job.batch == 1 ? 0 : (offset)(blockIdx.x / across / down);
+        top = (offset)(blockIdx.x / across % down) * ROWS;
+        edge = (offset)(blockIdx.x % across) * COLUMNS;
+        rows = job.rows % ROWS == 0 ? ROWS : (int)min((offset)ROWS, (offset)job.rows - top);
+        columns =
+            job.columns % COLUMNS == 0 ? COLUMNS : (int)min((offset)COLUMNS, (offset)job.columns - edge);
+    }
+
+    DEVICE shared_memory &shared() {
+        extern __shared__ uint4 memory[];
+        return *reinterpret_cast<shared_memory *>(memory);
+    }
+
+    /* A sum past the edge starts from the last addend, so that no branch comes between the loads. */
+    METHOD void start_from_addend(Cores &cores) const {
+        const int64_t *stride = job.addend_stride;
+        unrolled<Cores::ROWS * Cores::COLUMNS>([&](int i) {
+            int r = i / Cores::COLUMNS, c = i % Cores::COLUMNS;
+            offset row = top + (rows == ROWS ? cores.row(r) : min(cores.row(r), rows - 1));
+            offset column = edge + (columns == COLUMNS ? cores.column(c) : min(cores.column(c), columns - 1));
+            cores.sum[r][c] =
+                job.addend[batch * (offset)stride[0] + row * (offset)stride[1] + column * (offset)stride[2]];
+        });
+    }
+
+    /* Leaves each chain's sums in shared memory. */
+    METHOD void multiply() const {
+        Cores cores;
+        unrolled<Cores::ROWS * Cores::COLUMNS>([&](int i) {
+            cores.sum[i / Cores::COLUMNS][i % Cores::COLUMNS] = cores.split == 0 ? 0 : -(real)0;
+        });
+        if (job.has_addend && cores.split == 0) start_from_addend(cores);
+
+        tile_loader<Cores, decltype(job.left), ROWS, true, LEFT_FORM> left = {
+            job.left, job.left.origin(batch), top, rows, {}};
+        tile_loader<Cores, decltype(job.right), COLUMNS, false, RIGHT_FORM> right = {
+            job.right, job.right.origin(batch), edge, columns, {}};
+        auto &tiles = shared().tiles;
+        const offset first = job.first_term(batch), terms = job.terms_of(batch);
+        auto depth_at = [&](offset done) {
+            return job.terms_divide_by(Cores::DEPTH) ? Cores::DEPTH
+                                                     : (int)min((offset)Cores::DEPTH, terms - done);
+        };
+
+        /* The first turn only fetches. That keeps one copy of the code for it. */
+#pragma unroll 1
+        for (offset done = 0;; done += Cores::DEPTH) {
+            if (done < terms) {
+                left.fetch(job, first + done, depth_at(done));
+                right.fetch(job, first + done, depth_at(done));
+            }
+            if (done > 0) {
+                int depth = depth_at(done - Cores::DEPTH);
+#pragma unroll(KNOWS_SIZES ? 4 : 2)
+                for (int turn = 0; turn < Cores::DEPTH / Cores::STEP / Cores::SPLITS; turn++) {
+                    int step = turn * Cores::SPLITS + cores.split;
+                    if (depth < Cores::DEPTH && step * Cores::STEP >= depth) break;
+                    cores.multiply(tiles.left, tiles.right, step);
+                }
+                __syncthreads();
+            }
+            if (done >= terms) break;
+            left.put(tiles.left, job.rules.bf16_factors);
+            right.put(tiles.right, job.rules.bf16_factors);
+            __syncthreads();
         }
-        cores.multiply(shared.in.tiles, vecs);
+
+        unrolled<Cores::ROWS * Cores::COLUMNS>([&](int i) {
+            int r = i / Cores::COLUMNS, c = i % Cores::COLUMNS;
+            shared().sums[cores.split][cores.row(r)][cores.column(c)] = cores.sum[r][c];
+        });
         __syncthreads();
     }
 
-    for (int r = 0; r < Cores::ROWS; r++)
-        for (int c = 0; c < Cores::COLUMNS; c++)
-            shared.sums[cores.split][cores.row(r) * TILE + cores.column(c)] = cores.sum[r][c];
-    __syncthreads();
-    int row = (int)threadIdx.x / TILE, column = (int)threadIdx.x % TILE;
-    if (column >= columns) return;
-    int64_t at = job.out_at(batch, edge + column) + (top + row) * job.out_row;
-#pragma unroll(TILE == 64 ? 2 : 1)
-    for (; row < rows; row += BLOCK / TILE, at += BLOCK / TILE * job.out_row) {
-        real total = shared.sums[0][row * TILE + column];
-        for (int other = 1; other < SPLITS; other++)
-            total += shared.sums[other][row * TILE + column];
-        job.out.set(at, finished(job, batch, top + row, edge + column, total));
+    template <int COUNT> DEVICE neighbours<real, COUNT> sums_at(int row, int column) {
+        auto of_chain = [&](int split) {
+            return *reinterpret_cast<const neighbours<real, COUNT> *>(&shared().sums[split][row][column]);
+        };
+        neighbours<real, COUNT> total = of_chain(0);
+        unrolled<Cores::SPLITS - 1>([&](int before) {
+            neighbours<real, COUNT> next = of_chain(before + 1);
+            unrolled<COUNT>([&](int i) { total.item[i] += next[i]; });
+        });
+        return total;
     }
-}
-
-/* Launches the largest tiles that still give most processors a block, and that the output half fills. */
-template <int TILE = 64, typename Job> static void launch_tiled(device *d, const Job &job, int64_t terms) {
-    using real = typename Job::real;
-    int64_t tiles = job.batch * divide_up(job.rows, TILE) * divide_up(job.columns, TILE);
-    if constexpr (TILE > 16)
-        if (3 * tiles < 2 * gpu_of(d)->processors || 2 * least_i64(job.rows, job.columns) <= TILE)
-            return launch_tiled<TILE / 2>(d, job, terms);
-    if constexpr (TILE > 16 && sizeof(real) == 4)
-        if (gpu_of(d)->has_tensor_cores && !d->reproducible &&
-            (job.rules.bf16_factors || (job.left.dtype == TPN_BF16 && job.right.dtype == TPN_BF16)))
-            return launch(d, tiled_kernel<Job, tensor_cores<TILE>>, tiles, BLOCK, job);
-    auto unsplit = tiled_kernel<Job, ordinary_cores<real, TILE, TILE / 16>>;
-    auto split = tiled_kernel<Job, ordinary_cores<real, TILE, 4>>;
-    launch(d, d->reproducible || terms <= 64 ? unsplit : split, tiles, BLOCK, job);
-}
+};
 
 #endif

@@ -2,7 +2,8 @@
  * thread. */
 #include "backends/cuda/operands.cuh"
 
-enum { BATCH = 24, TILE = BLOCK * VEC };
+/* A batch is as many as fit the 4 KiB of a kernel's arguments. */
+enum { BATCH = 64, TILE = BLOCK * VEC };
 
 struct update_job {
     const int *guard;
@@ -16,7 +17,8 @@ struct update_job {
 };
 
 DEVICE bool is_called_off(const update_job &job) {
-    return is_halted(job.guard) || (job.condition && !*job.condition);
+    bool halted = is_halted(job.guard);
+    return halted | (job.condition && !*job.condition);
 }
 
 /* A launch of its own, as every tile of a parameter must see the counter after this step. */
@@ -26,11 +28,12 @@ static __global__ void count_step_kernel(const update_job job) {
 
 template <typename real, auto prepare, auto update_weight>
 DEVICE void update_vec4(const update_job &job, const param_arrays &p, span s) {
+    bool called_off = is_called_off(job); /* which is looked at only once the other loads are under way */
     operand<real> weight = {{p.weight}, dtype_for<real>, IN_MEMORY},
                   gradient = {{p.gradient}, p.dtype, IN_MEMORY};
     operand<real> mean = {{p.mean}, dtype_for<real>, IN_MEMORY}, square = {{p.square}, mean.dtype, IN_MEMORY};
     real w[VEC] = {}, g[VEC] = {}, m[VEC] = {}, v[VEC] = {};
-    if (job.rule == UPDATE_CLEAR) return store(gradient, s, g);
+    if (job.rule == UPDATE_CLEAR) return called_off ? void() : store(gradient, s, g);
 
     bool has_mean = job.rule != UPDATE_SGD, has_square = job.rule == UPDATE_ADAM;
     load(w, weight, s);
@@ -41,6 +44,7 @@ DEVICE void update_vec4(const update_job &job, const param_arrays &p, span s) {
 #pragma unroll
     for (int i = 0; i < VEC; i++)
         w[i] = update_weight(job.rule, terms, w[i], g[i], &m[i], &v[i]);
+    if (called_off) return;
     store(weight, s, w);
     if (has_mean) store(mean, s, m);
     if (has_square) store(square, s, v);
@@ -48,11 +52,11 @@ DEVICE void update_vec4(const update_job &job, const param_arrays &p, span s) {
 
 static __global__ void update_kernel(const update_job job) {
     int which = 0;
-    while (blockIdx.x >= job.tiles_before[which + 1])
-        which++;
+    for (int step = BATCH / 2; step > 0; step /= 2)
+        if (which + step < job.count && blockIdx.x >= job.tiles_before[which + step]) which += step;
     const param_arrays p = job.parameters[which];
     int64_t first = (int64_t)(blockIdx.x - job.tiles_before[which]) * TILE + threadIdx.x * VEC;
-    if (first >= p.count || is_called_off(job)) return;
+    if (first >= p.count) return;
 
     span s = {first, 1, (int)least_i64(VEC, p.count - first)};
     if (p.dtype == TPN_F64)
@@ -61,7 +65,7 @@ static __global__ void update_kernel(const update_job job) {
         update_vec4<float, prepare_update_f32, update_weight_f32>(job, p, s);
 }
 
-void tpn_cuda_update(device *d, const command *c) {
+template <typename Launch> static void for_each_batch(device *d, const command *c, Launch launch_batch) {
     update_job job = {};
     job.guard = gpu_of(d)->faults.raised;
     job.rule = (update_rule)c->code;
@@ -77,8 +81,22 @@ void tpn_cuda_update(device *d, const command *c) {
             job.tiles_before[i + 1] =
                 job.tiles_before[i] + (unsigned)divide_up(job.parameters[i].count, TILE);
         }
-        if (job.rule != UPDATE_CLEAR) launch(d, count_step_kernel, 1, job.count, job);
+        launch_batch(job);
+    }
+}
+
+void tpn_cuda_count_step(device *d, const command *c) {
+    for_each_batch(d, c, [&](const update_job &job) { launch(d, count_step_kernel, 1, job.count, job); });
+}
+
+void tpn_cuda_apply_update(device *d, const command *c) {
+    for_each_batch(d, c, [&](const update_job &job) {
         if (job.tiles_before[job.count] > 0)
             launch(d, update_kernel, job.tiles_before[job.count], BLOCK, job);
-    }
+    });
+}
+
+void tpn_cuda_update(device *d, const command *c) {
+    if (c->code != UPDATE_CLEAR) tpn_cuda_count_step(d, c);
+    tpn_cuda_apply_update(d, c);
 }

@@ -105,8 +105,8 @@ INLINE uint16_t narrow(double x, unsigned fraction_bits, uint64_t bias) {
     exponent = exponent < least ? least : exponent;
     double rounder = from_bits_f64((exponent + 52 - fraction_bits) << 52);
     uint64_t finite = ((exponent - least) << fraction_bits) + (bits_f64(fabs(x) + rounder) & 0xffffU);
-    uint64_t magnitude = x != x ? 0x7fffU : exponent > 1023 + bias ? infinity : finite;
-    return (uint16_t)((bits_f64(x) >> 48 & 0x8000U) | magnitude);
+    uint64_t size_bits = x != x ? 0x7fffU : exponent > 1023 + bias ? infinity : finite;
+    return (uint16_t)((bits_f64(x) >> 48 & 0x8000U) | size_bits);
 }
 
 /* The nearest bfloat16, with ties to even, as a float. */

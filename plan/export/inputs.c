@@ -12,8 +12,6 @@ typedef struct {
     buffer *packed; /* made on first need */
 } input_axes;
 
-static int64_t absolute(int64_t x) { return x < 0 ? -x : x; }
-
 /* Two axes with no gap between them become one, as a view may run across both. */
 static input_axes axes_of(const view *v) {
     const layout *l = v->layout;
@@ -23,10 +21,10 @@ static input_axes axes_of(const view *v) {
         int widest = 0;
         for (int axis = 1; axis < l->rank; axis++)
             if (is_taken[widest] ||
-                (!is_taken[axis] && absolute(l->stride[axis]) > absolute(l->stride[widest])))
+                (!is_taken[axis] && magnitude(l->stride[axis]) > magnitude(l->stride[widest])))
                 widest = axis;
         is_taken[widest] = true;
-        int64_t dim = l->dim[widest], stride = absolute(l->stride[widest]);
+        int64_t dim = l->dim[widest], stride = magnitude(l->stride[widest]);
         if (dim == 1) continue;
         if (in.rank > 0 && in.stride[in.rank - 1] == dim * stride) dim *= in.dim[--in.rank];
         in.dim[in.rank] = dim;
@@ -52,7 +50,7 @@ static bool find_in(const input_axes *in, const view *v, layout *packed, int64_t
     for (int own = 0; own < packed->rank; own++) {
         int64_t stride = packed->dim[own] > 1 ? packed->stride[own] : 0;
         int axis = 0;
-        while (axis < in->rank && in->stride[axis] > absolute(stride))
+        while (axis < in->rank && in->stride[axis] > magnitude(stride))
             axis++;
         if (stride == 0) continue;
         if (axis == in->rank || stride % in->stride[axis] != 0) return false;

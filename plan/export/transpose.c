@@ -17,19 +17,13 @@ static bool wants_transposing(const command *c, const view *v) {
     return c->kind == COMMAND_MATMUL && v == c->in[1] && l->dim[2] > 1 && l->stride[2] != 1;
 }
 
-static bool is_same_view(const view *a, const view *b) {
-    size_t bytes = 3 * sizeof(int64_t);
-    return a->data == b->data && memcmp(a->layout->dim, b->layout->dim, bytes) == 0 &&
-           memcmp(a->layout->stride, b->layout->stride, bytes) == 0;
-}
-
 static factor_uses *find_factors(plan *p) {
     factor_uses *all = tpn_scratch_array(p, p->buffer_count, sizeof *all);
     for (int at = 0; all && at < p->code.count; at++) {
         FOR_EACH_USE(u, p->code.at[at]) {
             factor_uses *f = &all[u->view.buffer->id];
             if (!wants_transposing(&p->code.at[at]->command, &u->view) ||
-                (f->factor && !is_same_view(f->factor, &u->view)))
+                (f->factor && !tpn_is_same_view(f->factor, &u->view)))
                 f->has_other_uses = true;
             else if (!f->factor)
                 f->factor = &u->view;

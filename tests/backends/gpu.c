@@ -1,7 +1,7 @@
 /* What only the CUDA backend has: the ways that it takes on large work or in a graph, where the CPU says what
  * is right, and its manners towards a host program that uses the GPU too. */
 #define _POSIX_C_SOURCE 200809L
-#include "src/compute.h"
+#include "src/workspace.h"
 #include "tests/harness.h"
 
 #include <dlfcn.h>
@@ -64,7 +64,7 @@ static tpn_tensor product_with_addend(tpn_context *context, tpn_dtype dtype, con
                  .out = &look_up(out)->view,
                  .in = {&look_up(a)->view, &look_up(b)->view, &look_up(addend)->view},
                  .matmul = {.strong_zero = true}};
-    issue(context, &c, NO_INPUTS);
+    tpn_issue_with_workspace(context, NULL, &c, NO_INPUTS);
     return out;
 }
 

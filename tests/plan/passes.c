@@ -52,11 +52,26 @@ CPU_TEST(a_product_its_epilogue_and_a_row_program_are_one_kernel) {
     expect(compiled(layer_and_softmax, &s, without(PASS_FUSE), &handle)->code.count > 3);
 }
 
-CUDA_TEST(a_plan_says_that_it_is_unfused) {
-    step s = {.x = F32(1, 2, 3, 4)};
+static const char *nvrtc_is_missing(device *d) { return d ? "NVRTC was not found" : NULL; }
+
+CUDA_TEST(without_nvrtc_a_plan_runs_and_says_that_it_is_unfused) {
+    step s = {random_tensor(TPN_F32, TPN_SHAPE(9, 24), -1, 1),
+              .weight = random_tensor(TPN_F32, TPN_SHAPE(100, 24), -1, 1)};
     tpn_plan handle;
-    compiled(with_waste, &s, verified(), &handle);
-    expect(strstr(plan_text(handle), "unfused") != NULL);
+    expect(compiled(layer_and_softmax, &s, verified(), &handle)->code.count == 2);
+    expect(strstr(plan_text(handle), "unfused") == NULL);
+
+    const backend *usual = ctx->backend;
+    backend lacking = *usual;
+    lacking.cannot_generate = nvrtc_is_missing;
+    ctx->backend = &lacking;
+    handle = tpn_compile(ctx, layer_and_softmax, &s, 1, s.out);
+    ctx->backend = usual;
+    expect(strstr(plan_text(handle), "commands; unfused, as NVRTC was not found\n") != NULL);
+    tpn_replay(handle);
+    tpn_tensor replayed = s.out[0];
+    layer_and_softmax(&s);
+    expect_same_bits(replayed, s.out[0]);
 }
 
 enum { LAYERS = 8 };
@@ -101,6 +116,63 @@ TEST(fusion_makes_no_result_long_before_its_use) {
     step s = deep_step(256, 64);
     tpn_plan handle;
     expect(compiled(many_branches, &s, verified(), &handle)->temporary_bytes <= 5 * (4 * tpn_numel(s.x)));
+}
+
+static void thirds_and_a_gap(void *user) {
+    step *s = user;
+    tpn_tensor x = tpn_variable(s->x), y = tpn_exp(x), sum = tpn_slice(y, 1, 0, 2, 1);
+    for (int64_t first = 2; first + 2 <= tpn_dim(x, 1); first += 2)
+        sum = tpn_mul(sum, tpn_slice(y, 1, first, first + 2, 1));
+    tpn_vjp(tpn_sum(sum, TPN_ALL), TPN_NONE, 1, &x, s->out);
+    s->out[0] = tpn_neg(s->out[0]);
+}
+
+TEST_EACH(zeros_are_dropped_only_where_slices_cover_them, 2) {
+    step s = {.x = random_tensor(TPN_F32, TPN_SHAPE(300, 6 + _i), -1, 1)};
+    tpn_plan handle;
+    compiled(thirds_and_a_gap, &s, verified(), &handle);
+    expect((strstr(plan_text(handle), "= copy(0.0)") != NULL) == _i);
+    replay_poisoned(handle);
+    tpn_tensor replayed = s.out[0];
+    thirds_and_a_gap(&s);
+    expect_same_bits(replayed, s.out[0]);
+}
+
+static view random_view(char *memory, layout *l) {
+    *l = (layout){.rank = random_below(4)};
+    for (int axis = 0; axis < l->rank; axis++) {
+        l->dim[axis] = 1 + random_below(4);
+        l->stride[axis] = random_below(2) ? random_below(14) - 1 : 6 * random_below(3);
+    }
+    tpn_finish_layout(l);
+    return (view){memory + 64 + 2 * (int64_t)random_below(12), l, random_below(2) ? TPN_F32 : TPN_F16,
+                  IN_MEMORY, NULL};
+}
+
+static void mark_bytes(const view *v, char mark) {
+    const layout *l = v->layout;
+    for (int64_t i = 0; i < l->count; i++) {
+        int64_t at = 0, rest = i;
+        for (int axis = 0; axis < l->rank; rest /= l->dim[axis++])
+            at += rest % l->dim[axis] * l->stride[axis];
+        for (int64_t byte = 0; byte < element_size(v->dtype); byte++)
+            ((char *)v->data)[at * element_size(v->dtype) + byte] |= mark;
+    }
+}
+
+CPU_TEST(views_that_share_a_byte_are_never_called_apart) {
+    int apart = 0;
+    for (int trial = 0; trial < 50000; trial++) {
+        char memory[640] = {0};
+        layout layouts[2];
+        view a = random_view(memory, &layouts[0]), b = random_view(memory, &layouts[1]);
+        if (tpn_may_overlap(&a, &b)) continue;
+        mark_bytes(&a, 1);
+        mark_bytes(&b, 2);
+        expect(memchr(memory, 3, sizeof memory) == NULL);
+        apart++;
+    }
+    expect(apart > 5000);
 }
 
 static void long_constant_loop(void *user) {

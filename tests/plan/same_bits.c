@@ -7,9 +7,10 @@
 
 typedef enum { RECORDED, COMPILED, AS_IF_LARGE, WITHOUT_ONE_PASS, WAYS } way;
 
-static tpn_plan captured(instance *it, way how) {
+static tpn_plan captured(instance *it, way how, bool fuses) {
     compile_settings settings = how >= AS_IF_LARGE ? as_if_large() : verified();
     if (how == WITHOUT_ONE_PASS) settings.skipped = 1U << random_below(PASSES);
+    if (!fuses) settings.skipped |= 1U << PASS_FUSE;
     if (how == RECORDED) return tpn_compile_with(ctx, run_instance, it, EVERY_TENSOR, NULL, settings);
     return tpn_compile_with(ctx, run_instance, it, MAX_PROGRAM_OUTPUTS, it->out, settings);
 }
@@ -25,15 +26,16 @@ static double fraction_ordinary(const instance *it) {
     return ordinary / all;
 }
 
-/* Returns the fraction of the first replay's output elements that are finite and not 0. */
-static double expect_replays_as_called(const program *p) {
+/* Returns the fraction of the first replay's output elements that are finite and not 0. Generating kernels
+ * takes long, so CUDA fuses in one of the ways at most. */
+static double expect_replays_as_called(const program *p, way fused_on_cuda) {
     tpn_context *other = open_another((tpn_config){.device = tpn_device_of(ctx)});
     instance all[WAYS + 1], *called = &all[WAYS];
     tpn_plan plans[WAYS];
     *called = instance_in(other, p);
     for (int how = 0; how < WAYS; how++) {
         all[how] = instance_in(ctx, p);
-        plans[how] = captured(&all[how], (way)how);
+        plans[how] = captured(&all[how], (way)how, !on_cuda() || (way)how == fused_on_cuda);
         expect_ok();
         expect(all[how].output_count > 0 && all[how].output_count <= MAX_PROGRAM_OUTPUTS);
     }
@@ -70,7 +72,8 @@ TEST_EACH(an_op_replays_with_the_bits_of_its_call, op_count) {
         note("%s, %s", op->name, tpn_dtype_name((tpn_dtype)dtype));
         tpn_scope scope = tpn_begin(ctx);
         program p = op_program(op, (tpn_dtype)dtype, dtype == TPN_F32 ? 1100 : 9);
-        expect(expect_replays_as_called(&p) > 0);
+        bool has_turn = dtype == TPN_F32 || dtype == 1 + _i % 3;
+        expect(expect_replays_as_called(&p, has_turn ? COMPILED : WAYS) > 0);
         tpn_end(scope);
     }
 }
@@ -80,5 +83,5 @@ enum { USUAL_PROGRAMS = 96 };
 
 TEST_EACH(a_random_program_replays_with_the_bits_of_its_calls, random_program_count(USUAL_PROGRAMS)) {
     program p = random_program(_i);
-    expect(expect_replays_as_called(&p) > 0 || _i >= USUAL_PROGRAMS);
+    expect(expect_replays_as_called(&p, (way)(_i % WAYS)) > 0 || _i >= USUAL_PROGRAMS);
 }
