@@ -130,6 +130,12 @@ def op(
         yield Case(f"{name}, {label}", "ops", task, over_floor=targets, passes=passes[backward])
 
 
+def also_compiled(rows: Iterator[Case], over_floor: float) -> Iterator[Case]:
+    forward, both = rows
+    yield from (forward, both)
+    yield both._replace(name=f"{both.name}, compiled", over_floor=Targets(cuda=over_floor), way=COMPILED)
+
+
 def ops() -> Iterator[Case]:
     axes = {-1: "all", 0: "axis 0", 1: "axis 1"}
     for p, axis in itertools.product((1, 2, 3, math.inf), axes):
@@ -139,8 +145,8 @@ def ops() -> Iterator[Case]:
     for axis in (0, 1):
         yield from op(f"max_indexed on {axes[axis]}", (axis,), (1, 2), (0, 0), 1.2)
     for p in (2, math.inf):
-        yield from op(f"renorm {p}, axis 0", (0, p), (2, 5), (0, 1.5), 1.3)
-    yield from op("lerp by a scalar", (), (3, 6), (1.2, 0), 1.1)
+        yield from also_compiled(op(f"renorm {p}, axis 0", (0, p), (2, 5), (0, 1.5), 1.3), 1.3)
+    yield from also_compiled(op("lerp by a scalar", (), (3, 6), (1.2, 0), 1.1), 1.1)
     yield from op("sqrt", (), (2, 5), (1.2, 0), 1.1)
 
 

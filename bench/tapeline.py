@@ -23,7 +23,10 @@ class Tapeline:
         """The worker's answer: so many bytes, or else a line."""
         if mixed not in self.workers:
             command = self.command + ["--mixed-precision"] * mixed
-            self.workers[mixed] = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            uncached = os.environ | {"CUDA_CACHE_DISABLE": "1"}  # or else compiling would be timed only once
+            self.workers[mixed] = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=uncached
+            )
         worker = self.workers[mixed]
         assert worker.stdin
         assert worker.stdout

@@ -30,7 +30,8 @@ static measurement chain(bench *b, const double *arguments) {
     return measure(b, chain_step, &c, 1);
 }
 
-/* ---- Single ops on a large matrix. Arguments: whether to go backward, the axis (-1: all), and p. ---- */
+/* ---- Single ops on a large matrix. Arguments: whether to go backward, the axis (-1: all), and p.
+ * After those that it has, renorm and lerp take COMPILED, which goes both ways. ---- */
 
 typedef struct op_state op_state;
 typedef tpn_tensor op_function(const op_state *op);
@@ -40,6 +41,8 @@ struct op_state {
     int inputs, axis;
     double p;
     tpn_tensor x[MAX_RESULTS], seed;
+    tpn_plan plan;
+    tpn_tensor outputs[1 + MAX_RESULTS]; /* the result, and then the gradients */
 };
 
 static void forward_step(void *state, tpn_tensor *results) {
@@ -52,9 +55,21 @@ static void backward_step(void *state, tpn_tensor *results) {
     tpn_vjp(op->forward(op), op->seed, op->inputs, op->x, results);
 }
 
+static void op_to_compile(void *state) {
+    op_state *op = state;
+    op->outputs[0] = op->forward(op);
+    tpn_vjp(op->outputs[0], op->seed, op->inputs, op->x, op->outputs + 1);
+}
+
+static void replayed_op(void *state, tpn_tensor *results) {
+    const op_state *op = state;
+    tpn_replay(op->plan);
+    memcpy(results, op->outputs + 1, (size_t)op->inputs * sizeof *results);
+}
+
 /* The inputs are uniform within 1 of `centre`. */
 static measurement measure_op(bench *b, const double *arguments, op_function *forward, int inputs,
-                              double centre) {
+                              double centre, double way) {
     op_state op = {.forward = forward, .inputs = inputs, .axis = (int)arguments[1], .p = arguments[2]};
     for (int i = 0; i < inputs; i++)
         op.x[i] = tpn_add_scalar(draw(b, TPN_SHAPE(b->side, b->side)), centre);
@@ -63,7 +78,10 @@ static measurement measure_op(bench *b, const double *arguments, op_function *fo
     op.seed = draw(b, tpn_shape_of(forward(&op)));
     for (int i = 0; i < inputs; i++)
         op.x[i] = tpn_variable(op.x[i]);
-    return measure(b, backward_step, &op, 1);
+    if (way != COMPILED) return measure(b, backward_step, &op, 1);
+    op.plan = tpn_compile(b->ctx, op_to_compile, &op, 1 + inputs, op.outputs);
+    if (b->prints_plans) tpn_print_plan(op.plan, stderr);
+    return measure(b, replayed_op, &op, 1);
 }
 
 static tpn_axes axes_of(const op_state *op) { return op->axis < 0 ? TPN_ALL : TPN_AXES(op->axis); }
@@ -74,16 +92,24 @@ static tpn_tensor renorm_op(const op_state *op) { return tpn_renorm(op->x[0], op
 static tpn_tensor lerp_op(const op_state *op) { return tpn_lerp_scalar(op->x[0], op->x[1], 0.3); }
 static tpn_tensor sqrt_op(const op_state *op) { return tpn_sqrt(op->x[0]); }
 
-static measurement norm(bench *b, const double *arguments) { return measure_op(b, arguments, norm_op, 1, 0); }
-static measurement max(bench *b, const double *arguments) { return measure_op(b, arguments, max_op, 1, 0); }
+static measurement norm(bench *b, const double *arguments) {
+    return measure_op(b, arguments, norm_op, 1, 0, EAGER);
+}
+static measurement max(bench *b, const double *arguments) {
+    return measure_op(b, arguments, max_op, 1, 0, EAGER);
+}
 static measurement max_indexed(bench *b, const double *arguments) {
-    return measure_op(b, arguments, indexed_op, 1, 0);
+    return measure_op(b, arguments, indexed_op, 1, 0, EAGER);
 }
 static measurement renorm(bench *b, const double *arguments) {
-    return measure_op(b, arguments, renorm_op, 1, 0);
+    return measure_op(b, arguments, renorm_op, 1, 0, arguments[3]);
 }
-static measurement lerp(bench *b, const double *arguments) { return measure_op(b, arguments, lerp_op, 2, 0); }
-static measurement root(bench *b, const double *arguments) { return measure_op(b, arguments, sqrt_op, 1, 2); }
+static measurement lerp(bench *b, const double *arguments) {
+    return measure_op(b, arguments, lerp_op, 2, 0, arguments[1]);
+}
+static measurement root(bench *b, const double *arguments) {
+    return measure_op(b, arguments, sqrt_op, 1, 2, EAGER);
+}
 
 workload *find_workload(const char *name) {
     static const struct {
@@ -116,7 +142,6 @@ workload *find_workload(const char *name) {
         {"parameters", new_parameters},
         {"sample", sampling},
         {"linear", large_linear},
-
     };
     for (size_t i = 0; i < sizeof table / sizeof *table; i++)
         if (strcmp(name, table[i].name) == 0) return table[i].run;
