@@ -92,6 +92,8 @@ class Peers:
         # The processes are the parallelism, and none need test the C++ compiler anew. Kineto is not to log.
         os.environ |= {"TORCHINDUCTOR_COMPILE_THREADS": "1", "TORCHINDUCTOR_VEC_ISA_OK": "1"}
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+        if not setting.cuda:  # or else PyTorch would look for a GPU before the fork, and fail after it
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
         # They are forked with PyTorch imported. Its compiler might start CUDA, which a fork does not survive.
         CONTEXT.set_forkserver_preload(["torch"] if setting.cuda else ["torch", "torch._inductor.compile_fx"])
 

@@ -5,18 +5,19 @@
 
 #define ROW_NAME(name, ...) #name,
 
-const char *tpn_formula_name(formula f) {
+static const char *formula_name(formula f) {
     static const char *const names[] = {ALL_FORMULAS(ROW_NAME)};
     return names[f];
 }
 
-const char *tpn_reduction_name(reduction r) {
+static const char *reduction_name(reduction r) {
     static const char *const names[] = {ALL_REDUCTIONS(ROW_NAME)};
     return names[r];
 }
 
-/* A star could end a comment, and a question mark or a backslash could join two lines. */
-void tpn_write_text(FILE *out, const char *text) {
+/* Writes a user's text on one line, in ASCII. A star could end a C comment, and a question mark or a
+ * backslash could join two lines. */
+static void write_text(FILE *out, const char *text) {
     for (const unsigned char *c = (const unsigned char *)text; *c; c++)
         fprintf(out, *c < ' ' || *c > '~' || strchr("*?\\", *c) ? "\\x%02x" : "%c", *c);
 }
@@ -38,7 +39,7 @@ number_text tpn_number_text(double x, tpn_dtype dtype) {
 }
 
 void tpn_write_buffer_name(FILE *out, const buffer *b) {
-    if (b->name) tpn_write_text(out, b->name);
+    if (b->name) write_text(out, b->name);
     if (b->role) fprintf(out, b->name ? ".%s" : "%s", b->role);
     if (!b->name && !b->role) fprintf(out, "%c%d", letter_for(b), b->id);
 }
@@ -51,8 +52,8 @@ const char *tpn_command_name(const command *c) {
     static const char *const pools[] = {
         [POOL_MAX] = "max_pool", [POOL_MEAN] = "avg_pool", [POOL_PICK] = "pick_from_windows"};
     switch (c->kind) {
-    case COMMAND_MAP: return tpn_formula_name((formula)c->code);
-    case COMMAND_REDUCE: return tpn_reduction_name((reduction)c->code);
+    case COMMAND_MAP: return formula_name((formula)c->code);
+    case COMMAND_REDUCE: return reduction_name((reduction)c->code);
     case COMMAND_MATMUL: return "matmul";
     case COMMAND_CONVOLUTION: return "convolution";
     case COMMAND_ATTENTION: return "attention";

@@ -4,14 +4,7 @@
 
 #include "plan/plan.h"
 
-/* The names of the rows in backends/math/formulas.h. */
-const char *tpn_formula_name(formula f);
-const char *tpn_reduction_name(reduction r);
-
 const char *tpn_command_name(const command *c);
-
-/* Writes a user's text on one line, in ASCII that cannot end or begin a C comment. */
-void tpn_write_text(FILE *out, const char *text);
 
 typedef struct {
     char text[40];

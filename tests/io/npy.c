@@ -54,7 +54,8 @@ TEST_EACH(what_is_saved_loads_the_same, DTYPES) {
     const char *path = write_file(zeroed(0));
     for (int round = 0; round < 2 * ARRANGEMENTS && _i != TPN_BF16; round++) {
         tpn_tensor t = tpn_cast(special_tensor(TPN_F64, random_shape(4, 4)), (tpn_dtype)_i);
-        tpn_save_npy(arranged(t, (arrangement)(round % ARRANGEMENTS)), path);
+        t = arranged(t, (arrangement)(round % ARRANGEMENTS));
+        tpn_save_npy(t, path);
         expect_same_bits(tpn_load_npy(ctx, path), t);
         expect(same_bytes(read_file(path), encoded(tpn_encode_npy(t))));
     }
