@@ -1,6 +1,7 @@
 /* Capture a step once, and replay it. The step is compiled on the way: what no result needs is dropped,
- * neighbouring kernels are fused, and temporaries share memory. On CUDA a replay is one graph. A replay gives
- * the bits that calling the step would. docs/compiling.md shows a step, its plan and its exported C. */
+ * neighbouring kernels are fused, and temporaries share memory. On CUDA its kernels are generated, which can
+ * take seconds, and a replay is one graph. A replay gives the bits that calling the step would.
+ * docs/compiling.md shows a step, its plan and its exported C. */
 #ifndef TAPELINE_REPLAY_H
 #define TAPELINE_REPLAY_H
 
