@@ -137,7 +137,7 @@ static bool prepare(device *d) {
         !opens(d, cudaHostAlloc((void **)&gpu->faults.report, sizeof(device_fault), cudaHostAllocMapped)))
         return false;
     tpn_cuda_clear_fault(d);
-    gpu->compiling_threads = d->threads;
+
     gpu->capability = 10 * major + minor;
     d->threads = 1;
     d->partial_sums = d->reproducible ? int64_t{PORTABLE_PARTIAL_SUMS} : int64_t{PARTIAL_SUMS};
@@ -157,6 +157,8 @@ void tpn_cuda_close(device *d) {
 }
 
 bool tpn_cuda_open(device *d, const tpn_config *config) {
+    gpu_of(d)->compiling_threads =
+        config->jobs.parallel_for ? 1 : d->threads; /* a host with jobs wants no threads */
     if (!choose_card(d, config->device_index)) return false;
     void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NODELETE); /* which the runtime has loaded */
     if (!library) return opens(d, cudaErrorStubLibrary);
