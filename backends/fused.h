@@ -1,16 +1,16 @@
-/* A fused command is a run of ordinary ones, its parts. A backend generates one kernel for them all, and
- * keeps what is local, which only the parts see, in registers. Or else it runs them in blocks, as follows.
+/* A fused command is a run of ordinary ones, its parts. A backend may generate one kernel for them all. That
+ * keeps what is local, which only the parts see, in registers. It is guarded as a whole if any part is.
  *
- * The parts then share an outer axis: the rows of a product and
- * of the maps after it, say, or the samples of a convolution and of its pooling. That axis is cut into
- * `slices` of equal size, and the slices are dealt into `blocks`. One block goes through all the parts before
- * the next begins. So its numbers stay in the cache, and threads need not wait for each other between parts.
+ * Or else it runs them in blocks. The parts then share an outer axis: the rows of a product and of the maps
+ * after it, say, or the samples of a convolution and of its pooling. That axis is cut into `slices` of equal
+ * size, and the slices are dealt into `blocks`. One block goes through all the parts before the next begins.
+ * So its numbers stay in the cache, and threads need not wait for each other between parts.
  *
  * Slice s of a part reads nothing that another slice of any part writes. Each part runs by its own kernel,
  * and rounds its results as it would alone, so fusing changes no bit.
  *
- * What is local lies in the workspace, where each of the `threads` has an equal share
- * that holds one block of it. A local view's data is in the first share. */
+ * What is local lies in the workspace, where each of the `threads` has an equal share that holds one block of
+ * it. A local view's data is in the first share. */
 #ifndef TAPELINE_FUSED_H
 #define TAPELINE_FUSED_H
 

@@ -96,6 +96,7 @@ static void ask_how_device_fuses(plan *p) {
     if (!b->can_generate || p->ctx->status || p->settings.skipped >> PASS_FUSE & 1U) return;
     p->why_unfused = b->cannot_generate(p->ctx->device);
     p->generates = !p->why_unfused;
+    tpn_report_fault(p->ctx);
 }
 
 /* Without PASS_REUSE, buffers still get offsets, which then never overlap. */

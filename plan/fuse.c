@@ -54,7 +54,7 @@ void tpn_note_uses(fuser *f, int group, const instruction *i) {
 
 void tpn_fuse(plan *p) {
     if (p->why_unfused) return;
-    fuser f = {p, tpn_scratch_array(p, (1 + p->generates) * (int64_t)p->code.count + 1, sizeof *f.groups),
+    fuser f = {p, tpn_scratch_array(p, p->code.count + 1, sizeof *f.groups),
                .users = tpn_scratch_array(p, p->buffer_count, sizeof *f.users)};
     if (!f.groups || !f.users) return;
     tpn_find_lifetimes(p->code);

@@ -34,21 +34,22 @@ static int move_down(fuser *f, int group) {
     return last;
 }
 
-/* It tries the groups that wrote its buffers before those that read them. One that it cannot move up to may
- * come down to it instead, as the maximum of a softmax does past the count of the labels. */
-static int group_to_join(fuser *f, int at) {
+/* In the order that they are tried. A group that the instruction cannot move up to may come down to it, as
+ * the maximum of a softmax does past the count of the labels. */
+typedef enum { UP_TO_A_WRITER, WRITER_COMES_DOWN, UP_TO_A_READER, MEETINGS } meeting;
+
+/* Returns 0 if there is none. */
+static int group_to_join(fuser *f, int at, meeting how) {
     instruction *i = f->plan->code.at[at];
     int latest = tpn_latest_dependency(f, i);
-    for (int turn = 0; turn < 3; turn++) {
-        FOR_EACH_USE(u, i) {
-            const buffer_users *users = &f->users[u->view.buffer->id];
-            int group = turn == 2 ? users->read : users->wrote;
-            if (group == 0 || f->groups[group].count == 0) continue;
-            bool can_meet = turn == 1 ? group < latest && may_move_down(f, group)
-                                      : group >= latest && tpn_may_move_up(f, at, group);
-            if (can_meet && can_join(f->plan, &f->groups[group], i))
-                return turn == 1 ? move_down(f, group) : group;
-        }
+    FOR_EACH_USE(u, i) {
+        const buffer_users *users = &f->users[u->view.buffer->id];
+        int group = how == UP_TO_A_READER ? users->read : users->wrote;
+        if (group == 0 || f->groups[group].count == 0) continue;
+        bool can_meet = how == WRITER_COMES_DOWN ? group < latest && may_move_down(f, group)
+                                                 : group >= latest && tpn_may_move_up(f, at, group);
+        if (can_meet && can_join(f->plan, &f->groups[group], i))
+            return how == WRITER_COMES_DOWN ? move_down(f, group) : group;
     }
     return 0;
 }
@@ -56,7 +57,9 @@ static int group_to_join(fuser *f, int at) {
 int tpn_fuse_generated(fuser *f, int at) {
     instruction *i = f->plan->code.at[at];
     bool is_generated = can_join(f->plan, &(fusion_group){0}, i);
-    int group = is_generated ? group_to_join(f, at) : 0;
+    int group = 0;
+    for (int how = 0; is_generated && !group && how < MEETINGS; how++)
+        group = group_to_join(f, at, (meeting)how);
     if (!group) group = add_group(f, (fusion_group){.is_generated = is_generated});
     f->groups[group].parts[f->groups[group].count++] = i;
     return group;

@@ -1,6 +1,6 @@
-"""Writes a header, with all of the project's that it includes, as one C++ string for NVRTC. The build runs this.
+"""Writes a header, with all of the project's that it includes, as one C++ string for NVRTC.
 
-The C library's headers are left out. Every build with CUDA needs this, so it keeps to Python 3.8.
+The C library's headers are left out. Every build with CUDA runs this, so it keeps to Python 3.8.
 
 usage: flatten.py HEADER OUTPUT DEPFILE
 """

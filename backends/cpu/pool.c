@@ -13,6 +13,9 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+/* Ample for a kernel, even under a sanitizer. */
+enum { THREAD_STACK_BYTES = 256 << 10 };
+
 /* A thread that waits spins for long enough to bridge the small ops between two large ones, and then sleeps.
  * While it spins, it offers its core to others now and then. */
 enum { YIELD_EVERY_MICROSECONDS = 50, SLEEP_AFTER_MICROSECONDS = 500, SPINS_PER_LOOK_AT_CLOCK = 32 };
@@ -105,7 +108,7 @@ static void start_worker(thread_pool *pool) {
     worker *w = &pool->workers[pool->started];
     *w = (worker){.index = pool->started + 1};
     init_monitor(&w->monitor);
-    pool->was_refused = !start_thread(&w->thread, run_worker, w);
+    pool->was_refused = !start_thread(&w->thread, THREAD_STACK_BYTES, run_worker, w);
     if (pool->was_refused)
         destroy_monitor(&w->monitor);
     else

@@ -1,13 +1,11 @@
-/* What the pool needs of the system, on Windows and on POSIX. Its includer defines _GNU_SOURCE. */
+/* What the library's threads need of the system, on Windows and on POSIX. Its includer defines _GNU_SOURCE.
+ */
 #ifndef TAPELINE_CPU_THREADS_H
 #define TAPELINE_CPU_THREADS_H
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-
-/* Ample for a kernel, even under a sanitizer. */
-enum { THREAD_STACK_BYTES = 256 << 10 };
 
 /* Tells the processor that this is a spin loop. */
 static inline void relax_processor(void) {
@@ -30,9 +28,10 @@ typedef HANDLE thread_handle;
 typedef unsigned thread_result;
 #define THREAD_CALL __stdcall
 
-static inline bool start_thread(thread_handle *t, thread_result(THREAD_CALL *run)(void *), void *argument) {
+static inline bool start_thread(thread_handle *t, size_t stack_bytes, thread_result(THREAD_CALL *run)(void *),
+                                void *argument) {
     uintptr_t handle =
-        _beginthreadex(NULL, THREAD_STACK_BYTES, run, argument, STACK_SIZE_PARAM_IS_A_RESERVATION, NULL);
+        _beginthreadex(NULL, (unsigned)stack_bytes, run, argument, STACK_SIZE_PARAM_IS_A_RESERVATION, NULL);
     *t = (HANDLE)handle;
     return handle != 0;
 }
@@ -90,8 +89,7 @@ static inline int add_thread_locals(struct dl_phdr_info *module, size_t size, vo
 #endif
 
 /* glibc takes the whole program's thread-local variables out of each thread's stack. */
-static inline size_t thread_stack_bytes(void) {
-    size_t bytes = THREAD_STACK_BYTES;
+static inline size_t with_thread_locals(size_t bytes) {
 #ifdef __GLIBC__
     dl_iterate_phdr(add_thread_locals, &bytes);
 #endif
@@ -100,7 +98,8 @@ static inline size_t thread_stack_bytes(void) {
 
 /* The thread blocks the signals that are sent to the process, which are the host's to handle. Those that it
  * raises itself stay open, for the host's crash handler. */
-static inline bool start_thread(thread_handle *t, thread_result (*run)(void *), void *argument) {
+static inline bool start_thread(thread_handle *t, size_t stack_bytes, thread_result (*run)(void *),
+                                void *argument) {
     pthread_attr_t attributes;
     if (pthread_attr_init(&attributes) != 0) return false;
     sigset_t blocked, before;
@@ -109,7 +108,7 @@ static inline bool start_thread(thread_handle *t, thread_result (*run)(void *), 
     for (size_t i = 0; i < sizeof faults / sizeof *faults; i++)
         sigdelset(&blocked, faults[i]);
     pthread_sigmask(SIG_BLOCK, &blocked, &before);
-    bool started = pthread_attr_setstacksize(&attributes, thread_stack_bytes()) == 0 &&
+    bool started = pthread_attr_setstacksize(&attributes, with_thread_locals(stack_bytes)) == 0 &&
                    pthread_create(t, &attributes, run, argument) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);

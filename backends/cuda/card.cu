@@ -151,14 +151,14 @@ void tpn_cuda_close(device *d) {
     if (gpu->stream) check(d, cudaStreamSynchronize(gpu->stream));
     tpn_close_cublas(d);
     tpn_close_nvrtc(d);
+    free(gpu->space);
     if (gpu->faults.raised) check(d, cudaFree(gpu->faults.raised));
     if (gpu->faults.report) check(d, cudaFreeHost(gpu->faults.report));
     if (gpu->owns_stream) check(d, cudaStreamDestroy(gpu->stream));
 }
 
 bool tpn_cuda_open(device *d, const tpn_config *config) {
-    gpu_of(d)->compiling_threads =
-        config->jobs.parallel_for ? 1 : d->threads; /* a host with jobs wants no threads */
+    gpu_of(d)->compiling_threads = config->jobs.parallel_for ? 1 : d->threads;
     if (!choose_card(d, config->device_index)) return false;
     void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NODELETE); /* which the runtime has loaded */
     if (!library) return opens(d, cudaErrorStubLibrary);

@@ -24,8 +24,6 @@ enum { ALIGNMENT = 16 };
     X(cublasLtMatmulPreferenceSetAttribute)  \
     X(cublasLtMatrixLayoutInit_internal)     \
     X(cublasLtMatrixLayoutSetAttribute)
-#define DECLARE_FUNCTION(name) decltype(&::name) name;
-#define FIND_FUNCTION(name) found &= (blas->name = FIND(blas->library, name)) != nullptr;
 
 struct cublas {
     void *library, *workspace;
@@ -34,14 +32,13 @@ struct cublas {
 };
 
 static bool load_cublas(device *d) {
-    cublas *blas = gpu_of(d)->blas = static_cast<cublas *>(calloc(1, sizeof *blas));
-    if (blas) blas->library = dlopen("libcublasLt.so." TEXT_OF(CUBLAS_VER_MAJOR), RTLD_LAZY | RTLD_NODELETE);
-    if (!blas || !blas->library) return false;
-    bool found = true;
-    CUBLAS_FUNCTIONS(FIND_FUNCTION)
-    if (!found || blas->cublasLtCreate(&blas->handle) != CUBLAS_STATUS_SUCCESS) return false;
-    blas->workspace = tpn_cuda_backend()->allocate(d, WORKSPACE_BYTES);
-    return blas->workspace;
+    cublas *loaded = gpu_of(d)->blas = static_cast<cublas *>(calloc(1, sizeof *loaded));
+    if (!loaded) return false;
+    loaded->library = dlopen("libcublasLt.so." TEXT_OF(CUBLAS_VER_MAJOR), RTLD_LAZY | RTLD_NODELETE);
+    bool found = loaded->library CUBLAS_FUNCTIONS(AND_FIND_FUNCTION);
+    if (!found || loaded->cublasLtCreate(&loaded->handle) != CUBLAS_STATUS_SUCCESS) return false;
+    loaded->workspace = tpn_cuda_backend()->allocate(d, WORKSPACE_BYTES);
+    return loaded->workspace;
 }
 
 void tpn_close_cublas(device *d) {
@@ -89,9 +86,14 @@ struct blas_plan {
     int64_t workspace_bytes; /* for the product, where it cannot go straight to the output */
 };
 
+/* While a step is captured, addresses in two buffers may be equal by chance. */
+static bool is_output(const view *v, const view *out) {
+    return v->buffer == out->buffer && v->data == out->data;
+}
+
 static bool is_bias_of_columns(const view *v, const view *out) {
     const layout *l = v->layout;
-    return v->dtype == out->dtype && v->data != out->data && broadcast_stride(l, 3, 0) == 0 &&
+    return v->dtype == out->dtype && !is_output(v, out) && broadcast_stride(l, 3, 0) == 0 &&
            broadcast_stride(l, 3, 1) == 0 && broadcast_stride(l, 3, 2) == 1;
 }
 
@@ -118,7 +120,7 @@ static bool plan_for(const device *d, const command *c, blas_plan *p) {
     p->adds_bias = has_addend && fits_out && !rules.strong_zero && is_bias_of_columns(c->in[2], out);
     p->is_finished = fits_out && !rules.strong_zero && has_addend == p->adds_bias;
     if (fits_out && has_addend == p->adds_bias) return true;
-    if (fits_out && out->dtype == c->compute && c->in[2]->data != out->data) return true;
+    if (fits_out && out->dtype == c->compute && !is_output(c->in[2], out)) return true;
 
     /* A product that is only to be rounded may be rounded at once, which halves the traffic. */
     p->product.dtype = rules.bf16_factors && rules.bf16_result && !has_addend ? TPN_BF16 : c->compute;

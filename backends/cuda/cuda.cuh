@@ -18,6 +18,10 @@
 /* A loaded library's function of that name, after the header's renaming, and with its type. */
 #define FIND(library, name) reinterpret_cast<decltype(&name)>(dlsym(library, TEXT_OF(name)))
 
+/* For a table of a library's functions, in a struct that `loaded` points to. */
+#define DECLARE_FUNCTION(name) decltype(&::name) name;
+#define AND_FIND_FUNCTION(name) &&(loaded->name = FIND(loaded->library, name))
+
 /* Where kernels report a bad index. The thread that raises the flag fills in the report. */
 struct fault_line {
     int *raised;          /* on the device, where guarded kernels read it */
@@ -49,10 +53,9 @@ struct cuda_device {
     fault_line faults;
     struct cublas *blas; /* loaded on first need, if it can be */
     bool tried_blas;
-    struct nvrtc *compiler;       /* the same */
-    const char *without_compiler; /* why it could not be */
-    int compiling_threads;        /* or 0, for the default */
-    char compiler_error[160];     /* the text of a fault */
+    struct nvrtc *compiler;     /* the same */
+    int compiling_threads;      /* or 0, for the default */
+    struct kernel_space *space; /* scratch memory for generating, which is too large for a stack */
 };
 
 extern "C" {
@@ -119,6 +122,12 @@ static inline bool check(device *d, cudaError_t error) {
     cudaGetLastError();
     if (d->fault.status == TPN_OK) d->fault = {TPN_ERROR_DEVICE, cudaGetErrorString(error), 0, 0};
     return false;
+}
+
+static inline bool check_allocation(device *d, const void *memory) {
+    if (!memory && d->fault.status == TPN_OK)
+        d->fault = {TPN_ERROR_MEMORY, "the host has no memory to compile the step in", 0, 0};
+    return memory;
 }
 
 /* The runtime gives the driver's errors the driver's numbers. */

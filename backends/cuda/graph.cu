@@ -174,8 +174,7 @@ static cudaGraphExec_t executable_of(device *d, command_list commands) {
 
     cudaGraphExec_t executable = nullptr;
     segment *s = static_cast<segment *>(malloc(sizeof *s));
-    cudaGraph_t graph =
-        check(d, s ? cudaSuccess : cudaErrorMemoryAllocation) ? captured(d, s, commands) : nullptr;
+    cudaGraph_t graph = check_allocation(d, s) ? captured(d, s, commands) : nullptr;
     if (!d->fault.status && !check(d, cudaGraphInstantiateWithFlags(&executable, graph, 0)))
         executable = nullptr;
     if (graph) cudaGraphDestroy(graph);
@@ -190,7 +189,7 @@ struct step_graph {
 
 void *tpn_cuda_build_graph(device *d, command_list commands) {
     step_graph *g = static_cast<step_graph *>(calloc(1, sizeof *g));
-    if (!check(d, g ? cudaSuccess : cudaErrorMemoryAllocation)) return nullptr;
+    if (!check_allocation(d, g)) return nullptr;
     g->program = tpn_cuda_build_program(d, commands);
     if (!d->fault.status) g->executable = executable_of(d, commands);
     if (g->executable) return g;

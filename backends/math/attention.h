@@ -20,7 +20,8 @@
  *     in[7]       the result, with mixed_precision; otherwise an IMMEDIATE
  *     out         the query's gradient [.., queries, width]
  *     second_out  flat: the key's gradient [.., keys, width], and then the value's [.., keys, value width]
- * Each head has gradients of its own, even for an input that it shares with others.
+ * Each head has gradients of its own, even for an input that it shares with others. With mixed_precision, a
+ * plan may store the result and g in bfloat16, whatever the other dtypes.
  *
  * SUMS. A chain starts from +0, and takes one fused multiply-add for each term, in rising order. Both factors
  * of a term first pass through attention_factor. A strong chain leaves out the terms with a factor of 0. So

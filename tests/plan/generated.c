@@ -4,11 +4,14 @@
 #include "tests/plan/pretend_gpu.h"
 #include "tests/plan/programs.h"
 
+#include <pthread.h>
+
 /* The plan's text. The step's inputs are made before, by the CPU. */
-static const char *planned_for_gpu(void (*step)(void *user), void *user, int count, tpn_tensor *outputs) {
+static const char *planned_for(int capability, void (*step)(void *user), void *user, int count,
+                               tpn_tensor *outputs) {
     const backend pretend = pretend_backend(), *own_backend = ctx->backend;
     device *own_device = ctx->device;
-    ctx->device = open_pretend_gpu();
+    ctx->device = open_pretend_gpu(capability);
     ctx->backend = &pretend;
     ctx->kind = TPN_CUDA;
     tpn_plan made = tpn_compile_with(ctx, step, user, count, outputs, verified());
@@ -50,11 +53,11 @@ static void classifier(void *user) {
 
 static tpn_tensor variable(tpn_shape shape) { return tpn_variable(tpn_zeros(ctx, TPN_F32, shape)); }
 
-CPU_TEST_EACH(products_pooling_and_a_loss_take_their_neighbours, 2) {
-    reopen((tpn_config){.mixed_precision = _i});
+CPU_TEST_EACH(products_pooling_and_a_loss_take_their_neighbours, 3) {
+    reopen((tpn_config){.mixed_precision = _i > 0});
     step s = {tpn_zeros(ctx, TPN_F32, TPN_SHAPE(64, 3, 10, 10)), variable(TPN_SHAPE(8, 3, 3, 3)),
               variable(TPN_SHAPE(8)), .labels = tpn_zeros(ctx, TPN_I64, TPN_SHAPE(64))};
-    const char *text = planned_for_gpu(classifier, &s, 2, s.out);
+    const char *text = planned_for(_i < 2 ? 90 : 75, classifier, &s, 2, s.out);
     expect_fused(text, "= convolution(", "= relu(");
     expect_fused(text, "= max_ties(", "= softmax_rest(", "= cross_entropy_gradient(");
     expect_fused(text, "= max_pool_gradient(", "local", "= relu_gradient(");
@@ -71,7 +74,7 @@ CPU_TEST(large_mixed_products_are_finished_by_their_readers_and_stored_in_16_bit
     reopen((tpn_config){.mixed_precision = true});
     step s = {tpn_zeros(ctx, TPN_F32, TPN_SHAPE(16384, 384)), variable(TPN_SHAPE(384, 384)),
               .bias = variable(TPN_SHAPE(384))};
-    const char *text = planned_for_gpu(residual_block, &s, 2, s.out);
+    const char *text = planned_for(90, residual_block, &s, 2, s.out);
     expect_fused(text, "bfloat16 = matmul(", "bfloat16 = gelu(");
     expect_fused(text, "= matmul(", "local", "= add(", "= standardize(");
     expect_fused(text, "= matmul(", "= gelu_gradient(", "local", "= sum(");
@@ -85,11 +88,44 @@ static void renorm_both_ways(void *user) {
 
 CPU_TEST(a_row_of_several_chunks_is_read_once) {
     step s = {variable(TPN_SHAPE(1500, 3000)), .weight = tpn_zeros(ctx, TPN_F32, TPN_SHAPE(1500, 3000))};
-    expect(strstr(planned_for_gpu(renorm_both_ways, &s, 2, s.out), "1 kernel, ") != NULL);
+    expect(strstr(planned_for(90, renorm_both_ways, &s, 2, s.out), "1 kernel, ") != NULL);
 }
+
+static void sliced_biases(void *user) {
+    step *s = user;
+    s->out[0] = tpn_tanh(s->bias);
+    for (int first = 0; first < 400; first++) {
+        tpn_tensor bias = tpn_slice(tpn_tanh(s->bias), 0, first, first + 64, 1);
+        tpn_copy(s->labels, tpn_relu(tpn_linear(s->x, s->weight, bias)));
+    }
+}
+
+/* Before a plan has its memory, the address of one of these slices is that of the product's result. */
+CPU_TEST(a_bias_in_another_buffer_is_not_taken_for_the_output) {
+    step s = {tpn_zeros(ctx, TPN_F32, TPN_SHAPE(8, 4096)), tpn_zeros(ctx, TPN_F32, TPN_SHAPE(64, 4096)),
+              tpn_zeros(ctx, TPN_F32, TPN_SHAPE(2048)), .labels = tpn_zeros(ctx, TPN_F32, TPN_SHAPE(8, 64))};
+    expect(!are_fused(planned_for(90, sliced_biases, &s, 1, s.out),
+                      (const char *[]){"= matmul(", "= relu(", NULL}));
+}
+
+#if defined(__x86_64__) && !defined(TPN_SANITIZED)
+static void *plan_renorm(void *user) {
+    return without_const(planned_for(90, renorm_both_ways, user, 2, ((step *)user)->out));
+}
+
+CPU_TEST(compiling_for_a_gpu_fits_a_small_stack) {
+    step s = {variable(TPN_SHAPE(5, 30)), .weight = tpn_zeros(ctx, TPN_F32, TPN_SHAPE(5, 30))};
+    pthread_attr_t small;
+    pthread_t thread;
+    void *text = NULL;
+    expect(pthread_attr_init(&small) == 0 && pthread_attr_setstacksize(&small, 64 << 10) == 0);
+    expect(pthread_create(&thread, &small, plan_renorm, &s) == 0 && pthread_join(thread, &text) == 0);
+    expect(strstr(text, "fused") != NULL);
+}
+#endif
 
 CPU_TEST_EACH(the_kernels_of_a_random_program_compile, random_program_count(8)) {
     program p = random_program(_i);
     instance it = instance_in(ctx, &p);
-    planned_for_gpu(run_instance, &it, MAX_PROGRAM_OUTPUTS, it.out);
+    planned_for(90, run_instance, &it, MAX_PROGRAM_OUTPUTS, it.out);
 }

@@ -2,15 +2,16 @@
 
 #include "backends/cuda/cuda.cuh"
 
-device *open_pretend_gpu(void) {
+device *open_pretend_gpu(int capability) {
     cuda_device *gpu = static_cast<cuda_device *>(calloc(1, sizeof *gpu));
     if (!gpu) return nullptr;
     gpu->base.threads = gpu->compiling_threads = 1;
     gpu->base.partial_sums = 1 << 21;
     gpu->processors = 132;
-    gpu->capability = 90;
-    gpu->most_shared_bytes = 227 << 10;
-    gpu->has_tensor_cores = gpu->tried_blas = true;
+    gpu->capability = capability;
+    gpu->most_shared_bytes = (capability >= 90 ? 227 : 64) << 10;
+    gpu->has_tensor_cores = capability >= 80;
+    gpu->tried_blas = true;
     gpu->blas = reinterpret_cast<cublas *>(gpu); /* which is never called */
     gpu->driver.load_module = [](CUmodule *, const void *) { return CUDA_SUCCESS; };
     gpu->driver.find_function = [](CUfunction *, CUmodule, const char *) { return CUDA_SUCCESS; };
@@ -20,6 +21,7 @@ device *open_pretend_gpu(void) {
 
 void close_pretend_gpu(device *d) {
     tpn_close_nvrtc(d);
+    free(gpu_of(d)->space);
     free(d);
 }
 

@@ -3,13 +3,15 @@
 
 #include "backends/cuda/cuda.cuh"
 
-struct compilation {
-    const char *source; /* which may include "library.cuh" */
-    char *machine_code; /* from malloc, or NULL if there is an error */
-    char error[sizeof cuda_device::compiler_error];
-};
+enum { MOST_MODULES = 16 };
 
-/* Several threads may call this at once. */
-extern "C" void tpn_nvrtc_compile(const nvrtc *compiler, compilation *job);
+extern "C" {
+/* Compiles up to MOST_MODULES sources side by side, and loads each as a module. A source may include
+ * "library.cuh". A failure becomes the device's fault. */
+void tpn_nvrtc_build(device *d, int count, const char *const *sources, CUmodule *modules);
+
+/* Whether this NVRTC is of the release that built the eager kernels. It then has their float64 functions. */
+bool tpn_nvrtc_has_own_libm(device *d);
+}
 
 #endif

@@ -7,10 +7,6 @@ extern "C" {
 #include "backends/cpu/pool.h"
 }
 
-#include <pthread.h>
-
-enum { MOST_MODULES = 16 };
-
 struct generated_kernel {
     CUfunction function;
     char *name, *text;          /* until it is loaded */
@@ -30,17 +26,20 @@ struct cuda_program {
     CUmodule modules[MOST_MODULES];
 };
 
-static bool check_allocation(device *d, const void *memory) {
-    if (!memory && d->fault.status == TPN_OK)
-        d->fault = {TPN_ERROR_MEMORY, "there is no host memory to generate a kernel in", 0, 0};
-    return memory;
-}
-
 /* ---- What a plan asks ---- */
 
+static bool may_call_libm(const command *c) {
+    return c->compute == TPN_F64 &&
+           (c->kind == COMMAND_MAP || (c->kind == COMMAND_REDUCE && c->code != REDUCE_sum));
+}
+
+/* Leaves their space in the device. */
 bool tpn_cuda_can_generate(device *d, command_list parts) {
-    kernel_space space;
-    return tpn_find_space(&space, d, parts);
+    kernel_space *&space = gpu_of(d)->space;
+    if (!space) space = static_cast<kernel_space *>(malloc(sizeof *space));
+    for (int k = 0; k < parts.count; k++)
+        if (may_call_libm(parts.at[k]) && !tpn_nvrtc_has_own_libm(d)) return false;
+    return check_allocation(d, space) && tpn_find_space(space, d, parts);
 }
 
 /* A bare product needs memory even where its output is local. */
@@ -75,9 +74,12 @@ static void generate(device *d, const command *c, generated_kernel *k, int numbe
     command *commands[MOST_PARTS];
     for (int i = 0; i < c->fused.count; i++)
         commands[i] = parts[i].command;
-    kernel_space space;
+    if (!tpn_cuda_can_generate(d, {commands, c->fused.count})) {
+        d->fault = {TPN_ERROR_DEVICE, "a fault in Tapeline: a fused kernel cannot be generated", 0, 0};
+        return;
+    }
+    const kernel_space &space = *gpu_of(d)->space;
     kernel_call call = {};
-    tpn_find_space(&space, d, {commands, c->fused.count});
     k->has_bare_product = space.parts[0].role == BARE_PRODUCT;
     k->bare = space.bare;
     if (k->has_bare_product)
@@ -134,20 +136,7 @@ static void deal_into_modules(device *d, cuda_program *p) {
     free(sorted);
 }
 
-/* ---- Compiling, with a thread for each module ---- */
-
-struct module_job {
-    const nvrtc *compiler;
-    compilation work;
-    pthread_t thread;
-    bool has_thread;
-};
-
-static void *compile_module(void *argument) {
-    module_job *job = static_cast<module_job *>(argument);
-    tpn_nvrtc_compile(job->compiler, &job->work);
-    return nullptr;
-}
+/* ---- Compiling ---- */
 
 /* Two blocks at a time hide each other's waits, and let a kernel start beside another. */
 static char *source_of(device *d, const cuda_program *p, int module) {
@@ -160,32 +149,13 @@ static char *source_of(device *d, const cuda_program *p, int module) {
     });
 }
 
-static void load_module(device *d, CUmodule *module, const compilation &work) {
-    cuda_device *gpu = gpu_of(d);
-    if (d->fault.status) return;
-    if (work.machine_code) {
-        check(d, runtime_error(gpu->driver.load_module(module, work.machine_code)));
-    } else {
-        memcpy(gpu->compiler_error, work.error, sizeof work.error);
-        d->fault = {TPN_ERROR_DEVICE, gpu->compiler_error, 0, 0};
-    }
-}
-
 static void compile(device *d, cuda_program *p) {
-    module_job jobs[MOST_MODULES] = {};
-    for (int m = p->module_count; m-- > 0;) {
-        jobs[m].compiler = gpu_of(d)->compiler;
-        jobs[m].work.source = source_of(d, p, m);
-        if (d->fault.status) break;
-        jobs[m].has_thread = m > 0 && pthread_create(&jobs[m].thread, nullptr, compile_module, &jobs[m]) == 0;
-        if (!jobs[m].has_thread) compile_module(&jobs[m]);
-    }
-    for (int m = 0; m < p->module_count; m++) {
-        if (jobs[m].has_thread) pthread_join(jobs[m].thread, nullptr);
-        load_module(d, &p->modules[m], jobs[m].work);
-        free(jobs[m].work.machine_code);
-        free(const_cast<char *>(jobs[m].work.source));
-    }
+    char *sources[MOST_MODULES];
+    for (int m = 0; m < p->module_count; m++)
+        sources[m] = source_of(d, p, m);
+    if (!d->fault.status) tpn_nvrtc_build(d, p->module_count, sources, p->modules);
+    for (int m = 0; m < p->module_count; m++)
+        free(sources[m]);
 }
 
 static void find_function(device *d, const cuda_program *p, generated_kernel *k) {

@@ -83,6 +83,19 @@ static void write_constant(FILE *out, const char *type, const char *name, const 
     fputs("});\n", out);
 }
 
+/* The numbers that choose a formula's case, or that simplify it, are constants. Any other travels in place of
+ * a pointer, so that the steps of an unrolled loop can share a kernel. */
+static void write_number(const writer &w, const view &v) {
+    double size = fabs(read_element_f64(v.dtype, v.data, 0));
+    uintptr_t bits = 0;
+    memcpy(&bits, v.data, (size_t)element_size(v.dtype));
+    fprintf(w.out, "number<tpn_dtype(%d)>(", v.dtype);
+    if (size == 0 || size == 1 || size == 2 || size == INF)
+        fprintf(w.out, "%lluULL);\n", (unsigned long long)bits);
+    else
+        fprintf(w.out, "uintptr_t(p.at[%d]));\n", add_pointer(w, reinterpret_cast<void *>(bits)));
+}
+
 static const char *place_of(const access_info &a) {
     return a.level == EACH_ROW ? "at.in_rows()" : a.level == EACH_KEPT ? "at.in_kept()" : "at";
 }
@@ -93,9 +106,7 @@ static void write_loads(const writer &w, access_level level) {
         if (a.writes || a.level != level || a.source != n) continue;
         fprintf(w.out, "const auto v%d = ", n);
         if (a.of.kind == IMMEDIATE) {
-            unsigned long long bits = 0;
-            memcpy(&bits, a.of.data, (size_t)element_size(a.of.dtype));
-            fprintf(w.out, "number<tpn_dtype(%d)>(%lluULL);\n", a.of.dtype, bits);
+            write_number(w, a.of);
         } else if (a.of.kind == POSITIONS) {
             fputs("positions<", w.out);
             write_loops(w.out, a.where);
@@ -136,7 +147,7 @@ static void write_flat_place(writer &w) {
 static void write_row_place(writer &w) {
     const kernel_space &s = w.s;
     int64_t length = row_length(s), busy = gpu_of(w.d)->processors * BLOCK;
-    int threads = s.in_columns && length <= LANES && 4 * s.rows >= busy ? 1 : 1 << group_bits(length);
+    int threads = s.row_threads;
     int64_t each = divide_up(length, threads);
     bool is_one_pass = s.spreads || threads == 1;
     bool has_neighbours = s.in_columns && s.kept.stride[0] == 1 && s.kept.size[0] % VEC == 0;

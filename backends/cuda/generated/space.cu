@@ -207,19 +207,30 @@ static bool find_role(kernel_space *s, device *d, int k) {
     }
 }
 
-/* Where rows are few and long, their threads are few, and maps are quicker by themselves. A row that a thread
- * holds at once has a copy of each formula for each of its elements, which takes long to compile. */
-enum { FEW_ELEMENTS = 12, MOST_UNROLLED = 160, THREADS_A_PROCESSOR = 1024 };
+/* Many short columns need only a thread each. */
+static int threads_for_row(const kernel_space &s, int processors) {
+    bool are_many = s.in_columns && row_length(s) <= LANES && 4 * s.rows >= processors * BLOCK;
+    return are_many ? 1 : 1 << group_bits(row_length(s));
+}
+
+/* Where rows are few and long, their threads are few, and maps are quicker by themselves. A kernel has a copy
+ * of each formula for each element that a thread holds at once, and many copies take long to compile. */
+enum { FEW_ELEMENTS = 12, MOST_COPIES = 160, THREADS_A_PROCESSOR = 1024 };
 
 static bool is_worthwhile(const kernel_space &s, int processors) {
-    if (!s.has_rows) return true;
-    int64_t each = divide_up(row_length(s), LANES), element_parts = 0, reducing_parts = 0;
+    int64_t each =
+        s.has_rows ? divide_up(row_length(s), s.row_threads) : divide_up(s.elements, processors * BLOCK);
+    int64_t most_held = s.spreads || s.row_threads == 1 || s.parts[0].role == TILED_PRODUCT ? 32
+                        : s.has_rows                                                        ? 16
+                                                                                            : 8;
+    int64_t on_elements = 0, maps = 0;
     for (int k = 0; k < s.part_count; k++) {
-        element_parts += s.parts[k].level == EACH_ELEMENT && s.parts[k].role != REDUCING_PART;
-        reducing_parts += s.parts[k].role == REDUCING_PART;
+        on_elements += s.parts[k].level == EACH_ELEMENT;
+        maps += s.parts[k].level == EACH_ELEMENT && s.parts[k].role != REDUCING_PART;
     }
-    if (s.spreads && each * (element_parts + reducing_parts) > MOST_UNROLLED) return false;
-    return element_parts == 0 || each <= FEW_ELEMENTS || s.rows * LANES >= processors * THREADS_A_PROCESSOR;
+    if (least_i64(each, most_held) * on_elements > MOST_COPIES) return false;
+    return !s.has_rows || maps == 0 || each <= FEW_ELEMENTS ||
+           s.rows * s.row_threads >= processors * THREADS_A_PROCESSOR;
 }
 
 bool tpn_find_space(kernel_space *s, device *d, command_list parts) {
@@ -236,6 +247,7 @@ bool tpn_find_space(kernel_space *s, device *d, command_list parts) {
         if (!is_known || !is_small_enough(c) || (reduces && !agree_on_rows(s, c))) return false;
     }
     if (!s->has_rows) s->elements = parts.at[0]->out->layout->count;
+    s->row_threads = s->has_rows ? threads_for_row(*s, gpu_of(d)->processors) : 0;
 
     for (int k = 0; k < parts.count; k++) {
         auto &part = s->parts[k];

@@ -61,6 +61,7 @@ struct kernel_space {
     pattern kept, terms; /* their offsets are numbers of elements */
     pattern row_of;      /* each element's kept element */
     int64_t rows;
+    int row_threads; /* that share a row */
 };
 
 extern "C" {

@@ -109,8 +109,8 @@ static tiling choose_tiling(const tiling_problem &p) {
     return best;
 }
 
-template <typename real> static int64_t taps_of(const matmul_job<real> &) { return 1; }
-template <typename real> static int64_t taps_of(const convolution_job<real> &job) {
+template <typename real> static int64_t window_taps(const matmul_job<real> &) { return 1; }
+template <typename real> static int64_t window_taps(const convolution_job<real> &job) {
     return job.right.terms.down * job.right.terms.across;
 }
 
@@ -122,7 +122,7 @@ template <typename Job> static tiling choose_tiling(device *d, const Job &job) {
                           job.rows,
                           job.columns,
                           most_terms(job),
-                          taps_of(job),
+                          window_taps(job),
                           sizeof(typename Job::real),
                           gpu->processors,
                           gpu->most_shared_bytes,
