@@ -24,6 +24,7 @@ template <typename Real> struct matrix_factor : factor<Real> {
 };
 
 template <typename real> struct matmul_job : product_job<real> {
+    static constexpr bool IS_MATMUL = true;
     matrix_factor<real> left, right;
     int64_t terms;
 

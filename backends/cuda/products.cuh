@@ -6,6 +6,8 @@
 #include "backends/cuda/matrices.cuh"
 #include "backends/cuda/windows.cuh"
 
+#include <initializer_list>
+
 /* ---- Jobs. Their spare bytes are zero, so that the same job always gives the same generated code. ---- */
 
 template <typename real> static void point_at(float_array<real> &array, const view *v) {
@@ -58,6 +60,13 @@ template <typename real> static void make_job(matmul_job<real> &job, device *d, 
     describe_matrix(job.right, c->in[1], 2);
 }
 
+/* Where these wrap around, no cursor takes that step. */
+static inline void find_jumps(counters &c) {
+    uint64_t row = (uint64_t)(c.across - 1) * (uint64_t)c.stride[2];
+    c.to_next_row = (int)((uint64_t)c.stride[1] - row);
+    c.to_next_plane = (int)((uint64_t)c.stride[0] - (uint64_t)(c.down - 1) * (uint64_t)c.stride[1] - row);
+}
+
 /* The terms' axes are merged where they can be, as in filters that are contiguous. */
 template <typename real> static void describe_filters(convolution_job<real> &job, const view *v) {
     const layout *l = v->layout;
@@ -69,11 +78,13 @@ template <typename real> static void describe_filters(convolution_job<real> &job
     memcpy(job.filter_stride, l->stride + 2, sizeof job.filter_stride);
     f.groups = l->dim[0];
     f.group_stride = broadcast_stride(l, 5, 0);
-    f.lines = {l->dim[1], 1, FAR, {0, 0, l->stride[1]}, 0, 0, 0, 0};
+    f.lines = {l->dim[1], 1, FAR, {0, 0, l->stride[1]}, 0, 0, 0, 0, 0, 0};
     f.terms = {terms.count,
                terms.rank == 3 ? terms.dim[1] : FAR,
                terms.rank > 1 ? terms.dim[0] : FAR,
                {outer, stride[1], stride[0]},
+               0,
+               0,
                0,
                0,
                0,
@@ -96,11 +107,26 @@ static void describe_windows(gathered_factor<real, true> &f, const view *v, wind
     f.first = -y.padding * stride[3] - x.padding * stride[4];
     f.height = y.size;
     f.width = x.size;
-    f.lines = {
-        dim[1] * outputs, y.outputs, x.outputs,  {stride[1], y.stride * stride[3], x.stride * stride[4]},
-        y.stride,         x.stride,  -y.padding, -x.padding};
-    f.terms = {dim[2] * taps, y.taps,     x.taps, {stride[2], y.dilation * stride[3], x.dilation * stride[4]},
-               y.dilation,    x.dilation, 0,      0};
+    f.lines = {dim[1] * outputs,
+               y.outputs,
+               x.outputs,
+               {stride[1], y.stride * stride[3], x.stride * stride[4]},
+               y.stride,
+               x.stride,
+               -y.padding,
+               -x.padding,
+               0,
+               0};
+    f.terms = {dim[2] * taps,
+               y.taps,
+               x.taps,
+               {stride[2], y.dilation * stride[3], x.dilation * stride[4]},
+               y.dilation,
+               x.dilation,
+               0,
+               0,
+               0,
+               0};
     f.form = form_of(v, taps > outputs, false);
 }
 
@@ -111,6 +137,8 @@ template <typename real> static void make_job(convolution_job<real> &job, device
     job.chunk_terms = spec.chunk_terms;
     describe_filters(job, c->in[1]);
     describe_windows(job.right, c->in[0], spec.down, spec.across);
+    for (counters *each : {&job.left.terms, &job.right.lines, &job.right.terms})
+        find_jumps(*each);
     job.batch = out->dim[0] * out->dim[1];
     job.rows = job.left.lines.count;
     job.columns = job.right.lines.count;
@@ -132,17 +160,30 @@ struct sum_order {
     int splits;
 };
 
+/* A row or two of a long product only stream through the right factor. */
+template <typename Job> static bool is_thin(const Job &job) {
+    return Job::IS_MATMUL && job.rows <= 2 && most_terms(job) >= 256;
+}
+
 /* The terms are split where the outputs alone would leave processors idle. Gain: 1.1x on the replayed mlp and
  * gpt steps. A reproducible device does not split, so each output takes its terms in order. */
 template <typename Job> static sum_order order_of(device *d, const Job &job) {
     int64_t outputs = job.batch * job.rows * job.columns, enough = 2 * gpu_of(d)->processors * 64 * 64 / 3;
     bool in_bf16 = job.rules.bf16_factors || (job.left.dtype == TPN_BF16 && job.right.dtype == TPN_BF16);
     bool on_tensor_cores = in_bf16 && gpu_of(d)->has_tensor_cores && !d->reproducible;
+    if (!d->reproducible && !on_tensor_cores && is_thin(job)) return {false, 16};
     if (d->reproducible || most_terms(job) <= 64 || outputs >= enough) return {on_tensor_cores, 1};
     return {on_tensor_cores, 4 * outputs >= enough || most_terms(job) < 256 ? 4 : on_tensor_cores ? 8 : 16};
 }
 
-/* ---- Eager kernels, with a few square tiles ---- */
+/* Blocks that start early go wherever there is room, and so would double up on some processors while others
+ * stay idle. One that takes over half of the shared memory has its processor to itself. Gain: 1.2x on the
+ * compiled gpt and wide steps. */
+static inline size_t bytes_to_be_alone(device *d, size_t needed) {
+    return (size_t)greatest_i64((int64_t)needed, gpu_of(d)->most_shared_bytes / 2 + 1024);
+}
+
+/* ---- Eager kernels, with a few tiles ---- */
 
 template <typename Cores, typename Job>
 static __global__ void __launch_bounds__(BLOCK, sizeof(typename Job::real) == 4 ? 2 : 1)
@@ -163,8 +204,10 @@ static __global__ void __launch_bounds__(BLOCK, sizeof(typename Job::real) == 4 
 template <typename Cores, typename Job> static void launch_tiles(device *d, const Job &job) {
     int64_t tiles =
         job.batch * divide_up(job.rows, Cores::TILE_ROWS) * divide_up(job.columns, Cores::TILE_COLUMNS);
+    size_t bytes = sizeof(typename product_block<Cores, Job>::shared_memory);
+    bool is_long = most_terms(job) * Cores::TILE_ROWS * Cores::TILE_COLUMNS >= 1 << 20;
     launch(d, tiled_kernel<Cores, Job>, tiles, BLOCK, job,
-           sizeof(typename product_block<Cores, Job>::shared_memory));
+           is_long && tiles <= gpu_of(d)->processors ? bytes_to_be_alone(d, bytes) : bytes);
 }
 
 /* Without splits, it takes the largest tiles that give most processors a block, and that are half full. */
@@ -177,6 +220,10 @@ template <typename Job> static void launch_tiled(device *d, const Job &job) {
             return (order.splits == 1   ? launch_tiles<tensor_cores<real, 64, 64, 64, 1, 32>, Job>
                     : order.splits == 4 ? launch_tiles<tensor_cores<real, 32, 32, 128, 4, 32>, Job>
                                         : launch_tiles<tensor_cores<real, 16, 16, 256, 8, 16>, Job>)(d, job);
+    if constexpr (sizeof(real) == 4 && Job::IS_MATMUL) /* Gain: 2x on a row times 16-bit weights */
+        if (order.splits == 16 && is_thin(job))
+            return launch_tiles<ordinary_cores<real, 2, 32, 256, 16, 1>>(d, job);
+
     auto fills = [&](int64_t side) {
         int64_t tiles = job.batch * divide_up(job.rows, side) * divide_up(job.columns, side);
         return 3 * tiles >= 2 * gpu_of(d)->processors && 2 * least_i64(job.rows, job.columns) > side;

@@ -28,6 +28,7 @@ using offset = either<KNOWS_SIZES, int, int64_t>;
 #define RARE __device__ __noinline__
 #endif
 
+DEVICE bool is_known(bool fact) { return KNOWS_SIZES && fact; }
 DEVICE bool is_known_multiple(int64_t n, int64_t divisor) { return KNOWS_SIZES && n % divisor == 0; }
 
 /* ---- What every job has ---- */
@@ -167,7 +168,8 @@ template <typename Cores, typename Factor, int LINES, bool IS_LEFT, int KNOWN_FO
     static constexpr int RUN_OF_VECS = (VECS - 1) / (BLOCK / LINES) + 1;
 
     const Factor &from;
-    const offset origin, first_line;
+    const decltype(from.origin(0)) origin;
+    const offset first_line;
     const int lines;
     vec4<real> held[RUN_OF_LINES > RUN_OF_VECS ? RUN_OF_LINES : RUN_OF_VECS];
 
@@ -224,14 +226,15 @@ template <typename Cores, typename Factor, int LINES, bool IS_LEFT, int KNOWN_FO
             using stored = typename Share::stored;
             constexpr int TERMS = Share::OF_LINES ? VEC : VEC * Share::RUN;
             const int line_run = Share::OF_LINES && LINES % Share::RUN == 0 ? Share::RUN : 1;
-            const int term_run = Cores::DEPTH % TERMS == 0 && job.chunks_divide_by(TERMS) ? TERMS : 1;
+            const int term_run =
+                Cores::DEPTH % TERMS == 0 && is_known(job.chunks_divide_by(TERMS)) ? TERMS : 1;
             auto line = from.lines.seek(first_line + own.line(0), line_run);
             const auto start = from.terms.seek(first_term + own.vec(0) * VEC, term_run);
             auto term = start;
             unrolled<Share::RUN>([&](int i) {
-                bool has_line = own.has(i) && (lines == LINES || own.line(i) < lines);
+                bool has_line = own.has(i) & (is_known(lines == LINES) | (own.line(i) < lines));
                 auto has = [&](int j) {
-                    return has_line && (terms == Cores::DEPTH || own.vec(i) * VEC + j < terms);
+                    return has_line & (is_known(terms == Cores::DEPTH) | (own.vec(i) * VEC + j < terms));
                 };
                 if constexpr (Share::OF_LINES) term = start;
                 if constexpr (Share::IS_VECTOR)
@@ -300,14 +303,15 @@ struct product_block {
     }
 
     /* A sum past the edge starts from the last addend, so that no branch comes between the loads. */
-    METHOD void start_from_addend(Cores &cores) const {
+    template <typename stored> METHOD void start_from_addend(Cores &cores) const {
         const int64_t *stride = job.addend_stride;
         unrolled<Cores::ROWS * Cores::COLUMNS>([&](int i) {
             int r = i / Cores::COLUMNS, c = i % Cores::COLUMNS;
             offset row = top + (rows == ROWS ? cores.row(r) : min(cores.row(r), rows - 1));
             offset column = edge + (columns == COLUMNS ? cores.column(c) : min(cores.column(c), columns - 1));
-            cores.sum[r][c] =
-                job.addend[batch * (offset)stride[0] + row * (offset)stride[1] + column * (offset)stride[2]];
+            real loaded = job.addend.template load_as<stored>(
+                batch * (offset)stride[0] + row * (offset)stride[1] + column * (offset)stride[2]);
+            cores.sum[r][c] = sizeof(stored) == 2 ? job.addend.widened(loaded) : loaded;
         });
     }
 
@@ -317,7 +321,8 @@ struct product_block {
         unrolled<Cores::ROWS * Cores::COLUMNS>([&](int i) {
             cores.sum[i / Cores::COLUMNS][i % Cores::COLUMNS] = cores.split == 0 ? 0 : -(real)0;
         });
-        if (job.has_addend && cores.split == 0) start_from_addend(cores);
+        if (job.has_addend && cores.split == 0)
+            job.addend.is_16_bit() ? start_from_addend<uint16_t>(cores) : start_from_addend<real>(cores);
 
         tile_loader<Cores, decltype(job.left), ROWS, true, LEFT_FORM> left = {
             job.left, job.left.origin(batch), top, rows, {}};

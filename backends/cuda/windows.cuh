@@ -8,16 +8,18 @@
 
 #include "backends/cuda/tiled_product.cuh"
 
-/* Cursors are exact for sizes and counts under this. */
+/* Cursors count in 32 bits. Sizes and counts must be under this.
+ */
 constexpr int64_t FAR = 1 << 29;
 
 /* Three nested counters. The inner two move through the image, by `pace` from `origin`. */
 struct counters {
     int64_t count, down, across, stride[3];
     int64_t pace_down, pace_across, origin_down, origin_across;
+    int to_next_row, to_next_plane; /* from the last element of one */
 
     struct cursor {
-        offset at;
+        int at;
         unsigned y, x;
     };
 
@@ -26,20 +28,17 @@ struct counters {
         unsigned i = (unsigned)index, row = i / (unsigned)across, outer = row / (unsigned)down;
         unsigned y = is_known_multiple(run, down * across) ? 0 : row - outer * (unsigned)down;
         unsigned x = is_known_multiple(run, across) ? 0 : i - row * (unsigned)across;
-        return {(offset)outer * (offset)stride[0] + (offset)y * (offset)stride[1] +
-                    (offset)x * (offset)stride[2],
-                y, x};
+        return {(int)outer * (int)stride[0] + (int)y * (int)stride[1] + (int)x * (int)stride[2], y, x};
     }
 
     METHOD void step(cursor &c, int run) const {
         bool stays_in_row = run > 1 && is_known_multiple(across, run);
         bool stays_in_plane = run > 1 && is_known_multiple(down * across, run);
-        bool ends_row = !stays_in_row && c.x + 1 == (unsigned)across;
-        bool ends_plane = !stays_in_plane && ends_row && c.y + 1 == (unsigned)down;
-        int64_t rewind = (across - 1) * stride[2];
-        c.at += ends_plane ? (offset)(stride[0] - (down - 1) * stride[1] - rewind)
-                : ends_row ? (offset)(stride[1] - rewind)
-                           : (offset)stride[2];
+        bool ends_row = !stays_in_row & (c.x + 1 == (unsigned)across);
+        bool ends_plane = !stays_in_plane & ends_row & (c.y + 1 == (unsigned)down);
+        const int along = (int)stride[2], row = to_next_row, plane = to_next_plane; /* or ?: would branch */
+        int within_plane = ends_row ? row : along;
+        c.at += ends_plane ? plane : within_plane;
         c.x = ends_row ? 0 : c.x + 1;
         c.y = ends_plane ? 0 : c.y + ends_row;
     }
@@ -56,8 +55,8 @@ template <typename Real, bool IS_PADDED> struct gathered_factor : factor<Real> {
     int64_t height, width;
     counters lines, terms;
 
-    METHOD offset origin(offset batch) const {
-        return batch % (offset)groups * (offset)group_stride + (offset)first;
+    METHOD int origin(offset batch) const {
+        return (int)((unsigned)batch % (unsigned)groups) * (int)group_stride + (int)first;
     }
 
     METHOD bool has(counters::cursor line, counters::cursor term) const {
@@ -67,11 +66,11 @@ template <typename Real, bool IS_PADDED> struct gathered_factor : factor<Real> {
 };
 
 template <typename real> struct convolution_job : product_job<real> {
+    static constexpr bool IS_MATMUL = false;
     gathered_factor<real, false> left; /* the filters */
     gathered_factor<real, true> right; /* the image */
     int64_t filter_stride[3];          /* by channel and tap, before left.terms merged any */
     int64_t chunk_terms, out_stride[6];
-    int lane_bits; /* of the direct kernel */
 
     METHOD bool is_whole() const { return this->batch == left.groups; }
     METHOD int64_t first_of(int64_t h) const { return is_whole() ? 0 : h / left.groups * chunk_terms; }
@@ -101,27 +100,29 @@ template <typename real> struct convolution_job : product_job<real> {
     }
 
     METHOD int64_t out_row() const { return out_stride[3]; }
-    METHOD int64_t out_at(int64_t h, int64_t column) const {
-        digits o = digits_of(column, right.lines);
-        return h / left.groups * out_stride[0] + h % left.groups * out_stride[1] + o.outer * out_stride[2] +
-               o.y * out_stride[4] + o.x * out_stride[5];
+    template <typename integer> METHOD int64_t out_at(integer h, integer column) const {
+        integer across = (integer)right.lines.across, down = (integer)right.lines.down,
+                groups = (integer)left.groups;
+        integer row = column / across, sample = row / down, chunk = h / groups;
+        return chunk * out_stride[0] + (h - chunk * groups) * out_stride[1] + sample * out_stride[2] +
+               (row - sample * down) * out_stride[4] + (column - row * across) * out_stride[5];
     }
 
-    /* Adds every `lanes`-th term of an output, from `lane` on, for any sizes. */
-    METHOD real add_terms(real sum, int64_t h, int64_t row, int64_t column, int lane, int lanes,
-                          bool strong_zero) const {
+    /* The sum of one output, for any sizes. */
+    METHOD real sum_of_terms(int64_t h, int64_t row, int64_t column, bool strong_zero) const {
+        real sum = this->addend_of(h, row, column);
         const counters &o = right.lines, &t = right.terms;
-        digits out = digits_of(column, o), tap = {0, 0, lane};
+        digits out = digits_of(column, o), tap = {};
         int64_t count = count_of(h), group = h % left.groups;
-        if (count > 0 && h >= left.groups) tap = digits_of(first_of(h) + lane, t);
+        if (count > 0 && h >= left.groups) tap = digits_of(first_of(h), t);
         int64_t filter = group * left.group_stride + row * left.lines.stride[2];
         int64_t window = group * right.group_stride + right.first + out.outer * o.stride[0] +
                          out.y * o.stride[1] + out.x * o.stride[2];
         int64_t top = out.y * o.pace_down + o.origin_down, edge = out.x * o.pace_across + o.origin_across;
 #pragma unroll 1
-        for (int64_t i = lane; i < count && sum == sum; i += lanes, tap.x += lanes) {
-            for (; tap.x >= t.across; tap.x -= t.across)
-                if (++tap.y == t.down) tap = {tap.outer + 1, 0, tap.x};
+        for (int64_t i = 0; i < count && sum == sum; i++, tap.x++) {
+            if (tap.x == t.across) tap = {tap.outer, tap.y + 1, 0};
+            if (tap.y == t.down) tap = {tap.outer + 1, 0, 0};
             const int64_t *f = filter_stride;
             bool inside = (uint64_t)(top + tap.y * t.pace_down) < (uint64_t)right.height &&
                           (uint64_t)(edge + tap.x * t.pace_across) < (uint64_t)right.width;
@@ -135,7 +136,7 @@ template <typename real> struct convolution_job : product_job<real> {
     }
 
     RARE real strong_sum(int64_t h, int64_t row, int64_t column) const {
-        return add_terms(this->addend_of(h, row, column), h, row, column, 0, 1, true);
+        return sum_of_terms(h, row, column, true);
     }
 };
 

@@ -68,9 +68,23 @@ static tpn_tensor product_with_addend(tpn_context *context, tpn_dtype dtype, con
     return out;
 }
 
+/* The second has windows that lie too far apart for 32 bits. */
+CUDA_TEST_EACH(convolutions_near_and_far_agree_with_the_cpu, 2) {
+    tpn_tensor y[2];
+    tpn_context *contexts[] = {ctx, open_another((tpn_config){0})};
+    int64_t far = _i ? 1 << 28 : 1;
+    for (int i = 0; i < 2; i++) {
+        tpn_tensor x = whole_numbers(contexts[i], TPN_F32, TPN_SHAPE(21, 5, 23, 19));
+        tpn_tensor weight = whole_numbers(contexts[i], TPN_F32, TPN_SHAPE(128, 5, 3, 3));
+        y[i] = tpn_conv2d(x, weight, TPN_NONE, &(tpn_window_options){.stride = far, .padding = far});
+    }
+    expect_all_equal(y[0], y[1]);
+}
+
 CUDA_TEST_EACH(products_take_any_addend, 2 * ADDENDS) {
     static const int64_t sizes[][4] = {{2, 5, 7, 3},       {2, 19, 701, 23},   {3, 190, 33, 170},
-                                       {3, 190, 260, 170}, {9, 250, 132, 200}, {2, 9, 2500, 11}};
+                                       {3, 190, 260, 170}, {9, 250, 132, 200}, {2, 9, 2500, 11},
+                                       {3, 2, 300, 45},    {1, 1, 1001, 70}};
     tpn_context *cpu = open_another((tpn_config){0});
     tpn_dtype dtype = _i % 2 ? TPN_F64 : TPN_F32;
     for (int s = 0; s < COUNT(sizes); s++) {

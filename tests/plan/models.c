@@ -116,7 +116,7 @@ static int64_t random_size(int bits) {
 
 static tpn_tensor drawn(tpn_dtype dtype, tpn_shape shape) {
     return arranged(tpn_mul_scalar(tpn_randn(ctx, dtype, shape), 0.2),
-                    random_below(3) ? CONTIGUOUS : random_below(ARRANGEMENTS));
+                    random_below(3) ? CONTIGUOUS : (arrangement)random_below(ARRANGEMENTS));
 }
 
 /* An infinity saturates tanh, and so meets a gradient of 0, which needs a repair. */

@@ -149,14 +149,14 @@ static view random_view(char *memory, layout *l) {
                   IN_MEMORY, NULL};
 }
 
-static void mark_bytes(const view *v, char mark) {
+static void mark_bytes(const view *v, uint8_t mark) {
     const layout *l = v->layout;
     for (int64_t i = 0; i < l->count; i++) {
         int64_t at = 0, rest = i;
         for (int axis = 0; axis < l->rank; rest /= l->dim[axis++])
             at += rest % l->dim[axis] * l->stride[axis];
         for (int64_t byte = 0; byte < element_size(v->dtype); byte++)
-            ((char *)v->data)[at * element_size(v->dtype) + byte] |= mark;
+            ((uint8_t *)v->data)[at * element_size(v->dtype) + byte] |= mark;
     }
 }
 

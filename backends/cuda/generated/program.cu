@@ -68,7 +68,6 @@ template <typename Write> static char *text_of(device *d, Write write) {
     return text;
 }
 
-/* A block is alone on its processor if it takes over half of the shared memory. */
 static void generate(device *d, const command *c, generated_kernel *k, int number) {
     const fused_part *parts = c->fused.parts;
     command *commands[MOST_PARTS];
@@ -97,9 +96,7 @@ static void generate(device *d, const command *c, generated_kernel *k, int numbe
     k->blocks = call.blocks;
     k->is_alone = call.is_alone;
     k->shared_bytes = call.shared_bytes;
-    if (k->is_alone)
-        k->shared_bytes =
-            (size_t)greatest_i64((int64_t)call.shared_bytes, gpu_of(d)->most_shared_bytes / 2 + 1024);
+
     size_t bytes = (size_t)call.pointer_count * sizeof *call.pointers;
     k->pointers = static_cast<const void **>(calloc(1, bytes + sizeof *call.pointers));
     if (check_allocation(d, k->pointers)) memcpy(k->pointers, call.pointers, bytes);

@@ -13,9 +13,7 @@ struct tiling {
     size_t shared_bytes;
     double cycles;
 
-    /* Blocks that start early go wherever there is room, and so would double up on some processors while
-     * others stay idle. Gain: 1.2x on the gpt and wide steps. */
-    bool is_alone;
+    bool is_alone; /* see bytes_to_be_alone */
 };
 
 struct tiling_problem {
