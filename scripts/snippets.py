@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 START = ROOT / "plan/export/kernels.h"
-PREAMBLE = (ROOT / "src/ieee.h", ROOT / "plan/export/preamble.h")
+PREAMBLE = (ROOT / "src/ieee.h", ROOT / "plan/export/preamble.h", ROOT / "plan/export/vectors.h")
 WANTED = (ROOT / "backends/math", ROOT / "plan/export")  # their functions are kept, and what those use
 
 # These macros mean something else for each type, so they are expanded. So are the tables, which take an X.
@@ -182,8 +182,8 @@ def main() -> None:
         code += f"    {{{literal(snippets[place].text)},\n     (const short[]){{{listed}}}}},\n"
     code += "};\n\nstatic const snippet_name all_snippet_names[] = {\n"
     code += "".join(f'    {{"{name}", {place}}},\n' for name, place in names)
-    preamble = literal("".join(path.read_text(encoding="utf-8") + "\n" for path in PREAMBLE))
-    code += f"}};\n\nconst snippet_table tpn_snippets = {{\n     {preamble},\n"
+    preamble = ", ".join(literal(path.read_text(encoding="utf-8") + "\n") for path in PREAMBLE)
+    code += f"}};\n\nconst snippet_table tpn_snippets = {{\n     {{{preamble}}},\n"
     code += f"    all_snippets, all_snippet_names, {len(snippets)}, {len(names)}}};\n"
     output, depfile = sys.argv[1:]
     Path(output).write_text(code, encoding="utf-8")

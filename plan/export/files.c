@@ -236,7 +236,8 @@ void tpn_put_source(writer *w, const exported_plan *e) {
             "/* A step that Tapeline compiled and exported. To read it, begin with %s_step, at the end. */\n",
             e->name);
     tpn_put(w, "#include \"%s.h\"\n\n", e->name);
-    fputs(tpn_snippets.preamble, w->file);
+    for (int i = 0; i < LENGTH(tpn_snippets.preamble); i++)
+        fputs(tpn_snippets.preamble[i], w->file);
     put_renamings(w, e, true);
     tpn_put(w, "/* ---- Tapeline's formulas ---- */\n\n");
     tpn_put_snippets(w);

@@ -4,7 +4,7 @@
 #ifndef TAPELINE_PLAN_EXPORT_KERNELS_H
 #define TAPELINE_PLAN_EXPORT_KERNELS_H
 
-/* preamble.h has the vectors, and the macros that guide the compiler. */
+/* vectors.h has the vectors, and preamble.h the macros that guide the compiler. */
 #include "backends/attention.h"
 #include "backends/math/fma.h"
 #include "backends/math/indexing.h"

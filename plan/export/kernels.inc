@@ -55,35 +55,47 @@ INLINE void F(multiply_tile)(const matrix_product *p, ptrdiff_t top, ptrdiff_t l
     F(store_sum)(p, top + t / columns, left + t % columns, sums[t]);
 }
 
-INLINE F(vector) F(load_vector)(matrix x, ptrdiff_t i, ptrdiff_t j) {
+/* These two move `count` numbers, if that is less than a whole vector. */
+INLINE F(vector) F(load_vector)(matrix x, ptrdiff_t i, ptrdiff_t j, int count) {
+    const real *from = (const real *)x.data + i * x.row + j;
+    if (HAS_MASKS && count < F(WIDTH)) return (F(vector))LOAD_WORDS(from, count * (int)sizeof(real) / 4);
     F(vector) v;
-    memcpy(&v, (const real *)x.data + i * x.row + j, sizeof v);
+    memcpy(&v, from, sizeof v);
     return v;
+}
+
+INLINE void F(store_vector)(real *to, int count, F(vector) v) {
+    if (HAS_MASKS && count < F(WIDTH))
+        STORE_WORDS(to, count * (int)sizeof(real) / 4, v);
+    else
+        memcpy(to, &v, sizeof v);
 }
 
 /* The same with a vector for each sum, where nothing is converted, and b and start lie by rows. */
 INLINE void F(multiply_vectors)(const matrix_product *p, ptrdiff_t top, ptrdiff_t left, int rows,
-                                int vectors) {
+                                int columns) {
+    const int width = F(WIDTH), vectors = (columns + width - 1) / width;
     F(vector) sums[TILE], probe = F(SPLAT)(0);
     EACH_SUM(t, rows * vectors) {
-        sums[t] = p->start.data ? F(load_vector)(p->start, top + t / vectors, left + t % vectors * F(WIDTH))
-                                : probe;
+        int j = t % vectors * width;
+        sums[t] = p->start.data ? F(load_vector)(p->start, top + t / vectors, left + j, columns - j) : probe;
     }
     for (ptrdiff_t l = 0; l < p->k; l++) {
         EACH_SUM(t, rows * vectors) {
-            F(vector) y = F(load_vector)(p->b, l, left + t % vectors * F(WIDTH));
+            int j = t % vectors * width;
+            F(vector) y = F(load_vector)(p->b, l, left + j, columns - j);
             sums[t] = F(MULTIPLY_ADD)(F(SPLAT)(F(element)(p->a, top + t / vectors, l)), y, sums[t]);
         }
     }
     EACH_SUM(t, rows * vectors) probe += sums[t];
     if (p->rules.strong_zero && F(HAS_NAN)(probe)) {
         matrix_product copy = *p; /* so that the compiler still knows all of *p */
-        F(repair_tile)(&copy, top, left, rows, vectors * F(WIDTH));
+        F(repair_tile)(&copy, top, left, rows, columns);
         return;
     }
     EACH_SUM(t, rows * vectors) {
-        memcpy((real *)p->out + (top + t / vectors) * p->n + left + t % vectors * F(WIDTH), &sums[t],
-               sizeof probe);
+        int j = t % vectors * width;
+        F(store_vector)((real *)p->out + (top + t / vectors) * p->n + left + j, columns - j, sums[t]);
     }
 }
 
@@ -94,21 +106,27 @@ INLINE bool F(suits_vectors)(const matrix_product *p) {
            !p->rules.bf16_factors && !p->rules.bf16_result;
 }
 
+/* The columns that go into vectors. */
+INLINE ptrdiff_t F(vector_columns)(const matrix_product *p) {
+    return !F(suits_vectors)(p) ? 0 : HAS_MASKS ? p->n : p->n / F(WIDTH) * F(WIDTH);
+}
+
 /* Whole tiles of vectors come first, then the vectors that they leave, and then single columns. */
 INLINE void F(multiply_rows)(const matrix_product *p, ptrdiff_t top, int rows) {
-    const int across = rows == 1 ? 8 : TILE / rows, width = F(WIDTH);
-    const ptrdiff_t vectors = F(suits_vectors)(p) ? p->n / width : 0, columns = p->n - vectors * width;
-    for (ptrdiff_t v = 0; v + across <= vectors; v += across)
-        F(multiply_vectors)(p, top, v * width, rows, across);
-    if (vectors % across)
-        F(multiply_vectors)(p, top, (vectors - vectors % across) * width, rows, (int)(vectors % across));
-    for (ptrdiff_t left = vectors * width; left + across <= p->n; left += across)
+    const int across = rows == 1 ? 8 : TILE / rows, span = across * F(WIDTH);
+    const ptrdiff_t wide = F(vector_columns)(p), columns = p->n - wide;
+    for (ptrdiff_t left = 0; left + span <= wide; left += span)
+        F(multiply_vectors)(p, top, left, rows, span);
+    if (wide % span) F(multiply_vectors)(p, top, wide - wide % span, rows, (int)(wide % span));
+    for (ptrdiff_t left = wide; left + across <= p->n; left += across)
         F(multiply_tile)(p, top, left, rows, across);
     if (columns % across) F(multiply_tile)(p, top, p->n - columns % across, rows, (int)(columns % across));
 }
 
+/* A tile needs eight sums or more to keep the processor busy. */
 INLINE void F(multiply)(const matrix_product *p) {
-    const int rows = p->n < F(WIDTH) ? 3 : 6;
+    const ptrdiff_t wide = F(vector_columns)(p);
+    const int rows = wide == 0 && p->n < F(WIDTH) ? 3 : wide > 0 && p->n <= F(WIDTH) ? 8 : 6;
     for (ptrdiff_t top = 0; top + rows <= p->m; top += rows)
         F(multiply_rows)(p, top, rows);
     if (p->m % rows) F(multiply_rows)(p, p->m - p->m % rows, (int)(p->m % rows));

@@ -14,7 +14,7 @@ typedef struct {
 } snippet_name;
 
 typedef struct {
-    const char *preamble; /* src/ieee.h and preamble.h, with which every source begins */
+    const char *preamble[3]; /* src/ieee.h, preamble.h and vectors.h, with which every source begins */
     const snippet *at;
     const snippet_name *names; /* in strcmp's order */
     int count, name_count;
