@@ -17,11 +17,12 @@ typedef __m512d vector_f64;
 #define FIRST_WORDS(count) ((__mmask16)((1U << (count)) - 1))
 #define LOAD_WORDS(from, count) _mm512_maskz_loadu_ps(FIRST_WORDS(count), from)
 #define STORE_WORDS(to, count, v) _mm512_mask_storeu_ps(to, FIRST_WORDS(count), (__m512)(v))
-#elif defined(__GNUC__) && defined(__FMA__) && defined(__AVX2__)
+#elif defined(__GNUC__) && defined(__FMA__)
 #include <immintrin.h>
 #define HAS_MASKS 1
 #define FIRST_WORDS(count) \
-    _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
+    _mm256_castps_si256(   \
+        _mm256_cmp_ps(_mm256_setr_ps(0, 1, 2, 3, 4, 5, 6, 7), _mm256_set1_ps((float)(count)), _CMP_LT_OQ))
 #define LOAD_WORDS(from, count) _mm256_maskload_ps((const float *)(from), FIRST_WORDS(count))
 #define STORE_WORDS(to, count, v) _mm256_maskstore_ps((float *)(to), FIRST_WORDS(count), (__m256)(v))
 typedef __m256 vector_f32;

@@ -190,6 +190,37 @@ CPU_TEST(a_jacobian_in_float64_exports) {
     expect_same_bits(result, l.out[0]);
 }
 
+typedef struct {
+    tpn_tensor in[3], out[3]; /* x, the weight and a seed; the product and its gradients */
+} product_step;
+
+static void product_both_ways(void *user) {
+    product_step *s = user;
+    s->out[0] = tpn_linear(s->in[0], s->in[1], TPN_NONE);
+    tpn_vjp(s->out[0], s->in[2], 2, s->in, s->out + 1);
+}
+
+/* Rows end in parts of a vector. An infinity meets a seed of 0, which needs a repair. */
+CPU_TEST_EACH(products_of_ragged_sizes_have_the_bits_of_their_calls, 6) {
+    reopen((tpn_config){.reproducible = true});
+    tpn_dtype dtype = _i % 2 ? TPN_F64 : TPN_F32;
+    int64_t rows = 5 + 4 * _i, terms = 3 + 7 * _i, columns = 37 - 7 * _i;
+    product_step s = {.in = {random_tensor(dtype, TPN_SHAPE(rows, terms), -1, 1),
+                             tpn_variable(random_tensor(dtype, TPN_SHAPE(columns, terms), -1, 1)),
+                             random_tensor(dtype, TPN_SHAPE(rows, columns), -1, 1)}};
+    tpn_copy(tpn_select(s.in[0], 0, 1), tpn_full(ctx, dtype, TPN_SHAPE(terms), INF));
+    tpn_copy(tpn_select(s.in[2], 0, 1), tpn_zeros(ctx, dtype, TPN_SHAPE(columns)));
+    s.in[0] = tpn_variable(s.in[0]);
+    product_step called = s;
+    product_both_ways(&called);
+    built b = build_export(tpn_compile(ctx, product_both_ways, &s, 3, s.out),
+                           (tpn_export_options){"ragged", 3, s.in}, 3, s.out);
+    tpn_tensor results[3];
+    expect(run_export(&b, s.in, results) == 0);
+    for (int i = 0; i < 3; i++)
+        expect_same_bits(results[i], called.out[i]);
+}
+
 CPU_TEST_EACH(names_of_tensors_stay_text, 6) {
     const char *names[] = {
         "*/ #error out of the comment /*", "line\n#error\\\n?\?/\n", "int", "NAN", "\xc3\xa4\xff 9%s%n", ""};
