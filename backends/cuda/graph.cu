@@ -56,7 +56,6 @@ static void add_device_state(footprint *f, cuda_device *gpu, const command *c) {
 }
 
 static footprint footprint_of(cuda_device *gpu, const command *c) {
-
     footprint f = {};
     tpn_for_each_access(c, add_access, &f);
     add_device_state(&f, gpu, c);
