@@ -13,9 +13,10 @@ class Tapeline:
     """A worker for each precision. One starts when it is needed, and again if it has stopped."""
 
     def __init__(self, programs: Path, setting: Setting) -> None:
-        flags = (
-            f"--{flag}={getattr(setting, flag)}" for flag in ("device", "threads", "side", "milliseconds")
-        )
+        names = ["device", "side", "milliseconds"]
+        if not setting.cuda:  # there the threads only compile, and the peers use every core for that too
+            names.append("threads")
+        flags = (f"--{name}={getattr(setting, name)}" for name in names)
         self.command, self.setting = [str(programs / "worker"), *flags], setting
         self.workers: dict[bool, subprocess.Popen[bytes]] = {}
 
