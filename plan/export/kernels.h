@@ -4,6 +4,20 @@
 #ifndef TAPELINE_PLAN_EXPORT_KERNELS_H
 #define TAPELINE_PLAN_EXPORT_KERNELS_H
 
+/* float64's functions are called through pointers. A compiler that knew them would put its own results, such
+ * as x x for pow(x, 2), in place of the C library's, and those may differ in the last bit. */
+#define THROUGH_POINTER(function, ...) ((double (*volatile)(__VA_ARGS__)){function})
+#define exp(x) THROUGH_POINTER(exp, double)(x)
+#define expm1(x) THROUGH_POINTER(expm1, double)(x)
+#define log(x) THROUGH_POINTER(log, double)(x)
+#define log1p(x) THROUGH_POINTER(log1p, double)(x)
+#define sin(x) THROUGH_POINTER(sin, double)(x)
+#define cos(x) THROUGH_POINTER(cos, double)(x)
+#define tanh(x) THROUGH_POINTER(tanh, double)(x)
+#define erfc(x) THROUGH_POINTER(erfc, double)(x)
+#define pow(x, y) THROUGH_POINTER(pow, double, double)(x, y)
+#define atan2(y, x) THROUGH_POINTER(atan2, double, double)(y, x)
+
 /* vectors.h has the vectors, and preamble.h the macros that guide the compiler. */
 #include "backends/attention.h"
 #include "backends/math/fma.h"

@@ -45,3 +45,26 @@ CPU_TEST_EACH(a_random_program_exports_with_the_bits_of_its_calls, random_progra
     program p = random_program(_i);
     expect_exports_as_called(&p, false);
 }
+
+enum { POWERS = 4 };
+
+/* Compilers know shortcuts for these, such as x x, which round otherwise than the C library's pow. */
+static void powers_with_constants(void *user) {
+    tpn_tensor *t = user, x = t[POWERS];
+    t[0] = tpn_pow_scalar(x, 2);
+    t[1] = tpn_pow_scalar(x, -1);
+    t[2] = tpn_pow_scalar(x, 0.5);
+    t[3] = tpn_pow(tpn_full(x.ctx, TPN_F64, TPN_SHAPE(1), 2), x);
+}
+
+CPU_TEST(float64_powers_with_constants_keep_the_bits_of_the_c_library) {
+    reopen((tpn_config){.reproducible = true});
+    tpn_tensor t[POWERS + 1], *x = t + POWERS, results[POWERS];
+    *x = tpn_exp(tpn_randn(ctx, TPN_F64, TPN_SHAPE(20000)));
+    tpn_plan plan = tpn_compile(ctx, powers_with_constants, t, POWERS, t);
+    built b = build_export(plan, (tpn_export_options){"powers", 1, x}, POWERS, t);
+    expect(run_export(&b, x, results) == 0);
+    powers_with_constants(t);
+    for (int i = 0; i < POWERS; i++)
+        expect_same_bits(results[i], t[i]);
+}
