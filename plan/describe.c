@@ -1,19 +1,9 @@
 #include "plan/describe.h"
 
 #include "backends/math/indexing.h"
+#include "backends/math/names.h"
+
 #include "src/decimal.h"
-
-#define ROW_NAME(name, ...) #name,
-
-static const char *formula_name(formula f) {
-    static const char *const names[] = {ALL_FORMULAS(ROW_NAME)};
-    return names[f];
-}
-
-static const char *reduction_name(reduction r) {
-    static const char *const names[] = {ALL_REDUCTIONS(ROW_NAME)};
-    return names[r];
-}
 
 /* Writes a user's text on one line, in ASCII. A star could end a C comment, and a question mark or a
  * backslash could join two lines. */

@@ -3,6 +3,7 @@
 #include "backends/cuda/generated/space.cuh"
 #include "backends/cuda/generated/tiling.cuh"
 #include "backends/cuda/pooling.cuh"
+#include "backends/math/names.h"
 
 #include <stdio.h>
 
@@ -18,14 +19,10 @@ struct writer {
 
 /* ---- Names ---- */
 
-#define ROW_NAME(name, ...) #name,
-
 static const char *name_of(const command *c) {
-    static const char *const formulas[] = {ALL_FORMULAS(ROW_NAME)}, *const reductions[] = {
-                                                                        ALL_REDUCTIONS(ROW_NAME)};
     switch (c->kind) {
-    case COMMAND_MAP: return formulas[c->code];
-    case COMMAND_REDUCE: return reductions[c->code];
+    case COMMAND_MAP: return formula_name((formula)c->code);
+    case COMMAND_REDUCE: return reduction_name((reduction)c->code);
     case COMMAND_MATMUL: return "matmul";
     case COMMAND_CONVOLUTION: return "convolution";
     case COMMAND_POOL: return "pool";
