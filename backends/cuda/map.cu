@@ -22,11 +22,8 @@ template <typename real> DEVICE vec4<real> *vec4_at(const operand<real> &o, int6
     return reinterpret_cast<vec4<real> *>(static_cast<real *>(o.data) + at);
 }
 
-/* Prefetching the next iteration gains 1.1x on a norm and its gradient.
- * This claims to change a load's offset, so that the compiler drops both where an input is unused. */
-DEVICE void prefetch(const void *later, int64_t &offset) {
-    asm("prefetch.global.L2 [%1];" : "+l"(offset) : "l"(later));
-}
+/* Prefetching the next iteration gains 1.1x on a norm and its gradient. */
+DEVICE void prefetch(const void *later) { asm volatile("prefetch.global.L2 [%0];" : : "l"(later)); }
 
 template <typename real, int INPUTS, auto formula>
 static __global__ void map_kernel(const map_job<real, INPUTS> job) {
@@ -52,7 +49,7 @@ static __global__ void map_kernel(const map_job<real, INPUTS> job) {
             if (!(stale >> v & 1)) continue;
             int64_t here = at[v];
             at[v] += job.step[v];
-            if (next >> v & 1) prefetch(vec4_at(job.views[v], at[v]), here);
+            if (next >> v & 1) prefetch(vec4_at(job.views[v], at[v]));
             if (plain >> v & 1)
                 x[v] = *vec4_at(job.views[v], here);
             else
@@ -110,6 +107,7 @@ static void launch_map(device *d, const command *c, void (*function)(map_job<rea
     for (int v = 0; v <= INPUTS; v++) {
         views[v] = v < INPUTS ? c->in[v] : c->out;
         job.views[v] = operand_of<real>(views[v]);
+        if (v < INPUTS && !(tpn_inputs_read(c) >> v & 1)) job.views[v].kind = IMMEDIATE;
     }
     job.guard = guard_of(d, c);
     choose_iterations(job, make_nest(job.nest, c->out->layout, EVERY_AXIS, views), gpu_of(d)->processors);
