@@ -5,11 +5,11 @@
 #include "src/workspace.h"
 #include "tapeline/training.h"
 
-/* -log(1 - u), above 0 and finite. u is drawn in float64, for the short waits by which rare classes win; the
- * logarithm is float32's, which has the same bits on every device. */
+/* The draws are in float64, for the short waits by which rare classes win. */
 static tpn_tensor waits_from(tpn_tensor uniform) {
-    tpn_tensor u = tpn_clamp(tpn_cast(uniform, TPN_F32), 0x1p-54, 1 - 0x1p-24);
-    return tpn_cast(tpn_neg(tpn_log1p(tpn_neg(u))), TPN_F64);
+    tpn_context *ctx = uniform.ctx;
+    return handle_of(ctx,
+                     tpn_map(ctx, TPN_F64, FORMULA_exponential_wait, TPN_F64, INPUTS(operand(ctx, uniform))));
 }
 
 /* The first largest score, or -1 where none is above the floor. */

@@ -1,8 +1,8 @@
 /* The k largest entries of each row. A block takes a row, and each of its warps a share of that. It finds the
- * least of the k by bisection, and then lists them. */
+ * least of the k one byte at a time (a radix select), and then lists them. */
 #include "backends/cuda/operands.cuh"
 
-enum { ROW_THREADS = WARP * WARP };
+enum { ROW_THREADS = WARP * WARP, DIGITS = 256 };
 
 template <typename real> struct top_k_job {
     const real *in;
@@ -34,6 +34,42 @@ DEVICE key_counts count_keys(const real *row, int64_t begin, int64_t end, int64_
     return {sum_of_warp(lane < warp ? counted : 0), sum_of_warp(counted)};
 }
 
+/* The k-th largest key. Each round counts the next digits of the keys that begin as it does. */
+template <typename real> DEVICE auto select_key(const real *row, int64_t begin, int64_t end, int64_t k) {
+    using key = decltype(key_of(real{}));
+    __shared__ unsigned by_warp[WARP][DIGITS];
+    __shared__ int64_t by_digit[DIGITS];
+    unsigned *own = by_warp[threadIdx.x / WARP], lane = threadIdx.x % WARP;
+    key found = 0, known = 0;
+    for (int shift = 8 * sizeof(key) - 8; shift >= 0; known |= key{DIGITS - 1} << shift, shift -= 8) {
+        for (unsigned digit = lane; digit < DIGITS; digit += WARP)
+            own[digit] = 0;
+        __syncwarp();
+#pragma unroll 8
+        for (int64_t i = begin + lane; i < end; i += WARP)
+            if (key x = key_of(row[i]); (x & known) == found) atomicAdd(&own[(x >> shift) % DIGITS], 1U);
+        __syncthreads();
+        if (threadIdx.x < DIGITS) {
+            int64_t count = 0;
+            for (const unsigned *counts : by_warp)
+                count += counts[threadIdx.x];
+            by_digit[threadIdx.x] = count;
+        }
+        __syncthreads();
+
+        unsigned digit = DIGITS; /* halves the digits, keeping the k-th largest among those just below it */
+        for (unsigned half = DIGITS / 2; half > 0; half /= 2) {
+            int64_t upper = 0;
+            for (unsigned i = lane; i < half; i += WARP)
+                upper += by_digit[digit - half + i];
+            upper = sum_of_warp(upper);
+            if (upper < k) digit -= half, k -= upper;
+        }
+        found |= key{digit - 1} << shift;
+    }
+    return found;
+}
+
 template <typename real>
 static __global__ void __launch_bounds__(ROW_THREADS) top_k_kernel(const top_k_job<real> job) {
     using key = decltype(key_of(real{}));
@@ -43,12 +79,7 @@ static __global__ void __launch_bounds__(ROW_THREADS) top_k_kernel(const top_k_j
     int64_t share = (job.count + WARP - 1) / WARP, begin = threadIdx.x / WARP * share,
             end = least_i64(begin + share, job.count);
 
-    key least = 0;
-    for (key bit = key{1} << (8 * sizeof(key) - 1); bit != 0; bit >>= 1) {
-        key trial = least | bit;
-        if (count_keys(row, begin, end, by_warp, [=](key x) { return x >= trial; }).all >= job.k)
-            least = trial;
-    }
+    const key least = select_key(row, begin, end, job.k);
     key_counts above = count_keys(row, begin, end, by_warp, [=](key x) { return x > least; });
     key_counts equal = count_keys(row, begin, end, by_warp, [=](key x) { return x == least; });
 

@@ -60,12 +60,19 @@ INLINE double normal(double state, double i, double count) {
     return sqrt(-2 * portable_log((first + 1) * 0x1p-53)) * sin_of_quarters(whole, quarters - whole);
 }
 
+/* -log(1 - u) for a uniform u, above 0 and finite. It has float32's precision, even for the least u. */
+INLINE double exponential_wait(double u) {
+    float near = (float)u, low = 0x1p-54F, high = 1 - 0x1p-24F;
+    return -(double)(float)portable_log1p(-(double)(near < low ? low : near > high ? high : near));
+}
+
 #define RANDOM_INTEGER_FORMULAS(X)                                            \
     X(skip_draws, (state, draws), (int64_t)skip_draws(state, draws))          \
     X(draw_bits, (state, i, bits), (int64_t)(draw(state, i) >> (64 - bits)))  \
     X(draw_between, (state, i, low, high), draw_between(state, i, low, high)) \
     X(shuffled, (state, i, n), shuffled(state, i, n))
 
-#define RANDOM_FORMULAS(X) X(normal, (state, i, count), normal(state, i, count))
+#define RANDOM_FORMULAS(X) \
+    X(normal, (state, i, count), normal(state, i, count)) X(exponential_wait, (u), exponential_wait(u))
 
 #endif
