@@ -331,6 +331,10 @@ static void launch_pass(device *d, attention_job job) {
             return launch_pass<Pass, real, SMALL_ROWS>(d, job);
     if (job.marks) job.blocks_per_head = least_i64(job.blocks_per_head, divide_up(2 * processors, heads));
     job.group = 96;
+    /* Under a causal mask the longest block has twice the mean work. Where blocks are few, it ends last
+     * unless it shares its processor with at most one other. Gain: 1.16x at length 8,192, on an H200. */
+    if (ROWS > SMALL_ROWS && h.spec.causal && heads * job.blocks_per_head < 4 * processors)
+        bytes = bytes_for_at_most(d, 2, bytes);
     launch(d, attention_kernel<Pass, Block>, heads * job.blocks_per_head, THREADS, job, bytes);
 }
 

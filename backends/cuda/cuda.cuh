@@ -140,6 +140,13 @@ static void launch(device *d, void (*function)(Job), int64_t blocks, int threads
     tpn_cuda_launch(d, reinterpret_cast<const void *>(function), blocks, threads, shared_bytes, &job);
 }
 
+/* Shared memory that leaves room for at most `blocks` on a processor. Blocks that start early go wherever
+ * there is room, and so would double up on some processors while others stay idle. Gain: 1.2x on the compiled
+ * gpt and wide steps, with one block. */
+static inline size_t bytes_for_at_most(device *d, int blocks, size_t needed) {
+    return (size_t)greatest_i64((int64_t)needed, gpu_of(d)->most_shared_bytes / (blocks + 1) + 1024);
+}
+
 /* A job's guard is the fault flag, or NULL if it runs regardless. */
 static inline const int *guard_of(device *d, const command *c) {
     return c->guarded ? gpu_of(d)->faults.raised : nullptr;

@@ -6,8 +6,6 @@
 #include "backends/cuda/matrices.cuh"
 #include "backends/cuda/windows.cuh"
 
-#include <initializer_list>
-
 /* ---- Jobs. Their spare bytes are zero, so that the same job always gives the same generated code. ---- */
 
 template <typename real> static void point_at(float_array<real> &array, const view *v) {
@@ -60,11 +58,36 @@ template <typename real> static void make_job(matmul_job<real> &job, device *d, 
     describe_matrix(job.right, c->in[1], 2);
 }
 
-/* Where these wrap around, no cursor takes that step. */
-static inline void find_jumps(counters &c) {
-    uint64_t row = (uint64_t)(c.across - 1) * (uint64_t)c.stride[2];
-    c.to_next_row = (int)((uint64_t)c.stride[1] - row);
-    c.to_next_plane = (int)((uint64_t)c.stride[0] - (uint64_t)(c.down - 1) * (uint64_t)c.stride[1] - row);
+static inline reciprocal reciprocal_of(int64_t divisor) {
+    divisor = greatest_i64(least_i64(divisor, FAR), 1);
+    unsigned shift = 0;
+    while (1LL << shift < divisor)
+        shift++;
+    return {(unsigned)divide_up(1LL << (31 + shift), divisor), shift};
+}
+
+/* One of the two inner counters: how far it goes, and its step in memory. */
+struct inner_counter {
+    int64_t limit, stride;
+};
+
+/* Where the jumps wrap around, no cursor takes that step. */
+static inline counters counters_of(int64_t count, int64_t outer_stride, inner_counter down,
+                                   inner_counter across) {
+    counters c = {};
+    c.count = count;
+    c.down = down.limit;
+    c.across = across.limit;
+    c.stride[0] = outer_stride;
+    c.stride[1] = down.stride;
+    c.stride[2] = across.stride;
+    uint64_t row = (uint64_t)(across.limit - 1) * (uint64_t)across.stride;
+    c.to_next_row = (int)((uint64_t)down.stride - row);
+    c.to_next_plane =
+        (int)((uint64_t)outer_stride - (uint64_t)(down.limit - 1) * (uint64_t)down.stride - row);
+    c.per_down = reciprocal_of(down.limit);
+    c.per_across = reciprocal_of(across.limit);
+    return c;
 }
 
 /* The terms' axes are merged where they can be, as in filters that are contiguous. */
@@ -78,18 +101,10 @@ template <typename real> static void describe_filters(convolution_job<real> &job
     memcpy(job.filter_stride, l->stride + 2, sizeof job.filter_stride);
     f.groups = l->dim[0];
     f.group_stride = broadcast_stride(l, 5, 0);
-    f.lines = {l->dim[1], 1, FAR, {0, 0, l->stride[1]}, 0, 0, 0, 0, 0, 0};
-    f.terms = {terms.count,
-               terms.rank == 3 ? terms.dim[1] : FAR,
-               terms.rank > 1 ? terms.dim[0] : FAR,
-               {outer, stride[1], stride[0]},
-               0,
-               0,
-               0,
-               0,
-               0,
-               0};
-    if (terms.count == 0) f.terms.down = f.terms.across = FAR;
+    int64_t down = terms.rank == 3 && terms.count > 0 ? terms.dim[1] : FAR;
+    int64_t across = terms.rank > 1 && terms.count > 0 ? terms.dim[0] : FAR;
+    f.lines = counters_of(l->dim[1], 0, {1, 0}, {FAR, l->stride[1]});
+    f.terms = counters_of(terms.count, outer, {down, stride[1]}, {across, stride[0]});
 
     int64_t chunks = job.chunk_terms < terms.count ? job.chunk_terms : 0;
     int64_t steps = terms.dim[0] | stride[1] | outer | l->stride[1] | f.group_stride | chunks;
@@ -107,26 +122,16 @@ static void describe_windows(gathered_factor<real, true> &f, const view *v, wind
     f.first = -y.padding * stride[3] - x.padding * stride[4];
     f.height = y.size;
     f.width = x.size;
-    f.lines = {dim[1] * outputs,
-               y.outputs,
-               x.outputs,
-               {stride[1], y.stride * stride[3], x.stride * stride[4]},
-               y.stride,
-               x.stride,
-               -y.padding,
-               -x.padding,
-               0,
-               0};
-    f.terms = {dim[2] * taps,
-               y.taps,
-               x.taps,
-               {stride[2], y.dilation * stride[3], x.dilation * stride[4]},
-               y.dilation,
-               x.dilation,
-               0,
-               0,
-               0,
-               0};
+    f.lines = counters_of(dim[1] * outputs, stride[1], {y.outputs, y.stride * stride[3]},
+                          {x.outputs, x.stride * stride[4]});
+    f.lines.pace_down = y.stride;
+    f.lines.pace_across = x.stride;
+    f.lines.origin_down = -y.padding;
+    f.lines.origin_across = -x.padding;
+    f.terms = counters_of(dim[2] * taps, stride[2], {y.taps, y.dilation * stride[3]},
+                          {x.taps, x.dilation * stride[4]});
+    f.terms.pace_down = y.dilation;
+    f.terms.pace_across = x.dilation;
     f.form = form_of(v, taps > outputs, false);
 }
 
@@ -137,8 +142,6 @@ template <typename real> static void make_job(convolution_job<real> &job, device
     job.chunk_terms = spec.chunk_terms;
     describe_filters(job, c->in[1]);
     describe_windows(job.right, c->in[0], spec.down, spec.across);
-    for (counters *each : {&job.left.terms, &job.right.lines, &job.right.terms})
-        find_jumps(*each);
     job.batch = out->dim[0] * out->dim[1];
     job.rows = job.left.lines.count;
     job.columns = job.right.lines.count;
@@ -176,13 +179,6 @@ template <typename Job> static sum_order order_of(device *d, const Job &job) {
     return {on_tensor_cores, 4 * outputs >= enough || most_terms(job) < 256 ? 4 : on_tensor_cores ? 8 : 16};
 }
 
-/* Blocks that start early go wherever there is room, and so would double up on some processors while others
- * stay idle. One that takes over half of the shared memory has its processor to itself. Gain: 1.2x on the
- * compiled gpt and wide steps. */
-static inline size_t bytes_to_be_alone(device *d, size_t needed) {
-    return (size_t)greatest_i64((int64_t)needed, gpu_of(d)->most_shared_bytes / 2 + 1024);
-}
-
 /* ---- Eager kernels, with a few tiles ---- */
 
 template <typename Cores, typename Job>
@@ -207,7 +203,7 @@ template <typename Cores, typename Job> static void launch_tiles(device *d, cons
     size_t bytes = sizeof(typename product_block<Cores, Job>::shared_memory);
     bool is_long = most_terms(job) * Cores::TILE_ROWS * Cores::TILE_COLUMNS >= 1 << 20;
     launch(d, tiled_kernel<Cores, Job>, tiles, BLOCK, job,
-           is_long && tiles <= gpu_of(d)->processors ? bytes_to_be_alone(d, bytes) : bytes);
+           is_long && tiles <= gpu_of(d)->processors ? bytes_for_at_most(d, 1, bytes) : bytes);
 }
 
 /* Without splits, it takes the largest tiles that give most processors a block, and that are half full. */

@@ -169,7 +169,7 @@ template <typename Job> static void write_tile_place(writer &w, const Job &job, 
     w.width = t.rows * t.columns >= BLOCK * VEC && neighbours % VEC == 0 ? VEC : 1;
     w.runs = (int)divide_up(t.rows * t.columns, BLOCK * w.width);
     w.call.blocks = t.blocks;
-    w.call.shared_bytes = t.is_alone ? bytes_to_be_alone(w.d, t.shared_bytes) : t.shared_bytes;
+    w.call.shared_bytes = t.is_alone ? bytes_for_at_most(w.d, 1, t.shared_bytes) : t.shared_bytes;
     w.call.is_alone = t.is_alone;
     fprintf(w.out, "using cores = %s_cores<%s, %d, %d, %d, %d, %d>;\n",
             order.on_tensor_cores ? "tensor" : "ordinary", real_of(w.s.parts[0].c), t.rows, t.columns,

@@ -13,7 +13,7 @@ struct tiling {
     size_t shared_bytes;
     double cycles;
 
-    bool is_alone; /* see bytes_to_be_alone */
+    bool is_alone; /* on its processor; see bytes_for_at_most */
 };
 
 struct tiling_problem {
