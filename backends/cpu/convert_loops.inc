@@ -22,25 +22,26 @@ GENERIC_LOOP void LOOP(write_row)(tpn_dtype dtype, const real *from, void *data,
     }
 }
 
-TARGET static inline void LOOP(load_row)(real *to, const view *from, int64_t offset, int64_t stride,
-                                         int64_t n) {
-    if (from->kind == POSITIONS) {
-        real first = (real)offset, step = (real)stride;
-        SIMD for (int i = 0; i < (int)n; i++) to[i] = first + step * (real)i;
-        return;
+GENERIC_LOOP void LOOP(read_tile)(tpn_dtype dtype, real *to, const void *data, tile t) {
+    for (int64_t row = 0; row < t.rows; row++, to += t.columns, t.offset += t.row_stride) {
+        if (t.column_stride != 0 || IS_COMPACT) {
+            LOOP(read_row)(dtype, to, data, t.offset, t.column_stride, t.columns);
+            continue;
+        }
+        real same = F(read_element)(dtype, data, t.offset);
+        SIMD for (int64_t i = 0; i < t.columns; i++) to[i] = same;
     }
-    CALL_WITH_DTYPE(LOOP(read_row), from->dtype, to, from->data, offset, stride, n);
 }
 
 TARGET static void LOOP(load)(void *buffer, const view *from, const tile *t) {
     real *to = buffer;
-    int64_t n = t->columns;
-    for (int64_t row = 0; row < t->rows; row++, to += n) {
-        bool repeats = t->column_stride == 0;
-        LOOP(load_row)(to, from, t->offset + row * t->row_stride, t->column_stride, repeats ? 1 : n);
-        if (!repeats) continue;
-        real same = to[0];
-        SIMD for (int64_t i = 0; i < n; i++) to[i] = same;
+    if (from->kind != POSITIONS) {
+        CALL_WITH_DTYPE(LOOP(read_tile), from->dtype, to, from->data, *t);
+        return;
+    }
+    for (int64_t row = 0; row < t->rows; row++, to += t->columns) {
+        real first = (real)(t->offset + row * t->row_stride), step = (real)t->column_stride;
+        SIMD for (int i = 0; i < (int)t->columns; i++) to[i] = first + step * (real)i;
     }
 }
 

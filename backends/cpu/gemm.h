@@ -21,6 +21,9 @@ typedef struct {
     bool computed; /* by BLAS, so that only the repair of NaNs is left */
 } gemm;
 
+/* A tiny product has from 2 terms to this many, and no bias. b's rows are contiguous, and fit a vector. */
+enum { TINY_DEPTH = 4 };
+
 /* Whether a few rows meet a b that is larger than the cache. Then b is read a few long rows at a time.
  * Gain: 2x on one row. */
 INLINE bool streams_b(const gemm *p) { return p->m <= 4 && p->b.column == 1 && p->k * p->n >= 1 << 21; }

@@ -286,6 +286,35 @@ static GEMM_TARGET void TYPED(repair)(const gemm *p, const gemm_block *o) {
     }
 }
 
+/* ---- A batch of tiny products, such as of poses, whose rows are one vector. It has the bits of the tiles.
+ * ---- */
+
+INLINE GEMM_TARGET VECTOR TYPED(tiny_products)(const gemm *product, int64_t k) {
+    const gemm p = *product;
+    REAL *out = p.out;
+    VECTOR probe = SPLAT(0), b[TINY_DEPTH];
+    for (int64_t h = 0; h < p.batch; h++) {
+        const REAL *a = (const REAL *)p.a.data + h * p.a.batch;
+        EACH(l, k, TINY_DEPTH) {
+            b[l] = LOAD_PART((const REAL *)p.b.data + h * p.b.batch + l * p.b.row, p.n);
+        }
+        for (int64_t i = 0; i < p.m; i++, a += p.a.row, out += p.n) {
+            VECTOR sum = SPLAT(0);
+            EACH(l, k, TINY_DEPTH) { sum = MULTIPLY_ADD(SPLAT(a[l * p.a.column]), b[l], sum); }
+            STORE_PART(out, p.n, sum);
+            probe = ADD(probe, sum);
+        }
+    }
+    return probe;
+}
+
+static inline GEMM_TARGET bool TYPED(tiny)(const gemm *p) {
+    VECTOR probe = p->k == 2   ? TYPED(tiny_products)(p, 2)
+                   : p->k == 3 ? TYPED(tiny_products)(p, 3)
+                               : TYPED(tiny_products)(p, 4);
+    return HAS_NAN(probe);
+}
+
 static GEMM_TARGET void TYPED(block)(const gemm *p, const gemm_block *o) {
     bool may_have_nan = true;
     if (p->k == 0 || IS_COMPACT || (p->reproducible && GEMM_ISA == GEMM_PLAIN)) {

@@ -22,6 +22,7 @@ static const gemm_variant TYPED(variant) = {.block = TYPED(block)};
 
 static const gemm_variant TYPED(variant) = {
     .block = TYPED(block),
+    .tiny = TYPED(tiny),
     .copy = TYPED(copy),
     .round_to_bf16 = TYPED(round_all),
     .along = {TYPED(along_filters), TYPED(along_outputs), TYPED(along_terms)},

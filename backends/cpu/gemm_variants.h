@@ -41,6 +41,7 @@ typedef bool patch_kernel(const patch_product *s); /* returns false only if no s
 /* A compact build has only `block`. */
 typedef struct {
     gemm_kernel *block;
+    bool (*tiny)(const gemm *p); /* returns false only if no output is NaN */
     box_copier *copy;
     void (*round_to_bf16)(void *floats, int64_t count);
     patch_kernel *along[VECTOR_AXES];

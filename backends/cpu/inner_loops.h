@@ -47,10 +47,16 @@ enum { TERMS_PER_PREFETCH = 128 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): `inputs` is a list of names */
 
+#ifdef TPN_COMPACT
+#define DEFINE_MAP_LOOP(...)
+#define MAP_ENTRY(name, ...) [FORMULA_##name] = (map_loop *)F(formula_##name),
+#else
+#define MAP_ENTRY(name, ...) [FORMULA_##name] = LOOP(map_##name),
 #define DEFINE_MAP_LOOP(name, inputs, expression)                                        \
     TARGET static void LOOP(map_##name)(ptrdiff_t n, void *out, const void *const *in) { \
         LOOP(map)(n, out, in, INPUT_COUNT inputs, F(formula_##name));                    \
     }
+#endif
 
 #define DEFINE_REDUCE_LOOPS(name, kind, inputs, term)                                     \
     TARGET NOINLINE static void LOOP(across_##name)(const reduce_args *args) {            \
@@ -62,7 +68,6 @@ enum { TERMS_PER_PREFETCH = 128 };
 
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-#define MAP_ENTRY(name, ...) [FORMULA_##name] = LOOP(map_##name),
 #define REDUCE_ENTRY(name, ...) [REDUCE_##name] = {LOOP(along_##name), LOOP(across_##name)},
 
 #endif

@@ -32,7 +32,12 @@ typedef struct {
 
 enum { COLUMN_RUN = 16 };
 
+/* A compact build has one loop for all maps, and its table holds their scalar functions. That saves 5 KiB. */
+#ifdef TPN_COMPACT
+typedef void map_loop(void);
+#else
 typedef void map_loop(ptrdiff_t n, void *out, const void *const *in);
+#endif
 
 /* `along` combines n terms of one result, into its LANES sums or into its max or min. `across` combines term
  * i into result i, for n results that `reset` has prepared. */
@@ -59,9 +64,19 @@ typedef struct {
     void (*add_lanes)(void *lanes); /* pairwise, into the first */
     void (*sum_columns)(const void *from, const tile *t,
                         void *sums); /* up to LANES rows, by whole runs of columns */
-    map_loop *map[FORMULA_COUNT];    /* NULL for a formula that the type lacks */
+    void (*shared_map)(map_loop *scalar, int inputs, ptrdiff_t n, void *out, const void *const *in);
+    map_loop *map[FORMULA_COUNT]; /* NULL for a formula that the type lacks */
     reduce_loops reduce[REDUCTION_COUNT];
 } loops;
+
+static inline void run_map_loop(const loops *l, const command *c, int64_t n, void *out,
+                                const void *const *in) {
+#ifdef TPN_COMPACT
+    l->shared_map(l->map[c->code], c->inputs, (ptrdiff_t)n, out, in);
+#else
+    l->map[c->code]((ptrdiff_t)n, out, in);
+#endif
+}
 
 /* By compute type. */
 typedef const loops *const loop_set[TPN_I64 + 1];

@@ -38,9 +38,8 @@ static bool suits_non_temporal(const map_job *job) {
  * out. */
 static void map_elements(const map_job *job, int64_t count, char *out, const void **in) {
     const command *c = job->command;
-    map_loop *loop = job->loops->map[c->code];
     if (!HAS_NON_TEMPORAL || !job->non_temporal) {
-        loop((ptrdiff_t)count, out, in);
+        run_map_loop(job->loops, c, count, out, in);
         return;
     }
     int64_t size = element_size(c->compute), run = RUN_BYTES / size;
@@ -51,7 +50,7 @@ static void map_elements(const map_job *job, int64_t count, char *out, const voi
             float f32[RUN_BYTES / sizeof(float)];
             int64_t i64[RUN_BYTES / sizeof(int64_t)];
         } staged;
-        loop((ptrdiff_t)run, &staged, in);
+        run_map_loop(job->loops, c, run, &staged, in);
         store_non_temporal(out + done * size, (const char *)&staged, run * size);
         for (int v = 0; v < c->inputs; v++)
             in[v] = (const char *)in[v] + run * size;
@@ -180,7 +179,7 @@ void tpn_cpu_map(device *d, const command *c) {
         in[v] = c->in[v]->data;
     }
     if (plain)
-        loops_for(d, c->compute)->map[c->code]((ptrdiff_t)count, c->out->data, in);
+        run_map_loop(loops_for(d, c->compute), c, count, c->out->data, in);
     else
         map_strided(d, c);
 }

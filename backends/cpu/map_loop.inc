@@ -18,3 +18,8 @@ GENERIC_LOOP void LOOP(map)(ptrdiff_t n, real *out, const void *const *in, int i
     LOOP(arrays) x = LOOP(arrays_of)(input_count, in);
     SIMD for (ptrdiff_t i = 0; i < n; i++) out[i] = f(ELEMENTS(x, i));
 }
+
+TARGET static void LOOP(shared_map)(map_loop *scalar, int inputs, ptrdiff_t n, void *out,
+                                    const void *const *in) {
+    if (IS_COMPACT) LOOP(map)(n, out, in, inputs, (LOOP(formula) *)(void (*)(void))scalar);
+}

@@ -32,6 +32,7 @@ TARGET static void LOOP(update)(const command *c, step_counter counter, int64_t 
 static const loops LOOP(loops) = {
     .load = LOOP(load),
     .store = LOOP(store),
+    .shared_map = LOOP(shared_map),
     .map = {FORMULAS(MAP_ENTRY)},
     .reduce = {REDUCTIONS(REDUCE_ENTRY)},
     .reset = LOOP(reset),
