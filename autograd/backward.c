@@ -46,7 +46,7 @@ static void apply_chain_rule(backward_pass *p, tensor *t) {
  * an error the walk goes on without computing, to clear the gradients that have arrived. */
 void tpn_walk_backward(backward_pass *restrict p, tensor *y, tensor *seed) {
     if (needs_gradient(p, y)) accumulate(p, y, seed);
-    for (uint32_t slot = y->handle.slot; p->pending > 0; slot--) {
+    for (uint32_t slot = y->handle.slot; p->pending > 0 && slot >= p->last_slot; slot--) {
         tensor *t = tensor_at(&p->ctx->scoped, slot);
         if (!t->node || !t->incoming) continue;
         p->pending--;

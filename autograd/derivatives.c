@@ -1,4 +1,6 @@
-/* Derivatives of any order, from backward passes that are themselves recorded. */
+/* Derivatives of any order, from backward passes and forward sweeps that are themselves recorded. */
+#include "autograd/derivatives.h"
+
 #include "autograd/ops/ops.h"
 
 static tpn_tensor gradient_of(const char *call, tpn_tensor y, tpn_tensor seed, tpn_tensor x) {
@@ -7,8 +9,7 @@ static tpn_tensor gradient_of(const char *call, tpn_tensor y, tpn_tensor seed, t
     return result;
 }
 
-/* For a pass that the same call differentiates again, and so must record even in an inference scope. */
-static tpn_tensor first_of_two(const char *call, tpn_tensor y, tpn_tensor seed, tpn_tensor x) {
+tpn_tensor tpn_recorded_gradient(const char *call, tpn_tensor y, tpn_tensor seed, tpn_tensor x) {
     tensor *t[2];
     tpn_context *ctx = enter_all(call, 2, (tpn_tensor[]){y, x}, t);
     if (ctx->status) return failed(ctx);
@@ -19,55 +20,21 @@ static tpn_tensor first_of_two(const char *call, tpn_tensor y, tpn_tensor seed, 
     return result;
 }
 
+void tpn_watch_path(const char *call, const tape_path *p) {
+    tpn_context *ctx = p->x->handle.ctx;
+    region_mark mark = region_position(&ctx->scoped);
+    tpn_tensor unused;
+    if (ctx->traps) tpn_gradients_of(call, p->y->handle, TPN_NONE, 1, &p->x->handle, &unused, false);
+    tpn_rewind(ctx, &ctx->scoped, mark);
+}
+
 tpn_tensor tpn_derivative(tpn_tensor y, tpn_tensor x) { return gradient_of("derivative", y, TPN_NONE, x); }
 
-static tpn_tensor row_of_jacobian(const char *call, tensor *y, tpn_tensor x, int64_t row) {
-    tpn_context *ctx = x.ctx;
-    tensor *seed = new_tensor(ctx, dtype_of(y), layout_of(y));
-    if (seed) tpn_map_into(ctx, seed, FORMULA_eq, TPN_I64, INPUTS(OFFSETS(layout_of(seed)), INTEGER(row)));
-    return gradient_of(call, y->handle, handle_of(ctx, seed), x);
-}
-
-static tpn_tensor stacked_rows(const char *call, tensor *y, tpn_tensor x) {
-    tpn_tensor *rows = allocate(x.ctx, &x.ctx->scoped.host, (uint64_t)count_of(y) * sizeof *rows);
-    for (int64_t i = 0; i < count_of(y) && !x.ctx->status; i++)
-        rows[i] = row_of_jacobian(call, y, x, i);
-    return x.ctx->status ? failed(x.ctx) : tpn_stack((int)count_of(y), rows, 0);
-}
-
-/* Off the tape, each row's temporaries can go as soon as it is copied. */
-static tpn_tensor copied_rows(const char *call, tensor *y, tpn_tensor x) {
-    tpn_tensor matrix = tpn_zeros(x.ctx, tpn_dtype_of(x), TPN_SHAPE(count_of(y), tpn_numel(x)));
-    region_mark mark = region_position(&x.ctx->scoped);
-    for (int64_t i = 0; i < count_of(y) && !x.ctx->status; i++) {
-        tpn_tensor row = tpn_reshape(row_of_jacobian(call, y, x, i), TPN_SHAPE(tpn_numel(x)));
-        tpn_copy(tpn_select(matrix, 0, i), row);
-        tpn_rewind(x.ctx, &x.ctx->scoped, mark);
-    }
-    if (!x.ctx->status) tpn_note_sources(x.ctx, look_up(matrix), INPUTS(y));
-    return matrix;
-}
-
-static tpn_tensor jacobian(const char *call, tpn_tensor y, tpn_tensor x) {
-    tensor *t[2];
-    tpn_context *ctx = enter_all(call, 2, (tpn_tensor[]){y, x}, t);
-    if (ctx->status) return failed(ctx);
-    tpn_shape shape = shape_of(layout_of(t[0]));
-    for (int axis = 0; axis < rank_of(t[1]); axis++)
-        shape = tpn_insert_axis(shape, shape.rank, dim_of(t[1], axis));
-    if (!tpn_new_layout(ctx, shape)) return failed(ctx);
-    if (count_of(t[0]) > INT32_MAX)
-        tpn_fail(ctx, TPN_ERROR_SHAPE, "y has 2^31 elements or more; use tpn_jvp");
-    tpn_tensor rows =
-        ctx->recording && count_of(t[0]) > 0 ? stacked_rows(call, t[0], x) : copied_rows(call, t[0], x);
-    return finish(tpn_reshape(rows, shape), call);
-}
-
-tpn_tensor tpn_jacobian(tpn_tensor y, tpn_tensor x) { return jacobian("jacobian", y, x); }
-
 tpn_tensor tpn_hessian(tpn_tensor y, tpn_tensor x) {
-    return jacobian("hessian", first_of_two("hessian", y, TPN_NONE, x), x);
+    return tpn_jacobian_as("hessian", tpn_recorded_gradient("hessian", y, TPN_NONE, x), x);
 }
+
+/* ---- Products with a vector ---- */
 
 static bool check_vector(const char *call, tpn_tensor y, tpn_tensor x, tpn_tensor v) {
     tensor *t[3];
@@ -79,13 +46,33 @@ static bool check_vector(const char *call, tpn_tensor y, tpn_tensor x, tpn_tenso
 }
 
 /* u^T J is linear in u, so its gradient by u, seeded with v, is J v. */
+static tpn_tensor jvp_by_two_passes(tpn_tensor y, tpn_tensor x, tpn_tensor v) {
+    tpn_tensor u = finish(tpn_variable(tpn_ones(y.ctx, tpn_dtype_of(y), tpn_shape_of(y))), "jvp");
+    return gradient_of("jvp", tpn_recorded_gradient("jvp", y, u, x), v, u);
+}
+
+/* The result has memory of its own. */
+static tpn_tensor jvp_by_sweep(const tape_path *p, tpn_tensor v) {
+    static const op jvp = {.name = "jvp"};
+    tpn_context *ctx = v.ctx;
+    inputs in = INPUTS(p->y, p->x, look_up(v));
+    tpn_watch_path(jvp.name, p);
+    const trap_hooks *traps = suspend_traps(ctx);
+    tensor *result = operand(ctx, tpn_clone(tpn_squeeze(tpn_sweep_forward(p, tpn_unsqueeze(v, 0)), 0)));
+    ctx->traps = traps;
+    if (result && traps) traps->check_op(ctx, &jvp, result, in);
+    if (result && !ctx->recording && p->count > 0) tpn_note_sources(ctx, result, in);
+    return finish(handle_of(ctx, result), jvp.name);
+}
+
 tpn_tensor tpn_jvp(tpn_tensor y, tpn_tensor x, tpn_tensor v) {
     if (!check_vector("jvp", y, x, v)) return failed(y.ctx);
-    tpn_tensor u = finish(tpn_variable(tpn_ones(y.ctx, tpn_dtype_of(y), tpn_shape_of(y))), "jvp");
-    return gradient_of("jvp", first_of_two("jvp", y, u, x), v, u);
+    tape_path p = tpn_find_path("jvp", look_up(y), look_up(x));
+    if (y.ctx->status) return failed(y.ctx);
+    return tpn_can_sweep(&p) ? jvp_by_sweep(&p, v) : jvp_by_two_passes(y, x, v);
 }
 
 tpn_tensor tpn_hvp(tpn_tensor y, tpn_tensor x, tpn_tensor v) {
     if (!check_vector("hvp", y, x, v)) return failed(y.ctx);
-    return gradient_of("hvp", first_of_two("hvp", y, TPN_NONE, x), v, x);
+    return gradient_of("hvp", tpn_recorded_gradient("hvp", y, TPN_NONE, x), v, x);
 }

@@ -53,18 +53,11 @@ tpn_status tpn_observed_backward(const char *call, tpn_tensor loss, observer *o)
 
 tpn_status tpn_backward(tpn_tensor loss) { return tpn_observed_backward("backward", loss, NULL); }
 
-/* Marks the x[], and all that comes from them up to y: nothing else needs a gradient. */
-static void mark_paths(tpn_context *ctx, const tensor *y, inputs x) {
+void tpn_mark_paths_from(tpn_context *ctx, uint32_t slot, const tensor *y, inputs x) {
     if (++ctx->pass == 0) ctx->pass = 1;
-    uint32_t from = UINT32_MAX;
-    for (int i = 0; i < x.count; i++) {
-        tensor *t = x.at[i];
-        t->pass = ctx->pass;
-        t->asked_for = true;
-        uint32_t slot = t->handle.slot & PERSISTENT_SLOT ? 0 : t->handle.slot;
-        if (slot < from) from = slot;
-    }
-    for (uint32_t slot = from; y->node && slot <= y->handle.slot; slot++) {
+    for (int i = 0; i < x.count; i++)
+        x.at[i]->pass = ctx->pass;
+    for (; y->node && slot <= y->handle.slot; slot++) {
         tensor *t = tensor_at(&ctx->scoped, slot);
         for (int i = 0; t->node && i < t->node->count; i++)
             if (t->node->in[i]->pass == ctx->pass) t->pass = ctx->pass;
@@ -91,6 +84,15 @@ static void check_unrecorded(tpn_context *ctx, const tensor *y) {
                  "%s depends on x, but was not recorded; compute it outside inference scopes, and with "
                  "tpn_derivative in place of tpn_vjp or tpn_backward",
                  name_or(y, "y"));
+}
+
+/* Nothing needs a gradient but the x[], and what comes from them up to y. */
+static void mark_paths(tpn_context *ctx, const tensor *y, inputs x) {
+    uint32_t from = UINT32_MAX;
+    for (int i = 0; i < x.count; i++)
+        if (first_slot_after(x.at[i]) < from) from = first_slot_after(x.at[i]);
+    tpn_mark_paths_from(ctx, from, y, x);
+    if (y->pass != ctx->pass && x.count > 0) check_unrecorded(ctx, y);
 }
 
 /* A result has memory of its own, so it is copied if it is the seed, a view, or another's result too. */
@@ -120,12 +122,20 @@ static bool check_request(tpn_context *ctx, const tensor *y, const tensor *seed,
     return !ctx->status;
 }
 
+bool tpn_mark_paths(const char *call, tensor *y, tensor *x) {
+    tpn_context *ctx = y->handle.ctx;
+    if (begin_call(ctx, call) && check_request(ctx, y, NULL, 1, &x->handle, &x->handle))
+        mark_paths(ctx, y, INPUTS(x));
+    return !ctx->status;
+}
+
 /* t[] is y, and the seed or NULL. */
 static void find_gradients(tpn_context *ctx, const char *call, tensor **t, inputs asked, tpn_tensor *grads,
                            bool recorded) {
-    backward_pass p = {ctx, call, .first_slot = ctx->scoped.count};
     mark_paths(ctx, t[0], asked);
-    if (t[0]->pass != ctx->pass && asked.count > 0) check_unrecorded(ctx, t[0]);
+    backward_pass p = {ctx, call, .first_slot = ctx->scoped.count, .number = ctx->pass};
+    for (int i = 0; i < asked.count; i++)
+        asked.at[i]->asked_for = true;
     run(&p, t[0], t[1], recorded);
     for (int i = 0; i < asked.count; i++) {
         grads[i] = collect(&p, asked.at[i], recorded);

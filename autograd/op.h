@@ -4,7 +4,8 @@
 
 #include "src/compute.h"
 
-/* The backward pass asks an op for the gradient of one input. */
+/* The backward pass asks an op for the gradient of one input. The forward sweep asks what one input adds to
+ * the tangent of the result. There, g is that input's tangents: [directions, its shape]. */
 typedef struct {
     tpn_context *ctx;
     int input; /* which one */
@@ -18,6 +19,8 @@ typedef struct {
     void **cache;        /* NULL at first, and the op's to set. It is shared by the requests for all inputs */
     tensor *accumulator; /* or NULL: the input's gradient so far, which the op may add to, by tpn_build_up if
  it has 16 bits, and then answer TPN_NONE */
+
+    tensor *const *tangents; /* in the forward sweep, those of all the inputs; NULL stands for zeros */
 } request;
 
 typedef enum {
@@ -55,12 +58,17 @@ typedef struct {
     bool takes_any_strides; /* even one that is not contiguous */
     bool permutes;          /* it only reorders axes, and its arguments are that order */
 
+    /* Optional, and made of ops. It answers with any float dtype, and any shape that broadcasts to
+     * [directions, the result's shape]. forward.c says what an op without one gets. */
+    tpn_tensor (*tangent)(const request *r);
+
     /* The rest is for people: for traces, pictures and traps. The text has each input's gradient, parted by
      * ';'. In it $1, $2, .. are the inputs, and $y is the result. */
     const char *gradient_text;
     kink kink;
     const singularity *singularity; /* or NULL */
     bool elementwise;               /* an element of the result depends on one element of each input */
+    bool is_custom;                 /* its gradient is the user's, who expects a g of the result's shape */
     int internal_inputs;            /* how many of the last inputs the op made itself; they are not shown */
 } op;
 

@@ -13,13 +13,21 @@ typedef struct {
     uint32_t first_slot; /* of the tensors that the pass made itself */
     int64_t pending;     /* ops that a gradient has arrived at, and that the walk has not come to */
     observer *observer;  /* or NULL */
+    uint32_t number;     /* that the tensors which count have as their `pass` */
+    uint32_t last_slot;  /* the walk goes no further down */
 } backward_pass;
 
 /* Sends the seed, which is the gradient of y, back through the tape. */
 void tpn_walk_backward(backward_pass *p, tensor *y, tensor *seed);
 
+/* Makes the checks of tpn_vjp, and gives the number ctx->pass to x and to all that comes from it, up to y. */
+bool tpn_mark_paths(const char *call, tensor *y, tensor *x);
+
+/* Gives a new number to the x[], and to what comes from them between that slot and y. */
+void tpn_mark_paths_from(tpn_context *ctx, uint32_t slot, const tensor *y, inputs x);
+
 static inline bool needs_gradient(const backward_pass *p, const tensor *t) {
-    return p->to_leaves ? is_tracked(t) : t->pass == p->ctx->pass;
+    return p->to_leaves ? is_tracked(t) : t->pass == p->number;
 }
 
 static inline bool any_needs_gradient(const backward_pass *p, const node *n, int first_input) {

@@ -19,6 +19,11 @@ typedef struct node {
     tensor *in[];
 } node;
 
+/* The first slot that may hold a tensor that comes from t. */
+static inline uint32_t first_slot_after(const tensor *t) {
+    return t->handle.slot & PERSISTENT_SLOT ? 0 : t->handle.slot + 1;
+}
+
 /* ---- Recording ---- */
 
 static inline bool will_record(const tpn_context *ctx, inputs in) {

@@ -112,6 +112,7 @@ typedef struct {
 
 extern const cpu_kernel tpn_cpu_convolution, tpn_cpu_attention, tpn_cpu_attention_gradient, tpn_cpu_radius;
 extern const cpu_kernel tpn_cpu_pool, tpn_cpu_pool_gradient, tpn_cpu_top_k, tpn_cpu_gather, tpn_cpu_scatter;
+extern const cpu_kernel tpn_cpu_sort, tpn_cpu_linalg;
 void tpn_cpu_link(device *d, const cpu_kernel *k);
 
 /* Only in a build with TPN_WITH_CUDA. */

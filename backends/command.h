@@ -94,6 +94,16 @@ typedef enum {
      * Both are contiguous. */
     COMMAND_TOP_K,
 
+    /* out [rows, count] gets the int64 positions of the entries in each row of in[0], in the order of
+     * math/sort.h, which descends if the code is 1. Both are contiguous. It needs a workspace. */
+    COMMAND_SORT,
+
+    /* out [batch, n, columns] is computed from in[0] [batch, n, n] as the code says, a linalg_kind from
+     * math/linalg.h. A solve has b in in[1]. Pivots are int32 [batch, 1, n]: the second_out of LINALG_LU, and
+     * the last input of a kind that uses its factors. The rest is of the compute type, a float. The outputs
+     * and each row of pivots are contiguous. It may need a workspace. */
+    COMMAND_LINALG,
+
     /* A backend may lack the kinds from here on. It then gets other commands, for the same bits. */
 
     /* Standardises the rows of x, of at most CHUNK elements, by the formulas of math/moments.h:
@@ -159,7 +169,8 @@ typedef struct command {
         } convolution;
         attention_spec attention;
         window_spec windows;
-        double epsilon; /* of standardising */
+        double epsilon;   /* of standardising */
+        bool strong_zero; /* of a solve */
         struct {
             const param_arrays *arrays; /* on the host */
             int count;

@@ -31,6 +31,8 @@ if with_io and mpi_dep.found()
     dependencies: [support_dep, mpi_dep])
 endif
 
+calibrate = executable('calibrate', 'calibrate.c', dependencies: support_dep)
+cartpole = executable('cartpole', 'cartpole.c', dependencies: support_dep)
 executable('export_learner', 'export_learner.c', dependencies: support_dep)
 robot_arm = executable('robot_arm', 'robot_arm.c', dependencies: support_dep)
 

@@ -90,13 +90,10 @@ static tpn_tensor predict_tip(const controller *c, tpn_tensor command) {
     return tpn_matmul(tpn_stack(2, (tpn_tensor[]){tpn_cos(angle), tpn_sin(angle)}, 0), c->length);
 }
 
-/* Damped least squares: J^T (J J^T + damping I)^-1 miss. A symmetric 2 x 2 matrix A has the inverse
- * (trace I - A) / det, and det = (trace^2 - |A|^2) / 2. */
+/* Damped least squares: J^T (J J^T + damping I)^-1 miss. */
 static tpn_tensor turn_towards(const controller *c, tpn_tensor jacobian, tpn_tensor miss) {
     tpn_tensor a = tpn_add(tpn_linear(jacobian, jacobian, TPN_NONE), tpn_mul_scalar(c->identity, 0.002));
-    tpn_tensor trace = tpn_sum(tpn_mul(a, c->identity), TPN_ALL);
-    tpn_tensor det = tpn_mul_scalar(tpn_sub(tpn_mul(trace, trace), tpn_squared_norm(a, TPN_ALL)), 0.5);
-    return tpn_matmul(tpn_div(tpn_sub(tpn_mul(trace, miss), tpn_matmul(a, miss)), det), jacobian);
+    return tpn_matmul(tpn_solve(a, miss), jacobian);
 }
 
 /* One tick. Returns whether the camera's reading could be used. */

@@ -1,1 +1,1 @@
-sources += files('radius.c')
+sources += files('determinant.c', 'nearest_rotation.c', 'radius.c', 'rotations.c', 'solve.c', 'systems.c', 'vectors.c')

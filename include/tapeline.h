@@ -16,9 +16,11 @@
 #include "tapeline/inspect.h"     /* seeing the tape */
 #include "tapeline/io.h"          /* files */
 #include "tapeline/layers.h"      /* what models are made of */
+#include "tapeline/linalg.h"      /* solves and determinants */
 #include "tapeline/neighbors.h"   /* radius search */
 #include "tapeline/nn.h"          /* parameters and optimizers */
 #include "tapeline/replay.h"      /* captured steps */
+#include "tapeline/rotations.h"   /* and poses */
 #include "tapeline/training.h"    /* clipping, averaging, batches, sampling */
 #include "tapeline/weights.h"     /* compiled into the program */
 

@@ -2,7 +2,6 @@
  * needs no running sum and no search. */
 #include "autograd/ops/ops.h"
 #include "src/random.h"
-#include "src/workspace.h"
 #include "tapeline/training.h"
 
 /* The draws are in float64, for the short waits by which rare classes win. */
@@ -38,24 +37,13 @@ static tpn_tensor race_among(tpn_tensor logits, double temperature, tpn_tensor c
     return tpn_where(tpn_lt(winners, constant_like(winners, 0)), winners, drawn);
 }
 
-static tpn_tensor likeliest(tpn_tensor logits, int64_t k) {
-    tpn_context *ctx = logits.ctx;
-    tensor *rows = operand(ctx, tpn_contiguous(logits));
-    tensor *classes = new_tensor(ctx, TPN_I64, tpn_new_layout(ctx, TPN_SHAPE(tpn_dim(logits, 0), k)));
-    if (!rows || !classes) return failed(ctx);
-    command c = {COMMAND_TOP_K, .compute = dtype_of(rows), .inputs = 1, .in = {&rows->view},
-                 .out = &classes->view};
-    if (count_of(classes) > 0) tpn_issue_with_workspace(ctx, &tpn_cpu_top_k, &c, INPUTS(rows));
-    return handle_of(ctx, classes);
-}
-
 static tpn_tensor draw_classes(tpn_tensor logits, double temperature, int64_t top_k) {
     if (temperature == 0) return winner_above(logits, -INF);
     int64_t count = tpn_dim(logits, -1);
     if (top_k == 0 || top_k >= count)
         return race(logits, temperature, tpn_rand(logits.ctx, TPN_F64, tpn_shape_of(logits)));
     tpn_tensor rows = tpn_reshape(logits, TPN_SHAPE(tpn_numel(logits) / count, count));
-    return race_among(rows, temperature, likeliest(rows, top_k));
+    return race_among(rows, temperature, tpn_positions_of_largest(rows, top_k));
 }
 
 tpn_tensor tpn_sample(tpn_tensor logits, double temperature, const tpn_sample_options *options) {

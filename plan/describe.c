@@ -1,6 +1,7 @@
 #include "plan/describe.h"
 
 #include "backends/math/indexing.h"
+#include "backends/math/linalg.h"
 #include "backends/math/names.h"
 
 #include "src/decimal.h"
@@ -41,6 +42,14 @@ const char *tpn_command_name(const command *c) {
                                           [UPDATE_ADAM] = "adam"};
     static const char *const pools[] = {
         [POOL_MAX] = "max_pool", [POOL_MEAN] = "avg_pool", [POOL_PICK] = "pick_from_windows"};
+    static const char *const linalg[] = {[LINALG_LU] = "lu",
+                                         [LINALG_CHOLESKY] = "cholesky",
+                                         [LINALG_NEAREST_ROTATION] = "nearest_rotation",
+                                         [LINALG_SOLVE_LOWER] = "solve_lower",
+                                         [LINALG_SOLVE_UPPER] = "solve_upper",
+                                         [LINALG_SOLVE_LU] = "solve_lu",
+                                         [LINALG_SOLVE_LU_TRANSPOSED] = "solve_lu_transposed",
+                                         [LINALG_COFACTORS] = "cofactors"};
     switch (c->kind) {
     case COMMAND_MAP: return formula_name((formula)c->code);
     case COMMAND_REDUCE: return reduction_name((reduction)c->code);
@@ -55,6 +64,8 @@ const char *tpn_command_name(const command *c) {
     case COMMAND_UPDATE: return updates[c->code];
     case COMMAND_RADIUS: return "radius_search";
     case COMMAND_TOP_K: return "top_k";
+    case COMMAND_SORT: return "sort";
+    case COMMAND_LINALG: return linalg[c->code];
     case COMMAND_STANDARDIZE: return "standardize";
     case COMMAND_STANDARDIZE_GRADIENT: return "standardize_gradient";
     default: return "fused";

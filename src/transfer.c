@@ -128,6 +128,32 @@ tpn_status tpn_write(tpn_tensor t, const void *in, size_t bytes) {
     return end_write(ctx, x);
 }
 
+/* Checks a typed array against the tensor, and gives the tensor's size. */
+static bool check_array(tpn_tensor h, const char *call, tpn_dtype dtype, int64_t count, bool exact,
+                        size_t *bytes) {
+    const tensor *t = enter(h, call);
+    if (!t) return false;
+    if (dtype != dtype_of(t))
+        return tpn_fail(h.ctx, TPN_ERROR_DTYPE,
+                        "the array is %s, but the tensor is %s; convert with tpn_cast", tpn_dtype_name(dtype),
+                        tpn_dtype_name(dtype_of(t)));
+    if (count < count_of(t) || (exact && count > count_of(t)))
+        return tpn_fail(h.ctx, TPN_ERROR_ARGUMENT, "the array has %lld elements, but %s has %lld",
+                        (long long)count, SHAPE_TEXT(layout_of(t)), (long long)count_of(t));
+    *bytes = (size_t)bytes_of(t);
+    return true;
+}
+
+tpn_status tpn_read_typed(tpn_tensor t, tpn_dtype dtype, void *out, int64_t count) {
+    size_t bytes = 0;
+    return check_array(t, "read", dtype, count, false, &bytes) ? tpn_read(t, out, bytes) : tpn_error(t.ctx);
+}
+
+tpn_status tpn_write_typed(tpn_tensor t, tpn_dtype dtype, const void *in, int64_t count) {
+    size_t bytes = 0;
+    return check_array(t, "write", dtype, count, true, &bytes) ? tpn_write(t, in, bytes) : tpn_error(t.ctx);
+}
+
 tpn_tensor tpn_to(tpn_context *ctx, tpn_tensor t) {
     if (!begin_call(ctx, "to") || !check_not_capturing(ctx, "take values from the host")) return failed(ctx);
     tensor *x = tpn_valid(t) ? look_up(t) : NULL;

@@ -4,12 +4,12 @@ suites = {
   'src': ['context', 'memory', 'print', 'random', 'scopes', 'tensors'],
   'autograd': [
     'activations', 'casts', 'convolution', 'copies', 'custom', 'distances', 'edge_table', 'edge_values',
-    'elementwise', 'gradients', 'higher_order', 'indexing', 'losses', 'precision', 'products', 'reductions',
-    'refilled', 'statistics', 'tape', 'unrecorded', 'views',
+    'elementwise', 'forward', 'gradients', 'higher_order', 'indexing', 'jacobians', 'losses', 'ordering', 'precision',
+    'products', 'reductions', 'refilled', 'statistics', 'tape', 'unrecorded', 'views',
   ],
   'plan': ['compile', 'effects', 'models', 'passes', 'programs', 'replay', 'same_bits', 'settings', 'unfinished'],
   'inspect': ['gradcheck', 'inspect', 'singular', 'traps', 'watching'],
-  'geometry': ['radius'],
+  'geometry': ['linalg', 'manual', 'radius', 'rotations'],
   'nn': ['attention', 'batch_norm', 'fused_attention', 'lasting_state', 'layers', 'optimizers', 'params', 'training'],
   'embedding': ['allocator', 'compact', 'reproducible', 'sealed', 'skipping', 'strides', 'weights'],
   'backends': ['accuracy', 'agreement', 'attention', 'convolution', 'gpu', 'gpu_attention', 'large_maps', 'matmul', 'pooling', 'same_bits'],
@@ -73,6 +73,8 @@ endif
 
 if with_examples
   test('PointCloud', find_program('python3'), args: [files('examples/point_cloud.py'), point_cloud],
+    suite: 'examples', env: test_env, timeout: 600)
+  test('Robotics', find_program('python3'), args: [files('examples/robotics.py'), calibrate, cartpole],
     suite: 'examples', env: test_env, timeout: 600)
 endif
 if with_examples and with_io

@@ -26,10 +26,12 @@ struct op_case {
     tpn_tensor (*with_axes)(tpn_tensor, tpn_axes);
     op_function *custom;
 
+    tpn_tensor (*inner)(tpn_tensor); /* for a custom function that prepares its input */
     double number[2];
     int axis;
     tpn_axes axes;
-    bool positive; /* the op's domain has no negative inputs */
+    bool fixed_sizes; /* no axis is free, though one may have that size */
+    bool positive;    /* the op's domain has no negative inputs */
 };
 
 extern const op_case op_table[];

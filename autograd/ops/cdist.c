@@ -156,7 +156,7 @@ static tpn_tensor cdist_gradient(const request *r) {
 /* ---- The op ---- */
 
 static const singularity distance_of_zero = {tpn_at_zero_result, "where the distance is 0",
-                                             "tpn_squared_norm of the differences is smooth"};
+                                             "tpn_squared_cdist is smooth"};
 
 /* For a p between 0 and 1, the slope is infinite wherever two points share a coordinate. */
 static tpn_tensor at_shared_coordinate(const request *r) {
@@ -164,6 +164,16 @@ static tpn_tensor at_shared_coordinate(const request *r) {
 }
 static const singularity difference_of_zero = {at_shared_coordinate, "where two points share a coordinate",
                                                "use a p of 1 or more"};
+
+static tpn_context *enter_points(const char *call, tpn_tensor a, tpn_tensor b, tensor **t) {
+    tpn_context *ctx = enter_all(call, 2, (tpn_tensor[]){a, b}, t);
+    if (ctx->status || !tpn_check_float(ctx, dtype_of(t[0])) || !tpn_check_same_dtype(t[0], t[1])) return ctx;
+    int rank_a = rank_of(t[0]), rank_b = rank_of(t[1]);
+    if (rank_a < 2 || rank_b < 2 || dim_of(t[0], rank_a - 1) != dim_of(t[1], rank_b - 1))
+        tpn_fail(ctx, TPN_ERROR_SHAPE, "%s and %s are not points [n,d] and [m,d] of one dimension d",
+                 SHAPE_TEXT(layout_of(t[0])), SHAPE_TEXT(layout_of(t[1])));
+    return ctx;
+}
 
 tpn_tensor tpn_cdist(tpn_tensor a, tpn_tensor b, double p) {
     static const op cdist = {"cdist",
@@ -175,14 +185,9 @@ tpn_tensor tpn_cdist(tpn_tensor a, tpn_tensor b, double p) {
                              .kink = {tpn_at_zero_result, "a distance of 0 has slope 0"},
                              .singularity = &distance_of_zero};
     tensor *t[2];
-    tpn_context *ctx = enter_all("cdist", 2, (tpn_tensor[]){a, b}, t);
+    tpn_context *ctx = enter_points("cdist", a, b, t);
     if (p != p) tpn_fail(ctx, TPN_ERROR_ARGUMENT, "p is NaN");
-    if (ctx->status || !tpn_check_float(ctx, dtype_of(t[0])) || !tpn_check_same_dtype(t[0], t[1]))
-        return failed(ctx);
-    int rank_a = rank_of(t[0]), rank_b = rank_of(t[1]);
-    if (rank_a < 2 || rank_b < 2 || dim_of(t[0], rank_a - 1) != dim_of(t[1], rank_b - 1))
-        tpn_fail(ctx, TPN_ERROR_SHAPE, "%s and %s are not points [n,d] and [m,d] of one dimension d",
-                 SHAPE_TEXT(layout_of(t[0])), SHAPE_TEXT(layout_of(t[1])));
+    if (ctx->status) return failed(ctx);
 
     composite parent = begin_composite(ctx, cdist, (inputs){2, t});
     if (p > 0 && p < 1) parent.op.singularity = &difference_of_zero;
@@ -195,4 +200,38 @@ tpn_tensor tpn_cdist(tpn_tensor a, tpn_tensor b, double p) {
     norm_parts parts = find_distances(ctx, out, (tensor *[]){rows, columns}, p);
     return tpn_end_composite(&parent,
                              record_with(ctx, &cdist, out, INPUTS(rows, columns), &parts, sizeof parts));
+}
+
+/* ---- Squared Euclidean distances, which need no parts ---- */
+
+/* The sum of 2 g (own - other), over the other points and the batches that share an own one. */
+static tpn_tensor squared_cdist_gradient(const request *r) {
+    tpn_context *ctx = r->ctx;
+    tensor *own = r->in[r->input], *other = r->in[!r->input],
+           *g = operand(ctx, tpn_unsqueeze(r->g->handle, -1));
+    const layout *space = g ? tpn_broadcast(ctx, layout_of(own), layout_of(g)) : NULL;
+    if (!space) return failed(ctx);
+    if (!ctx->recording) {
+        reducer sum = {REDUCE_squared_error_gradient, dtype_of(own), dtype_of(own),
+                       .axes = tpn_broadcast_axes(space, layout_of(own))};
+        return handle_of(ctx, tpn_reduce(ctx, sum, INPUTS(own, other, g)).value);
+    }
+    tpn_tensor from = tpn_cast(other->handle, TPN_F64),
+               differences = tpn_sub(tpn_cast(own->handle, TPN_F64), from);
+    return tpn_chain_mul(differences, tpn_mul_scalar(tpn_cast(g->handle, TPN_F64), 2));
+}
+
+tpn_tensor tpn_squared_cdist(tpn_tensor a, tpn_tensor b) {
+    static const op squared_cdist = {
+        "squared_cdist", squared_cdist_gradient, SAVES_INPUTS,
+        .gradient_text = "g * 2 * ($1 - $2), summed over $2; g * 2 * ($2 - $1), summed over $1"};
+    tensor *t[2];
+    tpn_context *ctx = enter_points(squared_cdist.name, a, b, t);
+    if (ctx->status) return failed(ctx);
+    composite parent = begin_composite(ctx, squared_cdist, (inputs){2, t});
+    tensor *rows = operand(ctx, tpn_unsqueeze(a, -2)), *columns = operand(ctx, tpn_unsqueeze(b, -3));
+    unsigned coordinates = 1U << greatest_i64(rank_of(t[0]), rank_of(t[1]));
+    reducer sum = {REDUCE_squared_error, dtype_of(t[0]), dtype_of(t[0]), .axes = coordinates};
+    tensor *out = tpn_drop_axes(ctx, tpn_reduce(ctx, sum, INPUTS(columns, rows)).value, coordinates, false);
+    return tpn_end_composite(&parent, record(ctx, &squared_cdist, out, INPUTS(rows, columns)));
 }

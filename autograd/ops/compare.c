@@ -17,6 +17,34 @@ tpn_tensor tpn_gt(tpn_tensor a, tpn_tensor b) { return compare("gt", FORMULA_lt,
 tpn_tensor tpn_ge(tpn_tensor a, tpn_tensor b) { return compare("ge", FORMULA_le, a, b, true); }
 tpn_tensor tpn_isnan(tpn_tensor x) { return compare("isnan", FORMULA_ne, x, x, false); }
 
+/* An integer tensor meets a number that it cannot hold in float64. */
+static tpn_tensor compare_number(const char *call, formula f, tpn_tensor x, double c, bool swapped) {
+    tensor *t = enter(x, call);
+    if (!t) return failed(x.ctx);
+    tpn_dtype compute = is_float(dtype_of(t)) || (rint(c) == c && fabs(c) < 0x1p63) ? dtype_of(t) : TPN_F64;
+    tensor *both[] = {t, tpn_constant(x.ctx, compute, c)};
+    return handle_of(x.ctx, tpn_map(x.ctx, TPN_BOOL, f, compute, INPUTS(both[swapped], both[!swapped])));
+}
+
+tpn_tensor tpn_eq_scalar(tpn_tensor x, double c) {
+    return compare_number("eq_scalar", FORMULA_eq, x, c, false);
+}
+tpn_tensor tpn_ne_scalar(tpn_tensor x, double c) {
+    return compare_number("ne_scalar", FORMULA_ne, x, c, false);
+}
+tpn_tensor tpn_lt_scalar(tpn_tensor x, double c) {
+    return compare_number("lt_scalar", FORMULA_lt, x, c, false);
+}
+tpn_tensor tpn_le_scalar(tpn_tensor x, double c) {
+    return compare_number("le_scalar", FORMULA_le, x, c, false);
+}
+tpn_tensor tpn_gt_scalar(tpn_tensor x, double c) {
+    return compare_number("gt_scalar", FORMULA_lt, x, c, true);
+}
+tpn_tensor tpn_ge_scalar(tpn_tensor x, double c) {
+    return compare_number("ge_scalar", FORMULA_le, x, c, true);
+}
+
 tpn_tensor tpn_isinf(tpn_tensor x) {
     tensor *t = enter(x, "isinf");
     return handle_of(x.ctx, t ? tpn_map(x.ctx, TPN_BOOL, FORMULA_isinf, dtype_of(t), INPUTS(t)) : NULL);

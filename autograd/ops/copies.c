@@ -40,6 +40,19 @@ static tpn_tensor part_of(tpn_tensor joined, const join_args *args, int i) {
 
 static tpn_tensor join_gradient(const request *r) { return part_of(r->g->handle, r->args, r->input); }
 
+/* The first input that has tangents answers for all. */
+static tpn_tensor join_tangent(const request *r) {
+    const join_args *args = r->args;
+    int count = r->out->node->count;
+    if (*r->cache) return TPN_NONE;
+    tpn_tensor *parts = *r->cache = allocate(r->ctx, &r->ctx->scoped.host, (uint64_t)count * sizeof *parts);
+    if (!parts) return failed(r->ctx);
+    tpn_tensor zero = tpn_cast(constant_like(r->g->handle, 0), dtype_of(r->g));
+    for (int i = 0; i < count; i++)
+        parts[i] = r->tangents[i] ? r->tangents[i]->handle : tpn_expand(zero, tangent_shape(r, r->in[i]));
+    return (args->stacked ? tpn_stack : tpn_concat)(count, parts, args->axis + 1);
+}
+
 static bool check_part(const tensor *first, const tensor *part, const join_args *args) {
     layout expected = *layout_of(first);
     if (!args->stacked && rank_of(part) == expected.rank) expected.dim[args->axis] = dim_of(part, args->axis);
@@ -78,11 +91,13 @@ static tpn_tensor join(const op *o, int count, const tpn_tensor *parts, join_arg
 }
 
 tpn_tensor tpn_concat(int count, const tpn_tensor *parts, int axis) {
-    static const op concat = {"concat", join_gradient, SAVES_NOTHING, .gradient_text = "its part of g"};
+    static const op concat = {"concat", join_gradient, SAVES_NOTHING, .tangent = join_tangent,
+                              .gradient_text = "its part of g"};
     return join(&concat, count, parts, (join_args){axis, false, NULL});
 }
 
 tpn_tensor tpn_stack(int count, const tpn_tensor *parts, int axis) {
-    static const op stack = {"stack", join_gradient, SAVES_NOTHING, .gradient_text = "its part of g"};
+    static const op stack = {"stack", join_gradient, SAVES_NOTHING, .tangent = join_tangent,
+                             .gradient_text = "its part of g"};
     return join(&stack, count, parts, (join_args){axis, true, NULL});
 }

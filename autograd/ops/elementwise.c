@@ -86,14 +86,43 @@ tpn_tensor tpn_clamp(tpn_tensor x, double low, double high) {
     return tpn_apply(&clamp_op, 1, &x, (double[]){low, high});
 }
 
+/* ---- Steps, whose slope is 0 even at a jump ---- */
+
+static tpn_tensor at_whole_number(const request *r) { return tpn_eq(r->in[0]->handle, r->out->handle); }
+static tpn_tensor at_half(const request *r) {
+    return tpn_eq_scalar(tpn_abs(tpn_sub(r->in[0]->handle, r->out->handle)), 0.5);
+}
+
+#define STEP(name, dtypes, jumps)                                         \
+    {                                                                     \
+        {#name,                                                           \
+         tpn_slope_gradient,                                              \
+         SAVES_INPUTS,                                                    \
+         .elementwise = true,                                             \
+         .gradient_text = "0",                                            \
+         .kink = {jumps, "a jump has slope 0"}},                          \
+            1, FORMULA_##name, {FORMULA_step_gradient}, .takes = (dtypes) \
+    }
+
+static const elementwise_op sign_op = STEP(sign, NUMBERS, tpn_at_zero);
+static const elementwise_op floor_op = STEP(floor, FLOATS, at_whole_number);
+static const elementwise_op ceil_op = STEP(ceil, FLOATS, at_whole_number);
+static const elementwise_op round_op = STEP(round, FLOATS, at_half);
+
+tpn_tensor tpn_sign(tpn_tensor x) { return unary(&sign_op, x); }
+tpn_tensor tpn_floor(tpn_tensor x) { return unary(&floor_op, x); }
+tpn_tensor tpn_ceil(tpn_tensor x) { return unary(&ceil_op, x); }
+tpn_tensor tpn_round(tpn_tensor x) { return unary(&round_op, x); }
+
 /* ---- Curves of one input. Each comment gives the second derivative, with s for the slope. ---- */
 
 /* -2 s^3, which is 0 where s is */
 static tpn_tensor sqrt_second(const second_request *c) {
     return tpn_mul(tpn_mul_scalar(tpn_mul(c->slope, c->slope), -2), c->slope);
 }
-static const singularity root_of_zero = {tpn_at_zero, "where it is 0",
-                                         "work with the square, or add an epsilon"};
+static const singularity root_of_zero = {
+    tpn_at_zero, "where it is 0",
+    "work with the square, as tpn_squared_cdist and tpn_so3_exp do, or add an epsilon"};
 static const elementwise_op sqrt_op =
     ELEMENTWISE(sqrt, UNARY, FLOATS, sqrt_second, "g / (2 * $y)",
                 .kink = {tpn_at_zero, "the infinite slope at 0 counts as 0"}, .singularity = &root_of_zero);
@@ -123,6 +152,41 @@ static tpn_tensor cos_second(const second_request *c) { return tpn_neg(tpn_cos(c
 static const elementwise_op cos_op = ELEMENTWISE(cos, UNARY, FLOATS, cos_second, "-g * sin($1)");
 tpn_tensor tpn_cos(tpn_tensor x) { return unary(&cos_op, x); }
 
+/* 2 tan(x) s */
+static tpn_tensor tan_second(const second_request *c) {
+    return tpn_mul(tpn_mul_scalar(tpn_tan(c->in[0]), 2), c->slope);
+}
+static const elementwise_op tan_op = ELEMENTWISE(tan, UNARY, FLOATS, tan_second, "g / cos($1)^2");
+tpn_tensor tpn_tan(tpn_tensor x) { return unary(&tan_op, x); }
+
+/* x s^3, which is 0 where s is */
+static tpn_tensor asin_second(const second_request *c) {
+    return tpn_mul(tpn_mul(c->in[0], c->slope), tpn_mul(c->slope, c->slope));
+}
+static tpn_tensor at_unit(const request *r) { return tpn_eq_scalar(tpn_abs(r->in[0]->handle), 1); }
+static const singularity end_of_arc = {
+    at_unit, "where it is 1 or -1",
+    "tpn_so3_log and tpn_quat_log are smooth at the identity, and tpn_angle_between is accurate near 0"};
+static const elementwise_op asin_op =
+    ELEMENTWISE(asin, UNARY, FLOATS, asin_second, "g / sqrt(1 - $1^2)",
+                .kink = {at_unit, "the infinite slope at an end counts as 0"}, .singularity = &end_of_arc);
+static const elementwise_op acos_op =
+    ELEMENTWISE(acos, UNARY, FLOATS, asin_second, "-g / sqrt(1 - $1^2)",
+                .kink = {at_unit, "the infinite slope at an end counts as 0"}, .singularity = &end_of_arc);
+tpn_tensor tpn_asin(tpn_tensor x) { return unary(&asin_op, x); }
+tpn_tensor tpn_acos(tpn_tensor x) { return unary(&acos_op, x); }
+
+/* pi^2 (2 c_2 - 2 c_3 - c_1), for Stumpff's functions of (pi x)^2 */
+static tpn_tensor sinc_second(const second_request *c) {
+    tpn_tensor angle = tpn_mul_scalar(tpn_cast(c->in[0], TPN_F64), HALF_TURN), z = tpn_mul(angle, angle);
+    tpn_tensor bend =
+        tpn_sub(tpn_mul_scalar(tpn_sub(tpn_stumpff(z, 2), tpn_stumpff(z, 3)), 2), tpn_stumpff(z, 1));
+    return tpn_cast(tpn_mul_scalar(bend, HALF_TURN * HALF_TURN), tpn_dtype_of(c->slope));
+}
+static const elementwise_op sinc_op =
+    ELEMENTWISE(sinc, UNARY, FLOATS, sinc_second, "g * (cos(pi * $1) - $y) / $1");
+tpn_tensor tpn_sinc(tpn_tensor x) { return unary(&sinc_op, x); }
+
 /* -2 tanh(x) s */
 static tpn_tensor tanh_second(const second_request *c) {
     return tpn_mul(tpn_mul_scalar(tpn_tanh(c->in[0]), -2), c->slope);
@@ -143,6 +207,14 @@ static tpn_tensor softplus_second(const second_request *c) { return tpn_slope(&s
 static const elementwise_op softplus_op =
     ELEMENTWISE(softplus, UNARY, FLOATS, softplus_second, "g * sigmoid($1)");
 tpn_tensor tpn_softplus(tpn_tensor x) { return unary(&softplus_op, x); }
+
+tpn_tensor tpn_log_sigmoid(tpn_tensor x) {
+    static const op log_sigmoid = {"log_sigmoid", .gradient_text = "g * sigmoid(-$1)", .elementwise = true};
+    tensor *t = enter(x, log_sigmoid.name);
+    if (!t || !tpn_check_float(x.ctx, dtype_of(t))) return failed(x.ctx);
+    composite parent = begin_composite(x.ctx, log_sigmoid, INPUTS(t));
+    return tpn_end_composite(&parent, tpn_neg(tpn_softplus(tpn_neg(x))));
+}
 
 /* a + b x^2 */
 static tpn_tensor parabola(tpn_tensor x, double a, double b) {
@@ -259,13 +331,21 @@ static tpn_tensor pow_second(const second_request *c) {
     return tpn_where(fraction, tpn_zero_where(x, 0, second_derivative), second_derivative);
 }
 
-static const singularity angle_of_zero = {at_origin, "which is the origin", "keep away from it"};
+static const singularity angle_of_zero = {
+    at_origin, "which is the origin",
+    "keep away from it; tpn_quat_log and tpn_so3_log are smooth at the identity"};
 
 static tpn_tensor atan2_second(const second_request *c);
 static const elementwise_op atan2_op =
     ELEMENTWISE(atan2, BINARY, FLOATS, atan2_second, "g * $2 / ($1^2 + $2^2); -g * $1 / ($1^2 + $2^2)",
                 .kink = {at_origin, "both slopes are 0 at the origin"}, .singularity = &angle_of_zero);
 tpn_tensor tpn_atan2(tpn_tensor y, tpn_tensor x) { return binary(&atan2_op, y, x); }
+
+tpn_tensor tpn_atan(tpn_tensor x) {
+    static const elementwise_op atan_op =
+        ELEMENTWISE_AS("atan", atan2, BINARY, FLOATS, atan2_second, "g / (1 + $1^2)", .internal_inputs = 1);
+    return with_number(&atan_op, x, 1);
+}
 
 /* With slopes u by y and v by x. Twice by y: 2 u v;  twice by x: -2 u v;  mixed: v^2 - u^2 */
 static tpn_tensor atan2_second(const second_request *c) {

@@ -46,12 +46,22 @@ static void check_range_only(tpn_context *ctx, const tensor *x, int axis, tensor
 
 static tpn_tensor gather_gradient(const request *r);
 static tpn_tensor scatter_gradient(const request *r);
+static tpn_tensor gather_tangent(const request *r);
+static tpn_tensor scatter_tangent(const request *r);
 
-static const op take_op = {"take", gather_gradient, SAVES_INDICES, .accumulates = true,
+static const op take_op = {"take",
+                           gather_gradient,
+                           SAVES_INDICES,
+                           .accumulates = true,
+                           .tangent = gather_tangent,
                            .gradient_text = "g, added up at the indices $2"};
-static const op gather_op = {"gather", gather_gradient, SAVES_INDICES, .accumulates = true,
+static const op gather_op = {"gather",
+                             gather_gradient,
+                             SAVES_INDICES,
+                             .accumulates = true,
+                             .tangent = gather_tangent,
                              .gradient_text = "g, added up at the indices $2"};
-static const op scatter_op = {"scatter_add", scatter_gradient, SAVES_INDICES,
+static const op scatter_op = {"scatter_add", scatter_gradient, SAVES_INDICES, .tangent = scatter_tangent,
                               .gradient_text = "g; 0; g, read at the indices $2"};
 
 /* The indices have x's rank, and broadcast to `shape`, the result's. */
@@ -131,6 +141,19 @@ static tpn_tensor gather_gradient(const request *r) {
 static tpn_tensor scatter_gradient(const request *r) {
     if (r->input == 0) return r->g->handle;
     return gathered(&gather_op, r->g, *(const int *)r->args, r->in[1], layout_of(r->in[2]));
+}
+
+static tpn_tensor gather_tangent(const request *r) {
+    tensor *indices = operand(r->ctx, tpn_unsqueeze(r->in[1]->handle, 0));
+    const layout *shape = tpn_new_layout(r->ctx, tangent_shape(r, r->out));
+    return gathered(&gather_op, r->g, *(const int *)r->args + 1, indices, shape);
+}
+
+static tpn_tensor scatter_tangent(const request *r) {
+    if (r->input == 0) return r->g->handle;
+    tensor *zeros = operand(r->ctx, tpn_expand(constant_like(r->g->handle, 0), tangent_shape(r, r->out)));
+    tensor *indices = operand(r->ctx, tpn_unsqueeze(r->in[1]->handle, 0));
+    return scattered(r->ctx, zeros, *(const int *)r->args + 1, indices, r->g);
 }
 
 tensor *tpn_pick(tensor *x, tensor *labels) {

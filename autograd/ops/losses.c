@@ -91,3 +91,31 @@ tpn_tensor tpn_cross_entropy_smoothed(tpn_tensor logits, tpn_tensor labels, doub
     }
     return tpn_end_composite(&parent, tpn_cast(loss, dtype_of(t[0])));
 }
+
+/* -sum(weights log_softmax(x)) for each row, without the classes whose logit is -inf or whose weight is 0. */
+static tpn_tensor expected_surprise(tpn_tensor x, tpn_tensor weights) {
+    tpn_tensor surprise = tpn_zero_where(x, -INF, tpn_neg(tpn_log_softmax(x, -1)));
+    return tpn_sum(tpn_chain_mul(weights, surprise), TPN_AXES(-1));
+}
+
+tpn_tensor tpn_entropy(tpn_tensor logits) {
+    static const op entropy = {"entropy", .gradient_text = "-g * softmax($1) * (log_softmax($1) + $y)"};
+    unsigned classes;
+    tensor *t = enter_float_reduction(logits, entropy.name, TPN_AXES(-1), &classes);
+    if (!t) return failed(logits.ctx);
+    composite parent = begin_composite(logits.ctx, entropy, INPUTS(t));
+    tpn_tensor x = tpn_cast(logits, TPN_F64);
+    return tpn_end_composite(&parent, tpn_cast(expected_surprise(x, tpn_softmax(x, -1)), dtype_of(t)));
+}
+
+tpn_tensor tpn_cross_entropy_soft(tpn_tensor logits, tpn_tensor probabilities) {
+    static const op soft = {"cross_entropy_soft",
+                            .gradient_text =
+                                "g * (softmax($1) * sum($2) - $2) / rows; -g * log_softmax($1) / rows"};
+    tensor *t[2];
+    tpn_context *ctx = enter_pair(soft.name, logits, probabilities, t);
+    if (ctx->status) return failed(ctx);
+    composite parent = begin_composite(ctx, soft, (inputs){2, t});
+    tpn_tensor x = tpn_cast(logits, TPN_F64);
+    return mean_loss(&parent, expected_surprise(x, tpn_cast(probabilities, TPN_F64)));
+}

@@ -84,10 +84,20 @@ static tpn_tensor product(tpn_context *ctx, const op *o, inputs in, matmul_form 
 }
 
 static tpn_tensor product_gradient(const request *r);
-static const op matmul = {"matmul", product_gradient, SAVES_INPUTS, .accumulates = true,
+static tpn_tensor product_tangent(const request *r);
+static const op matmul = {"matmul",
+                          product_gradient,
+                          SAVES_INPUTS,
+                          .accumulates = true,
+                          .tangent = product_tangent,
                           .gradient_text = "g @ $2^T; $1^T @ g; g"};
-static const op linear = {"linear",         product_gradient,    SAVES_INPUTS,
-                          .has_bias = true, .accumulates = true, .gradient_text = "g @ $2; g^T @ $1; g"};
+static const op linear = {"linear",
+                          product_gradient,
+                          SAVES_INPUTS,
+                          .has_bias = true,
+                          .accumulates = true,
+                          .tangent = product_tangent,
+                          .gradient_text = "g @ $2; g^T @ $1; g"};
 
 /* The gradients share the forward pass's copies of the factors, and one copy of g. */
 static tensor *narrow_copy_of(const request *r, const tensor *t) {
@@ -227,6 +237,36 @@ static tpn_tensor times_batch(tensor *a, tensor *b, matmul_form form) {
     return tpn_end_composite(&parent, times_broadcast(a, b, batch, form));
 }
 
+/* The product again, with the tangents in place of one factor. Their directions become more rows, or a batch.
+ */
+static tpn_tensor product_tangent(const request *r) {
+    const matmul_form *f = r->args;
+    tpn_context *ctx = r->ctx;
+    if (r->input == 2) return tpn_lifted_tangent(r);
+    matmul_form form = {f->dtype, .strong_zero = true, .mixed_precision = f->mixed_precision};
+    bool is_batch = rank_of(r->out) == 3 && dim_of(r->out, 0) != 1,
+         as_rows = r->input == 0 && !f->transpose_a;
+    int64_t directions = dim_of(r->g, 0);
+    tensor *factors[2];
+    for (int i = 0; i < 2; i++) {
+        tpn_tensor x = (i == r->input ? r->g : r->in[i])->handle;
+        int64_t rows = tpn_dim(x, -2), columns = tpn_dim(x, -1), count = i == r->input ? directions : 1;
+        if (is_batch)
+            x = (i ? f->transpose_b : f->transpose_a) ? tpn_transpose(x, -1, -2) : x;
+        else if (as_rows)
+            x = tpn_reshape(x, TPN_SHAPE(count * rows, columns));
+        else
+            x = tpn_expand(tpn_reshape(x, TPN_SHAPE(count, rows, columns)),
+                           TPN_SHAPE(directions, rows, columns));
+        factors[i] = operand(ctx, x);
+    }
+    if (ctx->status) return failed(ctx);
+    if (is_batch) return times_batch(factors[0], factors[1], form);
+    form.transpose_a = f->transpose_a;
+    form.transpose_b = f->transpose_b;
+    return tpn_reshape(product(ctx, &matmul, (inputs){2, factors}, &form), tangent_shape(r, r->out));
+}
+
 static bool widens_to(const tensor *narrow, const tensor *wide) {
     return is_16_bit(narrow) && dtype_of(wide) == TPN_F32;
 }
@@ -253,18 +293,20 @@ static bool check_factors(const tensor *a, const tensor *b, const tensor *bias, 
                                      SHAPE_TEXT(layout_of(b)), (long long)left, (long long)right);
 }
 
-static tpn_tensor multiply(tpn_tensor a, tpn_tensor b, bool strong_zero) {
+static tpn_tensor multiply(tpn_tensor a, tpn_tensor b, bool strong_zero, bool may_mix) {
     tensor *t[2];
     tpn_context *ctx = enter_all("matmul", 2, (tpn_tensor[]){a, b}, t);
     if (ctx->status || !check_factors(t[0], t[1], NULL, rank_of(t[1]) > 2 ? rank_of(t[1]) - 2 : 0))
         return failed(ctx);
     matmul_form form = form_for(t[0], t[1]);
     form.strong_zero = strong_zero;
+    form.mixed_precision &= may_mix;
     return rank_of(t[1]) <= 2 ? times_matrix(&matmul, 2, t, form) : times_batch(t[0], t[1], form);
 }
 
-tpn_tensor tpn_matmul(tpn_tensor a, tpn_tensor b) { return multiply(a, b, false); }
-tpn_tensor tpn_chain_matmul(tpn_tensor a, tpn_tensor b) { return multiply(a, b, true); }
+tpn_tensor tpn_matmul(tpn_tensor a, tpn_tensor b) { return multiply(a, b, false, true); }
+tpn_tensor tpn_chain_matmul(tpn_tensor a, tpn_tensor b) { return multiply(a, b, true, true); }
+tpn_tensor tpn_precise_chain_matmul(tpn_tensor a, tpn_tensor b) { return multiply(a, b, true, false); }
 
 tpn_tensor tpn_linear(tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
     tensor *t[3] = {NULL, NULL, NULL};

@@ -50,7 +50,7 @@ static tpn_tensor var_gradient(const request *r) {
 }
 
 tpn_tensor tpn_var(tpn_tensor x, tpn_axes axes, int correction) {
-    static const op var = {"var", var_gradient, SAVES_INPUTS,
+    static const op var = {"var", var_gradient, SAVES_INPUTS, .tangent = tpn_reduction_tangent,
                            .gradient_text = "g * 2 * ($1 - mean($1)) / (n - correction)"};
     variance_args a;
     tensor *t = enter_variance(x, "var", axes, correction, &a);

@@ -136,6 +136,10 @@ static tpn_tensor norm_gradient(const request *r) {
     return tpn_chain_mul(tpn_cast(g, TPN_F64), slope);
 }
 
+static tpn_tensor norm_tangent(const request *r) {
+    return tpn_tangent_over(r, ((const norm_parts *)r->args)->axes);
+}
+
 /* The norm has kinks at a zero entry for p <= 1, at a tie for an infinite p, and where all entries are 0. */
 static tpn_tensor at_kink(const request *r) {
     const norm_parts *parts = r->args;
@@ -152,7 +156,9 @@ static tpn_tensor at_singular_point(const request *r) {
     tpn_tensor norm = tpn_norm(r->in[0]->handle, parts->p, kept_axes(parts->axes));
     return tpn_minimum(tpn_at_zero(r), tpn_logical_not(norm));
 }
-static const singularity norm_of_zero = {at_singular_point, "where it is 0", "tpn_squared_norm is smooth"};
+static const singularity norm_of_zero = {
+    at_singular_point, "where it is 0",
+    "tpn_squared_norm is smooth, and so are tpn_so3_exp and tpn_quat_exp of a rotation vector"};
 
 /* ---- The ops ---- */
 
@@ -161,6 +167,7 @@ tpn_tensor tpn_norm(tpn_tensor x, double p, tpn_axes axes) {
     static const op norm = {"norm",
                             norm_gradient,
                             SAVES_INPUTS,
+                            .tangent = norm_tangent,
                             .gradient_text = "g * sign($1) * (|$1| / $y)^(p - 1)",
                             .kink = {at_kink, "the slope is the mean of those around it"},
                             .singularity = &norm_of_zero};
@@ -188,7 +195,7 @@ static tpn_tensor squared_norm_gradient(const request *r) {
 
 tpn_tensor tpn_squared_norm(tpn_tensor x, tpn_axes axes) {
     static const op squared_norm = {"squared_norm", squared_norm_gradient, SAVES_INPUTS,
-                                    .gradient_text = "g * 2 * $1"};
+                                    .tangent = tpn_reduction_tangent, .gradient_text = "g * 2 * $1"};
     unsigned mask;
     tensor *t = enter_float_reduction(x, "squared_norm", axes, &mask);
     if (!t) return failed(x.ctx);

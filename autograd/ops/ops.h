@@ -12,6 +12,18 @@ tpn_tensor tpn_chain_mul(tpn_tensor a, tpn_tensor b);
 /* tpn_matmul without the terms that have a factor of 0. */
 tpn_tensor tpn_chain_matmul(tpn_tensor a, tpn_tensor b);
 
+/* The same, but never in mixed precision: for the inside of an op that is no product to its user. */
+tpn_tensor tpn_precise_chain_matmul(tpn_tensor a, tpn_tensor b);
+
+/* Stumpff's function c_k(z), and a_k(z) for z from 0 to 1, of a float64 z. backends/math/angles.h defines
+ * both. */
+tpn_tensor tpn_stumpff(tpn_tensor z, int k);
+tpn_tensor tpn_arctan_ratio(tpn_tensor z, int k);
+
+/* The positions [rows, k], rising, of the k largest entries in each row of a float32 or float64 [rows,
+ * count]. */
+tpn_tensor tpn_positions_of_largest(tpn_tensor rows, int64_t k);
+
 /* tpn_take and tpn_cross_entropy, under the name that a bad index is to be reported by. */
 tpn_tensor tpn_take_as(const char *call, tpn_tensor x, int axis, tpn_tensor indices);
 tpn_tensor tpn_cross_entropy_as(const char *call, tpn_tensor logits, tpn_tensor labels);
@@ -79,6 +91,21 @@ static inline tpn_tensor upcast(const tensor *t) { return tpn_cast(t->handle, co
 static inline tensor *gradient_buffer(const request *r) {
     return r->may_overwrite_g ? r->g : new_tensor(r->ctx, dtype_of(r->g), layout_of(r->g));
 }
+
+/* ---- For tangent rules ---- */
+
+/* [directions, t's shape] */
+static inline tpn_shape tangent_shape(const request *r, const tensor *t) {
+    return tpn_insert_axis(shape_of(layout_of(t)), 0, dim_of(r->g, 0));
+}
+
+/* The input's tangents with axes of size 1 after the first, so that they broadcast as the input did. */
+tpn_tensor tpn_lifted_tangent(const request *r);
+
+/* The rule of an op that reduces these axes of its input: the sum of the tangents times the slopes. The
+ * second is for an op whose arguments begin with the axes. */
+tpn_tensor tpn_tangent_over(const request *r, unsigned axes);
+tpn_tensor tpn_reduction_tangent(const request *r);
 
 /* The axes whose bits are set, to be reduced and kept. */
 static inline tpn_axes kept_axes(unsigned mask) {

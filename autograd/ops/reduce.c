@@ -6,14 +6,33 @@ tpn_tensor tpn_restore_axes(const request *r, unsigned axes) {
     return tpn_reshape(r->g->handle, tpn_reduced_shape(layout_of(r->in[0]), axes, true));
 }
 
+tpn_tensor tpn_tangent_over(const request *r, unsigned axes) {
+    request of_ones = *r;
+    of_ones.g = tpn_filled(r->ctx, &r->ctx->scoped, dtype_of(r->out), layout_of(r->out), 1);
+    tensor *slopes = of_ones.g ? operand(r->ctx, r->out->node->op->gradient(&of_ones)) : NULL;
+    if (!slopes) return failed(r->ctx);
+    tpn_tensor wide = upcast(slopes), terms = tpn_chain_mul(tpn_cast(r->g->handle, tpn_dtype_of(wide)), wide);
+    return tpn_reshape(tpn_sum(terms, kept_axes(axes << 1)), tangent_shape(r, r->out));
+}
+
+tpn_tensor tpn_reduction_tangent(const request *r) { return tpn_tangent_over(r, *(const unsigned *)r->args); }
+
 /* ---- Sums: every term gets the whole gradient ---- */
 
 static tpn_tensor sum_gradient(const request *r) {
     return tpn_expand(tpn_restore_axes(r, *(const unsigned *)r->args), shape_of(layout_of(r->in[0])));
 }
 
+static tpn_tensor summed(tensor *x, unsigned axes, bool keep, tpn_dtype dtype);
+
+static tpn_tensor sum_tangent(const request *r) {
+    return summed(r->g, *(const unsigned *)r->args << 1, rank_of(r->out) == rank_of(r->in[0]),
+                  dtype_of(r->out));
+}
+
 static tpn_tensor summed(tensor *x, unsigned axes, bool keep, tpn_dtype dtype) {
-    static const op sum = {"sum", sum_gradient, SAVES_NOTHING, .gradient_text = "g, in every element"};
+    static const op sum = {"sum", sum_gradient, SAVES_NOTHING, .tangent = sum_tangent,
+                           .gradient_text = "g, in every element"};
     tpn_context *ctx = x->handle.ctx;
     reducer r = {.code = REDUCE_sum, .compute = dtype_of(x), .dtype = dtype, .axes = axes};
     tensor *out = tpn_drop_axes(ctx, tpn_reduce(ctx, r, INPUTS(x)).value, axes, keep);
@@ -50,8 +69,14 @@ static tpn_tensor mean_gradient(const request *r) {
     return tpn_expand(tpn_div_scalar(tpn_restore_axes(r, axes), count), shape_of(layout_of(r->in[0])));
 }
 
+static tpn_tensor mean_tangent(const request *r) {
+    tpn_tensor means = tpn_mean(r->g->handle, kept_axes(*(const unsigned *)r->args << 1));
+    return tpn_reshape(means, tangent_shape(r, r->out));
+}
+
 tpn_tensor tpn_mean(tpn_tensor x, tpn_axes axes) {
-    static const op mean = {"mean", mean_gradient, SAVES_NOTHING, .gradient_text = "g / n, in every element"};
+    static const op mean = {"mean", mean_gradient, SAVES_NOTHING, .tangent = mean_tangent,
+                            .gradient_text = "g / n, in every element"};
     unsigned mask;
     tensor *t = enter_float_reduction(x, "mean", axes, &mask);
     if (!t) return failed(x.ctx);
@@ -112,13 +137,21 @@ static tpn_tensor extreme(const op *o, bool max, tpn_tensor x, tpn_axes axes) {
 }
 
 tpn_tensor tpn_max(tpn_tensor x, tpn_axes axes) {
-    static const op max = {"max", extreme_gradient, SAVES_BOTH, .gradient_text = "g, in the largest element",
+    static const op max = {"max",
+                           extreme_gradient,
+                           SAVES_BOTH,
+                           .tangent = tpn_reduction_tangent,
+                           .gradient_text = "g, in the largest element",
                            .kink = {at_shared_extreme, "a tie shares the gradient"}};
     return extreme(&max, true, x, axes);
 }
 
 tpn_tensor tpn_min(tpn_tensor x, tpn_axes axes) {
-    static const op min = {"min", extreme_gradient, SAVES_BOTH, .gradient_text = "g, in the smallest element",
+    static const op min = {"min",
+                           extreme_gradient,
+                           SAVES_BOTH,
+                           .tangent = tpn_reduction_tangent,
+                           .gradient_text = "g, in the smallest element",
                            .kink = {at_shared_extreme, "a tie shares the gradient"}};
     return extreme(&min, false, x, axes);
 }

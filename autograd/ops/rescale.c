@@ -58,8 +58,9 @@ static tpn_tensor at_threshold(const request *r) {
 }
 
 static tpn_tensor at_origin(const request *r) { return tpn_minimum(tpn_at_zero(r), at_threshold(r)); }
-static const singularity direction_of_zero = {at_origin, "where its slice is all zeros",
-                                              "use a series in tpn_squared_norm near 0"};
+static const singularity direction_of_zero = {
+    at_origin, "where its slice is all zeros",
+    "tpn_so3_exp and tpn_quat_exp are smooth there, and so is a series in tpn_squared_norm"};
 
 static tpn_tensor rescale_gradient(const request *r);
 static const op normalize = {"normalize",

@@ -69,16 +69,18 @@ tpn_tensor tpn_slope(const elementwise_op *e, int input, const tpn_tensor *x) {
     return record_with(ctx, &slope, out, (inputs){e->arity, t}, &(slope_args){e, input}, sizeof(slope_args));
 }
 
-/* Both ways give the same bits: the slope comes from one formula, and is rounded only with the product. */
+/* Both ways give the same bits: the slope comes from one formula, and is rounded only with the product. The
+ * tangents of a forward sweep, which have one more axis, share one slope. */
 tpn_tensor tpn_slope_gradient(const request *r) {
     const elementwise_op *e = r->args;
-    if (!r->ctx->recording) {
+    if (!r->ctx->recording && !r->tangents) {
         return handle_of(r->ctx,
                          times_slope(r->ctx, e, r->input, r->in, r->g, dtype_of(r->g), gradient_buffer(r)));
     }
     tpn_tensor x[3];
     for (int i = 0; i < e->arity; i++)
         x[i] = upcast(r->in[i]);
-    tpn_tensor g = upcast(r->g);
-    return tpn_cast(tpn_chain_mul(g, tpn_slope(e, r->input, x)), dtype_of(r->g));
+    bool is_product = e->gradients[0] == FORMULA_mul_gradient0;
+    tpn_tensor g = upcast(r->g), slope = is_product ? x[!r->input] : tpn_slope(e, r->input, x);
+    return tpn_cast(tpn_chain_mul(g, slope), dtype_of(r->g));
 }

@@ -107,7 +107,7 @@ static tpn_tensor logsumexp_gradient(const request *r) {
 
 tpn_tensor tpn_logsumexp(tpn_tensor x, tpn_axes axes) {
     static const op logsumexp = {"logsumexp", logsumexp_gradient, SAVES_INPUTS,
-                                 .gradient_text = "g * softmax($1)"};
+                                 .tangent = tpn_reduction_tangent, .gradient_text = "g * softmax($1)"};
     unsigned mask;
     tensor *in = enter_float_reduction(x, "logsumexp", axes, &mask);
     if (!in) return failed(x.ctx);

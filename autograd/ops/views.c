@@ -8,11 +8,15 @@ static tpn_tensor reshape_gradient(const request *r) {
     return tpn_reshape(r->g->handle, shape_of(layout_of(r->in[0])));
 }
 
-static const op reshape = {"reshape", reshape_gradient, SAVES_NOTHING,
+static tpn_tensor reshape_tangent(const request *r) {
+    return tpn_reshape(r->g->handle, tangent_shape(r, r->out));
+}
+
+static const op reshape = {"reshape", reshape_gradient, SAVES_NOTHING, .tangent = reshape_tangent,
                            .gradient_text = "g, in the shape of $1"};
-static const op squeeze = {"squeeze", reshape_gradient, SAVES_NOTHING,
+static const op squeeze = {"squeeze", reshape_gradient, SAVES_NOTHING, .tangent = reshape_tangent,
                            .gradient_text = "g, with the axis put back"};
-static const op unsqueeze = {"unsqueeze", reshape_gradient, SAVES_NOTHING,
+static const op unsqueeze = {"unsqueeze", reshape_gradient, SAVES_NOTHING, .tangent = reshape_tangent,
                              .gradient_text = "g, without the axis"};
 
 /* Gives `to` the strides that visit from's elements in row-major order, if there are any: no new axis may
@@ -83,6 +87,13 @@ tpn_tensor tpn_unsqueeze(tpn_tensor x, int axis) {
     return reshaped(&unsqueeze, t, tpn_new_layout(x.ctx, tpn_insert_axis(shape_of(layout_of(t)), axis, 1)));
 }
 
+tpn_tensor tpn_lifted_tangent(const request *r) {
+    tpn_shape shape = shape_of(layout_of(r->g));
+    while (shape.rank <= rank_of(r->out))
+        shape = tpn_insert_axis(shape, 1, 1);
+    return shape.rank == rank_of(r->g) ? r->g->handle : tpn_reshape(r->g->handle, shape);
+}
+
 /* ---- Reordering axes ---- */
 
 static tpn_tensor permute_gradient(const request *r) {
@@ -93,10 +104,20 @@ static tpn_tensor permute_gradient(const request *r) {
     return tpn_permute(r->g->handle, inverse);
 }
 
-static const op permute = {"permute", permute_gradient, SAVES_NOTHING, .permutes = true,
-                           .gradient_text = "g, permuted back"};
-static const op transpose = {"transpose", permute_gradient, SAVES_NOTHING, .permutes = true,
-                             .gradient_text = "g, transposed back"};
+static tpn_tensor permute_tangent(const request *r) {
+    const tpn_axes *order = r->args;
+    tpn_axes shifted = {.count = order->count + 1};
+    for (int axis = 0; axis < order->count; axis++)
+        shifted.axis[axis + 1] = order->axis[axis] + 1;
+    return tpn_permute(r->g->handle, shifted);
+}
+
+static const op permute = {"permute",        permute_gradient,
+                           SAVES_NOTHING,    .tangent = permute_tangent,
+                           .permutes = true, .gradient_text = "g, permuted back"};
+static const op transpose = {"transpose",      permute_gradient,
+                             SAVES_NOTHING,    .tangent = permute_tangent,
+                             .permutes = true, .gradient_text = "g, transposed back"};
 
 static tensor *permuted_view(tensor *x, const tpn_axes *order) {
     layout l = *layout_of(x);
@@ -150,8 +171,30 @@ static tensor *view_of_range(tensor *x, range r) {
 }
 
 static tpn_tensor sliced(tensor *x, range r);
+static tpn_tensor placed(tensor *zeros, tensor *part, range r);
 
+static range range_of_tangents(const request *r) {
+    range shifted = *(const range *)r->args;
+    shifted.axis++;
+    return shifted;
+}
+
+static tpn_tensor slice_tangent(const request *r) { return sliced(r->g, range_of_tangents(r)); }
 static tpn_tensor place_gradient(const request *r) { return sliced(r->g, *(const range *)r->args); }
+
+static tpn_tensor place_tangent(const request *r) {
+    tpn_tensor zeros = tpn_zeros(r->ctx, dtype_of(r->g), tangent_shape(r, r->out));
+    return placed(operand(r->ctx, zeros), r->g, range_of_tangents(r));
+}
+
+/* Writes the part into new zeros, which become the op's result. */
+static tpn_tensor placed(tensor *zeros, tensor *part, range r) {
+    static const op place = {"place", place_gradient, SAVES_NOTHING, .tangent = place_tangent,
+                             .gradient_text = "its slice of g"};
+    tpn_context *ctx = part->handle.ctx;
+    if (zeros) tpn_map_into(ctx, view_of_range(zeros, r), FORMULA_copy, dtype_of(part), INPUTS(part));
+    return record_with(ctx, &place, zeros, INPUTS(part), &r, sizeof r);
+}
 
 /* Zeros of x's shape. If a permute made x, they are contiguous once its gradient has permuted them back.
  * Their layout follows the tape and not x's strides, which must change no bit. */
@@ -163,16 +206,12 @@ static tensor *zeros_for_gradient(const tensor *x, tpn_dtype dtype) {
 }
 
 static tpn_tensor slice_gradient(const request *r) {
-    static const op place = {"place", place_gradient, SAVES_NOTHING, .gradient_text = "its slice of g"};
     if (r->accumulator) { /* so that slicing a long sequence step by step does not take its square */
         tensor *part = view_of_range(r->accumulator, *(const range *)r->args);
         if (part) tpn_build_up(part, FORMULA_add, r->g, NULL);
         return TPN_NONE;
     }
-    tensor *padded = zeros_for_gradient(r->in[0], dtype_of(r->g));
-    tensor *part = padded ? view_of_range(padded, *(const range *)r->args) : NULL;
-    tpn_map_into(r->ctx, part, FORMULA_copy, dtype_of(r->g), INPUTS(r->g));
-    return record_with(r->ctx, &place, padded, INPUTS(r->g), r->args, sizeof(range));
+    return placed(zeros_for_gradient(r->in[0], dtype_of(r->g)), r->g, *(const range *)r->args);
 }
 
 static tpn_tensor sliced(tensor *x, range r) {
@@ -181,6 +220,7 @@ static tpn_tensor sliced(tensor *x, range r) {
                              SAVES_NOTHING,
                              .accumulates = true,
                              .takes_any_strides = true,
+                             .tangent = slice_tangent,
                              .gradient_text = "g in the slice, and 0 around it"};
     return record_with(x->handle.ctx, &slice, view_of_range(x, r), INPUTS(x), &r, sizeof r);
 }
@@ -191,15 +231,44 @@ static int64_t clip_bound(int64_t bound, int64_t size, bool backward) {
     return least_i64(greatest_i64(bound, -backward), size - backward);
 }
 
-tpn_tensor tpn_slice(tpn_tensor x, int axis, int64_t start, int64_t stop, int64_t step) {
-    tensor *t = enter(x, "slice");
-    if (t && step == 0) t = tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "the step is 0");
-    if (!t || !tpn_check_axis(x.ctx, layout_of(t), 0, &axis)) return failed(x.ctx);
+static bool check_range(const tensor *t, int axis, int64_t start, int64_t stop, int64_t step, range *r) {
+    if (t && step == 0) return tpn_fail(t->handle.ctx, TPN_ERROR_ARGUMENT, "the step is 0");
+    if (!t || !tpn_check_axis(t->handle.ctx, layout_of(t), 0, &axis)) return false;
     bool backward = step < 0;
     start = clip_bound(start, dim_of(t, axis), backward);
     stop = backward && stop == TPN_END ? -1 : clip_bound(stop, dim_of(t, axis), backward);
     bool empty = backward ? stop >= start : stop <= start;
-    return sliced(t, (range){axis, start, empty ? 0 : (stop - start + (backward ? 1 : -1)) / step + 1, step});
+    *r = (range){axis, start, empty ? 0 : (stop - start + (backward ? 1 : -1)) / step + 1, step};
+    return true;
+}
+
+tpn_tensor tpn_slice(tpn_tensor x, int axis, int64_t start, int64_t stop, int64_t step) {
+    tensor *t = enter(x, "slice");
+    range r;
+    return check_range(t, axis, start, stop, step, &r) ? sliced(t, r) : failed(x.ctx);
+}
+
+tpn_tensor tpn_slice_scatter(tpn_tensor x, tpn_tensor values, int axis, int64_t start, int64_t stop,
+                             int64_t step) {
+    static const op slice_scatter = {"slice_scatter",
+                                     .gradient_text = "g, but 0 in the slice; the slice of g"};
+    tensor *t[2];
+    tpn_context *ctx = enter_all(slice_scatter.name, 2, (tpn_tensor[]){x, values}, t);
+    range r;
+    if (ctx->status || !tpn_check_same_dtype(t[0], t[1]) || !check_range(t[0], axis, start, stop, step, &r))
+        return failed(ctx);
+    layout part = *layout_of(t[0]);
+    part.dim[r.axis] = r.count;
+    if (!tpn_check_broadcasts_to(ctx, layout_of(t[1]), &part)) return failed(ctx);
+
+    composite parent = begin_composite(ctx, slice_scatter, (inputs){2, t});
+    tensor *inside =
+        operand(ctx, tpn_zeros(ctx, TPN_BOOL, tpn_reduced_shape(layout_of(t[0]), ~(1U << r.axis), true)));
+    if (inside) tpn_map_into(ctx, view_of_range(inside, r), FORMULA_copy, TPN_I64, INPUTS(INTEGER(1)));
+    tensor *spread = operand(ctx, tpn_expand(values, shape_of(&part)));
+    tensor *zeros = tpn_filled(ctx, &ctx->scoped, dtype_of(t[0]), layout_of(t[0]), 0);
+    return tpn_end_composite(&parent,
+                             zeros ? tpn_where(inside->handle, placed(zeros, spread, r), x) : failed(ctx));
 }
 
 tpn_tensor tpn_select(tpn_tensor x, int axis, int64_t index) {

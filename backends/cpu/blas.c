@@ -92,20 +92,22 @@ static void load_blas(cpu_device *cpu) {
     if (!memory_is_unlimited()) return;
     void *library = open_without_threads();
     if (!library) return;
-    if (ask_blas(library, "openblas_get_parallel") != PTHREADS_BUILD || !has_kernels_for(library, cpu->isa)) {
+    if (ask_blas(library, "openblas_get_parallel") != PTHREADS_BUILD) {
         dlclose(library);
         return;
     }
     cpu->blas.library = library;
-    cpu->blas.sgemm = dlsym(library, "cblas_sgemm");
-    cpu->blas.dgemm = dlsym(library, "cblas_dgemm");
+    cpu->blas.has_wide_kernels = has_kernels_for(library, cpu->isa);
 }
 
 /* A host that uses OpenBLAS itself may have given it threads. That count is the host's, so it is only
  * read. */
-static bool blas_is_ready(cpu_device *cpu) {
+void *tpn_blas_routine(cpu_device *cpu, const char *name) {
+    enum { MOST_CALLERS = 32 }; /* its table of buffers may have as few as 50 entries */
+    if (cpu->base.reproducible || cpu->base.threads > MOST_CALLERS) return NULL;
     if (!cpu->blas.tried) load_blas(cpu);
-    return cpu->blas.sgemm && cpu->blas.dgemm && ask_blas(cpu->blas.library, "openblas_get_num_threads") == 1;
+    void *library = cpu->blas.library;
+    return library && ask_blas(library, "openblas_get_num_threads") == 1 ? dlsym(library, name) : NULL;
 }
 
 /* Each product of the batch is cut across its longer side into `bands`, and each band is a task. */
@@ -156,18 +158,14 @@ static void multiply_bands(const void *argument, int64_t begin, int64_t end) {
 }
 
 bool tpn_blas_gemm(cpu_device *cpu, const gemm *p) {
-    enum { MOST_CALLERS = 32 }; /* its table of buffers may have as few as 50 entries */
-    if (p->reproducible || cpu->base.threads > MOST_CALLERS) return false;
     if (p->strong_zero && p->bias.data == p->out) return false; /* a NaN could not be repaired */
     if (p->k == 0 || p->k > INT_MAX || p->m > INT_MAX || p->n > INT_MAX) return false;
     blas_matrix a = blas_matrix_of(&p->a, p->m, p->k), b = blas_matrix_of(&p->b, p->k, p->n);
-    if (!a.pitch || !b.pitch || !blas_is_ready(cpu)) return false;
+    if (!a.pitch || !b.pitch) return false;
+    blas_symbol call = {tpn_blas_routine(cpu, p->is_double ? "cblas_dgemm" : "cblas_sgemm")};
+    if (!call.address || !cpu->blas.has_wide_kernels) return false;
 
-    blas_job job = {p,
-                    a,
-                    b,
-                    {p->is_double ? cpu->blas.dgemm : cpu->blas.sgemm},
-                    least_i64(cpu->base.threads, greatest_i64(p->m, p->n))};
+    blas_job job = {p, a, b, call, least_i64(cpu->base.threads, greatest_i64(p->m, p->n))};
     tpn_parallel_for(&cpu->base, p->batch * job.bands, INT64_MAX, multiply_bands, &job);
     return true;
 }
@@ -182,6 +180,11 @@ void tpn_close_blas(cpu_device *cpu) {
 bool tpn_blas_gemm(cpu_device *cpu, const gemm *p) {
     (void)cpu, (void)p;
     return false;
+}
+
+void *tpn_blas_routine(cpu_device *cpu, const char *name) {
+    (void)cpu, (void)name;
+    return NULL;
 }
 
 void tpn_close_blas(cpu_device *cpu) { (void)cpu; }

@@ -152,6 +152,8 @@ const backend *tpn_cpu_backend(void) {
                 [COMMAND_ATTENTION_GRADIENT] = run_linked,
                 [COMMAND_RADIUS] = run_linked,
                 [COMMAND_TOP_K] = run_linked,
+                [COMMAND_SORT] = run_linked,
+                [COMMAND_LINALG] = run_linked,
 #ifndef TPN_COMPACT
                 [COMMAND_STANDARDIZE] = tpn_cpu_standardize,
                 [COMMAND_STANDARDIZE_GRADIENT] = tpn_cpu_standardize,

@@ -50,8 +50,8 @@ typedef struct {
     tpn_allocator allocator; /* for the pool and the scratch; zeros in fixed memory */
     char *scratch;           /* made on first need */
     struct {
-        bool tried;
-        void *library, *sgemm, *dgemm;
+        bool tried, has_wide_kernels;
+        void *library;
     } blas; /* loaded on first need */
     const cpu_kernel *linked[COMMAND_KINDS];
 } cpu_device;
@@ -88,6 +88,9 @@ cut_limits tpn_cpu_cut_limits(const device *d, const command *c);
 cut_limits tpn_cpu_matmul_cut_limits(const device *d, const command *c);
 
 void tpn_cpu_check_supported(device *d, const command *c);
+
+/* OpenBLAS's function of that name, or NULL where it is absent or is not allowed on this device. */
+void *tpn_blas_routine(cpu_device *cpu, const char *name);
 
 /* Lets go of the BLAS library, if it was loaded. */
 void tpn_close_blas(cpu_device *cpu);

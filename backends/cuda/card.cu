@@ -150,6 +150,7 @@ void tpn_cuda_close(device *d) {
     cuda_device *gpu = gpu_of(d);
     if (gpu->stream) check(d, cudaStreamSynchronize(gpu->stream));
     tpn_close_cublas(d);
+    tpn_close_cusolver(d);
     tpn_close_nvrtc(d);
     free(gpu->space);
     if (gpu->faults.raised) check(d, cudaFree(gpu->faults.raised));

@@ -53,6 +53,8 @@ struct cuda_device {
     fault_line faults;
     struct cublas *blas; /* loaded on first need, if it can be */
     bool tried_blas;
+    struct cusolver *solver; /* the same */
+    bool tried_solver;
     struct nvrtc *compiler;     /* the same */
     int compiling_threads;      /* or 0, for the default */
     struct kernel_space *space; /* scratch memory for generating, which is too large for a stack */
@@ -62,6 +64,7 @@ extern "C" {
 kernel tpn_cuda_map, tpn_cuda_reduce, tpn_cuda_matmul, tpn_cuda_gather, tpn_cuda_scatter, tpn_cuda_update;
 kernel tpn_cuda_pool, tpn_cuda_pool_gradient, tpn_cuda_radius, tpn_cuda_top_k, tpn_cuda_standardize;
 kernel tpn_cuda_fused, tpn_cuda_convolution, tpn_cuda_attention, tpn_cuda_attention_gradient;
+kernel tpn_cuda_sort, tpn_cuda_linalg;
 
 /* Queues a kernel on the device's stream. A failure becomes the device's fault. */
 void tpn_cuda_launch(device *d, const void *function, int64_t blocks, int threads, size_t shared_bytes,
@@ -77,6 +80,11 @@ void tpn_cuda_clear_fault(device *d);
 
 int64_t tpn_cuda_radius_workspace(const command *c);
 int64_t tpn_cuda_attention_workspace(const device *d, const command *c); /* for its gradient too */
+int64_t tpn_cuda_sort_workspace(const command *c);
+
+/* Only cuSOLVER needs one, so this loads it if the command is one for it. */
+int64_t tpn_cuda_linalg_workspace(device *d, const command *c);
+void tpn_close_cusolver(device *d);
 
 /* The two halves of an update, which a graph runs apart. */
 kernel tpn_cuda_count_step, tpn_cuda_apply_update;

@@ -89,6 +89,8 @@ static int64_t workspace_bytes(const device *d, const command *c) {
     case COMMAND_ATTENTION:
     case COMMAND_ATTENTION_GRADIENT: return tpn_cuda_attention_workspace(d, c);
     case COMMAND_RADIUS: return tpn_cuda_radius_workspace(c);
+    case COMMAND_SORT: return tpn_cuda_sort_workspace(c);
+    case COMMAND_LINALG: return on_card<tpn_cuda_linalg_workspace, int64_t>(const_cast<device *>(d), c);
     case COMMAND_FUSED: return tpn_cuda_fused_workspace(d, c);
     case COMMAND_SCATTER: return scatter_workspace(c);
     default: return 0;
@@ -110,6 +112,8 @@ static constexpr backend with_kernels(backend b) {
     b.kernels[COMMAND_UPDATE] = on_card<tpn_cuda_update>;
     b.kernels[COMMAND_RADIUS] = on_card<tpn_cuda_radius>;
     b.kernels[COMMAND_TOP_K] = on_card<tpn_cuda_top_k>;
+    b.kernels[COMMAND_SORT] = on_card<tpn_cuda_sort>;
+    b.kernels[COMMAND_LINALG] = on_card<tpn_cuda_linalg>;
     b.kernels[COMMAND_STANDARDIZE] = b.kernels[COMMAND_STANDARDIZE_GRADIENT] = on_card<tpn_cuda_standardize>;
     b.kernels[COMMAND_FUSED] = on_card<tpn_cuda_fused>;
     return b;

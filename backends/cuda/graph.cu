@@ -47,9 +47,10 @@ static void add_access(void *f, const view *v, access_mode mode) {
     static_cast<footprint *>(f)->add(v, mode != ACCESS_READ);
 }
 
-/* Beside its views, a command may use the fault flag, and the workspace of cuBLAS. */
+/* Beside its views, a command may use the fault flag, and the state of cuBLAS or cuSOLVER. */
 static void add_device_state(footprint *f, cuda_device *gpu, const command *c) {
     if (tpn_cublas_takes(&gpu->base, c, nullptr)) f->add(gpu->blas, 1, true);
+    if (c->kind == COMMAND_LINALG && c->workspace) f->add(gpu->solver, 1, true);
     if (may_fault(c) || c->guarded || c->kind == COMMAND_UPDATE) f->add(gpu->faults.raised, 1, may_fault(c));
     for (int k = 0; c->kind == COMMAND_FUSED && k < c->fused.count; k++)
         add_device_state(f, gpu, c->fused.parts[k].command);

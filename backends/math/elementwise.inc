@@ -43,6 +43,22 @@ INLINE real F(sin_slope)(real x) { return (real)WIDE(cos)(x); }
 INLINE real F(cos_value)(real x) { return (real)WIDE(cos)(x); }
 INLINE real F(cos_slope)(real x) { return (real)-WIDE(sin)(x); }
 
+INLINE real F(tan_value)(real x) { return (real)(WIDE(sin)(x) / WIDE(cos)(x)); }
+INLINE real F(tan_slope)(real x) {
+    double secant = 1 / WIDE(cos)(x);
+    return (real)(secant * secant);
+}
+
+/* sqrt(1 - x^2), without cancelling near 1. The infinite slopes at -1 and 1 count as 0. */
+INLINE double F(other_leg)(double x) { return sqrt((1 - x) * (1 + x)); }
+INLINE real F(asin_value)(real x) { return (real)WIDE(atan2)(x, F(other_leg)(x)); }
+INLINE real F(asin_slope)(real x) { return LIBM(fabs)(x) == 1 ? 0 : (real)(1 / F(other_leg)(x)); }
+INLINE real F(acos_value)(real x) { return (real)WIDE(atan2)(F(other_leg)(x), x); }
+INLINE real F(acos_slope)(real x) { return -F(asin_slope)(x); }
+
+INLINE real F(sinc_value)(real x) { return (real)sinc_of(x); }
+INLINE real F(sinc_slope)(real x) { return (real)slope_of_sinc(x); }
+
 /* The slopes are from x, since y (1 - y) and 1 - y^2 would cancel to 0 in the tails. */
 INLINE real F(sigmoid_value)(real x) { return F(sigmoid)(x); }
 INLINE real F(sigmoid_slope)(real x) { return F(sigmoid_bell)(x, 1); }
@@ -223,6 +239,9 @@ INLINE real F(lerp_slope2)(real a, real b, real w) { return (void)w, b - a; }
     UNARY(X, log1p)                \
     UNARY(X, sin)                  \
     UNARY(X, cos)                  \
+    UNARY(X, tan)                  \
+    UNARY(X, asin)                 \
+    UNARY(X, acos)                 \
     UNARY(X, sigmoid)              \
     UNARY(X, tanh)                 \
     UNARY(X, softplus)             \
@@ -236,6 +255,7 @@ INLINE real F(lerp_slope2)(real a, real b, real w) { return (void)w, b - a; }
     UNARY(X, abs)                                                                                           \
     UNARY(X, sqrt)                                                                                          \
     UNARY(X, relu)                                                                                          \
+    UNARY(X, sinc)                                                                                          \
     WITH_NUMBER(X, leaky_relu)                                                                              \
     WITH_NUMBER(X, huber)                                                                                   \
     WITH_BOUNDS(X, clamp)                                                                                   \
@@ -244,6 +264,11 @@ INLINE real F(lerp_slope2)(real a, real b, real w) { return (void)w, b - a; }
     BINARY(X, maximum)                                                                                      \
     BINARY(X, minimum)                                                                                      \
     TERNARY(X, lerp)                                                                                        \
+    X(sign, (x), F(abs_slope)(x))                                                                           \
+    X(floor, (x), LIBM(floor)(x))                                                                           \
+    X(ceil, (x), LIBM(ceil)(x))                                                                             \
+    X(round, (x), LIBM(rint)(x))                                                                            \
+    X(step_gradient, (x, g), F(chain_mul)(g, x != x ? x : 0))                                               \
     X(copy, (x), x)                                                                                         \
     X(neg, (x), -x)                                                                                         \
     X(add, (x, y), x + y)                                                                                   \

@@ -9,6 +9,7 @@
 #ifndef TAPELINE_MATH_FORMULAS_H
 #define TAPELINE_MATH_FORMULAS_H
 
+#include "backends/math/angles.h"
 #include "backends/math/combiners.h"
 #include "backends/math/elementary.h"
 #include "backends/math/gelu.h"
@@ -87,7 +88,8 @@
 #define F64_BASIC_FORMULAS(X) \
     BASIC_FORMULAS(X)         \
     NORM_ENTRY_FORMULAS(X)    \
-    SOFTMAX_ENTRY_FORMULAS(X) NORM_FORMULAS(X) MOMENT_FORMULAS(X) SOFTMAX_FORMULAS(X) RANDOM_FORMULAS(X)
+    SOFTMAX_ENTRY_FORMULAS(X) \
+    NORM_FORMULAS(X) MOMENT_FORMULAS(X) SOFTMAX_FORMULAS(X) RANDOM_FORMULAS(X) ANGLE_FORMULAS(X)
 #define F64_FORMULAS(X) F64_BASIC_FORMULAS(X) TRANSCENDENTAL_FORMULAS(X)
 #define F32_FORMULAS(X) \
     BASIC_FORMULAS(X) TRANSCENDENTAL_FORMULAS(X) NORM_ENTRY_FORMULAS(X) SOFTMAX_ENTRY_FORMULAS(X)
@@ -102,11 +104,12 @@
     X(min_ties, COMBINE_MIN_TIES, (x, count), x) \
     X(argmax, COMBINE_ARGMAX, (x, index), x)     \
     X(argmin, COMBINE_ARGMIN, (x, index), x)
-#define FLOAT_REDUCTIONS(X)                          \
-    PLAIN_REDUCTIONS(X)                              \
-    NORM_ENTRY_REDUCTIONS(X)                         \
-    SOFTMAX_ENTRY_REDUCTIONS(X)                      \
-    X(dot, COMBINE_SUM, (x, y), chain_mul_f64(x, y)) \
+#define FLOAT_REDUCTIONS(X)                                                                                \
+    PLAIN_REDUCTIONS(X)                                                                                    \
+    NORM_ENTRY_REDUCTIONS(X)                                                                               \
+    SOFTMAX_ENTRY_REDUCTIONS(X)                                                                            \
+    X(dot, COMBINE_SUM, (x, y), chain_mul_f64(x, y))                                                       \
+    X(squared_error_gradient, COMBINE_SUM, (x, y, g), chain_mul_f64((double)x - (double)y, 2 * (double)g)) \
     X(squared_error, COMBINE_SUM, (prediction, target), squared((double)prediction - (double)target))
 #define F32_REDUCTIONS(X) FLOAT_REDUCTIONS(X) UNSCALED_NORM_REDUCTIONS(X)
 #define F64_REDUCTIONS(X) FLOAT_REDUCTIONS(X) NORM_REDUCTIONS(X) MOMENT_REDUCTIONS(X) SOFTMAX_REDUCTIONS(X)

@@ -17,6 +17,7 @@ INLINE int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
     X(maximum, (x, y), greatest_i64(x, y))                          \
     X(minimum, (x, y), least_i64(x, y))                             \
     X(clamp, (x, low, high), least_i64(greatest_i64(x, low), high)) \
+    X(sign, (x), (x > 0) - (x < 0))                                 \
     X(copy, (x), x)                                                 \
     X(neg, (x), WRAPPING(0, -, x))                                  \
     X(add, (x, y), WRAPPING(x, +, y))                               \

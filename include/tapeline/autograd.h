@@ -31,7 +31,7 @@ TPN_API tpn_status tpn_vjp(tpn_tensor y, tpn_tensor seed, int count, const tpn_t
 
 /* ---- Derivatives of any order ----
  * x is any tracked tensor, and the results are zero where y does not depend on it. They are recorded, so they
- * have derivatives too; in an inference scope they are not, which takes less time and memory. None of these
+ * have derivatives too; in an inference scope they are not. None of these
  * touches the leaves' gradients. It is an error, for tpn_vjp too, if y came from x only by ways that were not
  * recorded: in an inference scope, or as a gradient from tpn_vjp or tpn_backward. Where a recorded way exists
  * too, such a gradient counts as a constant. */
@@ -39,15 +39,22 @@ TPN_API tpn_status tpn_vjp(tpn_tensor y, tpn_tensor seed, int count, const tpn_t
 /* The gradient of sum(y), of x's shape. */
 TPN_API tpn_tensor tpn_derivative(tpn_tensor y, tpn_tensor x);
 
-/* Each element of y by each of x: of y's shape followed by x's. Takes a backward pass for each element of
- * y. */
+/* Each element of y by each of x: of y's shape followed by x's, and of x's dtype. It goes forward or
+ * backward, whichever is cheaper, and takes many columns or rows in a pass. It needs the memory of a few
+ * results, or of one backward pass if that is more. Only a derivative of the result needs more, as it
+ * computes the Jacobian again. */
 TPN_API tpn_tensor tpn_jacobian(tpn_tensor y, tpn_tensor x);
+
+/* For y [n, ..] whose row i depends on row i of x [n, ..] alone: the n Jacobians, [n, y's rest, x's rest], in
+ * the passes that one would take. It cannot check that the rows are independent, and gives wrong numbers if
+ * they are not. */
+TPN_API tpn_tensor tpn_batch_jacobian(tpn_tensor y, tpn_tensor x);
 
 /* The second derivatives of sum(y): of x's shape twice over. */
 TPN_API tpn_tensor tpn_hessian(tpn_tensor y, tpn_tensor x);
 
-/* The Jacobian times v, of y's shape, and the Hessian times v, of x's. v has x's shape and dtype. Each takes
- * two passes, and forms no matrix. */
+/* The Jacobian times v, of y's shape, and the Hessian times v, of x's. v has x's shape and dtype. Neither
+ * forms a matrix. The first is one forward sweep over the tape, and needs `higher_order` of a custom op. */
 TPN_API tpn_tensor tpn_jvp(tpn_tensor y, tpn_tensor x, tpn_tensor v);
 TPN_API tpn_tensor tpn_hvp(tpn_tensor y, tpn_tensor x, tpn_tensor v);
 

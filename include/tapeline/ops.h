@@ -53,6 +53,13 @@ TPN_API tpn_tensor tpn_cast(tpn_tensor x, tpn_dtype dtype);
 /* Join one or more tensors along an axis that they have, or along a new one. Each gets its slice of g. */
 TPN_API tpn_tensor tpn_concat(int count, const tpn_tensor *parts, int axis);
 TPN_API tpn_tensor tpn_stack(int count, const tpn_tensor *parts, int axis);
+/* x with so many entries of a value before it and after it along an axis. The value converts as in tpn_cast.
+ */
+TPN_API tpn_tensor tpn_pad(tpn_tensor x, int axis, int64_t before, int64_t after, double value);
+/* A copy of x in which `values`, which broadcast, replace tpn_slice(x, axis, start, stop, step). Unlike
+ * tpn_copy into that slice, it is recorded: the values get the slice of g, and x gets the rest. */
+TPN_API tpn_tensor tpn_slice_scatter(tpn_tensor x, tpn_tensor values, int axis, int64_t start, int64_t stop,
+                                     int64_t step);
 /* Whole slices by index: x [a, n, b] and indices [i, j] give [a, i, j, b] for axis 1. Indices are TPN_I64,
  * TPN_I32 or TPN_U8, from 0 to n - 1: a negative one is an error. The gradients of a repeated index add
  * up. */
@@ -75,9 +82,20 @@ TPN_API tpn_tensor tpn_log(tpn_tensor x);     /* slope 1 / x: inf at 0, NaN belo
 TPN_API tpn_tensor tpn_log1p(tpn_tensor x);   /* log(1 + x); slope 1 / (1 + x) */
 TPN_API tpn_tensor tpn_sin(tpn_tensor x);     /* slope cos(x) */
 TPN_API tpn_tensor tpn_cos(tpn_tensor x);     /* slope -sin(x) */
+TPN_API tpn_tensor tpn_tan(tpn_tensor x);     /* slope 1 / cos(x)^2 */
+TPN_API tpn_tensor tpn_asin(tpn_tensor x);    /* slope 1 / sqrt(1 - x^2), but 0 at -1 and 1 */
+TPN_API tpn_tensor tpn_acos(tpn_tensor x);    /* the opposite slope */
+TPN_API tpn_tensor tpn_atan(tpn_tensor x);    /* slope 1 / (1 + x^2) */
+TPN_API tpn_tensor tpn_sinc(tpn_tensor x);    /* sin(pi x) / (pi x), and smooth at 0, where it is 1 */
 TPN_API tpn_tensor tpn_tanh(tpn_tensor x);    /* slope 1 / cosh(x)^2 */
 TPN_API tpn_tensor tpn_sigmoid(tpn_tensor x); /* 1 / (1 + exp(-x)); slope sigmoid(x) sigmoid(-x) */
 TPN_API tpn_tensor tpn_relu(tpn_tensor x);    /* max(x, 0); slope 0 at 0, and 1 at NaN */
+
+/* Steps. Their slope is 0, at a jump too, and NaN at NaN. */
+TPN_API tpn_tensor tpn_sign(tpn_tensor x); /* -1, 0 or 1, and NaN at NaN; integers too */
+TPN_API tpn_tensor tpn_floor(tpn_tensor x);
+TPN_API tpn_tensor tpn_ceil(tpn_tensor x);
+TPN_API tpn_tensor tpn_round(tpn_tensor x); /* a half goes to the even neighbour */
 
 /* x P(x), for the normal distribution P; slope P(x) + x P'(x). The second takes GPT-2's approximation,
  * P(x) = (1 + tanh(sqrt(2/pi) (x + 0.044715 x^3))) / 2, and the third P = sigmoid. All are 0 at -inf. */
@@ -86,6 +104,8 @@ TPN_API tpn_tensor tpn_gelu_tanh(tpn_tensor x);
 TPN_API tpn_tensor tpn_silu(tpn_tensor x);
 /* log(1 + exp(x)), without overflow; slope sigmoid(x) */
 TPN_API tpn_tensor tpn_softplus(tpn_tensor x);
+/* log(sigmoid(x)), without underflow; slope sigmoid(-x) */
+TPN_API tpn_tensor tpn_log_sigmoid(tpn_tensor x);
 /* x above 0, else slope x, for a finite slope. At 0 its own slope is the mean of the two; at NaN, 1. */
 TPN_API tpn_tensor tpn_leaky_relu(tpn_tensor x, double slope);
 
@@ -133,12 +153,25 @@ TPN_API tpn_tensor tpn_isnan(tpn_tensor x);
 TPN_API tpn_tensor tpn_isinf(tpn_tensor x);
 TPN_API tpn_tensor tpn_logical_not(tpn_tensor x); /* x == 0 */
 
+/* The same with a number, which need not be whole even for integers. */
+TPN_API tpn_tensor tpn_eq_scalar(tpn_tensor x, double c);
+TPN_API tpn_tensor tpn_ne_scalar(tpn_tensor x, double c);
+TPN_API tpn_tensor tpn_lt_scalar(tpn_tensor x, double c);
+TPN_API tpn_tensor tpn_le_scalar(tpn_tensor x, double c);
+TPN_API tpn_tensor tpn_gt_scalar(tpn_tensor x, double c);
+TPN_API tpn_tensor tpn_ge_scalar(tpn_tensor x, double c);
+
 /* ---- Reductions. Sums accumulate in double, in one order on every device, and round once. ---- */
 
 /* Integers and TPN_BOOL too, whose sum is TPN_I64. An empty sum is 0, and an empty mean NaN.
  * Slopes 1 and 1 / n. */
 TPN_API tpn_tensor tpn_sum(tpn_tensor x, tpn_axes axes);
 TPN_API tpn_tensor tpn_mean(tpn_tensor x, tpn_axes axes);
+
+/* The running sums along an axis, of x's shape; TPN_I64 for integers and TPN_BOOL. Terms are added in pairs,
+ * so in float64 the last bits may differ from those of a plain loop. An entry gets the sum of g from there
+ * on. */
+TPN_API tpn_tensor tpn_cumsum(tpn_tensor x, int axis);
 
 /* Multiplies in double. The slope is the product of the other entries, zeros and infinities included.
  * Integers and TPN_BOOL too, whose product is TPN_I64. An empty product is 1. */
@@ -162,6 +195,12 @@ typedef struct {
 TPN_API tpn_indexed tpn_max_indexed(tpn_tensor x, int axis);
 TPN_API tpn_indexed tpn_min_indexed(tpn_tensor x, int axis);
 
+/* Any dtype. The entries in order along an axis, and where each came from, which is where its gradient goes.
+ * NaN is the largest, -0 is below +0, and equal entries keep their order. tpn_topk gives the k largest, from
+ * the largest down. */
+TPN_API tpn_indexed tpn_sort(tpn_tensor x, int axis, bool descending);
+TPN_API tpn_indexed tpn_topk(tpn_tensor x, int axis, int64_t k);
+
 /* The p-norm over the axes, (sum |x|^p)^(1/p), for any p but NaN. Nothing overflows on the way. For p = 0 it
  * counts the entries that are not 0, for INFINITY it is the largest |x|, and for -INFINITY the smallest. Its
  * slope is sign(x) (|x| / norm)^(p-1), and 0 at x = 0. */
@@ -178,6 +217,10 @@ TPN_API tpn_tensor tpn_normalize(tpn_tensor x, double p, tpn_axes axes);
  * gradient stores the n m d differences, but a gradient that is itself recorded does. The slope by a[i] is
  * tpn_norm's at a[i] - b[j], and by b[j] the opposite. */
 TPN_API tpn_tensor tpn_cdist(tpn_tensor a, tpn_tensor b, double p);
+
+/* sum((a[i] - b[j])^2), with the same shapes and memory. Unlike the square of tpn_cdist, it has the right
+ * second derivative where two points meet. */
+TPN_API tpn_tensor tpn_squared_cdist(tpn_tensor a, tpn_tensor b);
 
 /* (x - mean) / sqrt(var + epsilon) over the axes, with the variance uncorrected and epsilon >= 0.
  * Gradient (g - mean(g) - y mean(g y)) / sqrt(var + epsilon). */
@@ -199,6 +242,10 @@ TPN_API tpn_tensor tpn_renorm(tpn_tensor x, double p, int axis, double max_norm)
 TPN_API tpn_tensor tpn_logsumexp(tpn_tensor x, tpn_axes axes);
 TPN_API tpn_tensor tpn_softmax(tpn_tensor x, int axis);
 TPN_API tpn_tensor tpn_log_softmax(tpn_tensor x, int axis);
+
+/* -sum(p log(p)), for the softmax p of each row: [.., classes] gives [..]. A class whose logit is -inf is
+ * absent. Slope -p (log(p) + y). */
+TPN_API tpn_tensor tpn_entropy(tpn_tensor logits);
 
 /* ---- Matrix products ----
  * 16-bit factors are read where they lie and summed in float32. A float32 factor may meet a 16-bit one, and
@@ -237,6 +284,11 @@ TPN_API tpn_tensor tpn_cross_entropy(tpn_tensor logits, tpn_tensor labels);
 /* The same against a target that spreads a fraction `smoothing`, from 0 to 1, evenly over the classes whose
  * logit is not -inf. Gradient (softmax - that target) / rows that count. */
 TPN_API tpn_tensor tpn_cross_entropy_smoothed(tpn_tensor logits, tpn_tensor labels, double smoothing);
+
+/* The mean over the rows of -sum(probabilities log_softmax(logits)), for two tensors [.., classes]. A class
+ * whose logit is -inf is absent, whatever its probability. Gradient (softmax sum(probabilities) -
+ * probabilities) / rows. */
+TPN_API tpn_tensor tpn_cross_entropy_soft(tpn_tensor logits, tpn_tensor probabilities);
 
 #ifdef __cplusplus
 }

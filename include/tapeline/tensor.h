@@ -164,6 +164,45 @@ TPN_API tpn_status tpn_format(tpn_tensor t, char *out, size_t size);
 /* Names a tensor in messages and on the tape; tpn_variable inherits the name. Copies it, and returns t. */
 TPN_API tpn_tensor tpn_name(tpn_tensor t, const char *name);
 
+/* ---- Typed ways in and out ----
+ * The calls above take any pointer, so they would read a double array as float32 if told to. These macros
+ * take the dtype from the pointer: float, double, int64_t, int32_t, uint8_t or bool. Any other type does not
+ * compile.
+ *
+ *     double xy[2] = {3, 4};
+ *     tpn_tensor p = TPN_FROM(ctx, TPN_SHAPE(2), xy);
+ *     TPN_READ(tpn_neg(p), xy, 2);
+ */
+#define TPN_FROM(ctx, shape, ...) tpn_from(ctx, TPN_DTYPE_AT((__VA_ARGS__)), shape, __VA_ARGS__)
+#define TPN_WRAP(ctx, shape, data) tpn_wrap(ctx, TPN_DTYPE_AT(data), shape, data)
+#define TPN_READ(t, out, count) tpn_read_typed(t, TPN_DTYPE_AT(out), out, count)
+#define TPN_WRITE(t, in, count) tpn_write_typed(t, TPN_DTYPE_AT(in), in, count)
+
+/* tpn_read and tpn_write for an array of `count` elements of that dtype. It is an error if t has another. */
+TPN_API tpn_status tpn_read_typed(tpn_tensor t, tpn_dtype dtype, void *out, int64_t count);
+TPN_API tpn_status tpn_write_typed(tpn_tensor t, tpn_dtype dtype, const void *in, int64_t count);
+
+/* The dtype of what a pointer points to. The pointer is not evaluated. */
+#ifdef __cplusplus
+extern "C++" {
+template <tpn_dtype dtype> struct tpn_dtype_tag_ {
+    static constexpr tpn_dtype value() { return dtype; }
+};
+tpn_dtype_tag_<TPN_F32> tpn_dtype_at_(const float *);
+tpn_dtype_tag_<TPN_F64> tpn_dtype_at_(const double *);
+tpn_dtype_tag_<TPN_I64> tpn_dtype_at_(const int64_t *);
+tpn_dtype_tag_<TPN_I32> tpn_dtype_at_(const int32_t *);
+tpn_dtype_tag_<TPN_U8> tpn_dtype_at_(const uint8_t *);
+tpn_dtype_tag_<TPN_BOOL> tpn_dtype_at_(const bool *);
+}
+#define TPN_DTYPE_AT(pointer) (decltype(tpn_dtype_at_(pointer))::value())
+#else
+// clang-format off
+#define TPN_DTYPE_AT(pointer) _Generic(*(pointer), \
+    float: TPN_F32, double: TPN_F64, int64_t: TPN_I64, int32_t: TPN_I32, uint8_t: TPN_U8, bool: TPN_BOOL)
+// clang-format on
+#endif
+
 /* ---- Carrying values out of a scope ----
  * Both free all that the scope holds but the values of keep[], take those off the tape, and update keep[] in
  * place. tpn_end_detach moves them to the outer scope. tpn_restart leaves the scope open, so that a loop

@@ -2,6 +2,7 @@
 #include "plan/export/export.h"
 
 #include "backends/attention.h"
+#include "backends/linalg.h"
 
 /* The address of a view's first element, which moves by `stride` with i. NULL for no view, or an empty one.
  */
@@ -230,6 +231,54 @@ void tpn_put_standardize(writer *w, const instruction *i) {
     put_next_pointer(w, &inverses, rows > 1);
     tpn_put(w, ");\n");
     close_batch(w, rows);
+}
+
+/* ---- Sorting ---- */
+
+void tpn_put_sort(writer *w, const instruction *i) {
+    const command *c = &i->command;
+    const layout *in = c->in[0]->layout, *out = c->out->layout;
+    bool is_top_k = c->kind == COMMAND_TOP_K;
+    open_batch(w, in->dim[0]);
+    tpn_put(w, "list_%s((sort_keys){", is_top_k ? "first" : "in_order");
+    put_pointer(w, c->in[0], in->dim[0] > 1 ? in->dim[1] : 0);
+    tpn_put(w, ", %s, %s}, %lld", tpn_dtype_constant(c->in[0]->dtype), truth(is_top_k || c->code),
+            (long long)in->dim[1]);
+    put_next_pointer(w, c->out, in->dim[0] > 1 ? out->dim[1] : 0);
+    if (is_top_k) tpn_put(w, ", %lld", (long long)out->dim[1]);
+    tpn_put(w, ");\n");
+    close_batch(w, in->dim[0]);
+}
+
+/* ---- Linear algebra ---- */
+
+static void put_linalg_operand(writer *w, const char *member, const view *v, linalg_operand x) {
+    if (!v) return;
+    tpn_put(w, ".%s = {", member);
+    put_pointer(w, v, 0);
+    tpn_put(w, ", %lld, %lld, %lld},\n", (long long)x.batch, (long long)x.row, (long long)x.column);
+}
+
+void tpn_put_linalg(writer *w, const instruction *i) {
+    const command *c = &i->command;
+    const linalg_problem p = unpack_linalg(c);
+    tpn_put(w, "const linalg_problem problem = {\n.kind = LINALG_");
+    for (const char *letter = tpn_command_name(c); *letter; letter++)
+        tpn_put(w, "%c", *letter == '_' ? '_' : *letter - 'a' + 'A');
+    tpn_put(w, ", .strong_zero = %s, .n = %lld, .columns = %lld,\n", truth(p.strong_zero), (long long)p.n,
+            (long long)p.columns);
+    put_linalg_operand(w, "a", c->in[0], p.a);
+    put_linalg_operand(w, "b", right_hand_side_of(c), p.b);
+    put_linalg_operand(w, "pivots", pivots_of(c), p.pivots);
+    tpn_put(w, ".out = ");
+    put_pointer(w, c->out, 0);
+    tpn_put(w, ", .out_pivots = ");
+    put_pointer(w, c->second_out, 0);
+    tpn_put(w, ",\n};\nfor (ptrdiff_t i = 0; i < %lld; i++) {\n", (long long)p.batch);
+    tpn_put(w,
+            goes_by_columns(p.kind) ? "solve_%s((thread_team){0, 1}, &problem, i, 0, problem.columns);\n}\n"
+                                    : "factorise_%s((thread_team){0, 1}, &problem, i);\n}\n",
+            tpn_suffix(c->compute));
 }
 
 /* ---- Optimizers ---- */

@@ -99,7 +99,7 @@ static inline int64_t first_element(const view *v) {
 typedef void kernel_writer(writer *w, const instruction *i);
 kernel_writer tpn_put_map, tpn_put_reduction, tpn_put_gather, tpn_put_scatter;
 kernel_writer tpn_put_matmul, tpn_put_convolution, tpn_put_pooling, tpn_put_attention, tpn_put_standardize,
-    tpn_put_update;
+    tpn_put_update, tpn_put_sort, tpn_put_linalg;
 
 /* NULL for a kind that cannot be exported. */
 kernel_writer *tpn_writer_for(command_kind kind);

@@ -16,6 +16,9 @@ kernel_writer *tpn_writer_for(command_kind kind) {
         [COMMAND_POOL] = tpn_put_pooling,
         [COMMAND_POOL_GRADIENT] = tpn_put_pooling,
         [COMMAND_UPDATE] = tpn_put_update,
+        [COMMAND_TOP_K] = tpn_put_sort,
+        [COMMAND_SORT] = tpn_put_sort,
+        [COMMAND_LINALG] = tpn_put_linalg,
         [COMMAND_STANDARDIZE] = tpn_put_standardize,
         [COMMAND_STANDARDIZE_GRADIENT] = tpn_put_standardize,
     };

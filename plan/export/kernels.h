@@ -22,6 +22,8 @@
 #include "backends/attention.h"
 #include "backends/math/fma.h"
 #include "backends/math/indexing.h"
+#include "backends/math/linalg.h"
+#include "backends/math/sort.h"
 
 /* Element [i, j] lies i row + j column elements from data. */
 typedef struct {
@@ -82,6 +84,47 @@ INLINE void add_lanes_f64(double *sums, int lanes, int width) {
     for (int half = lanes / 2 * width; half >= width; half /= 2)
         for (int i = 0; i < half; i++)
             sums[i] += sums[i + half];
+}
+
+/* Moves a position down a heap, whose root comes last in the order. */
+INLINE void sift_down(sort_keys keys, int64_t *heap, ptrdiff_t size, ptrdiff_t hole, int64_t position) {
+    for (ptrdiff_t child = 2 * hole + 1; child < size; hole = child, child = 2 * hole + 1) {
+        child += child + 1 < size && comes_before(keys, heap[child], heap[child + 1]);
+        if (!comes_before(keys, position, heap[child])) break;
+        heap[hole] = heap[child];
+    }
+    heap[hole] = position;
+}
+
+INLINE void make_heap(sort_keys keys, int64_t *heap, ptrdiff_t size) {
+    for (ptrdiff_t parent = size / 2; parent-- > 0;)
+        sift_down(keys, heap, size, parent, heap[parent]);
+}
+
+INLINE void heap_sort(sort_keys keys, int64_t *heap, ptrdiff_t size) {
+    make_heap(keys, heap, size);
+    while (size-- > 1) {
+        int64_t moved = heap[size];
+        heap[size] = heap[0];
+        sift_down(keys, heap, size, 0, moved);
+    }
+}
+
+INLINE void list_in_order(sort_keys keys, ptrdiff_t count, int64_t *positions) {
+    for (ptrdiff_t i = 0; i < count; i++)
+        positions[i] = i;
+    heap_sort(keys, positions, count);
+}
+
+/* The positions, rising, of the k entries that come first in the order. */
+INLINE void list_first(sort_keys keys, ptrdiff_t count, int64_t *positions, ptrdiff_t k) {
+    for (ptrdiff_t i = 0; i < k; i++)
+        positions[i] = i;
+    make_heap(keys, positions, k);
+    for (ptrdiff_t i = k; i < count; i++)
+        if (comes_before(keys, i, positions[0])) sift_down(keys, positions, k, 0, i);
+    keys.data = NULL;
+    heap_sort(keys, positions, k);
 }
 
 /* One row of layer norm. The weight and the bias have a stride of 1, or of 0 for a single number. */

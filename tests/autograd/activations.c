@@ -175,3 +175,58 @@ TEST(layer_norm_refuses_bad_arguments) {
     expect_refused(tpn_layer_norm(x, F64(1, 2, 3), TPN_NONE, 0), TPN_ERROR_DTYPE, "layer_norm", "float64");
     expect_refused(tpn_layer_norm(x, TPN_NONE, TPN_NONE, -1), TPN_ERROR_ARGUMENT, "layer_norm", "epsilon");
 }
+
+/* ---- Inverse trigonometry, sinc and steps ---- */
+
+static tpn_tensor nth_derivative(tpn_tensor (*f)(tpn_tensor), tpn_tensor at, int order) {
+    tpn_tensor x = tpn_variable(at), y = f(x);
+    while (order-- > 0)
+        y = tpn_derivative(y, x);
+    return y;
+}
+
+#define HALF_TURN 3.14159265358979323846
+
+TEST_EACH(arcs_have_slope_0_at_their_ends_and_nan_beyond, 2) {
+    tpn_tensor x = VECTOR((tpn_dtype)_i, -1, 0, 1, 1.5, NaN), far = VECTOR((tpn_dtype)_i, -INF, 0, INF);
+    double rounding = epsilon_of((tpn_dtype)_i);
+    expect_near(tpn_acos(x), rounding, HALF_TURN, HALF_TURN / 2, 0, NaN, NaN);
+    expect_near(tpn_asin(x), rounding, -HALF_TURN / 2, 0, HALF_TURN / 2, NaN, NaN);
+    expect_values(nth_derivative(tpn_acos, x, 1), 0, -1, 0, NaN, NaN);
+    expect_values(nth_derivative(tpn_asin, x, 2), 0, 0, 0, NaN, NaN);
+    expect_near(tpn_atan(far), rounding, -HALF_TURN / 2, 0, HALF_TURN / 2);
+    expect_values(nth_derivative(tpn_atan, far, 1), 0, 1, 0);
+    expect_values(nth_derivative(tpn_tan, far, 1), NaN, 1, NaN);
+    expect_values(tpn_log_sigmoid(VECTOR((tpn_dtype)_i, -INF, -1000, INF)), -INF, -1000, 0);
+    expect_values(nth_derivative(tpn_log_sigmoid, far, 1), 1, 0.5, 0);
+}
+
+TEST_EACH(sinc_is_smooth_at_0_and_has_its_limits, 2) {
+    tpn_tensor x = VECTOR((tpn_dtype)_i, 0, 0x1p-100, INF, NaN);
+    double square = HALF_TURN * HALF_TURN, rounding = 8 * epsilon_of((tpn_dtype)_i);
+    expect_values(tpn_sinc(x), 1, 1, 0, NaN);
+    expect_values(tpn_sinc(VECTOR((tpn_dtype)_i, 1, -7, 1e30)), 0, 0, 0);
+    expect_near(nth_derivative(tpn_sinc, x, 1), rounding, 0, -square / 3 * 0x1p-100, 0, NaN);
+    expect_near(nth_derivative(tpn_sinc, x, 2), rounding, -square / 3, -square / 3, 0, NaN);
+    expect_near(nth_derivative(tpn_sinc, x, 4), rounding, square * square / 5, square * square / 5, 0, NaN);
+}
+
+TEST_EACH(steps_have_slope_0, FLOAT_DTYPES) {
+    tpn_tensor x = VECTOR((tpn_dtype)_i, -1.5, -0.5, 0, 2.5, INF, NaN);
+    expect_values(tpn_sign(x), -1, -1, 0, 1, 1, NaN);
+    expect_values(tpn_floor(x), -2, -1, 0, 2, INF, NaN);
+    expect_values(tpn_ceil(x), -1, 0, 0, 3, INF, NaN);
+    expect_values(tpn_round(x), -2, 0, 0, 2, INF, NaN);
+    expect_values(nth_derivative(tpn_round, x, 1), 0, 0, 0, 0, 0, NaN);
+    expect_values(tpn_sign(I64(-7, 0, 7)), -1, 0, 1);
+}
+
+TEST(comparisons_take_any_number) {
+    expect_values(tpn_gt_scalar(I64(2, 3), 2.5), 0, 1);
+    expect_values(tpn_le_scalar(VECTOR(TPN_U8, 0, 255), -1), 0, 0);
+    expect_values(tpn_lt_scalar(I64(-1, 1), INF), 1, 1);
+    expect_values(tpn_eq_scalar(F32(0.1, NaN), 0.1), 1, 0);
+    expect_values(tpn_ne_scalar(F32(1, NaN), NaN), 1, 1);
+    expect_values(tpn_ge_scalar(F64(1, 2, NaN), 2), 0, 1, 0);
+    expect_values(tpn_eq_scalar(TPN_FROM(ctx, TPN_SHAPE(1), (int64_t[]){(1LL << 60) + 1}), 0x1p60), 0);
+}

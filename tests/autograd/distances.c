@@ -131,3 +131,11 @@ TEST_EACH(norms_and_distances_pass_gradcheck_at_zeros_and_ties, COUNT(powers)) {
     report = tpn_gradcheck(within, &p, 1, &x, NULL);
     expect_that(report.passed, "cdist %g: %s", p, report.message);
 }
+
+TEST(a_squared_distance_has_its_curvature_where_points_meet) {
+    tpn_tensor a = tpn_variable(TENSOR(TPN_F32, TPN_SHAPE(1, 2), 3, 4)),
+               b = TENSOR(TPN_F32, TPN_SHAPE(2, 2), 3, 4, 0, 0);
+    expect_values(tpn_squared_cdist(a, b), 0, 25);
+    expect_values(tpn_hessian(tpn_squared_cdist(a, b), a), 4, 0, 0, 4);
+    expect_refused(tpn_squared_cdist(a, F32(1, 2)), TPN_ERROR_SHAPE, "squared_cdist", "[2]");
+}

@@ -107,3 +107,25 @@ TEST_EACH(smoothing_leaves_out_an_absent_class, FLOAT_DTYPES) {
     expect_near(tpn_grad(x), 2 * epsilon_of(dtype), -0.35, 0.35, 0, 0, 0, 0);
     expect_values(tpn_cross_entropy_smoothed(x, I64(2, TPN_IGNORE_LABEL), 0.3), INF);
 }
+
+TEST_EACH(a_masked_class_is_absent_from_entropy_and_soft_targets, 2) {
+    tpn_dtype dtype = (tpn_dtype)_i;
+    tpn_tensor masked = tpn_variable(VECTOR(dtype, 1, -INF, 2)), plain = tpn_variable(VECTOR(dtype, 1, 2)),
+               kept = I64(0, 2);
+    const tpn_tensor got[] = {tpn_entropy(masked),
+                              tpn_cross_entropy_soft(masked, VECTOR(dtype, 0.5, 0.25, 0.25))};
+    const tpn_tensor want[] = {tpn_entropy(plain), tpn_cross_entropy_soft(plain, VECTOR(dtype, 0.5, 0.25))};
+    for (int i = 0; i < 2; i++) {
+        expect_equal(got[i], want[i]);
+        tpn_tensor gradient = tpn_derivative(got[i], masked), hessian = tpn_hessian(got[i], masked);
+        expect_equal(tpn_take(gradient, 0, kept), tpn_derivative(want[i], plain));
+        expect_close(tpn_take(tpn_take(hessian, 0, kept), 1, kept), tpn_hessian(want[i], plain), 1e-6, 0);
+        expect_values(tpn_select(gradient, 0, 1), 0);
+        expect_values(tpn_select(hessian, 0, 1), 0, 0, 0);
+    }
+    tpn_tensor edges =
+        tpn_variable(TENSOR(dtype, TPN_SHAPE(3, 3), -INF, -INF, -INF, INF, INF, 0, 0, -1e30, -INF));
+    expect_near(tpn_entropy(edges), epsilon_of(dtype), 0, log(2), 0);
+    expect_values(tpn_derivative(tpn_entropy(edges), edges), 0, 0, 0, 0, 0, 0, 0, 0, 0);
+    expect_values(tpn_cross_entropy_soft(VECTOR(dtype, INF, 0), VECTOR(dtype, 1, 0)), 0);
+}

@@ -39,9 +39,10 @@ typedef struct {
     { #f, .binary = tpn_##f, .binary_reference = (f) }
 #define SLOPE(f) \
     { #f "'", .unary = tpn_##f, .unary_reference = f##_slope, .is_slope = true }
-static const function of_one[] = {UNARY(exp),  UNARY(expm1),   UNARY(log),     UNARY(log1p), UNARY(sin),
-                                  UNARY(cos),  UNARY(tanh),    UNARY(sigmoid), UNARY(sqrt),  UNARY(gelu),
-                                  SLOPE(tanh), SLOPE(sigmoid), SLOPE(gelu)};
+static const function of_one[] = {UNARY(exp),     UNARY(expm1), UNARY(log),     UNARY(log1p), UNARY(sin),
+                                  UNARY(cos),     UNARY(tanh),  UNARY(sigmoid), UNARY(sqrt),  UNARY(gelu),
+                                  UNARY(tan),     UNARY(asin),  UNARY(acos),    UNARY(atan),  SLOPE(tanh),
+                                  SLOPE(sigmoid), SLOPE(gelu)};
 static const function of_two[] = {BINARY(pow), BINARY(atan2)};
 
 /* The error in units in the last place, where infinity is one unit past the largest float. A wrong sign, even

@@ -6,13 +6,12 @@ typedef struct {
     int kind;
 } job;
 
-enum { SQUARE, SEARCH, SAMPLE };
+enum { SQUARE, SEARCH };
 
 static void work(void *user) {
     job *j = user;
     if (j->kind == SQUARE) j->out = tpn_mul(j->x, j->x);
     if (j->kind == SEARCH) j->out = tpn_radius(j->x, j->x, 1, 2, NULL).indices;
-    if (j->kind == SAMPLE) j->out = tpn_sample(j->x, 1, &(tpn_sample_options){.top_k = 2});
 }
 
 static tpn_plan compiled(job *j, int kind) {
@@ -72,7 +71,6 @@ TEST(an_op_that_has_no_export_is_refused_by_name) {
     const tpn_export_options options = {.name = "net"};
     expect_refused(export_nothing(compiled(&j, SEARCH), &options), TPN_ERROR_ARGUMENT, "export_c",
                    "radius_search");
-    expect_refused(export_nothing(compiled(&j, SAMPLE), &options), TPN_ERROR_ARGUMENT, "top_k");
 }
 
 TEST_EACH(a_stream_that_takes_nothing_is_an_error, 2) {

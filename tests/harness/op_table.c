@@ -77,6 +77,40 @@ static tpn_tensor smoothed(tpn_tensor logits, double smoothing) {
     return tpn_cross_entropy_smoothed(logits, labels(logits.ctx), smoothing);
 }
 
+static tpn_tensor pad(tpn_tensor x, int axis) { return tpn_pad(x, axis, 1, 2, 0.5); }
+static tpn_tensor slice_scatter(tpn_tensor x, tpn_tensor values) {
+    return tpn_slice_scatter(x, values, 0, -1, TPN_END, -2);
+}
+static tpn_tensor sort(tpn_tensor x, int axis) { return tpn_sort(x, axis, false).values; }
+static tpn_tensor topk(tpn_tensor x, int axis) { return tpn_topk(x, axis, 2).values; }
+
+/* These bring the inputs well inside the op's domain. */
+static tpn_tensor tan_of_part(tpn_tensor x) { return tpn_tan(tpn_mul_scalar(x, 0.5)); }
+static tpn_tensor asin_of_part(tpn_tensor x) { return tpn_asin(tpn_mul_scalar(x, 0.25)); }
+static tpn_tensor acos_of_part(tpn_tensor x) { return tpn_acos(tpn_mul_scalar(x, 0.25)); }
+
+/* ---- Linear algebra and rotations ---- */
+
+static tpn_tensor diagonal(tpn_tensor x) { return tpn_diagonal(x, 1); }
+static tpn_tensor tril(tpn_tensor x) { return tpn_tril(x, 0); }
+static tpn_tensor triu(tpn_tensor x) { return tpn_triu(x, 1); }
+
+/* A large diagonal keeps a matrix far from singular. It is added in 32 bits or more. */
+static tpn_tensor wide(tpn_tensor x) { return tpn_cast(x, tpn_dtype_of(x) == TPN_F64 ? TPN_F64 : TPN_F32); }
+static tpn_tensor regular(tpn_tensor a) {
+    tpn_tensor x = wide(a);
+    return tpn_add(x, tpn_mul_scalar(tpn_eye(a.ctx, tpn_dtype_of(x), tpn_dim(a, -1)), 8));
+}
+static tpn_tensor of_regular(const op_case *op, const tpn_tensor *x) {
+    return tpn_cast(op->inner(regular(x[0])), tpn_dtype_of(x[0]));
+}
+static tpn_tensor solve(const op_case *op, const tpn_tensor *x) {
+    tpn_tensor a = regular(x[0]), b = wide(x[1]);
+    if (op->number[0] == 0) a = tpn_slice(a, -2, -1, TPN_END, -1); /* so that it needs pivots */
+    return tpn_cast(op->number[0] == 0 ? tpn_solve(a, b) : tpn_solve_triangular(a, b, op->number[0] > 0),
+                    tpn_dtype_of(x[0]));
+}
+
 /* ---- Layers ---- */
 
 static const tpn_window_options overlapping = {.stride = 1, .padding = 1};
@@ -165,6 +199,11 @@ const op_case op_table[] = {
     {"gather", 1, {MATRIX}, .unary = gather},
     {"scatter_add", 2, {MATRIX, DIMS(3, 2)}, .binary = scatter_add},
     {"take columns", 1, {CUBE}, .with_axis = take, .axis = -1},
+    {"pad", 1, {MATRIX}, .with_axis = pad, .axis = 1},
+    {"slice_scatter", 2, {MATRIX, DIMS(FREE)}, .binary = slice_scatter},
+    {"diagonal", 1, {CUBE}, .unary = diagonal},
+    {"tril", 1, {CUBE}, .unary = tril},
+    {"triu", 1, {MATRIX}, .unary = triu},
 
     {"neg", 1, {MATRIX}, .unary = tpn_neg},
     {"abs", 1, {MATRIX}, .unary = tpn_abs},
@@ -175,6 +214,16 @@ const op_case op_table[] = {
     {"log1p", 1, {MATRIX}, .unary = tpn_log1p, .positive = true},
     {"sin", 1, {MATRIX}, .unary = tpn_sin},
     {"cos", 1, {MATRIX}, .unary = tpn_cos},
+    {"tan", 1, {MATRIX}, .unary = tan_of_part},
+    {"asin", 1, {MATRIX}, .unary = asin_of_part},
+    {"acos", 1, {MATRIX}, .unary = acos_of_part},
+    {"atan", 1, {MATRIX}, .unary = tpn_atan},
+    {"sinc", 1, {MATRIX}, .unary = tpn_sinc},
+    {"sign", 1, {MATRIX}, .unary = tpn_sign},
+    {"floor", 1, {MATRIX}, .unary = tpn_floor},
+    {"ceil", 1, {MATRIX}, .unary = tpn_ceil},
+    {"round", 1, {MATRIX}, .unary = tpn_round},
+    {"log_sigmoid", 1, {MATRIX}, .unary = tpn_log_sigmoid},
     {"tanh", 1, {MATRIX}, .unary = tpn_tanh},
     {"sigmoid", 1, {MATRIX}, .unary = tpn_sigmoid},
     {"relu", 1, {MATRIX}, .unary = tpn_relu},
@@ -238,6 +287,11 @@ const op_case op_table[] = {
     {"cdist 1", 2, {MATRIX, DIMS(2, FREE)}, .custom = cdist, .number = {1}},
     {"cdist 2", 2, {CUBE, DIMS(2, 2, FREE)}, .custom = cdist, .number = {2}},
     {"cdist 3", 2, {DIMS(FREE, 3), DIMS(2, 3)}, .custom = cdist, .number = {3}},
+    {"squared_cdist", 2, {CUBE, DIMS(2, FREE)}, .binary = tpn_squared_cdist},
+    {"cumsum", 1, {MATRIX}, .with_axis = tpn_cumsum, .axis = 1},
+    {"sort", 1, {MATRIX}, .with_axis = sort, .axis = 1},
+    {"topk", 1, {DIMS(FREE, 3)}, .with_axis = topk},
+    {"entropy", 1, {MATRIX}, .unary = tpn_entropy},
     {"logsumexp", 1, {CUBE}, .with_axes = tpn_logsumexp, .axes = OVER(0, 2)},
     {"softmax of rows", 1, {MATRIX}, .with_axis = tpn_softmax, .axis = -1},
     {"softmax of columns", 1, {MATRIX}, .with_axis = tpn_softmax},
@@ -255,8 +309,32 @@ const op_case op_table[] = {
     {"mse", 2, {MATRIX, MATRIX}, .binary = tpn_mse},
     {"cross_entropy", 1, {MATRIX}, .unary = cross_entropy},
     {"cross_entropy_smoothed", 1, {MATRIX}, .with_number = smoothed, .number = {0.25}},
+    {"cross_entropy_soft", 2, {MATRIX, MATRIX}, .binary = tpn_cross_entropy_soft, .positive = true},
     {"huber", 2, {MATRIX, MATRIX}, .binary = huber},
     {"bce_with_logits", 2, {MATRIX, MATRIX}, .binary = tpn_bce_with_logits},
+
+    {"solve", 2, {DIMS(2, 1, 3, 3), DIMS(2, 3, FREE)}, .custom = solve},
+    {"solve with one matrix", 2, {DIMS(3, 3), DIMS(FREE, 3, 1)}, .custom = solve},
+    {"solve for a vector", 2, {DIMS(FREE, 2, 2), DIMS(2)}, .custom = solve},
+    {"solve_triangular, lower", 2, {DIMS(3, 3), MATRIX}, .custom = solve, .number = {-1}},
+    {"solve_triangular, upper", 2, {DIMS(FREE, 2, 2), DIMS(2, 2)}, .custom = solve, .number = {1}},
+    {"inverse", 1, {DIMS(FREE, 2, 2)}, .custom = of_regular, .inner = tpn_inverse},
+    {"cholesky", 1, {DIMS(2, 3, 3)}, .custom = of_regular, .inner = tpn_cholesky},
+    {"det", 1, {DIMS(2, 3, 3)}, .unary = tpn_det},
+    {"log_abs_det", 1, {DIMS(FREE, 2, 2)}, .custom = of_regular, .inner = tpn_log_abs_det},
+    {"nearest_rotation", 1, {DIMS(2, 3, 3)}, .custom = of_regular, .inner = tpn_nearest_rotation},
+    {"cross", 2, {DIMS(FREE, 3), DIMS(3)}, .binary = tpn_cross},
+    {"angle_between", 2, {MATRIX, DIMS(FREE)}, .binary = tpn_angle_between},
+    {"so3_exp", 1, {DIMS(FREE, 3)}, .unary = tpn_so3_exp},
+    {"so3_log", 1, {DIMS(2, 3, 3)}, .unary = tpn_so3_log},
+    {"se3_exp", 1, {DIMS(2, 6)}, .unary = tpn_se3_exp},
+    {"se3_log", 1, {DIMS(1, 4, 4)}, .unary = tpn_se3_log, .fixed_sizes = true},
+    {"quat_exp", 1, {DIMS(FREE, 3)}, .unary = tpn_quat_exp},
+    {"quat_log", 1, {DIMS(3, 4)}, .unary = tpn_quat_log, .fixed_sizes = true},
+    {"quat_mul", 2, {DIMS(2, 4), DIMS(4)}, .binary = tpn_quat_mul, .fixed_sizes = true},
+    {"quat_conjugate", 1, {DIMS(2, 4)}, .unary = tpn_quat_conjugate, .fixed_sizes = true},
+    {"quat_to_matrix", 1, {DIMS(2, 4)}, .unary = tpn_quat_to_matrix, .fixed_sizes = true},
+    {"matrix_to_quat", 1, {DIMS(2, 3, 3)}, .unary = tpn_matrix_to_quat},
 
     {"conv1d", 3, {DIMS(2, 2, FREE), DIMS(2, 1, 2), DIMS(2)}, .ternary = conv1d},
     {"conv2d", 3, {DIMS(1, 2, 3, FREE), DIMS(2, 2, 2, 3), DIMS(2)}, .ternary = conv2d},
@@ -302,7 +380,7 @@ void draw_inputs(const op_case *op, tpn_dtype dtype, int64_t free_size, tpn_tens
     for (int i = 0; i < op->inputs; i++) {
         tpn_shape shape = op->shape[i];
         for (int axis = 0; axis < shape.rank; axis++)
-            if (shape.dim[axis] == FREE) shape.dim[axis] = free_size;
+            if (shape.dim[axis] == FREE && !op->fixed_sizes) shape.dim[axis] = free_size;
         double *values = scratch(numel_of(shape), sizeof *values);
         for (int64_t k = 0; k < numel_of(shape); k++) {
             values[k] = random_between(0.3, 2);

@@ -24,7 +24,9 @@ TEST(the_textbook_rotation_is_caught_at_zero) {
     tpn_tensor w = leaf("w", F32(0, 0, 0)), y = turned_y(&w, NULL);
     expect_values(y, 0);
     expect_refused(tpn_backward(y), TPN_ERROR_TRAP, "backward: normalize: no derivative for w at [0]",
-                   "tpn_squared_norm");
+                   "tpn_so3_exp");
+    expect_refused(tpn_jvp(y, w, w), TPN_ERROR_TRAP, "jvp: normalize: no derivative");
+    expect_values(tpn_jacobian(tpn_select(tpn_matmul(tpn_so3_exp(w), F32(1, 0, 2)), 0, 1), w), -2, 0, 1);
     expect_refused(tpn_jacobian(y, w), TPN_ERROR_TRAP, "jacobian: normalize: no derivative");
     w = leaf("w", F32(0, 1e-20, 0));
     expect_close(tpn_derivative(turned_y(&w, NULL), w), F32(-2, 0, 1), 1e-6, 1e-6);
@@ -49,7 +51,10 @@ TEST_EACH(each_singular_point_is_named, FLOAT_DTYPES) {
     expect_refused(backward(tpn_pow(zero, x)), TPN_ERROR_TRAP, "pow: ", "[1,0]");
     expect_refused(backward(tpn_atan2(zero, x)), TPN_ERROR_TRAP, "atan2: ", "[1,0]", "origin");
     expect_refused(backward(tpn_normalize(x, 2, TPN_AXES(1))), TPN_ERROR_TRAP, "normalize: ", "[1,0]");
-    expect_refused(backward(tpn_cdist(x, x, 2)), TPN_ERROR_TRAP, "cdist: ", "[0,0]", "tpn_squared_norm");
+    expect_refused(backward(tpn_cdist(x, x, 2)), TPN_ERROR_TRAP, "cdist: ", "[0,0]", "tpn_squared_cdist");
+    expect_refused(backward(tpn_acos(tpn_sign(x))), TPN_ERROR_TRAP, "acos: ", "[0,0]", "tpn_so3_log");
+    expect_refused(backward(tpn_angle_between(x, VECTOR(dtype, 6, 8))), TPN_ERROR_TRAP,
+                   "angle_between: ", "[0]", "in line");
     tpn_tensor other = TENSOR(dtype, TPN_SHAPE(1, 2), 0, 1);
     expect_refused(backward(tpn_cdist(x, other, 0.5)), TPN_ERROR_TRAP, "cdist: ", "[1,0]",
                    "share a coordinate");
@@ -75,6 +80,10 @@ TEST_EACH(kinks_and_smooth_ops_pass_to_any_order, FLOAT_DTYPES) {
         tpn_norm(x, 2, TPN_ALL),
         tpn_squared_norm(x, TPN_AXES(1)),
         tpn_var(x, TPN_AXES(1), 1),
+        tpn_squared_cdist(x, x),
+        tpn_sinc(x),
+        tpn_det(x),
+        tpn_so3_log(tpn_so3_exp(tpn_pad(x, 1, 0, 1, 0))),
         tpn_renorm(x, 2, 0, 1),
         tpn_layer_norm(x, TPN_NONE, TPN_NONE, 1e-2),
         tpn_pow_scalar(x, 2),

@@ -66,12 +66,20 @@ case(
     *(matrix, below(7, 5, 9), normal(5, 9)),
 )
 
+case("pad", lambda x: tpn.pad(x, 1, 2, 1, 0.5), lambda x: functional.pad(x, (2, 1), value=0.5), matrix)
+same("slice_scatter", torch.slice_scatter, matrix, normal(5, 3), arguments=(1, 1, 7, 2))
+
 # ---- Elementwise ----
 
 for op in ("neg", "abs", "exp", "expm1", "sin", "cos", "tanh", "sigmoid", "relu"):
     same(op, getattr(torch, op), matrix)
 for op in ("sqrt", "log", "log1p"):
     same(op, getattr(torch, op), uniform(5, 7))
+for op in ("tan", "atan", "sinc", "sign", "floor", "ceil", "round"):
+    same(op, getattr(torch, op), matrix)
+for op in ("asin", "acos"):
+    same(op, getattr(torch, op), uniform(5, 7, low=-1, high=1))
+same("log_sigmoid", functional.logsigmoid, matrix)
 for op in ("gelu", "silu", "softplus"):
     same(op, getattr(functional, op), matrix)
 same("gelu_tanh", lambda x: functional.gelu(x, approximate="tanh"), matrix)
@@ -89,6 +97,7 @@ same("lerp_scalar", torch.lerp, matrix, row, arguments=(0.75,))
 
 for op in ("eq", "ne", "lt", "le", "gt", "ge"):
     same(op, getattr(torch, op), below(3, 5, 7), below(3, 7))
+    same(f"{op}_scalar", getattr(torch, op), below(3, 5, 7), arguments=(1,))
 for op in ("isnan", "isinf", "logical_not"):
     same(op, getattr(torch, op), torch.tensor([0, 1, math.nan, -math.inf]))
 
@@ -128,6 +137,17 @@ case("prod", lambda x: tpn.prod(x, axes(1)), lambda x: x.prod(1), cube)
 case("max_indexed", lambda x: tpn.max_indexed(x, 1).values, lambda x: x.max(1).values, cube)
 case("min_indexed", lambda x: tpn.min_indexed(x, 1).values, lambda x: x.min(1).values, cube)
 case("argmax", lambda x: tpn.max_indexed(x, 1).indices, lambda x: x.argmax(1), cube)
+case("sort", lambda x: tpn.sort(x, 1, False).values, lambda x: x.sort(1).values, cube)
+case(
+    "argsort",
+    lambda x: tpn.sort(x, 1, True).indices,
+    lambda x: x.argsort(dim=1, descending=True, stable=True),
+    below(3, 5, 70),
+)
+case("topk", lambda x: tpn.topk(x, 1, 3).values, lambda x: x.topk(3, 1).values, cube)
+same("cumsum", torch.cumsum, cube, arguments=(1,))
+same("squared_cdist", lambda a, b: torch.cdist(a, b) ** 2, normal(2, 5, 3), normal(4, 3))
+same("entropy", lambda x: torch.distributions.Categorical(logits=x).entropy(), cube)
 same("softmax", torch.softmax, cube, arguments=(1,))
 same("log_softmax", torch.log_softmax, cube, arguments=(-1,))
 
@@ -148,6 +168,7 @@ same("linear", functional.linear, cube, normal(4, 7), normal(4))
 same("mse", functional.mse_loss, matrix, matrix)
 same("huber", lambda a, b, delta: functional.huber_loss(a, b, delta=delta), matrix, matrix, arguments=(1.5,))
 same("bce_with_logits", functional.binary_cross_entropy_with_logits, matrix, uniform(5, 7, low=0, high=1))
+same("cross_entropy_soft", functional.cross_entropy, matrix, uniform(5, 7, low=0, high=0.3))
 labels = torch.tensor([6, 0, -100, 3, 3])
 same("cross_entropy", functional.cross_entropy, matrix, labels)
 same(
@@ -156,6 +177,34 @@ same(
     *(matrix, labels),
     arguments=(0.125,),
 )
+
+# ---- Linear algebra. test_rotations.py has the rotations. ----
+
+
+def regular(*dims):
+    return lambda: torch.randn(dims) / dims[-1] + 2 * torch.eye(dims[-1])
+
+
+case("eye", lambda x: tpn.mul(x, tpn.eye(tpn.ctx, tpn.dtype_of(x), 7)), lambda x: x * torch.eye(7), row)
+same("diagonal", lambda x, offset: x.diagonal(offset, -2, -1), cube, arguments=(3,))
+same("tril", torch.tril, cube, arguments=(1,))
+same("triu", torch.triu, cube, arguments=(-1,))
+same("solve", torch.linalg.solve, lambda: regular(2, 1, 5, 5)().flip(-1), cube)
+case("large solve", tpn.solve, torch.linalg.solve, lambda: regular(200, 200)().flip(-1), normal(200, 9))
+for upper in (False, True):
+    same(
+        "solve_triangular",
+        lambda a, b, upper: torch.linalg.solve_triangular(a, b, upper=upper),
+        regular(5, 5),
+        cube,
+        arguments=(upper,),
+    )
+same("cholesky", torch.linalg.cholesky, lambda: (a := regular(3, 6, 6)()) + a.mT)
+same("inverse", torch.linalg.inv, regular(3, 6, 6))
+same("det", torch.linalg.det, normal(3, 6, 6))
+same("log_abs_det", lambda a: torch.linalg.slogdet(a).logabsdet, regular(3, 6, 6))
+same("cross", torch.linalg.cross, normal(5, 3), normal(1, 3))
+same("angle_between", lambda a, b: functional.cosine_similarity(a, b, -1).acos(), matrix, row)
 
 # ---- Convolution and pooling ----
 
@@ -356,7 +405,8 @@ class Ops(unittest.TestCase):
                     self.check(ours, theirs, inputs, dtype)
 
         headers = "".join(
-            (ROOT / "include/tapeline" / f"{h}.h").read_text() for h in ("ops", "convolution", "layers")
+            (ROOT / "include/tapeline" / f"{h}.h").read_text()
+            for h in ("ops", "convolution", "layers", "linalg")
         )
         public = set(re.findall(r"TPN_API tpn_(?:tensor|indexed) tpn_(\w+)\(", headers))
         self.assertEqual(public - tpn.called, set(), "these ops have no case")

@@ -58,7 +58,7 @@ static tpn_tensor fitted(tpn_tensor value, tpn_shape shape) {
 static tpn_tensor operand_for(const statement *s, int which, const tpn_tensor *values) {
     tpn_shape shape = s->op->shape[which];
     for (int axis = 0; axis < shape.rank; axis++)
-        if (shape.dim[axis] == FREE) shape.dim[axis] = s->free_size;
+        if (shape.dim[axis] == FREE && !s->op->fixed_sizes) shape.dim[axis] = s->free_size;
     tpn_tensor x = fitted(values[s->operands[which]], shape);
     if (s->variant == WITH_NOISE) x = tpn_add(x, tpn_rand(x.ctx, tpn_dtype_of(x), shape));
     if (s->op->positive) x = tpn_add_scalar(tpn_abs(x), 0.25);

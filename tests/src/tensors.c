@@ -183,3 +183,22 @@ TEST(reads_and_writes_refuse_bad_arguments) {
     tpn_clear_error(ctx);
     expect_values(x, 1, 2, 3);
 }
+
+TEST(typed_arrays_bring_their_dtype) {
+    const double given[] = {1.5, 2.5};
+    float singles[3] = {0};
+    double doubles[2] = {0};
+    tpn_tensor t = TPN_FROM(ctx, TPN_SHAPE(2), given);
+    expect(tpn_dtype_of(t) == TPN_F64 && TPN_READ(t, doubles, 2) == TPN_OK && doubles[1] == 2.5);
+    expect_refused(TPN_READ(t, singles, 3), TPN_ERROR_DTYPE,
+                   "read: the array is float32, but the tensor is float64");
+    expect_refused(TPN_READ(tpn_cast(t, TPN_F32), doubles, 2), TPN_ERROR_DTYPE, "the array is float64");
+    expect_refused(TPN_READ(t, doubles, 1), TPN_ERROR_ARGUMENT, "has 1 elements, but [2] has 2");
+    expect_refused(TPN_WRITE(t, singles, 2), TPN_ERROR_DTYPE, "write");
+    expect_refused(TPN_WRITE(tpn_cast(t, TPN_F32), singles, 3), TPN_ERROR_ARGUMENT, "has 3 elements");
+    doubles[0] = 7;
+    TPN_WRITE(t, doubles, 2);
+    expect_values(t, 7, 2.5);
+    expect(tpn_dtype_of(TPN_FROM(ctx, TPN_SHAPE(2), (bool[]){true, false})) == TPN_BOOL);
+    if (!on_cuda()) expect_values(TPN_WRAP(ctx, TPN_SHAPE(2), doubles), 7, 2.5);
+}

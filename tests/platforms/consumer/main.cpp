@@ -26,6 +26,11 @@ int main() {
     total = tpn_reshape(tpn_max(tpn_slice(total, 0, 0, TPN_END, 1), TPN_KEEP_ALL), TPN_SCALAR);
     tpn_backward(total);
 
+    double pair[] = {1, 2};
+    tpn_tensor typed = TPN_FROM(ctx, TPN_SHAPE(2), pair);
+    TPN_WRITE(TPN_WRAP(ctx, TPN_SHAPE(2), pair), std::vector<double>(2, 0).data(), 2);
+    if (TPN_READ(typed, pair, 2) != TPN_OK || pair[1] != 2) return EXIT_FAILURE;
+
     double length = tpn_item(total), least_slope = tpn_item(tpn_min(tpn_grad(x), TPN_ALL));
     printf("Tapeline %s from C++: %g and %g %s\n", TPN_VERSION, length, least_slope, tpn_error_message(ctx));
     tpn_close(ctx);

@@ -1,0 +1,134 @@
+/* Jacobians of each shape, which between them take every method. */
+#include "tests/harness.h"
+
+/* The columns, the width in between, and the rows. */
+static const int64_t sizes[][3] = {{3, 7, 200}, {900, 5, 6}, {40, 6, 1}, {150, 600, 160}, {2000, 40, 50}};
+
+typedef struct {
+    tpn_tensor x, first, second, y;
+} network;
+
+static network draw_network(const int64_t *size) {
+    network n = {.x = tpn_variable(random_tensor(TPN_F64, TPN_SHAPE(size[0]), -1, 1))};
+    n.first = tpn_variable(random_tensor(TPN_F64, TPN_SHAPE(size[1], size[0]), -0.1, 0.1));
+    n.second = tpn_variable(random_tensor(TPN_F64, TPN_SHAPE(size[2], size[1]), -1, 1));
+    n.y = tpn_matmul(tpn_exp(n.second), tpn_sin(tpn_matmul(n.first, n.x)));
+    return n;
+}
+
+static tpn_tensor by_formula(const network *n) {
+    return tpn_matmul(tpn_mul(tpn_exp(n->second), tpn_cos(tpn_matmul(n->first, n->x))), n->first);
+}
+
+TEST_EACH(a_jacobian_and_its_gradients_equal_the_formulas, COUNT(sizes)) {
+    network n = draw_network(sizes[_i]);
+    tpn_tensor got = tpn_jacobian(n.y, n.x), want = by_formula(&n), by_y = tpn_squared_norm(n.y, TPN_ALL);
+    expect_close(got, want, 1e-11, 1e-11);
+    tpn_tensor loss = tpn_add(tpn_sum(tpn_sin(got), TPN_ALL), by_y),
+               same = tpn_add(tpn_sum(tpn_sin(want), TPN_ALL), by_y);
+    tpn_tensor leaves[] = {n.x, n.first, n.second}, grads[3];
+    tpn_vjp(loss, TPN_NONE, 3, leaves, grads);
+    tpn_backward(loss);
+    for (int i = 0; i < 3; i++) {
+        tpn_tensor gradient = tpn_derivative(same, leaves[i]);
+        expect_close(grads[i], gradient, 1e-9, 1e-8);
+        expect_close(tpn_grad(leaves[i]), gradient, 1e-9, 1e-8);
+        expect_close(tpn_derivative(tpn_derivative(loss, leaves[i]), n.x), tpn_derivative(gradient, n.x),
+                     1e-8, 1e-6);
+    }
+    tpn_tensor v = random_tensor(TPN_F64, tpn_shape_of(n.x), -1, 1);
+    expect_close(tpn_jvp(got, n.x, v), tpn_jvp(want, n.x, v), 1e-10, 1e-10);
+}
+
+static tpn_tensor through_two_jacobians(const tpn_tensor *x, void *user) {
+    (void)user;
+    tpn_tensor scale = tpn_exp(x[1]), further = tpn_mul(scale, scale), middle = tpn_mul(tpn_sin(x[0]), scale);
+    tpn_tensor y = tpn_softmax(tpn_mul(tpn_add(middle, x[0]), further), 0), first = tpn_jacobian(y, middle);
+    return tpn_mul(tpn_sum(tpn_jacobian(tpn_matmul(first, y), x[0]), TPN_AXES(1)), middle);
+}
+
+TEST(jacobians_nest_and_share_their_tensors) {
+    tpn_tensor x[] = {F64(0.3, -0.7, 1.1), F64(0.2, 0.1, -0.4)};
+    tpn_gradcheck_report report =
+        tpn_gradcheck(through_two_jacobians, NULL, 2, x, &(tpn_gradcheck_options){.order = 2});
+    expect_that(report.passed, "%s", report.message);
+}
+
+TEST_EACH(a_jacobian_takes_the_memory_of_a_few, 2) {
+    tpn_tensor x = tpn_variable(random_tensor(TPN_F64, TPN_SHAPE(_i ? 1200 : 100), -1, 1));
+    tpn_tensor y = tpn_reshape(_i ? x : tpn_expand(x, TPN_SHAPE(12, 100)), TPN_SHAPE(100, 12));
+    for (int layer = 0; layer < 20; layer++)
+        y = tpn_add(tpn_sin(y), y);
+    y = _i ? tpn_sum(y, TPN_AXES(1)) : y;
+    size_t before = tpn_peak_memory(ctx);
+    tpn_tensor jacobian = tpn_jacobian(y, x);
+    expect(tpn_is_tracked(jacobian));
+    expect(tpn_peak_memory(ctx) - before < 4 * sizeof(double) * (size_t)tpn_numel(jacobian));
+}
+
+TEST_EACH(a_batch_has_the_blocks_of_the_whole_jacobian, 3) {
+    int64_t columns = (int64_t[]){2, 300, 5}[_i], rows = (int64_t[]){9, 4, 1}[_i];
+    tpn_tensor x = tpn_variable(random_tensor(TPN_F64, TPN_SHAPE(3, columns), -1, 1));
+    tpn_tensor w = tpn_variable(random_tensor(TPN_F64, TPN_SHAPE(rows, columns), -0.2, 0.2));
+    tpn_tensor y = tpn_tanh(tpn_linear(x, w, TPN_NONE)), got = tpn_batch_jacobian(y, x);
+    tpn_tensor want = tpn_permute(tpn_diagonal(tpn_permute(tpn_jacobian(y, x), TPN_AXES(1, 3, 0, 2)), 0),
+                                  TPN_AXES(2, 0, 1));
+    expect_close(got, want, 1e-12, 1e-12);
+    expect_close(tpn_derivative(tpn_sin(got), w), tpn_derivative(tpn_sin(want), w), 1e-10, 1e-10);
+}
+
+TEST(a_batch_needs_one_first_axis_which_may_be_empty) {
+    tpn_tensor x = tpn_variable(F32(1, 2, 3)), none = tpn_variable(tpn_zeros(ctx, TPN_F32, TPN_SHAPE(0, 2)));
+    expect_values(tpn_batch_jacobian(tpn_mul(x, x), x), 2, 4, 6);
+    expect_shape(tpn_batch_jacobian(tpn_exp(none), none), TPN_SHAPE(0, 2, 2));
+    expect_refused(tpn_batch_jacobian(tpn_sum(x, TPN_ALL), x), TPN_ERROR_SHAPE, "batch_jacobian", "[]",
+                   "[3]");
+    expect_refused(tpn_batch_jacobian(tpn_slice(x, 0, 0, 2, 1), x), TPN_ERROR_SHAPE, "first axis");
+}
+
+static tpn_tensor square_forward(tpn_custom_call *call) { return tpn_mul(call->x[0], call->x[0]); }
+static void square_backward(const tpn_custom_call *call, tpn_tensor *grads) {
+    expect_shape(call->g, tpn_shape_of(call->y));
+    grads[0] = tpn_mul(call->g, tpn_add(call->x[0], call->x[0]));
+}
+
+TEST_EACH(a_custom_op_needs_no_tangent, 2) {
+    const tpn_custom_op square = {"square", square_forward, square_backward, .higher_order = _i,
+                                  .elementwise = true};
+    tpn_tensor x = tpn_variable(F64(1, 2)), many = tpn_expand(x, TPN_SHAPE(50, 2));
+    tpn_tensor jacobian = tpn_jacobian(tpn_custom(&square, NULL, 1, &many), x);
+    expect_values(tpn_sum(jacobian, TPN_AXES(0)), 100, 0, 0, 200);
+    if (_i)
+        expect_values(tpn_derivative(jacobian, x), 100, 100);
+    else
+        expect_refused(tpn_derivative(jacobian, x), TPN_ERROR_GRADIENT, "square has no second derivative");
+}
+
+TEST(a_write_is_noticed_before_a_jacobian_and_after_it) {
+    tpn_tensor x = tpn_variable(F32(1, 2)), y = tpn_sin(x), jacobian = tpn_jacobian(y, x);
+    tpn_copy(x, F32(0));
+    expect_refused(tpn_jacobian(y, x), TPN_ERROR_GRADIENT, "jacobian: sin saved its input");
+    expect_refused(tpn_jvp(y, x, x), TPN_ERROR_GRADIENT, "jvp: sin saved its input");
+    expect_refused(tpn_backward(tpn_sum(jacobian, TPN_ALL)), TPN_ERROR_GRADIENT,
+                   "backward: sin saved its input");
+}
+
+typedef struct {
+    network net;
+    tpn_tensor results[2];
+} compiled_jacobian;
+
+static void jacobian_and_gradient(void *user) {
+    compiled_jacobian *c = user;
+    tpn_tensor y = tpn_matmul(c->net.second, tpn_sin(tpn_matmul(c->net.first, c->net.x)));
+    c->results[0] = tpn_jacobian(y, c->net.x);
+    tpn_vjp(c->results[0], TPN_NONE, 1, &c->net.first, &c->results[1]);
+}
+
+TEST_EACH(a_compiled_jacobian_has_the_eager_bits, 4) {
+    compiled_jacobian eager = {.net = draw_network(sizes[_i])}, compiled = eager;
+    jacobian_and_gradient(&eager);
+    tpn_replay(tpn_compile(ctx, jacobian_and_gradient, &compiled, 2, compiled.results));
+    for (int i = 0; i < 2; i++)
+        expect_same_bits(compiled.results[i], eager.results[i]);
+}
