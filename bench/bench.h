@@ -44,6 +44,9 @@ workload radius_search;
 workload attention, convolution, distances, new_embedding, embedding_gradient, new_parameters, sampling,
     large_linear;
 
+/* robotics.c gives their arguments. */
+workload arm_jacobian, calibration_jacobian, solves;
+
 /* Fills the pool with float32 numbers uniform in (-1, 1), none of them 0. */
 void fill_pool(bench *b);
 

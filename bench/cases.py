@@ -186,6 +186,15 @@ def growth() -> Iterator[Case | Ratio]:
             yield Ratio(name, tenfold(step.task), LINEAR, of_memory=what == "memory")
 
 
+def robotics() -> Iterator[Case]:
+    arm = Case("arm Jacobian", "robotics", Task("arm", ()), cpu_only=True)
+    yield from (arm, compiled(arm, Targets(1 / 15)), exported(arm, 1 / 2))
+    yield Case("Jacobian of 1,080 x 66", "robotics", CALIBRATION, Targets(3))
+    yield Case("Jacobian of 1,080 x 66, peak memory", "memory", CALIBRATION, lean=True)
+    yield Case("solves, 10,000 of 6 x 6", "robotics", Task("solve", (10_000, 6)), Targets(3))
+    yield Case("solve of 1,000 x 1,000", "robotics", Task("solve", (1, 1000)), Targets(1))
+
+
 def peak_memory(step: Case) -> Case:
     name = f"{step.task.workload} step, compiled, peak memory"
     return Case(name, "memory", step.task, lean=True, way=COMPILED, gpu_only=step.gpu_only)
@@ -206,6 +215,9 @@ NANO_STEP = network("nano", 64, Targets())._replace(gpu_only=True)
 
 # The number of points in the unit cube, and a radius that holds as many of them in both.
 SEARCHES = Task("radius", (100_000, 0.04)), Task("radius", (1_000_000, 0.0185664))
+
+ROBOTICS = ("arm", "jacobian", "solve")
+CALIBRATION = Task("jacobian", (10, 54))  # views, and points in each
 
 NETWORKS: dict[str, list[Case]] = {
     "tiny": [
@@ -232,6 +244,7 @@ GROUPS: dict[str, Sequence[Case | Ratio]] = {
         Case("radius, 100,000 points", "radius", SEARCHES[0], Targets(1, 1, 1)),
         Ratio("radius, time at 10x points", SEARCHES, NEARLY_LINEAR),
     ],
+    "robotics": list(robotics()),
     "growth": list(growth()),
     "compiling": [
         Ratio(
@@ -252,6 +265,7 @@ PEERS = {
     "jit": "JAX jit",
     "scan": "JAX scan",
     "scipy": "SciPy",
+    "casadi": "CasADi",
 }
 JAX_PEERS = ("jit", "scan")
 

@@ -46,11 +46,16 @@ LAYOUTS = {
         ("eager", "graph", "compiled", *JAX_PEERS),
         ("fastest peer", "speed-up", "over eager", *FLOOR),
     ),
-    "memory": Layout("The most memory that training holds.", ("eager",), MEMORY),
+    "memory": Layout("The most memory that a step holds.", ("eager",), MEMORY),
     "ops": Layout(
         "Ops. All but the chain take a {side} x {side} matrix, and 'both' is forward and backward.",
         ("eager",),
         ("speed-up", *FLOOR),
+    ),
+    "robotics": Layout(
+        "Jacobians and solves, in float64. The speed-up is over the fastest peer.",
+        ("eager", *JAX_PEERS, "casadi"),
+        ("fastest peer", "speed-up", "over eager"),
     ),
     "radius": Layout("Radius search.", ("scipy",), ("speed-up",)),
     "growth": Layout(
@@ -206,7 +211,8 @@ def print_startup(programs: Path) -> None:
 def print_tables(options: argparse.Namespace, rows: Sequence[Case | Ratio], setting: Setting) -> bool:
     """Returns whether Tapeline always answered, and every result agreed."""
     cases = [row for row in rows if isinstance(row, Case)]
-    needed = {peer for case in cases for peer in LAYOUTS[case.table].peers if setting.cuda or peer != "graph"}
+    elsewhere = "casadi" if setting.cuda else "graph"
+    needed = {peer for case in cases for peer in LAYOUTS[case.table].peers if peer != elsewhere}
     missing = {peer: why_missing(peer, setting) for peer in options.peers if peer in needed}
     notes = [f"{PEERS[peer]} is left out: {reason}." for peer, reason in missing.items() if reason]
     with (

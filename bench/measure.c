@@ -49,7 +49,8 @@ static measurement fingerprint(bench *b, const tpn_tensor *results) {
     measurement m = {.peak = tpn_peak_memory(b->ctx)};
     for (int i = 0; i < MAX_RESULTS && tpn_valid(results[i]); i++) {
         tpn_tensor result = tpn_detach(results[i]);
-        m.checksum += tpn_item(tpn_sum(tpn_mul(result, draw(b, tpn_shape_of(result))), TPN_ALL));
+        tpn_tensor weights = tpn_cast(draw(b, tpn_shape_of(result)), tpn_dtype_of(result));
+        m.checksum += tpn_item(tpn_sum(tpn_mul(result, weights), TPN_ALL));
         m.norm = hypot(m.norm, tpn_item(tpn_norm(result, 2, TPN_ALL)));
     }
     return m;

@@ -15,7 +15,7 @@ from importlib.util import find_spec
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from cases import CNNS, JAX_PEERS, PEERS, Task
+from cases import CNNS, JAX_PEERS, PEERS, ROBOTICS, Task
 from protocol import Job, Setting, SideError
 
 SHARED = Job("eager", Task("", ()))  # names the one process for all that needs no compiler
@@ -39,11 +39,13 @@ def why_missing(peer: str, setting: Setting) -> str:
             return "this Python has no Triton"
         if not setting.cuda and not shutil.which(compiler):
             return f"it needs the C++ compiler {compiler}"
-    return "this Python has no SciPy" if peer == "scipy" and not find_spec("scipy") else ""
+    return f"this Python has no {PEERS[peer]}" if peer in ("scipy", "casadi") and not find_spec(peer) else ""
 
 
 def jobs_of(peer: str, task: Task, setting: Setting) -> list[Job]:
     """The ways that a peer tries, of which the best counts. JAX is not timed in mixed precision."""
+    if task.workload in ROBOTICS and peer in ("scan", "casadi") and task.workload != "arm":
+        return []
     if peer == "scan" and not setting.cuda and task.flops < SMALL_STEP:
         return [Job(peer, task), Job(peer, task, fused_loop=True)]
     if peer in JAX_PEERS:

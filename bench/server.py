@@ -8,9 +8,10 @@ import costs
 import memory
 import networks
 import radius
+import robotics
 import torch
 import workloads
-from cases import JAX_PEERS, STARTS
+from cases import JAX_PEERS, ROBOTICS, STARTS
 from measure import Data, Work, best_time, fingerprint, keep_heap, run_until_checked
 from protocol import Floors, Job, Measurement, Setting
 
@@ -71,6 +72,8 @@ class Server:
     def build(self, job: Job, data: Data) -> Work:
         if job.peer == "scipy":
             return radius.search(data, *job.task.arguments)
+        if job.task.workload in ROBOTICS:
+            return robotics.work(data, job.task, job.peer)
         if job.peer in JAX_PEERS:
             import jax_networks
 

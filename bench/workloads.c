@@ -142,6 +142,9 @@ workload *find_workload(const char *name) {
         {"parameters", new_parameters},
         {"sample", sampling},
         {"linear", large_linear},
+        {"arm", arm_jacobian},
+        {"jacobian", calibration_jacobian},
+        {"solve", solves},
     };
     for (size_t i = 0; i < sizeof table / sizeof *table; i++)
         if (strcmp(name, table[i].name) == 0) return table[i].run;

@@ -92,6 +92,6 @@ find_python() {
     ! "$python" -c "$has_all" "$@" 2>/dev/null || return 0
     [ -z "${PYTHON:-}" ] || die "PYTHON is $PYTHON, which does not run or lacks one of: $*"
     python_env "$build/torch-env" torch==2.16.0 numpy==2.4.6 scipy==1.17.1 safetensors==0.8.0 \
-        jax==0.10.2 jaxlib==0.10.2
+        jax==0.10.2 jaxlib==0.10.2 casadi==3.8.2 mpmath==1.3.0
     python=$build/torch-env/bin/python
 }
