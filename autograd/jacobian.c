@@ -119,16 +119,21 @@ static void fill_jacobian(const jacobian_job *job, const tape_path *from_x_to_y,
     }
 }
 
-/* A sweep differentiates the gradient of an op that has no tangent rule, which a custom op may refuse. */
+/* A fixed buffer may be too small for wide passes, and narrow ones have the same bits. The last resort also
+ * serves a custom op that refuses to have its gradient differentiated, as a sweep does. */
 static void compute_jacobian(jacobian_job *job, const tape_path *p, tensor *out) {
     tpn_context *ctx = out->handle.ctx;
+    region_mark mark = region_position(&ctx->scoped);
     choose_method(job, p);
     fill_jacobian(job, p, out);
-    if (ctx->status != TPN_ERROR_GRADIENT || job->method == ROW_BY_ROW) return;
-    ctx->status = TPN_OK;
-    job->method = ROW_BY_ROW;
-    job->width = 1;
-    fill_jacobian(job, p, out);
+    while (job->method != ROW_BY_ROW &&
+           (ctx->status == TPN_ERROR_MEMORY || ctx->status == TPN_ERROR_GRADIENT)) {
+        if (job->width == 1 || ctx->status == TPN_ERROR_GRADIENT) job->method = ROW_BY_ROW;
+        job->width = 1;
+        ctx->status = TPN_OK;
+        tpn_rewind(ctx, &ctx->scoped, mark);
+        fill_jacobian(job, p, out);
+    }
 }
 
 /* ---- The op ---- */

@@ -178,7 +178,7 @@ int main(int argc, char **argv) {
     };
     parse_flags(argc, argv, "Steers a simulated arm, and learns its payload on the way.", flags);
 
-    static char memory[32 << 10];
+    static char memory[64 << 10];
     static journal notes;
     joint arm[JOINTS] = {{0.4F, 1.5F, 1.2F}, {0.35F, 0.7F, -1.0F}, {0.25F, 0.2F, -0.9F}};
     tpn_context *ctx = tpn_open(&(tpn_config){.memory = memory, .memory_size = sizeof memory});

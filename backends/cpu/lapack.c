@@ -44,12 +44,14 @@ static void factor_by_lapack(const void *argument, int64_t begin, int64_t end) {
     for (ptrdiff_t h = (ptrdiff_t)begin; h < end; h++) {
         void *m =
             job->is_double ? (void *)load_matrix_f64(alone, p, h) : (void *)load_matrix_f32(alone, p, h);
-        if (p->kind == LINALG_LU) {
+        if (p->kind == LINALG_LU)
             job->call.getrf(&n, &n, m, &n, p->out_pivots + h * n, &info);
-            continue;
-        }
-        job->call.potrf("U", &n, m, &n, &info, 1);
-        job->is_double ? finish_cholesky_f64(alone, n, m, info) : finish_cholesky_f32(alone, n, m, info);
+        else
+            job->call.potrf("U", &n, m, &n, &info, 1);
+        for (int row = 0; row < n; row++)
+            job->is_double ? keep_nan_f64(alone, p, h, row) : keep_nan_f32(alone, p, h, row);
+        if (p->kind == LINALG_CHOLESKY)
+            job->is_double ? finish_cholesky_f64(alone, n, m, info) : finish_cholesky_f32(alone, n, m, info);
     }
 }
 

@@ -96,6 +96,21 @@ int64_t tpn_cuda_linalg_workspace(device *d, const command *c) {
     return status == CUSOLVER_STATUS_SUCCESS ? VERDICT_BYTES + count * element_size(c->compute) : 0;
 }
 
+struct matrix_of_problem {
+    linalg_problem problem;
+    int64_t h;
+};
+
+/* A block takes a row. */
+template <typename real> static __global__ void keep_nan_kernel(const __grid_constant__ matrix_of_problem m) {
+    wait_for_previous_kernel();
+    const thread_team team = {threadIdx.x, blockDim.x};
+    if constexpr (sizeof(real) == sizeof(double))
+        keep_nan_f64(team, &m.problem, m.h, blockIdx.x);
+    else
+        keep_nan_f32(team, &m.problem, m.h, blockIdx.x);
+}
+
 template <typename real> struct cholesky_job {
     real *matrix;
     int64_t n;
@@ -139,6 +154,7 @@ static void factor_by_cusolver(device *d, const command *c, const linalg_problem
         status = p.kind == LINALG_LU
                      ? getrf(s.handle, n, n, m, n, scratch, p.out_pivots + h * n, verdict)
                      : potrf(s.handle, CUBLAS_FILL_MODE_UPPER, n, m, n, scratch, count, verdict);
+        launch(d, keep_nan_kernel<real>, p.n, BLOCK, {p, h});
         if (p.kind == LINALG_CHOLESKY)
             launch(d, finish_cholesky_kernel<real>, 1, 4 * BLOCK, {m, p.n, verdict});
     }

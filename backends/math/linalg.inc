@@ -75,6 +75,15 @@ INLINE void F(finish_cholesky)(thread_team team, ptrdiff_t n, real *m, bool has_
     }
 }
 
+/* Another library's factorisation may lose a NaN. This puts it in the first and last pivots, from which it
+ * reaches all that is computed from the factors. */
+INLINE void F(keep_nan)(thread_team team, const linalg_problem *p, ptrdiff_t h, ptrdiff_t row) {
+    real *m = (real *)p->out + h * p->n * p->n;
+    SHARE(j, 0, p->kind == LINALG_LU ? p->n : row + 1, team) {
+        if (isnan(F(entry)(p->a, h, row, j))) m[0] = m[p->n * p->n - 1] = (real)NAN;
+    }
+}
+
 INLINE void F(factorise)(thread_team team, const linalg_problem *p, ptrdiff_t h) {
     real *m = F(load_matrix)(team, p, h);
     if (p->kind == LINALG_LU) {

@@ -132,3 +132,26 @@ TEST_EACH(a_compiled_jacobian_has_the_eager_bits, 4) {
     for (int i = 0; i < 2; i++)
         expect_same_bits(compiled.results[i], eager.results[i]);
 }
+
+/* Returns the peak memory. */
+static size_t take_jacobian_in(size_t memory_size, const int64_t *size, double *jacobian) {
+    static char memory[4 << 20];
+    tpn_context *fixed =
+        tpn_open(&(tpn_config){.memory = memory, .memory_size = memory_size ? memory_size : sizeof memory});
+    tpn_tensor x = tpn_variable(tpn_rand(fixed, TPN_F64, TPN_SHAPE(size[0]))), y = x;
+    for (int i = 0; i < 20; i++)
+        y = tpn_sin(y);
+    y = tpn_matmul(tpn_rand(fixed, TPN_F64, TPN_SHAPE(size[1], size[0])), y);
+    tpn_read(tpn_jacobian(y, x), jacobian, (size_t)(size[0] * size[1]) * sizeof *jacobian);
+    ck_assert_msg(tpn_error(fixed) == TPN_OK, "%s", tpn_error_message(fixed));
+    size_t peak = tpn_peak_memory(fixed);
+    tpn_close(fixed);
+    return peak;
+}
+
+TEST_EACH(a_small_buffer_gets_narrower_passes_with_the_same_bits, 2) {
+    const int64_t size[] = {_i ? 60 : 30, _i ? 20 : 40};
+    double roomy[1200], tight[1200];
+    take_jacobian_in(take_jacobian_in(0, size, roomy) / 2, size, tight);
+    ck_assert_mem_eq(roomy, tight, sizeof roomy);
+}
