@@ -3,8 +3,8 @@ sources += files(
   'fuse_blocks.c', 'fuse_generated.c', 'fused_kernel.c',
   'in_place.c', 'memory.c', 'narrow.c', 'place.c', 'plan.c', 'print.c', 'recompute.c', 'rename.c',
   'replay.c', 'verify.c', 'zeros.c',
-  'export/calls.c', 'export/export.c', 'export/files.c', 'export/inputs.c', 'export/loops.c', 'export/lower.c',
-  'export/transpose.c', 'export/writer.c',
+  'export/algebra.c', 'export/calls.c', 'export/export.c', 'export/files.c', 'export/inputs.c', 'export/loops.c',
+  'export/lower.c', 'export/shortcut.c', 'export/transpose.c', 'export/writer.c',
 )
 
 # Exported C holds the text of the formulas that it uses. Where there is no python3, meson lends its own.

@@ -58,7 +58,7 @@ endforeach
 # These compile what they export, and load it. They take a while, and so have a suite of their own.
 if not compact and has_dlopen and not meson.is_cross_build()
   export_tests = executable('test_export', 'export/built.c', 'export/refusals.c', 'export/same_bits.c',
-    'export/steps.c', 'plan/programs.c', golden_run, link_with: harness, dependencies: [test_deps, dl_dep],
+    'export/shortcut.c', 'export/steps.c', 'plan/programs.c', golden_run, link_with: harness, dependencies: [test_deps, dl_dep],
     c_args: '-D_POSIX_C_SOURCE=200809L')
   foreach device : ['cpu', 'cuda']
     test('export', export_tests, args: device, suite: device == 'cpu' ? 'export' : device, env: test_env, timeout: 1200)

@@ -104,6 +104,7 @@ tpn_status tpn_export_c(tpn_plan handle, const tpn_export_options *options, FILE
     if (!ctx->status) check_values_exist(p, (inputs){options->input_count, in});
     if (!ctx->status) tpn_sync(ctx);
     if (begin_call(ctx, "export_c")) tpn_lower(&e, p, (inputs){options->input_count, in});
+    if (!ctx->status) tpn_find_shortcut(&e);
     if (!ctx->status) write_files(&e, header, source);
     tpn_rewind(ctx, &ctx->persistent, scratch);
     tpn_rewind(ctx, &ctx->scoped, scoped);

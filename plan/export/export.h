@@ -4,6 +4,7 @@
 #define TAPELINE_PLAN_EXPORT_H
 
 #include "plan/describe.h"
+#include "plan/export/algebra.h"
 
 /* ---- The plan that is written ----
  * It has no fused instructions and no workspaces, and an update has one parameter. A buffer's storage says
@@ -21,6 +22,13 @@ typedef struct {
     const layout *shape;
 } step_argument;
 
+/* What shortcut.c finds by running the code on symbols. */
+typedef struct {
+    bool exists;
+    algebra algebra;
+    symbol **cells; /* by a buffer's id, and then by element */
+} shortcut;
+
 typedef struct {
     plan plan;
     const char *name;
@@ -29,6 +37,7 @@ typedef struct {
     buffer **buffers; /* those that the code uses, by rising id */
     int buffer_count;
     int64_t scratch_bytes[DTYPE_COUNT];
+    shortcut shortcut;
 } exported_plan;
 
 /* Fails if the plan has something that cannot be exported. All memory is from the current scope. */
@@ -39,6 +48,11 @@ void tpn_pack_inputs(plan *p, int copies);
 
 /* Lays out the second factor of a product by rows, where that pays. */
 void tpn_transpose_factors(plan *p);
+
+void tpn_find_shortcut(exported_plan *e);
+
+/* Copies to the host, from byte `first` on. */
+void tpn_read_buffer(tpn_context *ctx, const buffer *b, int64_t first, int64_t bytes, void *to);
 
 /* A row-major view, with the dims of `shape`, of a new buffer. It has no buffer after a failure. */
 view tpn_new_array(plan *p, storage_class storage, tpn_dtype dtype, const layout *shape);
@@ -104,6 +118,10 @@ kernel_writer tpn_put_matmul, tpn_put_convolution, tpn_put_pooling, tpn_put_atte
 /* NULL for a kind that cannot be exported. */
 kernel_writer *tpn_writer_for(command_kind kind);
 
+/* The step's arrays, with commas between them. */
+void tpn_put_arguments(writer *w, const exported_plan *e, bool with_types);
+
+void tpn_put_shortcut(writer *w, const exported_plan *e);
 void tpn_put_header(writer *w, const exported_plan *e);
 void tpn_put_source(writer *w, const exported_plan *e);
 

@@ -37,13 +37,18 @@ static void put_name_as_comment(writer *w, const buffer *b) {
     tpn_put(w, "\n");
 }
 
-static void put_step_signature(writer *w, const exported_plan *e) {
-    tpn_put(w, "int %s_step(%s_state *state", e->name, e->name);
+void tpn_put_arguments(writer *w, const exported_plan *e, bool with_types) {
     for (int i = 0; i < e->argument_count; i++) {
         const buffer *b = e->arguments[i].buffer;
-        tpn_put(w, ", %s%s *%s", i < e->input_count ? "const " : "", tpn_c_type(b->dtype),
-                tpn_identifier(b).text);
+        tpn_put(w, i ? ", " : "");
+        if (with_types) tpn_put(w, "%s%s *", i < e->input_count ? "const " : "", tpn_c_type(b->dtype));
+        tpn_put(w, "%s", tpn_identifier(b).text);
     }
+}
+
+static void put_step_signature(writer *w, const exported_plan *e) {
+    tpn_put(w, "int %s_step(%s_state *state%s", e->name, e->name, e->argument_count ? ", " : "");
+    tpn_put_arguments(w, e, true);
     tpn_put(w, ")");
 }
 
@@ -102,15 +107,19 @@ typedef union {
     char bytes[256 * sizeof(double)];
 } table_piece;
 
+void tpn_read_buffer(tpn_context *ctx, const buffer *b, int64_t first, int64_t bytes, void *to) {
+    if (ctx->backend->shares_host_memory)
+        memcpy(to, b->address + first, (size_t)bytes);
+    else
+        ctx->backend->download(ctx->device, to, b->address + first, (size_t)bytes);
+    tpn_report_fault(ctx);
+}
+
 /* Reads as much of a buffer as fits, from that byte on. Returns how many bytes that was. */
 static int64_t read_piece(tpn_context *ctx, const buffer *b, int64_t first, table_piece *to) {
-    size_t bytes = (size_t)least_i64(b->bytes - first, sizeof *to);
-    if (ctx->backend->shares_host_memory)
-        memcpy(to, b->address + first, bytes);
-    else
-        ctx->backend->download(ctx->device, to, b->address + first, bytes);
-    tpn_report_fault(ctx);
-    return (int64_t)bytes;
+    int64_t bytes = least_i64(b->bytes - first, sizeof *to);
+    tpn_read_buffer(ctx, b, first, bytes, to);
+    return bytes;
 }
 
 /* A constant has one, and so has a part of the state that does not start as zeros. */
@@ -223,6 +232,11 @@ static void put_public_functions(writer *w, const exported_plan *e) {
     for (int i = 0; i < e->argument_count; i++)
         tpn_put(w, ", (void)%s", tpn_identifier(e->arguments[i].buffer).text);
     tpn_put(w, ";\n");
+    if (e->shortcut.exists) {
+        tpn_put(w, "if (shortcut(");
+        tpn_put_arguments(w, e, false);
+        tpn_put(w, ")) return 0;\n");
+    }
     for (int at = 0; at < code.count; at++)
         put_kernel_call(w, at + 1, code.at[at]);
     tpn_put(w, "return 0;\n}\n");
@@ -231,6 +245,7 @@ static void put_public_functions(writer *w, const exported_plan *e) {
 static void put_kernels(writer *w, const exported_plan *e) {
     for (int at = 0; at < e->plan.code.count; at++)
         put_kernel(w, at + 1, e->plan.code.at[at]);
+    if (e->shortcut.exists) tpn_put_shortcut(w, e);
 }
 
 void tpn_put_source(writer *w, const exported_plan *e) {
