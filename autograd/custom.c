@@ -150,7 +150,7 @@ static custom *new_custom(tpn_context *ctx, const tpn_custom_op *o, void *user, 
     tpn_tensor *copies = allocate(ctx, &ctx->scoped.host, (uint64_t)count * sizeof *x);
     if (!c || !copies) return NULL;
     *c = (custom){.op = {tpn_copy_text(ctx, &ctx->scoped, o->name), custom_gradient, SAVES_BOTH,
-                         .elementwise = o->elementwise, .is_custom = true,
+                         .elementwise = o->elementwise, .is_custom = true, .reads_others = o->higher_order,
                          .gradient_text = o->formula ? tpn_copy_text(ctx, &ctx->scoped, o->formula) : NULL},
                   .user_op = *o,
                   .call = {ctx, count, memcpy(copies, x, (size_t)count * sizeof *x), .user = user}};

@@ -20,7 +20,9 @@ tpn_tensor tpn_recorded_gradient(const char *call, tpn_tensor y, tpn_tensor seed
     return result;
 }
 
-void tpn_watch_path(const char *call, const tape_path *p) {
+/* Traps watch backward passes, and a sweep runs without them. So if they are on, this runs a pass along the
+ * path. */
+static void watch_path(const char *call, const tape_path *p) {
     tpn_context *ctx = p->x->handle.ctx;
     region_mark mark = region_position(&ctx->scoped);
     tpn_tensor unused;
@@ -56,7 +58,7 @@ static tpn_tensor jvp_by_sweep(const tape_path *p, tpn_tensor v) {
     static const op jvp = {.name = "jvp"};
     tpn_context *ctx = v.ctx;
     inputs in = INPUTS(p->y, p->x, look_up(v));
-    tpn_watch_path(jvp.name, p);
+    watch_path(jvp.name, p);
     const trap_hooks *traps = suspend_traps(ctx);
     tensor *result = operand(ctx, tpn_clone(tpn_squeeze(tpn_sweep_forward(p, tpn_unsqueeze(v, 0)), 0)));
     ctx->traps = traps;

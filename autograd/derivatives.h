@@ -11,8 +11,4 @@ tpn_tensor tpn_recorded_gradient(const char *call, tpn_tensor y, tpn_tensor seed
 /* tpn_jacobian under another name. */
 tpn_tensor tpn_jacobian_as(const char *call, tpn_tensor y, tpn_tensor x);
 
-/* Traps watch backward passes, and a sweep runs without them. So if they are on, this runs a pass along the
- * path. */
-void tpn_watch_path(const char *call, const tape_path *p);
-
 #endif

@@ -6,20 +6,20 @@
 
 /* ---- The path ---- */
 
-/* Walks down from y through what the pass has marked as coming from x, and counts the steps. */
-static int find_steps(const backward_pass *pass, const tensor *y, uint32_t first, int *places) {
+/* Walks down from y through what the pass has marked as coming from x. It sets `asked_for` on each step, and
+ * counts them. */
+static int mark_steps(const backward_pass *pass, tensor *y, uint32_t first) {
     int count = 0;
-    for (uint32_t slot = first; slot <= y->handle.slot; slot++)
-        places[slot - first] = slot == y->handle.slot ? 0 : -1;
+    y->asked_for = true;
     for (uint32_t slot = y->handle.slot + 1; slot-- > first;) {
-        if (places[slot - first] < 0) continue;
         const tensor *t = tensor_at(&pass->ctx->scoped, slot);
+        if (!t->asked_for) continue;
         check_writes(pass, t);
         count++;
         for (int i = 0; i < t->node->count; i++) {
-            const tensor *input = t->node->in[i];
+            tensor *input = t->node->in[i];
             if (input->node && input->handle.slot >= first && needs_gradient(pass, input))
-                places[input->handle.slot - first] = 0;
+                input->asked_for = true;
         }
     }
     return count;
@@ -30,18 +30,28 @@ tape_path tpn_find_path(const char *call, tensor *y, tensor *x) {
     tape_path p = {.x = x, .y = y};
     if (!tpn_mark_paths(call, y, x) || y == x || y->pass != ctx->pass) return p;
     const backward_pass pass = {ctx, call, .number = ctx->pass};
-    uint32_t first = first_slot_after(x), span = y->handle.slot + 1 - first;
+    uint32_t first = first_slot_after(x);
     tpn_check_not_overwritten(&pass, y, NULL);
-    p.places = allocate(ctx, &ctx->scoped.host, (uint64_t)span * sizeof *p.places);
-    if (!p.places) return p;
-    p.steps =
-        allocate(ctx, &ctx->scoped.host, (uint64_t)find_steps(&pass, y, first, p.places) * sizeof(tensor *));
-    for (uint32_t i = 0; i < span && !ctx->status; i++) {
-        if (p.places[i] < 0) continue;
-        p.steps[p.count++] = tensor_at(&ctx->scoped, first + i);
-        p.places[i] = p.count;
+    p.steps = allocate(ctx, &ctx->scoped.host, (uint64_t)mark_steps(&pass, y, first) * sizeof(tensor *));
+    for (uint32_t slot = first; slot <= y->handle.slot; slot++) {
+        tensor *t = tensor_at(&ctx->scoped, slot);
+        if (t->asked_for && !ctx->status) p.steps[p.count++] = t;
+        t->asked_for = false;
     }
     return p;
+}
+
+int tpn_place_on_path(const tape_path *p, const tensor *t) {
+    if (t == p->x) return 0;
+    for (int low = 0, high = t->node ? p->count : 0; low < high;) {
+        int middle = low + (high - low) / 2;
+        if (p->steps[middle] == t) return middle + 1;
+        if (p->steps[middle]->handle.slot < t->handle.slot)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return -1;
 }
 
 bool tpn_can_sweep(const tape_path *p) {
@@ -63,26 +73,49 @@ static tpn_tensor diagonal_tangent(const request *r) {
     return lifted.g ? r->out->node->op->gradient(&lifted) : failed(r->ctx);
 }
 
+/* The op's gradients for the inputs that have tangents, end to end, and those tangents likewise. */
+static tpn_tensor joined_gradients(const request *r, tpn_tensor u, tpn_tensor *directions) {
+    tpn_context *ctx = r->ctx;
+    const node *n = r->out->node;
+    tpn_tensor *gradients = allocate(ctx, &ctx->scoped.host, 2 * (uint64_t)n->count * sizeof *gradients);
+    tpn_dtype wide = TPN_F32;
+    for (int i = 0; i < n->count; i++)
+        if (r->tangents[i] && dtype_of(r->in[i]) == TPN_F64) wide = TPN_F64;
+    int count = 0;
+    void *cache = NULL;
+    for (int i = 0; i < n->count && !ctx->status; i++) {
+        request back = {ctx, i, r->in, r->out, r->args, look_up(u), .cache = &cache};
+        tensor *answer = r->tangents[i] ? optional_operand(ctx, n->op->gradient(&back)) : NULL;
+        if (!answer || !is_tracked(answer)) continue;
+        tpn_tensor gradient = tpn_sum_to(answer, layout_of(r->in[i]), dtype_of(r->in[i]));
+        int64_t size = count_of(r->in[i]);
+        gradients[count] = tpn_reshape(tpn_cast(gradient, wide), TPN_SHAPE(size));
+        gradients[n->count + count++] =
+            tpn_reshape(tpn_cast(r->tangents[i]->handle, wide), TPN_SHAPE(dim_of(r->g, 0), size));
+    }
+    if (count == 0 || ctx->status) return TPN_NONE;
+    *directions = count == 1 ? gradients[n->count] : tpn_concat(count, gradients + n->count, 1);
+    return count == 1 ? gradients[0] : tpn_concat(count, gradients, 0);
+}
+
 /* Any other op's gradient u^T J is linear in u. So its own gradient by u, seeded with a direction v, is J v.
- */
+ * The first request answers for all inputs. */
 static tpn_tensor transposed_tangent(const request *r) {
     tpn_context *ctx = r->ctx;
-    const tensor *input = r->in[r->input];
+    if (*r->cache) return TPN_NONE;
+    *r->cache = r->out;
     bool was_recording = ctx->recording;
     ctx->recording = true;
     tpn_tensor u = tpn_variable(tpn_ones(ctx, dtype_of(r->out), shape_of(layout_of(r->out))));
-    void *cache = NULL;
-    request back = {ctx, r->input, r->in, r->out, r->args, operand(ctx, u), .cache = &cache};
-    tensor *answer = back.g ? optional_operand(ctx, r->out->node->op->gradient(&back)) : NULL;
-    tpn_tensor gradient = answer ? tpn_sum_to(answer, layout_of(input), dtype_of(input)) : TPN_NONE;
+    tpn_tensor directions = TPN_NONE, gradient = joined_gradients(r, u, &directions);
     ctx->recording = was_recording;
-    if (!tpn_is_tracked(gradient)) return TPN_NONE;
+    if (is_none(gradient)) return TPN_NONE;
 
     int count = (int)dim_of(r->g, 0);
     tpn_tensor *each = allocate(ctx, &ctx->scoped.host, (uint64_t)count * sizeof *each);
     ctx->in_backward = false;
     for (int i = 0; i < count && !ctx->status; i++)
-        tpn_gradients_of(ctx->call, gradient, tpn_select(r->g->handle, 0, i), 1, &u, &each[i], true);
+        tpn_gradients_of(ctx->call, gradient, tpn_select(directions, 0, i), 1, &u, &each[i], true);
     ctx->in_backward = true;
     return ctx->status ? failed(ctx) : tpn_stack(count, each, 0);
 }
@@ -127,13 +160,13 @@ tpn_tensor tpn_sweep_forward(const tape_path *p, tpn_tensor tangents_of_x) {
         const node *n = p->steps[step]->node;
         tensor **given = allocate(ctx, &ctx->scoped.host, (uint64_t)n->count * sizeof(tensor *));
         for (int i = 0; given && i < n->count; i++) {
-            int place = place_on_path(p, n->in[i]);
+            int place = tpn_place_on_path(p, n->in[i]);
             given[i] = place < 0 ? NULL : tangents[place];
         }
         if (given) tangents[step + 1] = apply_chain_rule_forward(p->steps[step], given);
     }
     ctx->in_backward = false;
-    int place = ctx->status ? -1 : place_on_path(p, p->y);
+    int place = ctx->status ? -1 : tpn_place_on_path(p, p->y);
     if (place >= 0 && tangents[place]) return tangents[place]->handle;
     return tpn_zeros(ctx, dtype_of(p->y), tpn_insert_axis(shape_of(layout_of(p->y)), 0, dim_of(first, 0)));
 }

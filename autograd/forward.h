@@ -10,18 +10,14 @@ typedef struct {
     tensor *x, *y;
     int count;
     tensor **steps; /* their results, in the tape's order */
-    int *places;    /* for place_on_path */
+
 } tape_path;
 
 /* It makes the checks that a backward pass from y to x would. The path lies in the current scope. */
 tape_path tpn_find_path(const char *call, tensor *y, tensor *x);
 
 /* 0 for x, i + 1 for step i, and -1 for a tensor that is not on the path. */
-static inline int place_on_path(const tape_path *p, const tensor *t) {
-    if (t == p->x) return 0;
-    uint32_t slot = t->handle.slot, first = first_slot_after(p->x);
-    return p->count > 0 && slot >= first && slot <= p->y->handle.slot ? p->places[slot - first] : -1;
-}
+int tpn_place_on_path(const tape_path *p, const tensor *t);
 
 /* Whether its tensors have an axis to spare for the directions, and one for the rules to work with. */
 bool tpn_can_sweep(const tape_path *p);

@@ -4,12 +4,12 @@
 #include "autograd/derivatives.h"
 #include "autograd/ops/ops.h"
 #include "autograd/rerun.h"
+#include "src/master.h"
 
 typedef enum {
     BY_COLUMNS, /* forward sweeps */
-    BY_ROWS,   /* a backward pass is recorded. It is linear in its seed, so a forward sweep over it takes many
-                */
-    ROW_BY_ROW /* a backward pass for each row, which any op can take */
+    BY_ROWS,    /* forward sweeps over a recorded backward pass, which is linear in its seed */
+    ROW_BY_ROW  /* a backward pass for each row, which any op can take */
 } jacobian_method;
 
 typedef struct {
@@ -35,6 +35,15 @@ static int64_t width_for(const jacobian_job *job, double each, int64_t direction
     return divide_up(directions, divide_up(directions, most));
 }
 
+/* A user's backward function need not be linear in g, as a sweep takes it to be. And the tangents of a wider
+ * x may not fit in 16 bits. */
+static bool suits_sweeps(const tape_path *p) {
+    for (int step = 0; step < p->count; step++)
+        if (p->steps[step]->node->op->is_custom || (is_16_bit(p->steps[step]) && !is_16_bit(p->x)))
+            return false;
+    return tpn_can_sweep(p);
+}
+
 static void choose_method(jacobian_job *job, const tape_path *p) {
     double results = (double)count_of(p->x), gradients = (double)count_of(p->y), without_rule = 0;
     for (int step = 0; step < p->count; step++) {
@@ -44,7 +53,7 @@ static void choose_method(jacobian_job *job, const tape_path *p) {
         for (int i = 0; i < t->node->count; i++) {
             const tensor *input = t->node->in[i];
             bool is_free = t->owner != t && count_of(t) == count_of(input);
-            if (place_on_path(p, input) >= 0 && !is_free) gradients += (double)count_of(input);
+            if (tpn_place_on_path(p, input) >= 0 && !is_free) gradients += (double)count_of(input);
         }
     }
     const int64_t width[] = {width_for(job, results, job->columns), width_for(job, gradients, job->rows), 1};
@@ -53,10 +62,10 @@ static void choose_method(jacobian_job *job, const tape_path *p) {
         [BY_COLUMNS] =
             columns * (results + without_rule * COST_OF_A_SMALL_PASS + walk / (double)width[BY_COLUMNS]),
         [BY_ROWS] =
-            without_rule ? INF : (rows + 2) * gradients + 2 * walk * (1 + rows / (double)width[BY_ROWS]),
+            without_rule > 0 ? INF : (rows + 2) * gradients + 2 * walk * (1 + rows / (double)width[BY_ROWS]),
         [ROW_BY_ROW] = rows * (results + walk)};
     job->method = cost[BY_COLUMNS] <= cost[BY_ROWS] ? BY_COLUMNS : BY_ROWS;
-    if (cost[ROW_BY_ROW] < cost[job->method] || !tpn_can_sweep(p)) job->method = ROW_BY_ROW;
+    if (cost[ROW_BY_ROW] < cost[job->method] || !suits_sweeps(p)) job->method = ROW_BY_ROW;
     job->width = width[job->method];
 }
 
@@ -119,40 +128,45 @@ static void fill_jacobian(const jacobian_job *job, const tape_path *from_x_to_y,
     }
 }
 
-/* A fixed buffer may be too small for wide passes, and narrow ones have the same bits. The last resort also
- * serves a custom op that refuses to have its gradient differentiated, as a sweep does. */
+/* Traps watch backward passes, so for them the rows are taken one by one first. A fixed buffer may be too
+ * small for wide passes; narrow ones have the same bits, and the last resort needs least. */
 static void compute_jacobian(jacobian_job *job, const tape_path *p, tensor *out) {
     tpn_context *ctx = out->handle.ctx;
     region_mark mark = region_position(&ctx->scoped);
+    if (ctx->traps) fill_jacobian(job, p, out);
+    if (ctx->status) return;
     choose_method(job, p);
+    if (ctx->traps && job->method == ROW_BY_ROW) return;
+    const trap_hooks *traps = suspend_traps(ctx);
     fill_jacobian(job, p, out);
-    while (job->method != ROW_BY_ROW &&
-           (ctx->status == TPN_ERROR_MEMORY || ctx->status == TPN_ERROR_GRADIENT)) {
-        if (job->width == 1 || ctx->status == TPN_ERROR_GRADIENT) job->method = ROW_BY_ROW;
+    while (ctx->status == TPN_ERROR_MEMORY && job->method != ROW_BY_ROW) {
+        if (job->width == 1) job->method = ROW_BY_ROW;
         job->width = 1;
         ctx->status = TPN_OK;
         tpn_rewind(ctx, &ctx->scoped, mark);
         fill_jacobian(job, p, out);
     }
+    ctx->traps = traps;
 }
 
 /* ---- The op ---- */
 
-static tpn_tensor recorded_jacobian(const request *r) {
-    const jacobian_job *job = r->args;
-    tpn_context *ctx = r->ctx;
+static tpn_tensor recorded_jacobian(const jacobian_job *job, const tensor *out) {
+    tpn_context *ctx = out->handle.ctx;
     tape_path from_x_to_y = tpn_find_path(job->call, job->y, job->x), p = path_to_sweep(job, &from_x_to_y);
     int64_t passes = job->method == ROW_BY_ROW ? job->rows : 1;
     tpn_tensor *blocks = allocate(ctx, &ctx->scoped.host, (uint64_t)passes * sizeof *blocks);
     for (int64_t i = 0; i < passes && !ctx->status; i++)
         blocks[i] = block_of_jacobian(job, &p, i, directions_of(job) / passes);
     if (ctx->status) return failed(ctx);
-    tpn_tensor whole = tpn_cast(tpn_concat((int)passes, blocks, axis_of_blocks(job)), dtype_of(r->out));
-    return tpn_reshape(whole, shape_of(layout_of(r->out)));
+    tpn_tensor whole = tpn_cast(tpn_concat((int)passes, blocks, axis_of_blocks(job)), dtype_of(out));
+    return tpn_reshape(whole, shape_of(layout_of(out)));
 }
 
+static tpn_tensor jacobian_again(const request *r) { return recorded_jacobian(r->args, r->out); }
+
 static tpn_tensor jacobian_gradient(const request *r) {
-    return tpn_gradient_by_rerun(r, recorded_jacobian, ((const jacobian_job *)r->args)->x);
+    return tpn_gradient_by_rerun(r, jacobian_again, ((const jacobian_job *)r->args)->x);
 }
 
 static void list_once(tensor *t, tensor **list, int *count) {
@@ -191,6 +205,13 @@ static tpn_tensor record_jacobian(const jacobian_job *job, const tape_path *p, t
     return record_with(ctx, o, out, in, job, sizeof *job);
 }
 
+/* Only a recorded pass finds all the tensors that such a path's gradients depend on. */
+static bool has_unknown_inputs(const tape_path *p) {
+    for (int step = 0; step < p->count; step++)
+        if (p->steps[step]->node->op->reads_others) return true;
+    return false;
+}
+
 /* `shared` is how many first axes y and x have in common: 1 for a batch, or else 0. */
 static tpn_tensor jacobian_over(const char *call, tensor *y, tensor *x, int shared) {
     tpn_context *ctx = y->handle.ctx;
@@ -203,19 +224,20 @@ static tpn_tensor jacobian_over(const char *call, tensor *y, tensor *x, int shar
                         x,
                         shared ? dim_of(x, 0) : 1,
                         tpn_count_along(layout_of(y), rest),
-                        .columns = tpn_count_along(layout_of(x), rest)};
+                        tpn_count_along(layout_of(x), rest),
+                        ROW_BY_ROW,
+                        .width = 1};
     const layout *l = tpn_new_layout(ctx, shape);
     if (job.rows > INT32_MAX) tpn_fail(ctx, TPN_ERROR_SHAPE, "y has 2^31 elements or more; use tpn_jvp");
     tape_path p = tpn_find_path(call, y, x);
     tensor *out = new_tensor(ctx, dtype_of(x), l);
     if (!out) return failed(ctx);
 
-    tpn_watch_path(call, &p);
-    const trap_hooks *traps = suspend_traps(ctx);
+    if (ctx->recording && count_of(out) > 0 && has_unknown_inputs(&p))
+        return finish(recorded_jacobian(&job, out), call);
     tpn_scope scope = tpn_begin_inference(ctx);
     if (count_of(out) > 0 && !ctx->status) compute_jacobian(&job, &p, out);
     tpn_end(scope);
-    ctx->traps = traps;
     return finish(record_jacobian(&job, &p, out), call);
 }
 

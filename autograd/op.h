@@ -69,6 +69,7 @@ typedef struct {
     const singularity *singularity; /* or NULL */
     bool elementwise;               /* an element of the result depends on one element of each input */
     bool is_custom;                 /* its gradient is the user's, who expects a g of the result's shape */
+    bool reads_others;              /* that gradient may also depend on tracked tensors that are not inputs */
     int internal_inputs;            /* how many of the last inputs the op made itself; they are not shown */
 } op;
 

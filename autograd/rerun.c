@@ -44,7 +44,10 @@ static tensor **gradients_by_rerun(const request *r, tpn_tensor (*rerun)(const r
     uint32_t inputs_count = (uint32_t)r->out->node->count, from = first_slot_after(oldest), count = 0;
     uint32_t span = r->out->handle.slot - from, first_slot = ctx->scoped.count;
     tensor **gradients = allocate(ctx, &ctx->scoped.host, (uint64_t)inputs_count * sizeof(tensor *));
-    pass_marks *marks = allocate(ctx, &ctx->scoped.host, ((uint64_t)inputs_count + span) * sizeof *marks);
+    /* The marks are lent by the other region, which can take them back, unless a step is being captured. */
+    region *lender = ctx->capture ? &ctx->scoped : &ctx->persistent;
+    region_mark before_loan = region_position(lender);
+    pass_marks *marks = allocate(ctx, &lender->host, ((uint64_t)inputs_count + span) * sizeof *marks);
     if (!gradients || !marks) return NULL;
     for (; count < inputs_count + span; count++)
         marks[count] = take_marks(count < span ? tensor_at(&ctx->scoped, from + count) : r->in[count - span]);
@@ -64,6 +67,7 @@ static tensor **gradients_by_rerun(const request *r, tpn_tensor (*rerun)(const r
         tensor_at(&ctx->scoped, slot)->node = NULL;
     ctx->recycled = recycled;
     put_marks_back(marks, count);
+    if (!ctx->capture) tpn_rewind(ctx, lender, before_loan);
     return ctx->status ? NULL : gradients;
 }
 

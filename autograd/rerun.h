@@ -6,7 +6,8 @@
 
 #include "autograd/tape.h"
 
-/* The gradient of such an op. `rerun` may start backward passes, to tensors no older than `oldest`. */
+/* The gradient of such an op. `rerun` may start backward passes, to tensors no older than `oldest`, and must
+ * make nothing persistent. */
 tpn_tensor tpn_gradient_by_rerun(const request *r, tpn_tensor (*rerun)(const request *r),
                                  const tensor *oldest);
 

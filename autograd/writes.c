@@ -46,6 +46,6 @@ void tpn_check_not_overwritten(const backward_pass *p, const tensor *t, const te
     tpn_fail(
         p->ctx, TPN_ERROR_GRADIENT,
         "%s's output %s was modified before it was used, and no gradient follows a write; build the tensor "
-        "with tpn_where or tpn_concat, or tpn_detach it",
+        "with tpn_slice_scatter, tpn_where or tpn_concat, or tpn_detach it",
         (n->parent ? n->parent : n)->op->name, name_or(t, name_or(result, SHAPE_TEXT(layout_of(t)))));
 }

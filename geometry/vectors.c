@@ -73,13 +73,16 @@ static tpn_tensor direction_of(const tensor *t) {
     return tpn_normalize(tpn_cast(t->handle, TPN_F64), 2, TPN_AXES(-1));
 }
 
+/* The zero vector is in line with any. */
 static tpn_tensor in_line(const request *r) {
     tpn_tensor a = direction_of(r->in[0]), b = direction_of(r->in[1]);
-    return tpn_logical_not(tpn_minimum(chords_of(a, b, tpn_sub), chords_of(a, b, tpn_add)));
+    tpn_tensor shorter = tpn_minimum(tpn_norm(a, 2, TPN_AXES(-1)), tpn_norm(b, 2, TPN_AXES(-1)));
+    return tpn_logical_not(
+        tpn_minimum(shorter, tpn_minimum(chords_of(a, b, tpn_sub), chords_of(a, b, tpn_add))));
 }
 
 tpn_tensor tpn_angle_between(tpn_tensor a, tpn_tensor b) {
-    static const singularity angle_of_none = {in_line, "where the vectors are in line",
+    static const singularity angle_of_none = {in_line, "where the vectors are in line, or one is 0",
                                               "tpn_cross of their directions is smooth"};
     static const op angle = {
         "angle_between", .gradient_text = "g / norm($1), away from $2; g / norm($2), away from $1",

@@ -221,9 +221,28 @@ static tpn_tensor squared_cdist_gradient(const request *r) {
     return tpn_chain_mul(differences, tpn_mul_scalar(tpn_cast(g->handle, TPN_F64), 2));
 }
 
+/* The sum of 2 t (own - other) over the coordinates. */
+static tpn_tensor squared_cdist_tangent(const request *r) {
+    tpn_context *ctx = r->ctx;
+    tensor *own = r->in[r->input], *other = r->in[!r->input];
+    tpn_shape lifted = shape_of(layout_of(r->g));
+    while (lifted.rank < rank_of(r->out) + 2)
+        lifted = tpn_insert_axis(lifted, 1, 1);
+    tensor *t = operand(ctx, tpn_reshape(r->g->handle, lifted));
+    if (!t) return failed(ctx);
+    if (ctx->recording) {
+        tpn_tensor differences = tpn_sub(tpn_cast(own->handle, TPN_F64), tpn_cast(other->handle, TPN_F64));
+        return tpn_sum(tpn_chain_mul(differences, tpn_mul_scalar(tpn_cast(t->handle, TPN_F64), 2)),
+                       TPN_AXES(-1));
+    }
+    reducer sum = {REDUCE_squared_error_gradient, dtype_of(own), dtype_of(own),
+                   .axes = 1U << (lifted.rank - 1)};
+    return tpn_squeeze(handle_of(ctx, tpn_reduce(ctx, sum, INPUTS(own, other, t)).value), -1);
+}
+
 tpn_tensor tpn_squared_cdist(tpn_tensor a, tpn_tensor b) {
     static const op squared_cdist = {
-        "squared_cdist", squared_cdist_gradient, SAVES_INPUTS,
+        "squared_cdist", squared_cdist_gradient, SAVES_INPUTS, .tangent = squared_cdist_tangent,
         .gradient_text = "g * 2 * ($1 - $2), summed over $2; g * 2 * ($2 - $1), summed over $1"};
     tensor *t[2];
     tpn_context *ctx = enter_points(squared_cdist.name, a, b, t);

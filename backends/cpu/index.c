@@ -147,6 +147,7 @@ static void add_to_targets(const command *c, const tile *targets, const double *
 
 /* A run is the entries that share their targets. */
 static void add_run(const totals_job *job, const index_entry *run, int64_t count) {
+    static const command add = {COMMAND_MAP, FORMULA_add, .inputs = 2};
     const loop_nest *row = &job->row;
     int64_t line = run->place / job->length;
     for (int64_t done = 0, n; done < row->count; done += n) {
@@ -159,8 +160,7 @@ static void add_run(const totals_job *job, const index_entry *run, int64_t count
         for (int64_t i = 0; i < count; i++) {
             int64_t at = offset[VISITED] + (run[i].place - line * job->length) * job->stride[VISITED];
             job->in_double->load(&terms, job->command->in[0], &(tile){at, 1, n, 0, row->stride[VISITED][0]});
-            job->in_double->map[FORMULA_add]((ptrdiff_t)n, &totals,
-                                             (const void *[MAX_INPUTS]){&totals, &terms});
+            run_map_loop(job->in_double, &add, n, &totals, (const void *[MAX_INPUTS]){&totals, &terms});
         }
         add_to_targets(job->command, &(tile){offset[INDEXED], 1, n, 0, row->stride[INDEXED][0]}, totals.f64);
     }

@@ -41,8 +41,9 @@ TPN_API tpn_tensor tpn_derivative(tpn_tensor y, tpn_tensor x);
 
 /* Each element of y by each of x: of y's shape followed by x's, and of x's dtype. It goes forward or
  * backward, whichever is cheaper, and takes many columns or rows in a pass. It needs the memory of a few
- * results, or of one backward pass if that is more. Only a derivative of the result needs more, as it
- * computes the Jacobian again. */
+ * results, or of a few tapes if that is more; docs/robotics.md has the exceptions. A derivative of the result
+ * computes it again, so until then do not write to y or to what its ops saved, or else use tpn_detach of it.
+ */
 TPN_API tpn_tensor tpn_jacobian(tpn_tensor y, tpn_tensor x);
 
 /* For y [n, ..] whose row i depends on row i of x [n, ..] alone: the n Jacobians, [n, y's rest, x's rest], in

@@ -13,9 +13,10 @@
  *
  * The third trap, trap_singular, fails a derivative through a point where an op has none, and an edge rule
  * would choose one: "norm: no derivative for w at [0], where it is 0; tpn_squared_norm is smooth". Those
- * points are 0 for sqrt and for powers between 0 and 1, and the origin for norm, normalize, cdist, std and
- * atan2. The kinks of relu, abs, clamp, min and max do not count. A point counts even where tpn_where does
- * not pick its result, so guard the op's input. No trap or trace changes a bit of any result. */
+ * points are 0 for sqrt and for powers between 0 and 1, the origin for norm, normalize, cdist, std and
+ * atan2, -1 and 1 for asin and acos, and vectors in line for angle_between. The kinks of relu, abs, clamp,
+ * min and max do not count. A point counts even where tpn_where does not pick its result, so guard the op's
+ * input. No trap or trace changes a bit of any result. */
 #ifndef TAPELINE_INSPECT_H
 #define TAPELINE_INSPECT_H
 

@@ -64,8 +64,8 @@ typedef struct {
  * 16-bit float, and uint8_t for a bool. A step returns 0, or 1 for a bad index, at which it stops. Any other
  * tensor that the step only reads becomes a constant.
  *
- * These are refused, and nothing is then written: an input that the step does not read, a radius search,
- * sampling from the top k, and tensors of two dtypes in one array, unless all of them are inputs. */
+ * These are refused, and nothing is then written: an input that the step does not read, a radius search, and
+ * tensors of two dtypes in one array, unless all of them are inputs. */
 TPN_API tpn_status tpn_export_c(tpn_plan plan, const tpn_export_options *options, FILE *header, FILE *source);
 
 #ifdef __cplusplus

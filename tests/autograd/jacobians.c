@@ -104,6 +104,59 @@ TEST_EACH(a_custom_op_needs_no_tangent, 2) {
         expect_refused(tpn_derivative(jacobian, x), TPN_ERROR_GRADIENT, "square has no second derivative");
 }
 
+static tpn_tensor copy_forward(tpn_custom_call *call) { return tpn_clone(call->x[0]); }
+static void clip_backward(const tpn_custom_call *call, tpn_tensor *grads) {
+    grads[0] = tpn_clamp(call->g, -0.5, 0.5);
+}
+static void scale_backward(const tpn_custom_call *call, tpn_tensor *grads) {
+    grads[0] = tpn_mul(call->g, *(const tpn_tensor *)call->user);
+}
+
+TEST_EACH(a_custom_backward_need_not_be_linear, 2) {
+    const tpn_custom_op clip = {"clip", copy_forward, clip_backward, .higher_order = true};
+    tpn_tensor x = tpn_variable(F64(1));
+    tpn_tensor y = tpn_mul(tpn_custom(&clip, NULL, 1, &x), tpn_full(ctx, TPN_F64, TPN_SHAPE(50), 0.25));
+    tpn_scope scope = _i ? tpn_begin_inference(ctx) : tpn_begin(ctx);
+    expect_values(tpn_sum(tpn_jacobian(y, x), TPN_ALL), 12.5);
+    tpn_end(scope);
+}
+
+TEST(a_custom_backward_may_read_another_variable) {
+    const tpn_custom_op scale = {"scale", copy_forward, scale_backward, .higher_order = true};
+    tpn_tensor gain = tpn_variable(F64(3, 4)), x = tpn_variable(F64(1, 2));
+    expect_values(tpn_derivative(tpn_jacobian(tpn_custom(&scale, &gain, 1, &x), x), gain), 1, 1);
+}
+
+TEST(a_trap_judges_the_entries_of_a_jacobian_and_not_their_sums) {
+    reopen((tpn_config){.trap_inf = true});
+    tpn_tensor x = tpn_variable(tpn_ones(ctx, TPN_F16, TPN_SHAPE(1)));
+    tpn_tensor jacobian = tpn_jacobian(tpn_mul(x, tpn_full(ctx, TPN_F16, TPN_SHAPE(1000), 100)), x);
+    expect_values(tpn_max(jacobian, TPN_ALL), 100);
+    x = tpn_variable(F32(0));
+    expect_refused(tpn_jacobian(tpn_mul_scalar(tpn_mul_scalar(x, 1e30), 1e30), x), TPN_ERROR_TRAP,
+                   "mul_scalar");
+}
+
+TEST(a_slope_may_pass_through_16_bits_that_could_not_hold_it) {
+    tpn_tensor x = tpn_variable(F32(0)), narrow = tpn_cast(tpn_mul_scalar(x, 0x1p17), TPN_F16);
+    tpn_tensor y = tpn_mul(tpn_cast(narrow, TPN_F32), tpn_full(ctx, TPN_F32, TPN_SHAPE(9), 0x1p-10));
+    expect_values(tpn_max(tpn_jacobian(y, x), TPN_ALL), 128);
+}
+
+static size_t peak_of_jacobians(int count, bool in_one_chain) {
+    tpn_context *own = open_another((tpn_config){0});
+    tpn_tensor x = tpn_variable(tpn_ones(own, TPN_F64, TPN_SHAPE(3))), y = x;
+    for (int i = 0; i < count; i++)
+        y = tpn_add(y, in_one_chain ? tpn_sin(y) : tpn_sum(tpn_jacobian(tpn_sin(x), x), TPN_AXES(0)));
+    tpn_backward(tpn_sum(in_one_chain ? tpn_jvp(tpn_jacobian(y, x), x, x) : y, TPN_ALL));
+    expect(tpn_error(own) == TPN_OK);
+    return tpn_peak_memory(own);
+}
+
+CPU_TEST_EACH(memory_grows_as_the_tape_does, 2) {
+    expect(peak_of_jacobians(800, _i) < 5 * peak_of_jacobians(200, _i));
+}
+
 TEST(a_write_is_noticed_before_a_jacobian_and_after_it) {
     tpn_tensor x = tpn_variable(F32(1, 2)), y = tpn_sin(x), jacobian = tpn_jacobian(y, x);
     tpn_copy(x, F32(0));

@@ -55,6 +55,8 @@ TEST_EACH(each_singular_point_is_named, FLOAT_DTYPES) {
     expect_refused(backward(tpn_acos(tpn_sign(x))), TPN_ERROR_TRAP, "acos: ", "[0,0]", "tpn_so3_log");
     expect_refused(backward(tpn_angle_between(x, VECTOR(dtype, 6, 8))), TPN_ERROR_TRAP,
                    "angle_between: ", "[0]", "in line");
+    expect_refused(backward(tpn_angle_between(x, VECTOR(dtype, 1, 0))), TPN_ERROR_TRAP,
+                   "angle_between: ", "[1]", "is 0");
     tpn_tensor other = TENSOR(dtype, TPN_SHAPE(1, 2), 0, 1);
     expect_refused(backward(tpn_cdist(x, other, 0.5)), TPN_ERROR_TRAP, "cdist: ", "[1,0]",
                    "share a coordinate");
