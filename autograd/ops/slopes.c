@@ -77,7 +77,7 @@ tpn_tensor tpn_slope_gradient(const request *r) {
         return handle_of(r->ctx,
                          times_slope(r->ctx, e, r->input, r->in, r->g, dtype_of(r->g), gradient_buffer(r)));
     }
-    tpn_tensor x[3];
+    tpn_tensor x[3] = {0};
     for (int i = 0; i < e->arity; i++)
         x[i] = upcast(r->in[i]);
     bool is_product = e->gradients[0] == FORMULA_mul_gradient0;

@@ -12,7 +12,7 @@ typedef struct {
 /* ---- Groups of small matrices. Gain: 3x on many solves of 6 x 6. ---- */
 
 enum { SMALL_ROWS = 8, GROUP = 8 };
-#define EACH_LANE(g) _Pragma("omp simd") for (int g = 0; (g) < GROUP; (g)++)
+#define EACH_LANE _Pragma("omp simd") for (int g = 0; g < GROUP; g++)
 
 #define real float
 #define F(name) name##_f32

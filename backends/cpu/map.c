@@ -68,10 +68,15 @@ static void map_tiles(const void *argument, int64_t begin, int64_t end) {
     for (int v = 0; v < c->inputs; v++)
         forget(&readers[v]);
 
+    int64_t column = 0, row = 0, plane = 0;
+    if (begin > 0) {
+        column = begin % job->across * job->width;
+        row = begin / job->across % job->down * job->height;
+        plane = begin / job->across / job->down;
+    }
     for (int64_t task = begin; task < end; task++) {
-        int64_t tile_row = task / job->across, column = task % job->across * job->width;
-        int64_t row = tile_row % job->down * job->height, offset[MAX_VIEWS] = {0};
-        locate(nest, 2, tile_row / job->down, c->inputs + 1, offset);
+        int64_t offset[MAX_VIEWS] = {0};
+        locate(nest, 2, plane, c->inputs + 1, offset);
 
         tile t = {.rows = least_i64(job->height, nest->dim[1] - row),
                   .columns = least_i64(job->width, nest->dim[0] - column)};
@@ -85,6 +90,10 @@ static void map_tiles(const void *argument, int64_t begin, int64_t end) {
         void *out = in_place(c->out, c->compute, &t);
         map_elements(job, t.rows * t.columns, out ? out : &result, in);
         if (!out) job->loops->store(c->out, &t, &result);
+
+        column += job->width;
+        if (column >= nest->dim[0]) column = 0, row += job->height;
+        if (row >= nest->dim[1]) row = 0, plane++;
     }
     if (job->non_temporal) fence_non_temporal();
 }

@@ -9,7 +9,7 @@ INLINE void F(load_lanes)(real *to, linalg_operand x, ptrdiff_t h, ptrdiff_t i, 
         to[g] = F(entry)(x, h + g, i, j);
 }
 
-INLINE void F(subtract_lanes)(real *x, const real *a, const real *b) { EACH_LANE(g) x[g] -= a[g] * b[g]; }
+INLINE void F(subtract_lanes)(real *x, const real *a, const real *b) { EACH_LANE x[g] -= a[g] * b[g]; }
 
 /* m is column-major, as the result is. */
 INLINE void F(factor_group)(const linalg_problem *p, ptrdiff_t h) {
@@ -20,9 +20,9 @@ INLINE void F(factor_group)(const linalg_problem *p, ptrdiff_t h) {
             F(load_lanes)(m[j * n + i], p->a, h, i, j);
     for (ptrdiff_t k = 0; k < n; k++) {
         F(group) *column = m + k * n;
-        EACH_LANE(g) best[g] = size[g] = -1;
+        EACH_LANE best[g] = size[g] = -1;
         for (ptrdiff_t i = k; i < n; i++) {
-            EACH_LANE(g) {
+            EACH_LANE {
                 real offered = LIBM(fabs)(column[i][g]);
                 bool wins = (size[g] == size[g]) & !(offered <= size[g]);
                 best[g] = wins ? (real)i : best[g];
@@ -36,14 +36,15 @@ INLINE void F(factor_group)(const linalg_problem *p, ptrdiff_t h) {
                 F(exchange)(&m[j * n + k][g], &m[j * n + row][g]);
         }
         for (ptrdiff_t i = k + 1; i < n; i++) {
-            EACH_LANE(g) column[i][g] /= column[k][g] == 0 ? 1 : column[k][g];
+            EACH_LANE column[i][g] /= column[k][g] == 0 ? 1 : column[k][g];
             for (ptrdiff_t j = k + 1; j < n; j++)
                 F(subtract_lanes)(m[j * n + i], column[i], m[j * n + k]);
         }
     }
     for (int g = 0; g < GROUP; g++)
-        for (ptrdiff_t i = 0; i < n * n; i++)
-            ((real *)p->out)[(h + g) * n * n + i] = m[i][g];
+        for (ptrdiff_t j = 0; j < n; j++)
+            for (ptrdiff_t i = 0; i < n; i++)
+                ((real *)p->out)[((h + g) * n + j) * n + i] = m[j * n + i][g];
 }
 
 /* LINALG_SOLVE_LU for one column, without strong zeros. */
@@ -63,7 +64,7 @@ INLINE void F(solve_group)(const linalg_problem *p, ptrdiff_t h) {
     }
     for (ptrdiff_t j = n; j-- > 0;) {
         F(load_lanes)(a, p->a, h, j, j);
-        EACH_LANE(g) x[j][g] /= a[g];
+        EACH_LANE x[j][g] /= a[g];
         for (ptrdiff_t i = 0; i < j; i++) {
             F(load_lanes)(a, p->a, h, i, j);
             F(subtract_lanes)(x[i], a, x[j]);

@@ -55,8 +55,9 @@ INLINE void wait_for_team(thread_team team) {
 typedef enum { UNIT_DIAGONAL, DIVIDE_BY_DIAGONAL, MULTIPLY_BY_DIAGONAL } diagonal_use;
 
 /* Turns rows p and q of a 4 x 4 matrix, or with the strides exchanged, its columns. */
-INLINE void turn_pair(double *m, int apart, int along, int p, int q, double cosine, double sine) {
-    for (int i = 0; i < 4; i++) {
+INLINE void turn_pair(double *m, ptrdiff_t apart, ptrdiff_t along, ptrdiff_t p, ptrdiff_t q, double cosine,
+                      double sine) {
+    for (ptrdiff_t i = 0; i < 4; i++) {
         double x = m[p * apart + i * along], y = m[q * apart + i * along];
         m[p * apart + i * along] = cosine * x - sine * y;
         m[q * apart + i * along] = sine * x + cosine * y;
@@ -66,9 +67,9 @@ INLINE void turn_pair(double *m, int apart, int along, int p, int q, double cosi
 /* The unit eigenvector of a symmetric 4 x 4 matrix that has the largest eigenvalue, by Jacobi's method. */
 INLINE void top_eigenvector(double *k, double *vector) {
     double rows[16] = {1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1};
-    for (int sweep = 0; sweep < 8; sweep++) {
-        for (int p = 0; p < 3; p++) {
-            for (int q = p + 1; q < 4; q++) {
+    for (ptrdiff_t sweep = 0; sweep < 8; sweep++) {
+        for (ptrdiff_t p = 0; p < 3; p++) {
+            for (ptrdiff_t q = p + 1; q < 4; q++) {
                 double gap = k[5 * q] - k[5 * p], twice = 2 * k[4 * p + q];
                 double reach = fabs(gap) + sqrt(gap * gap + twice * twice);
                 if (twice == 0 || reach == 0) continue;
@@ -80,10 +81,10 @@ INLINE void top_eigenvector(double *k, double *vector) {
             }
         }
     }
-    int best = 0;
-    for (int i = 1; i < 4; i++)
+    ptrdiff_t best = 0;
+    for (ptrdiff_t i = 1; i < 4; i++)
         if (k[5 * i] > k[5 * best]) best = i;
-    for (int i = 0; i < 4; i++)
+    for (ptrdiff_t i = 0; i < 4; i++)
         vector[i] = rows[4 * best + i];
 }
 
@@ -91,22 +92,22 @@ INLINE void top_eigenvector(double *k, double *vector) {
  * quaternion (Davenport's q-method), so equal singular values and reflections need no care. */
 INLINE void round_to_rotation(double *m) {
     double scale = DBL_MIN, q[4];
-    for (int i = 0; i < 9; i++)
+    for (ptrdiff_t i = 0; i < 9; i++)
         scale = greatest_f64(scale, fabs(m[i]));
-    for (int i = 0; i < 9; i++)
+    for (ptrdiff_t i = 0; i < 9; i++)
         m[i] /= scale;
     double k[16] = {m[0] + m[4] + m[8]};
-    for (int i = 0; i < 3; i++) {
-        int next = (i + 1) % 3, last = (i + 2) % 3;
+    for (ptrdiff_t i = 0; i < 3; i++) {
+        ptrdiff_t next = (i + 1) % 3, last = (i + 2) % 3;
         k[i + 1] = k[4 * i + 4] = m[3 * last + next] - m[3 * next + last];
-        for (int j = 0; j < 3; j++)
+        for (ptrdiff_t j = 0; j < 3; j++)
             k[4 * i + j + 5] = m[3 * i + j] + m[3 * j + i] - (i == j ? k[0] : 0);
     }
     top_eigenvector(k, q);
     const double *v = q + 1;
     double twice = 2 / (q[0] * q[0] + v[0] * v[0] + v[1] * v[1] + v[2] * v[2]);
-    for (int i = 0; i < 3; i++) {
-        int next = (i + 1) % 3, last = (i + 2) % 3;
+    for (ptrdiff_t i = 0; i < 3; i++) {
+        ptrdiff_t next = (i + 1) % 3, last = (i + 2) % 3;
         m[4 * i] = 1 - twice * (v[next] * v[next] + v[last] * v[last]);
         m[3 * next + last] = twice * (v[next] * v[last] - q[0] * v[i]);
         m[3 * last + next] = twice * (v[next] * v[last] + q[0] * v[i]);

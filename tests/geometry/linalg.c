@@ -25,7 +25,7 @@ TEST_EACH(solutions_satisfy_their_equations, 2 * COUNT(rows)) {
     tpn_tensor a = draw_regular(dtype, batch, n), square = positive_definite(a), lower = tpn_cholesky(square);
     expect_close(positive_definite(lower), square, 0, rounding);
     expect_equal(tpn_tril(lower, 0), lower);
-    for (int64_t k = 1; k < 300; k = 5 * k + (k > 1) * 250) {
+    for (int64_t k = 1; k < 300; k = 5 * k + (k > 1 ? 250 : 0)) {
         tpn_tensor b = tpn_variable(random_tensor(dtype, TPN_SHAPE(batch, n, k), -1, 1)), x = tpn_solve(a, b),
                    h;
         expect_close(tpn_matmul(a, x), b, 0, rounding);
