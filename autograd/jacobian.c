@@ -25,7 +25,7 @@ typedef struct {
 enum {
     COST_OF_AN_OP = 256,
     COST_OF_A_SMALL_PASS = 8 * COST_OF_AN_OP,
-    LEAST_PASS_ELEMENTS = 1 << 16 /* a pass's tangents may have as many as this, or as the Jacobian has */
+    LEAST_PASS_ELEMENTS = 1 << 17 /* a pass's tangents may have as many as this, or as the Jacobian has */
 };
 
 static int64_t width_for(const jacobian_job *job, double each, int64_t directions) {
