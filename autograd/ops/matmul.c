@@ -237,33 +237,44 @@ static tpn_tensor times_batch(tensor *a, tensor *b, matmul_form form) {
     return tpn_end_composite(&parent, times_broadcast(a, b, batch, form));
 }
 
+/* In a batch, the directions of the tangents become more rows of a, or more columns of b. */
+static tpn_tensor tangent_of_batch(const request *r, matmul_form *form) {
+    bool is_transposed = r->input ? form->transpose_b : form->transpose_a,
+         joins_columns = r->input != is_transposed;
+    static const tpn_axes inward[] = {{4, .axis = {1, 0, 2, 3}}, {4, .axis = {1, 2, 0, 3}}},
+                          outward[] = {{4, .axis = {1, 0, 2, 3}}, {4, .axis = {2, 0, 1, 3}}};
+    int64_t directions = dim_of(r->g, 0);
+    tpn_shape joined = shape_of(layout_of(r->in[r->input]));
+    joined.dim[1 + joins_columns] *= directions;
+    tensor *factors[] = {r->in[0], r->in[1]};
+    factors[r->input] =
+        operand(r->ctx, tpn_reshape(tpn_permute(r->g->handle, inward[joins_columns]), joined));
+    tpn_shape apart = tpn_insert_axis(shape_of(layout_of(r->out)), 1 + r->input, directions);
+    return tpn_permute(tpn_reshape(product(r->ctx, &matmul, (inputs){2, factors}, form), apart),
+                       outward[r->input]);
+}
+
 /* The product again, with the tangents in place of one factor. Their directions become more rows, or a batch.
  */
 static tpn_tensor product_tangent(const request *r) {
     const matmul_form *f = r->args;
     tpn_context *ctx = r->ctx;
     if (r->input == 2) return tpn_lifted_tangent(r);
-    matmul_form form = {f->dtype, .strong_zero = true, .mixed_precision = f->mixed_precision};
-    bool is_batch = rank_of(r->out) == 3 && dim_of(r->out, 0) != 1,
-         as_rows = r->input == 0 && !f->transpose_a;
+    matmul_form form = {f->dtype, .transpose_a = f->transpose_a, .transpose_b = f->transpose_b,
+                        .strong_zero = true, .mixed_precision = f->mixed_precision};
+    if (rank_of(r->out) == 3 && dim_of(r->out, 0) != 1) return tangent_of_batch(r, &form);
     int64_t directions = dim_of(r->g, 0);
     tensor *factors[2];
     for (int i = 0; i < 2; i++) {
         tpn_tensor x = (i == r->input ? r->g : r->in[i])->handle;
         int64_t rows = tpn_dim(x, -2), columns = tpn_dim(x, -1), count = i == r->input ? directions : 1;
-        if (is_batch)
-            x = (i ? f->transpose_b : f->transpose_a) ? tpn_transpose(x, -1, -2) : x;
-        else if (as_rows)
+        if (r->input == 0 && !f->transpose_a)
             x = tpn_reshape(x, TPN_SHAPE(count * rows, columns));
         else
             x = tpn_expand(tpn_reshape(x, TPN_SHAPE(count, rows, columns)),
                            TPN_SHAPE(directions, rows, columns));
         factors[i] = operand(ctx, x);
     }
-    if (ctx->status) return failed(ctx);
-    if (is_batch) return times_batch(factors[0], factors[1], form);
-    form.transpose_a = f->transpose_a;
-    form.transpose_b = f->transpose_b;
     return tpn_reshape(product(ctx, &matmul, (inputs){2, factors}, &form), tangent_shape(r, r->out));
 }
 

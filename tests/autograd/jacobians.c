@@ -208,3 +208,13 @@ TEST_EACH(a_small_buffer_gets_narrower_passes_with_the_same_bits, 2) {
     take_jacobian_in(take_jacobian_in(0, size, roomy) / 2, size, tight);
     ck_assert_mem_eq(roomy, tight, sizeof roomy);
 }
+
+/* The gradients of a product are products with one factor transposed. */
+TEST(a_hessian_through_batches_of_products_agrees_with_its_product) {
+    tpn_tensor x = tpn_variable(random_tensor(TPN_F64, TPN_SHAPE(10), -1, 1)),
+               v = random_tensor(TPN_F64, TPN_SHAPE(10), -1, 1);
+    tpn_tensor a = tpn_matmul(random_tensor(TPN_F64, TPN_SHAPE(2, 3, 4, 10), -1, 1), x);
+    tpn_tensor b = tpn_matmul(random_tensor(TPN_F64, TPN_SHAPE(2, 4, 5, 10), -1, 1), x);
+    tpn_tensor y = tpn_sin(tpn_matmul(a, b));
+    expect_close(tpn_matmul(tpn_hessian(y, x), v), tpn_hvp(y, x, v), 1e-11, 1e-11);
+}
