@@ -39,7 +39,7 @@ static inline bool any_needs_gradient(const backward_pass *p, const node *n, int
 /* A leaf sums its gradients in `grad`, where they outlast the pass. Any other tensor uses `incoming`. */
 static inline bool sums_into_grad(const backward_pass *p, const tensor *t) { return p->to_leaves && t->grad; }
 static inline tensor *gradient_so_far(const backward_pass *p, const tensor *t) {
-    return sums_into_grad(p, t) ? t->grad : t->incoming;
+    return sums_into_grad(p, t) ? leaf_gradient(t) : t->incoming;
 }
 
 /* ---- Writes, which the tape does not record. writes.c has the checks. ---- */

@@ -51,12 +51,25 @@ tpn_tensor tpn_at_zero_result(const request *r) { return tpn_logical_not(r->out-
 tensor *tpn_make_leaf(tpn_context *ctx, region *r, tensor *t) {
     static tensor *const unknown[] = {NULL};
     if (ctx->status) return NULL;
-    t->grad = tpn_filled(ctx, r, dtype_of(t), layout_of(t), 0);
+    t->grad = r == &ctx->scoped
+                  ? tpn_filled(ctx, r, dtype_of(t), layout_of(t), 0)
+                  : tpn_new_header(ctx, r, (view){.layout = layout_of(t), .dtype = dtype_of(t)});
     if (!t->grad) return NULL;
     t->grad->holds = HOLDS_NO_GRADIENT;
-    t->grad->sources = unknown;                    /* backward computes it off the tape */
-    if (r == &ctx->scoped) tpn_master_of(t->grad); /* a parameter's can wait until it is needed */
+    t->grad->sources = unknown; /* backward computes it off the tape */
+    if (r == &ctx->scoped) tpn_master_of(t->grad);
     return t;
+}
+
+/* The zeros are written at once, even in a step that is being captured. */
+void tpn_allocate_gradient(const tensor *leaf) {
+    tpn_context *ctx = leaf->handle.ctx;
+    if (ctx->status) return;
+    capture_hook *capture = ctx->capture;
+    ctx->capture = NULL;
+    leaf->grad->view.data = allocate_data(ctx, &ctx->persistent, (uint64_t)bytes_of(leaf));
+    tpn_map_into(ctx, leaf->grad, FORMULA_copy, TPN_F32, INPUTS(NUMBER(0)));
+    ctx->capture = capture;
 }
 
 tpn_tensor tpn_variable(tpn_tensor t) {
@@ -75,5 +88,5 @@ tpn_tensor tpn_grad(tpn_tensor leaf) {
         tpn_fail(leaf.ctx, TPN_ERROR_GRADIENT, "%s is not a leaf, so it keeps no gradient; %s",
                  name_or(x, "the tensor"),
                  x->node ? "get an intermediate's from tpn_vjp" : "compute with the result of tpn_variable");
-    return x ? handle_of(leaf.ctx, x->grad) : failed(leaf.ctx);
+    return x && x->grad ? handle_of(leaf.ctx, leaf_gradient(x)) : failed(leaf.ctx);
 }

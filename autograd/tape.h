@@ -97,8 +97,15 @@ tpn_tensor tpn_pass_gradient(const request *r);
 tpn_tensor tpn_at_zero(const request *r);
 tpn_tensor tpn_at_zero_result(const request *r);
 
-/* Makes t a leaf, with a gradient of zeros in the same region. */
+/* Makes t a leaf, with a gradient of zeros in the same region. A parameter's gradient has no memory yet. */
 tensor *tpn_make_leaf(tpn_context *ctx, region *r, tensor *t);
+
+/* A leaf's gradient, which has memory unless that has run out. */
+void tpn_allocate_gradient(const tensor *leaf);
+static inline tensor *leaf_gradient(const tensor *leaf) {
+    if (!leaf->grad->view.data) tpn_allocate_gradient(leaf);
+    return leaf->grad;
+}
 
 /* tpn_backward under another name, with an observer or NULL. */
 tpn_status tpn_observed_backward(const char *call, tpn_tensor loss, observer *o);

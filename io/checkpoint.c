@@ -7,16 +7,12 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-#define RESERVED "tapeline."
-#define VERSION_KEY RESERVED "checkpoint"
 #define POSITION_KEY RESERVED "position"
 #define OPTIMIZERS_KEY RESERVED "optimizers"
 #define MASTER_PREFIX RESERVED "master."
 
 /* Version 2 adds master copies. A checkpoint without any says 1, so that older releases read it too. */
 enum { VERSION = 2, OWN_KEYS = 3 };
-
-static bool is_reserved(const char *name) { return name && strncmp(name, RESERVED, strlen(RESERVED)) == 0; }
 
 /* ---- The list, in the current scope ---- */
 
@@ -76,6 +72,7 @@ static void add_optimizer(state *list, const tpn_checkpoint *c, int index) {
         tpn_fail(ctx, TPN_ERROR_ARGUMENT, "optimizer %d is NULL", index);
         return;
     }
+    tpn_prepare_optimizer(o, true);
     const char *prefix = text_of(ctx, RESERVED "optimizer.%d", index);
     for (int i = 0; i < o->params.count; i++) {
         const char *name = o->params.names[i];
@@ -130,9 +127,22 @@ static const char *optimizer_kinds(const tpn_checkpoint *c) {
 
 /* ---- Saving ---- */
 
+/* Begins with the other names of tied tensors, as safetensors' save_model writes them, and has space for
+ * more. */
+static tpn_metadata *new_metadata(tpn_context *ctx, const tpn_params *params, uint64_t more, int *count) {
+    *count = params ? tpn_params_count(params->aliases) : 0;
+    tpn_metadata *all =
+        ctx->status ? NULL : allocate(ctx, &ctx->scoped.host, ((uint64_t)*count + more) * sizeof *all);
+    for (int i = 0; all && i < *count; i++)
+        all[i] = (tpn_metadata){params->aliases->names[i], params->aliases->at[i]->name};
+    return all;
+}
+
 static tpn_bytes write_params(sink s, const tpn_params *params) {
     state list = list_params(params);
-    tpn_write_archive(&s, &(tpn_archive){.tensor_count = list.count, .tensors = list.at});
+    tpn_archive archive = {.tensor_count = list.count, .tensors = list.at};
+    archive.metadata = new_metadata(s.ctx, params, 0, &archive.metadata_count);
+    tpn_write_archive(&s, &archive);
     return tpn_sink_close(&s);
 }
 
@@ -146,18 +156,17 @@ tpn_bytes tpn_encode_params(const tpn_params *params) {
 }
 
 /* The library's keys and then the caller's. */
-static tpn_metadata *list_metadata(tpn_context *ctx, const tpn_checkpoint *c, int version) {
+static tpn_metadata *list_metadata(tpn_context *ctx, const tpn_checkpoint *c, int version, int *count) {
     if (!tpn_check_array(ctx, "metadata", c->metadata_count, c->metadata)) return NULL;
-    tpn_metadata *all =
-        allocate(ctx, &ctx->scoped.host, (OWN_KEYS + (uint64_t)c->metadata_count) * sizeof *all);
+    tpn_metadata *all = new_metadata(ctx, c->params, OWN_KEYS + (uint64_t)c->metadata_count, count);
     if (!all) return NULL;
-    all[0] = (tpn_metadata){VERSION_KEY, text_of(ctx, "%d", version)};
-    all[1] = (tpn_metadata){POSITION_KEY, text_of(ctx, "%lld", (long long)c->position)};
-    all[2] = (tpn_metadata){OPTIMIZERS_KEY, optimizer_kinds(c)};
+    all[(*count)++] = (tpn_metadata){VERSION_KEY, text_of(ctx, "%d", version)};
+    all[(*count)++] = (tpn_metadata){POSITION_KEY, text_of(ctx, "%lld", (long long)c->position)};
+    all[(*count)++] = (tpn_metadata){OPTIMIZERS_KEY, optimizer_kinds(c)};
     for (int i = 0; i < c->metadata_count; i++) {
         if (is_reserved(c->metadata[i].key))
             return tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the key \"%.80s\" is reserved", c->metadata[i].key);
-        all[OWN_KEYS + i] = c->metadata[i];
+        all[(*count)++] = c->metadata[i];
     }
     return all;
 }
@@ -165,8 +174,9 @@ static tpn_metadata *list_metadata(tpn_context *ctx, const tpn_checkpoint *c, in
 static tpn_bytes write_checkpoint(sink s, const tpn_checkpoint *c) {
     if (c && !s.ctx->status) {
         state list = list_checkpoint(c);
-        const tpn_metadata *metadata = list_metadata(s.ctx, c, add_masters(&list) > 0 ? VERSION : 1);
-        tpn_write_archive(&s, &(tpn_archive){list.count, list.at, OWN_KEYS + c->metadata_count, metadata});
+        int keys = 0;
+        const tpn_metadata *metadata = list_metadata(s.ctx, c, add_masters(&list) > 0 ? VERSION : 1, &keys);
+        tpn_write_archive(&s, &(tpn_archive){list.count, list.at, keys, metadata});
     }
     return tpn_sink_close(&s);
 }
@@ -208,10 +218,6 @@ static bool is_checkpoint(tpn_context *ctx, const directory *d) {
     return true;
 }
 
-static bool has_shape(const entry *e, const layout *l) {
-    return e->shape.rank == l->rank && memcmp(e->shape.dim, l->dim, (size_t)l->rank * sizeof *l->dim) == 0;
-}
-
 static bool converts(const entry *e, tpn_dtype dtype) {
     return e->type && (e->type->type.dtype == dtype || (is_float(e->type->type.dtype) && is_float(dtype)));
 }
@@ -229,7 +235,7 @@ static void match(const state *list, const directory *d, spare_rule spare) {
             continue;
         }
         e->wanted = true;
-        if (!has_shape(e, layout_of(t))) {
+        if (!has_shape(layout_of(t), e->shape)) {
             tpn_list(&different, "\"%s\" is %s, not %s", name, tpn_shape_text(e->shape).text,
                      SHAPE_TEXT(layout_of(t)));
             status = TPN_ERROR_SHAPE;

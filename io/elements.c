@@ -1,5 +1,7 @@
 #include "io/elements.h"
 
+#include "nn/params.h"
+
 #include <stdlib.h>
 
 static const type_names types[] = {
@@ -65,10 +67,9 @@ static void convert(void *elements, size_t count, stored_type type) {
     }
 }
 
-static tensor *read_in_place(source *s, stored_type type, const layout *l) {
-    tensor *t = new_tensor(s->ctx, type.dtype, l);
-    if (!t || !tpn_source_read(s, t->view.data, (size_t)l->count * type.size, "the data")) return NULL;
-    convert(t->view.data, (size_t)l->count, type);
+static tensor *read_in_place(source *s, stored_type type, tensor *t) {
+    if (!t || !tpn_source_read(s, t->view.data, (size_t)count_of(t) * type.size, "the data")) return NULL;
+    convert(t->view.data, (size_t)count_of(t), type);
     return t;
 }
 
@@ -92,7 +93,26 @@ tensor *tpn_read_elements(source *s, stored_type type, tpn_shape shape) {
     const layout *l = tpn_new_layout(s->ctx, shape);
     if (!l || !tpn_source_check_holds(s, (uint64_t)l->count * type.size, "the data")) return NULL;
     bool in_place = s->left != UNKNOWN_SIZE && s->ctx->backend->shares_host_memory;
-    return in_place ? read_in_place(s, type, l) : read_through_heap(s, type, l);
+    return in_place ? read_in_place(s, type, new_tensor(s->ctx, type.dtype, l))
+                    : read_through_heap(s, type, l);
+}
+
+/* What must be converted or uploaded goes in pieces, so that it is never held twice. */
+void tpn_read_elements_into(source *s, stored_type type, tensor *t) {
+    enum { PIECE = 1 << 18 };
+    tpn_context *ctx = s->ctx;
+    if (ctx->backend->shares_host_memory && type.dtype == dtype_of(t)) {
+        read_in_place(s, type, t);
+        return;
+    }
+    for (int64_t done = 0; done < count_of(t) && !ctx->status; done += PIECE) {
+        region_mark mark = region_position(&ctx->scoped);
+        tensor *piece = tpn_read_elements(s, type, TPN_SHAPE(least_i64(PIECE, count_of(t) - done)));
+        if (piece && tpn_check_loadable(t->name, piece, t))
+            tpn_map_into(ctx, tpn_new_view(t, layout_of(piece), done), FORMULA_copy, type.dtype,
+                         INPUTS(piece));
+        tpn_rewind(ctx, &ctx->scoped, mark);
+    }
 }
 
 void tpn_write_elements(sink *s, const tensor *t) {

@@ -31,6 +31,10 @@ uint64_t tpn_little_endian(const unsigned char *bytes, size_t size);
 /* Reads row-major elements into a new tensor. The shape may be an unchecked claim. */
 tensor *tpn_read_elements(source *s, stored_type type, tpn_shape shape);
 
+/* The same into a contiguous tensor with a name, which may have another float dtype. A finite value that
+ * would become infinite is refused. */
+void tpn_read_elements_into(source *s, stored_type type, tensor *t);
+
 /* Writes them row-major and little-endian. */
 void tpn_write_elements(sink *s, const tensor *t);
 

@@ -5,7 +5,7 @@
 enum { SAMPLE_SIZE = 512, SHORTEST_TEXT = 8 };
 
 #define SHARD_INDEX \
-    "the index of a model in shards; load each file that its weight_map names, with tpn_load_safetensors"
+    "the index of a model in shards; tpn_open_params reads it, and each file that its weight_map names"
 
 static const file_kind kinds[] = {
     {"version https://git-lfs", NULL,

@@ -181,21 +181,24 @@ const char *tpn_find_metadata(const directory *d, const char *key) {
 
 /* ---- Reading the data ---- */
 
-static void check_loadable(tpn_context *ctx, const entry *e) {
+bool tpn_check_entry(tpn_context *ctx, const entry *e) {
     if (!e->type)
         tpn_fail(ctx, TPN_ERROR_FORMAT, "\"%.80s\" is of type %.20s, which no dtype can hold", e->name,
                  e->type_name);
     if (e->shape.rank > TPN_MAX_RANK)
         tpn_fail(ctx, TPN_ERROR_FORMAT, "\"%.80s\" has %d axes, and a tensor at most %d", e->name,
                  e->shape.rank, TPN_MAX_RANK);
+    return !ctx->status;
 }
 
 bool tpn_read_wanted(source *s, const directory *d) {
     for (int i = 0; i < d->count; i++)
-        if (d->entries[i].wanted) check_loadable(s->ctx, &d->entries[i]);
+        if (d->entries[i].wanted) tpn_check_entry(s->ctx, &d->entries[i]);
     for (int i = 0; i < d->count && !s->ctx->status; i++) {
         entry *e = d->in_file_order[i];
-        if (e->wanted)
+        if (e->loaded)
+            tpn_read_elements_into(s, e->type->type, e->loaded);
+        else if (e->wanted)
             e->loaded = tpn_read_elements(s, e->type->type, e->shape);
         else
             tpn_source_skip(s, e->end - e->begin, "the data");

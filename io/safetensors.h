@@ -5,6 +5,17 @@
 
 #include "io/elements.h"
 
+/* In a checkpoint, which has this key in its metadata, the names that start so are the library's. */
+#define RESERVED "tapeline."
+#define VERSION_KEY RESERVED "checkpoint"
+static inline bool is_reserved(const char *name) {
+    return name && strncmp(name, RESERVED, strlen(RESERVED)) == 0;
+}
+
+static inline bool has_shape(const layout *l, tpn_shape shape) {
+    return shape.rank == l->rank && memcmp(shape.dim, l->dim, (size_t)l->rank * sizeof *l->dim) == 0;
+}
+
 /* A tensor in a file. */
 typedef struct {
     const char *name, *type_name;
@@ -32,7 +43,11 @@ void tpn_free_directory(directory *d);
 entry *tpn_find_entry(const directory *d, const char *name);
 const char *tpn_find_metadata(const directory *d, const char *key);
 
-/* Reads to the end of the file, and loads the entries that are wanted into the current scope. */
+/* Reports an entry that no tensor can hold. */
+bool tpn_check_entry(tpn_context *ctx, const entry *e);
+
+/* Reads to the end of the file, and loads the entries that are wanted: into the tensor that an entry has as
+ * `loaded` already, or else into a new one in the current scope. */
 bool tpn_read_wanted(source *s, const directory *d);
 
 /* Checks the archive, then opens the sink and writes it. */

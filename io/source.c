@@ -25,12 +25,17 @@ static size_t smaller(uint64_t a, uint64_t b) { return (size_t)(a < b ? a : b); 
 
 /* ---- The stored bytes ---- */
 
+static size_t read_file(const source *s, void *to, size_t size) {
+    size_t got = fread(to, 1, size, s->file);
+    if (ferror(s->file)) tpn_fail(s->ctx, TPN_ERROR_FILE, "cannot read it: %s", strerror(errno));
+    return got;
+}
+
 /* Brings stored bytes to hand if none are. False at their end, or on failure. */
 static bool fetch(source *s) {
     if (s->available == 0 && s->file && !s->ctx->status) {
         s->next = s->buffer;
-        s->available = fread(s->buffer, 1, sizeof s->buffer, s->file);
-        if (ferror(s->file)) tpn_fail(s->ctx, TPN_ERROR_FILE, "cannot read it: %s", strerror(errno));
+        s->available = read_file(s, s->buffer, sizeof s->buffer);
     }
     return s->available > 0 && !s->ctx->status;
 }
@@ -86,6 +91,10 @@ static size_t copy_stored(source *s, unsigned char *to, size_t size) {
         size_t count = smaller(size - done, s->available);
         memcpy(to + done, s->next, count);
         consume(s, count);
+        done += count;
+        if (!s->file || size - done < sizeof s->buffer) continue;
+        count = read_file(s, to + done, size - done); /* past the buffer, which is empty */
+        if (s->left != UNKNOWN_SIZE) s->left -= smaller(count, s->left);
         done += count;
     }
     return done;

@@ -15,8 +15,6 @@ static size_t folder_length(const char *path);
 #include <process.h>
 #include <windows.h>
 
-#define FOLDER_MARKS "/\\:"
-
 typedef struct _stat64 file_status;
 
 /* The path as UTF-16, for the caller to free; or NULL. */
@@ -88,8 +86,6 @@ static void inherit_access(FILE *file, const file_status *old) { (void)file, (vo
 static void sync_folder(const char *folder) { (void)folder; }
 #else
 #include <unistd.h>
-
-#define FOLDER_MARKS "/"
 
 typedef struct stat file_status;
 

@@ -7,6 +7,12 @@
 #include <stdint.h>
 #include <stdio.h>
 
+#ifdef _WIN32
+#define FOLDER_MARKS "/\\:"
+#else
+#define FOLDER_MARKS "/"
+#endif
+
 FILE *tpn_open_to_read(const char *path);
 
 /* 0 where only reading would tell, as for a pipe. */

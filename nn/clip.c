@@ -5,7 +5,7 @@
 
 /* NULL for a frozen parameter, whose zeros would count for a negative p. */
 static tensor *gradient_at(const tpn_params *params, int index) {
-    return params->at[index]->frozen ? NULL : params->at[index]->grad;
+    return params->at[index]->frozen ? NULL : leaf_gradient(params->at[index]);
 }
 
 /* All the gradients, end to end. */

@@ -43,12 +43,28 @@ static tpn_layer ended(const layer_builder *b, tpn_layer layer) {
     return end_layer(b) ? layer : (tpn_layer){failed(b->ctx), failed(b->ctx)};
 }
 
+/* The tensor that the set's file has for the layer, or NULL if the layer is to make it. */
+static tensor *from_file(const layer_builder *b, const char *suffix, tpn_shape shape) {
+    const char *name = b->begun && b->params->take ? tpn_join_names(b->ctx, b->name, suffix) : NULL;
+    return name ? b->params->take(b->params, name, shape) : NULL;
+}
+
 static tpn_tensor add_param(const layer_builder *b, const char *suffix, tpn_tensor initial) {
-    return tpn_param(b->params, tpn_join_names(b->ctx, b->name, suffix), initial);
+    const tensor *t = from_file(b, suffix, tpn_shape_of(initial));
+    return t ? t->handle : tpn_param(b->params, tpn_join_names(b->ctx, b->name, suffix), initial);
 }
 
 static tpn_tensor add_buffer(const layer_builder *b, const char *suffix, tpn_tensor initial) {
-    return tpn_buffer(b->params, tpn_join_names(b->ctx, b->name, suffix), initial);
+    const tensor *t = from_file(b, suffix, tpn_shape_of(initial));
+    return t ? t->handle : tpn_buffer(b->params, tpn_join_names(b->ctx, b->name, suffix), initial);
+}
+
+/* To drop a bias that was trained would give wrong results without a word. */
+static tpn_tensor no_bias(const layer_builder *b, const char *suffix) {
+    const char *name = b->begun && b->params->take ? tpn_join_names(b->ctx, b->name, suffix) : NULL;
+    if (name && tpn_find_param(b->params, name) >= 0)
+        tpn_fail(b->ctx, TPN_ERROR_FORMAT, "the model's file has \"%.80s\", but the layer has no bias", name);
+    return TPN_NONE;
 }
 
 static tpn_tensor filled(const layer_builder *b, int64_t size, double value) {
@@ -63,7 +79,9 @@ static tensor *add_blank(const layer_builder *b, const char *suffix, tpn_shape s
 /* Within 1 / sqrt(fan_in) of zero. */
 static tpn_tensor add_uniform(const layer_builder *b, const char *suffix, tpn_shape shape, double fan_in) {
     tpn_context *ctx = b->ctx;
-    tensor *t = add_blank(b, suffix, shape);
+    tensor *t = from_file(b, suffix, shape);
+    if (t) return t->handle;
+    t = add_blank(b, suffix, shape);
     if (!t) return failed(ctx);
     double bound = fan_in > 0 ? 1 / sqrt(fan_in) : 0;
     tensor *unit = tpn_fill_uniform(ctx, is_16_bit(t) ? new_tensor(ctx, TPN_F32, layout_of(t)) : t);
@@ -72,7 +90,7 @@ static tpn_tensor add_uniform(const layer_builder *b, const char *suffix, tpn_sh
 }
 
 static tpn_tensor add_uniform_bias(const layer_builder *b, const char *suffix, int64_t size, double fan_in) {
-    return b->options.no_bias ? TPN_NONE : add_uniform(b, suffix, TPN_SHAPE(size), fan_in);
+    return b->options.no_bias ? no_bias(b, suffix) : add_uniform(b, suffix, TPN_SHAPE(size), fan_in);
 }
 
 /* A weight [out, ..], and a bias [out]. */
@@ -86,7 +104,15 @@ static tpn_layer add_filters(const layer_builder *b, tpn_shape shape) {
 
 static tpn_layer add_scale_and_shift(const layer_builder *b, int64_t size) {
     tpn_tensor weight = add_param(b, "weight", filled(b, size, 1));
-    return (tpn_layer){weight, b->options.no_bias ? TPN_NONE : add_param(b, "bias", filled(b, size, 0))};
+    return (tpn_layer){weight,
+                       b->options.no_bias ? no_bias(b, "bias") : add_param(b, "bias", filled(b, size, 0))};
+}
+
+tpn_tensor tpn_layer_param(tpn_params *params, const char *name, tpn_tensor initial) {
+    layer_builder b = begin_layer("layer_param", params, "", NULL);
+    if (b.begun && !name) tpn_fail(b.ctx, TPN_ERROR_ARGUMENT, "the name is NULL");
+    tpn_tensor param = name ? add_param(&b, name, initial) : failed(b.ctx);
+    return end_layer(&b) ? param : failed(b.ctx);
 }
 
 tpn_layer tpn_linear_layer(tpn_params *params, const char *name, int64_t in, int64_t out,
@@ -127,7 +153,8 @@ tpn_layer tpn_layer_norm_layer(tpn_params *params, const char *name, int64_t siz
 tpn_layer tpn_embedding_layer(tpn_params *params, const char *name, int64_t count, int64_t width,
                               const tpn_layer_options *options) {
     layer_builder b = begin_layer("embedding_layer", params, name, options);
-    tensor *weight = tpn_fill_normal(b.ctx, add_blank(&b, "weight", TPN_SHAPE(count, width)));
+    tensor *weight = from_file(&b, "weight", TPN_SHAPE(count, width));
+    if (!weight) weight = tpn_fill_normal(b.ctx, add_blank(&b, "weight", TPN_SHAPE(count, width)));
     return ended(&b, (tpn_layer){handle_of(b.ctx, weight), TPN_NONE});
 }
 

@@ -21,25 +21,47 @@ static optimizer_state new_state(tpn_context *ctx, update_rule rule, const tenso
 
 static void *data_of(const tensor *t) { return t ? t->view.data : NULL; }
 
+/* What belongs to the parameter stays, even after a failure. A captured step does not repeat any of this. */
+static void prepare(const tpn_optimizer *o, int index) {
+    tpn_context *ctx = o->params.ctx;
+    tensor *param = o->params.at[index];
+    const tensor *weight = tpn_master_of(param), *g = leaf_gradient(param);
+    capture_hook *capture = ctx->capture;
+    ctx->capture = NULL;
+    region_mark before = region_position(&ctx->persistent);
+    optimizer_state s = new_state(ctx, o->rule, param);
+    if (ctx->status) {
+        tpn_rewind(ctx, &ctx->persistent, before);
+    } else {
+        o->state[index] = s;
+        o->params.arrays[index] = (param_arrays){.weight = data_of(weight),
+                                                 .gradient = data_of(g),
+                                                 .mean = data_of(s.mean),
+                                                 .square = data_of(s.square),
+                                                 .counter = data_of(s.counter),
+                                                 .count = count_of(param),
+                                                 .dtype = dtype_of(param)};
+    }
+    ctx->capture = capture;
+}
+
+bool tpn_prepare_optimizer(const tpn_optimizer *o, bool frozen_too) {
+    for (int i = 0; i < o->params.count && !o->params.ctx->status; i++)
+        if (!o->state[i].counter && (frozen_too || !o->params.at[i]->frozen)) prepare(o, i);
+    return !o->params.ctx->status;
+}
+
 static tpn_optimizer *with_state(tpn_context *ctx, const tpn_params *params, update_rule rule, double rate,
                                  update_settings s) {
     tpn_optimizer *o = allocate(ctx, &ctx->persistent.host, sizeof *o);
     param_arrays *arrays = allocate(ctx, &ctx->persistent.host, (uint64_t)params->count * sizeof *arrays);
     optimizer_state *state = allocate(ctx, &ctx->persistent.host, (uint64_t)params->count * sizeof *state);
     if (ctx->status) return NULL;
-    *o = (tpn_optimizer){*params, state,
+    *o = (tpn_optimizer){*params, memset(state, 0, (size_t)params->count * sizeof *state),
                          rule,    s,
                          false,   tpn_filled(ctx, &ctx->persistent, TPN_F64, tpn_scalar_layout(), rate)};
     o->params.arrays = arrays;
-    for (int i = 0; i < params->count; i++) {
-        state[i] = new_state(ctx, rule, params->at[i]);
-        arrays[i] = params->arrays[i];
-        arrays[i].weight = data_of(tpn_master_of(params->at[i]));
-        arrays[i].mean = data_of(state[i].mean);
-        arrays[i].square = data_of(state[i].square);
-        arrays[i].counter = data_of(state[i].counter);
-    }
-    return ctx->status ? NULL : o;
+    return tpn_prepare_optimizer(o, false) ? o : NULL;
 }
 
 static tpn_optimizer *new_optimizer(const char *call, const tpn_params *params, update_rule rule, double rate,
@@ -54,8 +76,8 @@ static tpn_optimizer *new_optimizer(const char *call, const tpn_params *params, 
     if (params->count == 0)
         return tpn_fail(ctx, TPN_ERROR_ARGUMENT, "there are no parameters yet; add them first");
 
-    for (int i = 0; i < params->count; i++)
-        tpn_master_of(params->at[i]); /* these stay, even after a failure */
+    for (int i = 0; i < params->count; i++) /* these stay, even after a failure */
+        if (!params->at[i]->frozen && tpn_master_of(params->at[i])) leaf_gradient(params->at[i]);
     region_mark before = region_position(&ctx->persistent);
     tpn_optimizer *o = with_state(ctx, params, rule, rate, s);
     if (!o) tpn_rewind(ctx, &ctx->persistent, before);
@@ -137,11 +159,12 @@ static void trapped_update(const tpn_optimizer *o, const tensor *condition) {
     region_mark mark = region_position(&ctx->scoped);
     tensor **before = allocate(ctx, &ctx->scoped.host, (uint64_t)params->count * sizeof(tensor *));
     for (int i = 0; before && i < params->count; i++) {
-        before[i] = tpn_convert(ctx, params->at[i], dtype_of(params->at[i]));
+        before[i] = params->at[i]->frozen ? NULL : tpn_convert(ctx, params->at[i], dtype_of(params->at[i]));
         if (before[i]) before[i]->name = params->names[i];
     }
     if (before && !ctx->status) update(o, condition);
     for (int i = 0; i < params->count && !ctx->status; i++) {
+        if (!before[i]) continue;
         tensor *weight = params->at[i], *g = tpn_new_view(weight->grad, layout_of(weight), 0);
         if (g) g->name = "its gradient";
         ctx->traps->check(
@@ -154,7 +177,7 @@ static void trapped_update(const tpn_optimizer *o, const tensor *condition) {
 
 static void step(const tpn_optimizer *o, const tensor *condition) {
     const tpn_context *ctx = o->params.ctx;
-    if (!check_uses_are_known(o)) return;
+    if (!check_uses_are_known(o) || !tpn_prepare_optimizer(o, false)) return;
     if (ctx->traps && (ctx->trap_nan || ctx->trap_inf))
         trapped_update(o, condition);
     else
@@ -179,7 +202,7 @@ static void test_finite(const tpn_params *params, tensor *loss, tensor *finite) 
     }
     for (int i = 0; i < params->count; i++) {
         if (params->at[i]->frozen) continue;
-        tensor *g = params->at[i]->grad;
+        tensor *g = leaf_gradient(params->at[i]);
         reducer r = {REDUCE_dot, dtype_of(g), compute_type(dtype_of(g)), .axes = all_axes(rank_of(g))};
         tensor *squares = tpn_drop_axes(ctx, tpn_reduce(ctx, r, INPUTS(g, g)).value, r.axes, false);
         largest = tpn_map(ctx, TPN_F64, FORMULA_maximum, TPN_F64, INPUTS(squares, largest));

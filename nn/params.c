@@ -52,15 +52,15 @@ static bool grow(tpn_params *params) {
     return true;
 }
 
-static void append(tpn_params *params, const char *name, tensor *t) {
-    if (params->count == params->capacity && !grow(params)) return;
+void tpn_append_param(tpn_params **set, const char *name, tensor *t) {
+    tpn_context *ctx = t->handle.ctx;
+    if (!*set && !ctx->status) *set = new_params(ctx);
+    tpn_params *params = *set;
+    if (!params || ctx->status || (params->count == params->capacity && !grow(params))) return;
     params->at[params->count] = t;
     params->names[params->count] = name;
-    link_name(params, params->count);
-    params->arrays[params->count++] = (param_arrays){.weight = t->view.data,
-                                                     .gradient = t->grad ? t->grad->view.data : NULL,
-                                                     .count = count_of(t),
-                                                     .dtype = dtype_of(t)};
+    params->arrays[params->count] = (param_arrays){0};
+    link_name(params, params->count++);
 }
 
 int tpn_find_param(const tpn_params *params, const char *name) {
@@ -70,14 +70,16 @@ int tpn_find_param(const tpn_params *params, const char *name) {
     return -1;
 }
 
+tensor *tpn_named_param(const tpn_params *params, const char *name) {
+    int index = tpn_find_param(params, name);
+    if (index >= 0) return param_or_buffer(params, index);
+    index = tpn_find_param(params->aliases, name);
+    return index < 0 ? NULL : params->aliases->at[index];
+}
+
 static bool begin_named(const tpn_params *params, const char *call, const char *name) {
     tpn_context *ctx = context_of(params);
     return begin_call(ctx, call) && (name || tpn_fail(ctx, TPN_ERROR_ARGUMENT, "the name is NULL"));
-}
-
-static tpn_params *buffers_of(tpn_params *params) {
-    if (!params->buffers) params->buffers = new_params(params->ctx);
-    return params->buffers;
 }
 
 static tpn_tensor add(const char *call, tpn_params *params, const char *name, tpn_tensor initial,
@@ -86,19 +88,19 @@ static tpn_tensor add(const char *call, tpn_params *params, const char *name, tp
     if (!begin_named(params, call, name)) return failed(params ? params->ctx : initial.ctx);
     tpn_context *ctx = params->ctx;
     tensor *values = operand(ctx, initial);
-    if (tpn_find_param(params, name) >= 0)
+    if (tpn_named_param(params, name))
         tpn_fail(ctx, TPN_ERROR_ARGUMENT, "there is a parameter \"%s\" already", name);
     if (params->is_group)
         tpn_fail(ctx, TPN_ERROR_ARGUMENT, "a selected group cannot grow; add to the set that it is from");
     if (ctx->status || (learns && !tpn_check_float(ctx, dtype_of(values)))) return failed(ctx);
 
-    tpn_params *set = learns ? params : buffers_of(params);
+    if (!learns && !params->buffers) params->buffers = new_params(ctx);
     region_mark before = region_position(&ctx->persistent);
     tensor *t = tpn_new_in(ctx, &ctx->persistent, dtype_of(values), layout_of(values));
     tpn_map_into(ctx, t, FORMULA_copy, dtype_of(values), INPUTS(values));
     if (learns) tpn_make_leaf(ctx, &ctx->persistent, t);
     if (!ctx->status) t->name = tpn_copy_text(ctx, &ctx->persistent, name);
-    if (!ctx->status) append(set, t->name, t);
+    if (!ctx->status) tpn_append_param(learns ? &params : &params->buffers, t->name, t);
     if (ctx->status) tpn_rewind(ctx, &ctx->persistent, before);
     return handle_of(ctx, t);
 }
@@ -109,23 +111,6 @@ tpn_tensor tpn_param(tpn_params *params, const char *name, tpn_tensor initial) {
 
 tpn_tensor tpn_buffer(tpn_params *params, const char *name, tpn_tensor initial) {
     return add("buffer", params, name, initial, false);
-}
-
-static void append_matching(tpn_params *group, const tpn_params *params, const char *prefix) {
-    for (int i = 0; i < params->count && !params->ctx->status; i++)
-        if (strncmp(params->names[i], prefix, strlen(prefix)) == 0)
-            append(group, params->names[i], params->at[i]);
-}
-
-tpn_params *tpn_params_select(tpn_params *params, const char *prefix) {
-    if (!begin_named(params, "params_select", prefix)) return NULL;
-    tpn_params *group = new_params(params->ctx);
-    if (group) group->is_group = true;
-    append_matching(group, params, prefix);
-    if (group && params->buffers) append_matching(buffers_of(group), params->buffers, prefix);
-    if (group && group->count + tpn_params_count(group->buffers) == 0)
-        tpn_fail(params->ctx, TPN_ERROR_ARGUMENT, "no parameter's name starts with \"%s\"", prefix);
-    return params->ctx->status ? NULL : group;
 }
 
 int tpn_params_count(const tpn_params *params) { return params ? params->count : 0; }
@@ -148,35 +133,53 @@ const char *tpn_params_name(const tpn_params *params, int index) {
 
 tpn_tensor tpn_params_get(const tpn_params *params, const char *name) {
     if (!begin_named(params, "params_get", name)) return failed(context_of(params));
-    int index = tpn_find_param(params, name);
-    if (index < 0) tpn_fail(params->ctx, TPN_ERROR_ARGUMENT, "there is no parameter \"%s\"", name);
-    return handle_of(params->ctx, index < 0 ? NULL : param_or_buffer(params, index));
+    const tensor *t = tpn_named_param(params, name);
+    if (!t) tpn_fail(params->ctx, TPN_ERROR_ARGUMENT, "there is no parameter \"%s\"", name);
+    return handle_of(params->ctx, t);
 }
 
+bool tpn_params_has(const tpn_params *params, const char *name) {
+    return params && name && tpn_named_param(params, name);
+}
+
+/* Returns whether the gradient has memory to clear. One that is not frozen gets it now: if this is a captured
+ * step, its replays must clear what backward adds. */
+static bool note_cleared(const tpn_params *params, int index) {
+    const tensor *t = params->at[index];
+    tensor *g = t->frozen ? t->grad : leaf_gradient(t);
+    if (!params->arrays[index].gradient)
+        params->arrays[index] = (param_arrays){
+            .weight = t->view.data, .gradient = g->view.data, .count = count_of(t), .dtype = dtype_of(t)};
+    mark_written(params->ctx, g);
+    g->holds = HOLDS_NO_GRADIENT;
+    return g->view.data;
+}
+
+/* One command for each run of gradients that have memory. */
 void tpn_zero_grad(tpn_params *params) {
-    if (!begin_call(context_of(params), "zero_grad") || params->count == 0) return;
-    command c = {.kind = COMMAND_UPDATE,
-                 .code = UPDATE_CLEAR,
-                 .guarded = true,
-                 .update = {.arrays = params->arrays, .count = params->count}};
-    issue(params->ctx, &c, NO_INPUTS);
-    for (int i = 0; i < params->count; i++) {
-        mark_written(params->ctx, params->at[i]->grad);
-        params->at[i]->grad->holds = HOLDS_NO_GRADIENT;
+    if (!begin_call(context_of(params), "zero_grad")) return;
+    for (int first = 0, end = 0; first < params->count; first = ++end) {
+        while (end < params->count && note_cleared(params, end))
+            end++;
+        command c = {.kind = COMMAND_UPDATE,
+                     .code = UPDATE_CLEAR,
+                     .guarded = true,
+                     .update = {.arrays = params->arrays + first, .count = end - first}};
+        if (end > first) issue(params->ctx, &c, NO_INPUTS);
     }
 }
 
 void tpn_freeze(tpn_params *params, bool frozen) {
     if (!begin_call(context_of(params), "freeze")) return;
-    if (frozen) tpn_zero_grad(params);
     for (int i = 0; i < params->count; i++)
         params->at[i]->frozen = frozen;
+    if (frozen) tpn_zero_grad(params);
 }
 
 bool tpn_check_loadable(const char *name, tensor *value, const tensor *target) {
     tpn_context *ctx = target->handle.ctx;
     tpn_dtype from = dtype_of(value), to = dtype_of(target);
-    if (ctx->status || from == to || to == TPN_F64) return !ctx->status;
+    if (ctx->status || from == to || to == TPN_F64 || to == compute_type(from)) return !ctx->status;
     const char *call = ctx->call;
     capture_hook *capture = ctx->capture;
     ctx->capture = NULL; /* a value to load is there already */

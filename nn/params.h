@@ -13,15 +13,22 @@ struct tpn_params {
     bool is_group; /* from tpn_params_select */
     tensor **at;
     const char **names;
-    param_arrays *arrays; /* without optimizer state */
+    param_arrays *arrays; /* for an update; filled in when they are first needed */
     tpn_params *buffers;  /* a set of the same form, whose arrays are unused; NULL until there is one */
+
+    /* Of a set from tpn_open_params, and otherwise NULL. `take` gives the file's tensor of that name, or NULL
+     * for a name that matches `skipped`. Any other name, and any other shape, is an error. */
+    tensor *(*take)(const tpn_params *params, const char *name, tpn_shape shape);
+    const char *skipped;
+    tpn_params *aliases; /* the other names of tied tensors, as a set of the same form; or NULL */
 
     /* A hash table of the names, with `capacity` buckets. A bucket is a chain of indices, from its newest
      * to its oldest, and then -1. */
     int *newest, *older;
 };
 
-/* What the arrays point to. mean and square are NULL where the rule has no use for them. */
+/* What the arrays point to. mean and square are NULL where the rule has no use for them, and all are while
+ * the parameter has only been frozen. */
 typedef struct {
     tensor *mean, *square;
     tensor *counter; /* float64 [3]: a step_counter */
@@ -45,6 +52,18 @@ int tpn_find_param(const tpn_params *params, const char *name);
 static inline tensor *param_or_buffer(const tpn_params *params, int index) {
     return index < params->count ? params->at[index] : params->buffers->at[index - params->count];
 }
+
+/* The parameter or buffer of that name or alias, or NULL. */
+tensor *tpn_named_param(const tpn_params *params, const char *name);
+
+/* Adds a persistent tensor to *set, which is made if it is NULL. The name must last as long. */
+void tpn_append_param(tpn_params **set, const char *name, tensor *t);
+
+/* Whether the whole name fits a pattern of tpn_params_matching. */
+bool tpn_name_matches(const char *name, const char *pattern);
+
+/* Gives the parameters that are not frozen, or all of them, their gradients and the optimizer's state. */
+bool tpn_prepare_optimizer(const tpn_optimizer *o, bool frozen_too);
 
 /* Takes back all but the first `count` of a set, which may be NULL. */
 void tpn_truncate_params(tpn_params *params, int count);

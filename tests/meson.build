@@ -10,12 +10,12 @@ suites = {
   'plan': ['compile', 'effects', 'models', 'passes', 'programs', 'replay', 'same_bits', 'settings', 'unfinished'],
   'inspect': ['gradcheck', 'inspect', 'singular', 'traps', 'watching'],
   'geometry': ['linalg', 'manual', 'radius', 'rotations'],
-  'nn': ['attention', 'batch_norm', 'fused_attention', 'lasting_state', 'layers', 'optimizers', 'params', 'training'],
+  'nn': ['attention', 'batch_norm', 'fused_attention', 'lasting_state', 'layers', 'optimizers', 'params', 'param_memory', 'training'],
   'embedding': ['allocator', 'compact', 'reproducible', 'sealed', 'skipping', 'strides', 'weights'],
   'backends': ['accuracy', 'agreement', 'attention', 'convolution', 'gpu', 'gpu_attention', 'large_maps', 'matmul', 'pooling', 'same_bits'],
 }
 if with_io
-  suites += {'io': ['checkpoint', 'csv', 'idx', 'npy', 'safetensors', 'saving', 'source'], 'release': ['saved_files']}
+  suites += {'io': ['checkpoint', 'csv', 'idx', 'npy', 'open_params', 'safetensors', 'saving', 'source'], 'release': ['saved_files']}
 endif
 if compact # the others need every dtype
   suites = {'embedding': ['allocator', 'compact', 'reproducible', 'strides', 'weights']}

@@ -84,6 +84,35 @@ TPN_API tpn_status tpn_decode_params(tpn_params *params, const void *data, size_
 TPN_API tpn_status tpn_load_params_subset(tpn_params *params, const char *path);
 TPN_API tpn_status tpn_decode_params_subset(tpn_params *params, const void *data, size_t size);
 
+/* ---- Parameters that a file brings: a pretrained model. docs/pretrained.md shows how to port one. ---- */
+
+/* Zero means default. */
+typedef struct {
+    const char *prefix; /* only the names that start with it, and without it */
+    bool frozen;        /* as by tpn_freeze; then the set takes no more memory than its weights */
+
+    /* Floats keep the file's dtype, unless this asks for another. TPN_F32 is zero, so to ask for it, set
+     * `convert` too. A finite value that would become infinite is refused. Buffers are never made 16-bit. */
+    tpn_dtype dtype;
+    bool convert;
+
+    /* A pattern, as for tpn_params_matching, of names without the prefix. These are not read, and layer
+     * functions make them anew, as for a new head: "fc.*". */
+    const char *skip;
+} tpn_open_params_options;
+
+/* A new set that holds a safetensors file's tensors, sorted by name, or those of all the shards that an index
+ * names, if the path ends in ".json". Shards must be in the index's folder. Integer tensors, and those called
+ * running_mean or running_var, are buffers.
+ *
+ * On this set the functions of layers.h add nothing, but return the file's tensors, in whatever dtype they
+ * have. It is an error if one is missing or has another shape. tpn_param still adds.
+ *
+ * Weights that the file's metadata ties, as safetensors' save_model does, are one parameter, which is found
+ * by any of its names, and is saved as tied. The options may be NULL. A failure leaves nothing behind. */
+TPN_API tpn_params *tpn_open_params(tpn_context *ctx, const char *path,
+                                    const tpn_open_params_options *options);
+
 /* ---- Checkpoints: all that a run needs to go on with the same bits, on any device ----
  *
  *     tpn_checkpoint run = {.params = params, .optimizer_count = 1, .optimizers = &adam};

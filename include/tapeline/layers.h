@@ -1,6 +1,7 @@
 /* Layers. A function that ends in _layer adds parameters with PyTorch's names, layouts and initial values:
- * all of them or, on failure, none. Keep its result in a struct of your own, and pass it to the op. Options
- * may be NULL, and in them zero means default. In a gradient, g is the one that arrives at the result. */
+ * all of them or, on failure, none. From a set that tpn_open_params made, it takes them instead. Keep its
+ * result in a struct of your own, and pass it to the op. Options may be NULL, and in them zero means default.
+ * In a gradient, g is the one that arrives at the result. */
 #ifndef TAPELINE_LAYERS_H
 #define TAPELINE_LAYERS_H
 
@@ -19,6 +20,10 @@ typedef struct {
     bool no_bias;   /* the layer's biases are TPN_NONE */
     int64_t groups; /* of a convolution's channels; default 1 */
 } tpn_layer_options;
+
+/* One parameter for a layer of your own. It is tpn_param, but a set that was opened gives the file's tensor,
+ * which must have the shape of `initial`. */
+TPN_API tpn_tensor tpn_layer_param(tpn_params *params, const char *name, tpn_tensor initial);
 
 /* For tpn_linear: NAME.weight [out, in] and NAME.bias [out], uniform within 1 / sqrt(in) of zero. */
 TPN_API tpn_layer tpn_linear_layer(tpn_params *params, const char *name, int64_t in, int64_t out,

@@ -16,7 +16,8 @@ typedef struct tpn_params tpn_params;
 /* An empty set. */
 TPN_API tpn_params *tpn_params_new(tpn_context *ctx);
 
-/* Adds a parameter, copying its name, which must be new, and its initial float values. */
+/* Adds a parameter, copying its name, which must be new, and its initial float values. Its gradient takes no
+ * memory until tpn_backward, tpn_grad or, unless it is frozen, tpn_zero_grad or an optimizer needs it. */
 TPN_API tpn_tensor tpn_param(tpn_params *params, const char *name, tpn_tensor initial);
 
 /* Adds a tensor of any dtype that is not learned, such as a running mean. It is named, selected, saved and
@@ -28,6 +29,11 @@ TPN_API tpn_tensor tpn_buffer(tpn_params *params, const char *name, tpn_tensor i
  * group takes no new parameters, and lasts until tpn_close, so select once. */
 TPN_API tpn_params *tpn_params_select(tpn_params *params, const char *prefix);
 
+/* The same for the names that match a pattern, and for those that do not. A pattern stands for a whole name.
+ * In it * is any run of characters, dots too, and | separates alternatives: "*.bias|*norm*". */
+TPN_API tpn_params *tpn_params_matching(tpn_params *params, const char *pattern);
+TPN_API tpn_params *tpn_params_except(tpn_params *params, const char *pattern);
+
 /* How many parameters there are; 0 for NULL. */
 TPN_API int tpn_params_count(const tpn_params *params);
 /* A parameter, and its name, by an index from 0 to count - 1. */
@@ -35,12 +41,15 @@ TPN_API tpn_tensor tpn_params_at(const tpn_params *params, int index);
 TPN_API const char *tpn_params_name(const tpn_params *params, int index); /* "" on failure */
 /* The parameter or buffer of that name. It is an error if there is none. */
 TPN_API tpn_tensor tpn_params_get(const tpn_params *params, const char *name);
+/* Whether there is one. Never sets an error. */
+TPN_API bool tpn_params_has(const tpn_params *params, const char *name);
 
 /* Sets each parameter's gradient to zero. Call it every step, as tpn_backward adds to them. */
 TPN_API void tpn_zero_grad(tpn_params *params);
 
 /* Freezes or thaws the parameters. A frozen one is not tracked, its gradient is zero, and optimizers pass
- * over it and its state. */
+ * over it and its state. If it was frozen when the optimizer was made, that state takes no memory until its
+ * first step, or a checkpoint. */
 TPN_API void tpn_freeze(tpn_params *params, bool frozen);
 
 /* ---- Optimizers: PyTorch's formulas, in one pass over each parameter ----

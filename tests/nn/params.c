@@ -170,6 +170,27 @@ TEST(a_group_takes_no_new_parameters) {
 CPU_TEST(a_parameter_that_does_not_fit_gives_its_memory_back) {
     reopen((tpn_config){.memory = scratch(1 << 20, 1), .memory_size = 1 << 20});
     tpn_params *params = tpn_params_new(ctx);
-    expect_refused(tpn_param(params, "w", tpn_expand(F32(1), TPN_SHAPE(200000))), TPN_ERROR_MEMORY, "param");
-    expect(tpn_valid(tpn_param(params, "w", tpn_expand(F32(1), TPN_SHAPE(100000)))));
+    expect_refused(tpn_param(params, "w", tpn_expand(F32(1), TPN_SHAPE(300000))), TPN_ERROR_MEMORY, "param");
+    expect(tpn_valid(tpn_param(params, "w", tpn_expand(F32(1), TPN_SHAPE(200000)))));
+}
+
+TEST(patterns_match_whole_names) {
+    tpn_params *params = tpn_params_new(ctx);
+    const char *names[] = {"a.bias", "a.weight", "a.norm.weight", "bias", "b.bias_ih"};
+    for (int i = 0; i < COUNT(names); i++)
+        tpn_param(params, names[i], F32(i));
+    const struct {
+        const char *pattern;
+        int count;
+    } cases[] = {{"*.bias", 1}, {"*bias", 2},         {"*bias*", 3}, {"bias", 1},
+                 {"a.*t", 2},   {"*.bias|*norm*", 2}, {"**a**s|", 2}};
+    for (int i = 0; i < COUNT(cases); i++) {
+        note("%s", cases[i].pattern);
+        expect(tpn_params_count(tpn_params_matching(params, cases[i].pattern)) == cases[i].count);
+        expect(tpn_params_count(tpn_params_except(params, cases[i].pattern)) ==
+               COUNT(names) - cases[i].count);
+    }
+    expect_refused(tpn_params_matching(params, "a."), TPN_ERROR_ARGUMENT, "params_matching", "\"a.\"");
+    expect_refused(tpn_params_except(params, "*"), TPN_ERROR_ARGUMENT, "params_except", "every");
+    expect_refused(tpn_params_matching(params, NULL), TPN_ERROR_ARGUMENT, "NULL");
 }
