@@ -13,6 +13,7 @@ device *open_pretend_gpu(int capability) {
     gpu->has_tensor_cores = capability >= 80;
     gpu->tried_blas = true;
     gpu->blas = reinterpret_cast<cublas *>(gpu); /* which is never called */
+    gpu->driver.get_current = [](CUcontext *current) { return *current = nullptr, CUDA_SUCCESS; };
     gpu->driver.load_module = [](CUmodule *, const void *) { return CUDA_SUCCESS; };
     gpu->driver.find_function = [](CUfunction *, CUmodule, const char *) { return CUDA_SUCCESS; };
     gpu->driver.set_attribute = [](CUfunction, CUfunction_attribute, int) { return CUDA_SUCCESS; };
