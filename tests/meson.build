@@ -10,7 +10,9 @@ suites = {
   'plan': ['compile', 'effects', 'models', 'passes', 'programs', 'replay', 'same_bits', 'settings', 'unfinished'],
   'inspect': ['gradcheck', 'inspect', 'singular', 'traps', 'watching'],
   'geometry': ['linalg', 'manual', 'radius', 'rotations'],
-  'nn': ['attention', 'batch_norm', 'fused_attention', 'lasting_state', 'layers', 'optimizers', 'params', 'param_memory', 'training'],
+  'nn': [
+    'attention', 'batch_norm', 'fused_attention', 'lasting_state', 'layers', 'optimizers', 'params', 'param_memory', 'rotary', 'training',
+  ],
   'embedding': ['allocator', 'compact', 'reproducible', 'sealed', 'skipping', 'strides', 'weights'],
   'backends': ['accuracy', 'agreement', 'attention', 'convolution', 'gpu', 'gpu_attention', 'large_maps', 'matmul', 'pooling', 'same_bits'],
 }

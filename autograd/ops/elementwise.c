@@ -68,11 +68,15 @@ tpn_tensor tpn_relu(tpn_tensor x) { return unary(&relu_op, x); }
 tpn_tensor tpn_maximum(tpn_tensor a, tpn_tensor b) { return binary(&maximum_op, a, b); }
 tpn_tensor tpn_minimum(tpn_tensor a, tpn_tensor b) { return binary(&minimum_op, a, b); }
 
+static tpn_tensor with_finite_number(const elementwise_op *e, tpn_tensor x, double c, const char *role) {
+    const tensor *t = enter(x, e->op.name);
+    if (t && !(fabs(c) <= (dtype_of(t) == TPN_F64 ? DBL_MAX : FLT_MAX)))
+        tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "%s must be finite, not %g", role, c);
+    return with_number(e, x, c);
+}
+
 tpn_tensor tpn_leaky_relu(tpn_tensor x, double slope) {
-    const tensor *t = enter(x, "leaky_relu");
-    if (t && !(fabs(slope) <= (dtype_of(t) == TPN_F64 ? DBL_MAX : FLT_MAX)))
-        tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "the slope must be finite, not %g", slope);
-    return with_number(&leaky_relu_op, x, slope);
+    return with_finite_number(&leaky_relu_op, x, slope, "the slope");
 }
 
 tpn_tensor tpn_clamp(tpn_tensor x, double low, double high) {
@@ -249,6 +253,23 @@ static const elementwise_op gelu_tanh_op =
     ELEMENTWISE(gelu_tanh, UNARY, FLOATS, gelu_tanh_second, "g * (P($1) + $1 * P'($1)), for P made of tanh");
 tpn_tensor tpn_silu(tpn_tensor x) { return unary(&silu_op, x); }
 tpn_tensor tpn_gelu_tanh(tpn_tensor x) { return unary(&gelu_tanh_op, x); }
+
+/* alpha exp(x) below 0. At 0 it is half of that if the slope is continuous, and else 0, as the slope there is
+ * a constant by rule. */
+static tpn_tensor elu_second(const second_request *c) {
+    tpn_tensor x = c->in[0], alpha = c->in[1];
+    tpn_tensor below =
+        tpn_slope(&clamp_op, 0, (tpn_tensor[]){x, constant_like(x, -INF), constant_like(x, 0)});
+    below = tpn_where(tpn_eq_scalar(alpha, 1), below, tpn_zero_where(x, 0, below));
+    return tpn_chain_mul(tpn_mul(below, alpha), tpn_exp(x));
+}
+static tpn_tensor at_elu_kink(const request *r) {
+    return tpn_minimum(tpn_at_zero(r), tpn_ne_scalar(r->in[1]->handle, 1));
+}
+static const elementwise_op elu_op =
+    ELEMENTWISE(elu, WITH_NUMBER, FLOATS, elu_second, "g where $1 > 0, else g * $2 * exp($1)",
+                .kink = {at_elu_kink, "at 0 the slope is the mean of the two"});
+tpn_tensor tpn_elu(tpn_tensor x, double alpha) { return with_finite_number(&elu_op, x, alpha, "alpha"); }
 
 /* The slope of clamp(d, -delta, delta) */
 static tpn_tensor huber_second(const second_request *c) {

@@ -6,15 +6,18 @@ tensor *tpn_largest_if_f64(tensor *x, unsigned axes) {
                                   : tpn_constant(x->handle.ctx, TPN_F64, 0);
 }
 
-/* Measuring from the first entry makes it exactly 0 for a constant slice. */
-tpn_tensor tpn_centered(tensor *x, unsigned axes) {
+tpn_tensor tpn_made_finite(tensor *x, unsigned axes) {
     static const op finite = {"finite", tpn_pass_gradient, SAVES_NOTHING, .gradient_text = "g"};
     tpn_context *ctx = x->handle.ctx;
     double substitute = dtype_of(x) == TPN_F64 ? INF_SUBSTITUTE_F64 : INF_SUBSTITUTE;
     tensor *substituted = tpn_map(ctx, TPN_F64, FORMULA_substitute_inf, TPN_F64,
                                   INPUTS(x, NUMBER(substitute), tpn_largest_if_f64(x, axes)));
-    tpn_tensor wide = record(ctx, &finite, substituted, INPUTS(x));
-    tpn_tensor first = tpn_detach(wide);
+    return record(ctx, &finite, substituted, INPUTS(x));
+}
+
+/* Measuring from the first entry makes it exactly 0 for a constant slice. */
+tpn_tensor tpn_centered(tensor *x, unsigned axes) {
+    tpn_tensor wide = tpn_made_finite(x, axes), first = tpn_detach(wide);
     for (int axis = 0; axis < rank_of(x); axis++)
         if (axes >> axis & 1U) first = tpn_slice(first, axis, 0, 1, 1);
     tpn_tensor shifted = tpn_sub(wide, first);

@@ -87,6 +87,12 @@ static inline tpn_tensor constant_like(tpn_tensor x, double value) {
  * way. */
 static inline tpn_tensor upcast(const tensor *t) { return tpn_cast(t->handle, compute_type(dtype_of(t))); }
 
+/* Lets a 16-bit tensor meet a float32 one. */
+static inline bool check_computes_alike(const tensor *a, const tensor *b) {
+    return (is_float(dtype_of(a)) && compute_type(dtype_of(a)) == compute_type(dtype_of(b))) ||
+           tpn_check_same_dtype(a, b);
+}
+
 /* A tensor like g for a fused gradient to write: g itself if that may be overwritten. */
 static inline tensor *gradient_buffer(const request *r) {
     return r->may_overwrite_g ? r->g : new_tensor(r->ctx, dtype_of(r->g), layout_of(r->g));

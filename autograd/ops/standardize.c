@@ -1,10 +1,11 @@
-/* Standardising, and layer norm. float64, and any gradient that is recorded, is made of ops. The rest has
- * formulas of its own, in backends/math/moments.h. */
+/* Standardising, layer norm, and RMS norm, which is the same with a mean of 0. float64, and any gradient that
+ * is recorded, is made of ops. The rest has formulas of its own, in backends/math/moments.h. */
 #include "autograd/ops/moments.h"
 
 typedef struct {
     unsigned axes;
     double epsilon, count;
+    bool about_zero; /* the mean counts as 0 */
     tensor *mean, *inverse;
     tensor *moments; /* holds both, if the backend has a kernel that takes these rows */
 } standard_args;
@@ -17,7 +18,8 @@ typedef struct {
  * squares cannot overflow or underflow. */
 static standardised composed(tensor *x, const standard_args *a) {
     tpn_axes axes = kept_axes(a->axes);
-    tpn_tensor c = tpn_centered(x, a->axes), deviation = tpn_div_scalar(tpn_norm(c, 2, axes), sqrt(a->count));
+    tpn_tensor c = a->about_zero ? tpn_made_finite(x, a->axes) : tpn_centered(x, a->axes);
+    tpn_tensor deviation = tpn_div_scalar(tpn_norm(c, 2, axes), sqrt(a->count));
     tpn_tensor smooth =
         tpn_sqrt(tpn_add_scalar(tpn_div_scalar(tpn_squared_norm(c, axes), a->count), a->epsilon));
     tpn_tensor vast = tpn_gt(deviation, constant_like(c, 0x1p30 * sqrt(a->epsilon)));
@@ -31,7 +33,7 @@ static tpn_tensor recorded_gradient(const request *r) {
     standardised s = composed(r->in[0], a);
     if (r->input == 1) return tpn_chain_mul(upcast(r->g), tpn_cast(s.y, TPN_F32));
     tpn_tensor g = tpn_cast(tpn_chain_mul(upcast(r->g), upcast(r->in[1])), TPN_F64);
-    tpn_tensor level = tpn_sub(g, tpn_mean(g, kept_axes(a->axes)));
+    tpn_tensor level = a->about_zero ? g : tpn_sub(g, tpn_mean(g, kept_axes(a->axes)));
     tpn_tensor vanishes = tpn_lt(s.inverse, constant_like(g, VANISHING));
     return tpn_chain_mul(
         tpn_where(vanishes, constant_like(g, 0), s.inverse),
@@ -51,8 +53,8 @@ static bool fits_rows(const tensor *factor, const tensor *x, const standard_args
 static bool may_fuse(inputs in, const standard_args *a) {
     const tensor *x = in.at[0];
     unsigned kept = all_axes(rank_of(x)) & ~a->axes;
-    return x->handle.ctx->backend->kernels[COMMAND_STANDARDIZE] && is_plain(x) && count_of(x) > 0 &&
-           (kept & (kept + 1)) == 0 && a->count <= CHUNK && fits_rows(in.at[1], x, a) &&
+    return x->handle.ctx->backend->kernels[COMMAND_STANDARDIZE] && !a->about_zero && is_plain(x) &&
+           count_of(x) > 0 && (kept & (kept + 1)) == 0 && a->count <= CHUNK && fits_rows(in.at[1], x, a) &&
            fits_rows(in.at[2], x, a);
 }
 
@@ -85,9 +87,14 @@ static tensor *fused(inputs in, standard_args *a) {
 static tensor *unfused(inputs in, standard_args *a) {
     tensor *x = in.at[0];
     tpn_context *ctx = x->handle.ctx;
-    a->mean = reduce_to_f64(ctx, REDUCE_finite_sum, TPN_F64, a->axes, INPUTS(x));
-    tpn_map_into(ctx, a->mean, FORMULA_div, TPN_F64, INPUTS(a->mean, NUMBER(a->count)));
-    a->inverse = reduce_to_f64(ctx, REDUCE_squared_deviations, TPN_F64, a->axes, INPUTS(x, a->mean));
+    if (a->about_zero) {
+        a->mean = tpn_constant(ctx, TPN_F64, 0);
+        a->inverse = reduce_to_f64(ctx, REDUCE_unscaled_sum2, TPN_F32, a->axes, INPUTS(x));
+    } else {
+        a->mean = reduce_to_f64(ctx, REDUCE_finite_sum, TPN_F64, a->axes, INPUTS(x));
+        tpn_map_into(ctx, a->mean, FORMULA_div, TPN_F64, INPUTS(a->mean, NUMBER(a->count)));
+        a->inverse = reduce_to_f64(ctx, REDUCE_squared_deviations, TPN_F64, a->axes, INPUTS(x, a->mean));
+    }
     tpn_map_into(ctx, a->inverse, FORMULA_inverse_spread, TPN_F64,
                  INPUTS(a->inverse, NUMBER(a->count), NUMBER(a->epsilon)));
     return tpn_map(ctx, dtype_of(x), FORMULA_standardize, TPN_F64,
@@ -116,7 +123,9 @@ static tpn_tensor standardize_gradient(const request *r) {
         return handle_of(ctx, issue_rows((command){.kind = COMMAND_STANDARDIZE_GRADIENT},
                                          INPUTS(x, weight, r->g, a->moments), *r->cache));
     }
-    tensor *g_sum = reduce_to_f64(ctx, REDUCE_scaled_sum, TPN_F64, a->axes, INPUTS(r->g, weight));
+    tensor *g_sum = a->about_zero
+                        ? a->mean
+                        : reduce_to_f64(ctx, REDUCE_scaled_sum, TPN_F64, a->axes, INPUTS(r->g, weight));
     tensor *gy_sum = reduce_to_f64(ctx, REDUCE_standardized_dot, TPN_F64, a->axes,
                                    INPUTS(x, a->mean, a->inverse, r->g, weight));
     inputs in = INPUTS(x, a->mean, a->inverse, r->g, weight, g_sum, gy_sum, NUMBER(1 / a->count));
@@ -148,11 +157,12 @@ static tpn_tensor standardize_in_f32(tpn_context *ctx, tensor *x, standard_args 
     return record_with(ctx, o, out, in, &a, sizeof a);
 }
 
-tpn_tensor tpn_affine_standardize(tpn_tensor x, tpn_axes axes, double epsilon, tensor *weight, tensor *bias) {
-    standard_args a = {.epsilon = epsilon};
+/* `a` has the epsilon, and says whether the mean counts. */
+static tpn_tensor standardize_over(tpn_tensor x, tpn_axes axes, standard_args a, tensor *weight,
+                                   tensor *bias) {
     tensor *t = enter_float_reduction(x, "standardize", axes, &a.axes);
-    if (t && !(epsilon >= 0))
-        t = tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "epsilon must be 0 or more, not %g", epsilon);
+    if (t && !(a.epsilon >= 0))
+        t = tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "epsilon must be 0 or more, not %g", a.epsilon);
     if (!t) return failed(x.ctx);
     a.count = (double)tpn_count_along(layout_of(t), a.axes);
 
@@ -166,14 +176,17 @@ tpn_tensor tpn_affine_standardize(tpn_tensor x, tpn_axes axes, double epsilon, t
     return tpn_cast(bias ? tpn_add(y, upcast(bias)) : y, dtype_of(t));
 }
 
+tpn_tensor tpn_affine_standardize(tpn_tensor x, tpn_axes axes, double epsilon, tensor *weight, tensor *bias) {
+    return standardize_over(x, axes, (standard_args){.epsilon = epsilon}, weight, bias);
+}
+
 tpn_tensor tpn_standardize(tpn_tensor x, tpn_axes axes, double epsilon) {
     return tpn_affine_standardize(x, axes, epsilon, NULL, NULL);
 }
 
 /* A weight or bias has the shape of x's last `rank` axes. */
-static void check_affine(const tensor *x, tpn_tensor h, const char *role, int *rank) {
-    const tensor *t = is_none(h) ? NULL : operand(x->handle.ctx, h);
-    if (!t || !tpn_check_same_dtype(x, t)) return;
+static void check_affine(const tensor *x, const tensor *t, const char *role, int *rank) {
+    if (!t || !check_computes_alike(x, t)) return;
     if (*rank == 0) *rank = rank_of(t);
     int lead = rank_of(x) - *rank;
     bool fits = rank_of(t) == *rank && *rank > 0 && lead >= 0;
@@ -184,19 +197,30 @@ static void check_affine(const tensor *x, tpn_tensor h, const char *role, int *r
                  SHAPE_TEXT(layout_of(t)), SHAPE_TEXT(layout_of(x)));
 }
 
-tpn_tensor tpn_layer_norm(tpn_tensor x, tpn_tensor weight, tpn_tensor bias, double epsilon) {
-    static const op layer_norm = {"layer_norm",
-                                  .gradient_text = "its part of g through standardize(x) * weight + bias"};
-    tensor *t = enter(x, "layer_norm");
+static tpn_tensor norm_of_last_axes(const op *o, tpn_tensor x, tpn_tensor weight, tpn_tensor bias,
+                                    standard_args a) {
+    tensor *t = enter(x, o->name);
     if (!t) return failed(x.ctx);
+    tensor *scale = optional_operand(x.ctx, weight), *shift = optional_operand(x.ctx, bias);
     int rank = 0;
-    check_affine(t, weight, "weight", &rank);
-    check_affine(t, bias, "bias", &rank);
+    check_affine(t, scale, "weight", &rank);
+    check_affine(t, shift, "bias", &rank);
     if (x.ctx->status || !tpn_check_float(x.ctx, dtype_of(t))) return failed(x.ctx);
     tpn_axes axes = {.count = rank ? rank : 1};
     for (int i = 0; i < axes.count; i++)
         axes.axis[i] = -1 - i;
-    tensor *scale = is_none(weight) ? NULL : look_up(weight), *shift = is_none(bias) ? NULL : look_up(bias);
-    composite parent = begin_composite(x.ctx, layer_norm, INPUTS(t, scale, shift));
-    return tpn_end_composite(&parent, tpn_affine_standardize(x, axes, epsilon, scale, shift));
+    composite parent = begin_composite(x.ctx, *o, INPUTS(t, scale, shift));
+    return tpn_end_composite(&parent, standardize_over(x, axes, a, scale, shift));
+}
+
+tpn_tensor tpn_layer_norm(tpn_tensor x, tpn_tensor weight, tpn_tensor bias, double epsilon) {
+    static const op layer_norm = {"layer_norm",
+                                  .gradient_text = "its part of g through standardize(x) * weight + bias"};
+    return norm_of_last_axes(&layer_norm, x, weight, bias, (standard_args){.epsilon = epsilon});
+}
+
+tpn_tensor tpn_rms_norm(tpn_tensor x, tpn_tensor weight, double epsilon) {
+    static const op rms_norm = {"rms_norm", .gradient_text = "its part of g through x / rms(x) * weight"};
+    return norm_of_last_axes(&rms_norm, x, weight, TPN_NONE,
+                             (standard_args){.epsilon = epsilon, .about_zero = true});
 }

@@ -120,6 +120,11 @@ INLINE real F(gelu_tanh_slope)(real x) { return F(gate_slope)(F(gelu_cubic)(x, 1
 INLINE real F(leaky_relu_value)(real x, real leak) { return x <= 0 ? F(chain_mul)(x, leak) : x; }
 INLINE real F(leaky_relu_slope)(real x, real leak) { return x < 0 ? leak : x == 0 ? (1 + leak) / 2 : 1; }
 
+INLINE real F(elu_value)(real x, real alpha) { return F(choose)(x > 0, x, alpha * F(expm1_value)(x)); }
+INLINE real F(elu_slope)(real x, real alpha) {
+    return F(choose)(x > 0, 1, F(choose)(x == 0, (1 + alpha) / 2, alpha * F(exp)(x)));
+}
+
 INLINE real F(huber_slope)(real d, real delta) { return F(least)(F(greatest)(d, -delta), delta); }
 INLINE real F(huber_value)(real d, real delta) {
     real slope = F(huber_slope)(d, delta);
@@ -210,6 +215,15 @@ INLINE real F(lerp_slope0)(real a, real b, real w) { return (void)a, (void)b, 1 
 INLINE real F(lerp_slope1)(real a, real b, real w) { return (void)a, (void)b, w; }
 INLINE real F(lerp_slope2)(real a, real b, real w) { return (void)w, b - a; }
 
+/* ---- One coordinate of a turned pair, whose other coordinate is `partner`. The sign is 1 or -1. ---- */
+
+INLINE real F(turn)(real x, real partner, real cosine, real sine, real sign) {
+    return x * cosine + sign * partner * sine;
+}
+INLINE real F(chain_turn)(real x, real partner, real cosine, real sine, real sign) {
+    return F(chain_mul)(x, cosine) + F(chain_mul)(sign * partner, sine);
+}
+
 /* ---- The tables ----
  * Each of the next macros stands for several rows: an op's value, and then its gradient for each input that
  * can have one. A gradient is the slope times g, the gradient that arrives at the op's result. */
@@ -248,6 +262,7 @@ INLINE real F(lerp_slope2)(real a, real b, real w) { return (void)w, b - a; }
     UNARY(X, gelu)                 \
     UNARY(X, silu)                 \
     UNARY(X, gelu_tanh)            \
+    WITH_NUMBER(X, elu)            \
     BINARY(X, pow)                 \
     BINARY(X, atan2)
 
@@ -274,6 +289,8 @@ INLINE real F(lerp_slope2)(real a, real b, real w) { return (void)w, b - a; }
     X(add, (x, y), x + y)                                                                                   \
     X(sub, (x, y), x - y)                                                                                   \
     X(chain_mul, (x, y), F(chain_mul)(x, y))                                                                \
+    X(turn, (x, partner, cosine, sine, sign), F(turn)(x, partner, cosine, sine, sign))                      \
+    X(chain_turn, (x, partner, cosine, sine, sign), F(chain_turn)(x, partner, cosine, sine, sign))          \
     X(where, (condition, x, y), condition != 0 ? x : y)                                                     \
     X(eq, (x, y), x == y ? 1 : 0)                                                                           \
     X(ne, (x, y), x != y ? 1 : 0)                                                                           \

@@ -113,6 +113,19 @@ typedef struct {
 TPN_API tpn_tensor tpn_attention(tpn_tensor query, tpn_tensor key, tpn_tensor value,
                                  const tpn_attention_options *options);
 
+/* ---- Rotary positions ---- */
+
+/* The float32 angles position / base^(2 i / width), for i under width / 2, rounded at each step as the
+ * transformers library does: positions [..] of any number dtype give [.., width / 2]. The width is even, and
+ * the base, usually 10000, is finite and above 0. */
+TPN_API tpn_tensor tpn_rotary_angles(tpn_tensor positions, int64_t width, double base);
+
+/* Turns each pair a = x[.., i] and b = x[.., i + width / 2] into a cos - b sin and b cos + a sin, which is
+ * Llama's layout in transformers. cos and sin broadcast to [.., width / 2]. float32 and 16-bit operands may
+ * meet, and the result has x's shape and dtype. x gets g turned back. With g's halves as g_a and g_b, cos
+ * gets g_a a + g_b b, and sin g_b a - g_a b. */
+TPN_API tpn_tensor tpn_rotary(tpn_tensor x, tpn_tensor cos, tpn_tensor sin);
+
 /* ---- GRU ---- */
 
 /* Each holds the rows of the reset gate r, the update gate z and the candidate n, in that order. */

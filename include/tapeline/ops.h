@@ -108,6 +108,9 @@ TPN_API tpn_tensor tpn_softplus(tpn_tensor x);
 TPN_API tpn_tensor tpn_log_sigmoid(tpn_tensor x);
 /* x above 0, else slope x, for a finite slope. At 0 its own slope is the mean of the two; at NaN, 1. */
 TPN_API tpn_tensor tpn_leaky_relu(tpn_tensor x, double slope);
+/* x above 0, else alpha (exp(x) - 1), for a finite alpha; PyTorch's is 1. Slopes 1 and alpha exp(x), and at 0
+ * the mean of the two. */
+TPN_API tpn_tensor tpn_elu(tpn_tensor x, double alpha);
 
 /* min(max(x, low), high), for low <= high. Slope 1 inside and at NaN, 1/2 at a bound, 0 outside and between
  * equal bounds. Integers too, with whole or infinite bounds. */
@@ -227,9 +230,15 @@ TPN_API tpn_tensor tpn_squared_cdist(tpn_tensor a, tpn_tensor b);
 TPN_API tpn_tensor tpn_standardize(tpn_tensor x, tpn_axes axes, double epsilon);
 
 /* standardize(x) weight + bias over x's last axes, as many as the weight and bias have. Either may be
- * TPN_NONE; without both, over the last axis. PyTorch's epsilon is 1e-5.
+ * TPN_NONE; without both, over the last axis. PyTorch's epsilon is 1e-5. float32 and 16-bit operands may
+ * meet, and the result has x's dtype.
  * x gets tpn_standardize's gradient for g weight, the weight g standardize(x), and the bias g. */
 TPN_API tpn_tensor tpn_layer_norm(tpn_tensor x, tpn_tensor weight, tpn_tensor bias, double epsilon);
+
+/* u weight, for u = x / sqrt(mean(x^2) + epsilon), with the axes and dtypes of tpn_layer_norm. The weight may
+ * be TPN_NONE. Without epsilon, a slice of zeros stays so, and has gradient 0.
+ * With h = g weight, x gets (h - u mean(h u)) / sqrt(mean(x^2) + epsilon), and the weight g u. */
+TPN_API tpn_tensor tpn_rms_norm(tpn_tensor x, tpn_tensor weight, double epsilon);
 
 /* Scales each slice x[.., i, ..] along the axis by max_norm / norm, if its p-norm exceeds max_norm. p > 0,
  * INFINITY included, and max_norm >= 0. Above max_norm, a slice's gradient is max_norm times tpn_normalize's;

@@ -40,6 +40,7 @@ TPN_API tpn_tensor tpn_batch_indices(tpn_context *ctx, const tpn_batches *batche
 /* Zero means default. */
 typedef struct {
     int64_t top_k; /* draw among that many of the largest logits; ties go to the first */
+    double top_p;  /* then among the fewest of the likeliest whose probabilities add up to this; at most 1 */
 } tpn_sample_options;
 
 /* Draws a class from softmax(logits / temperature) for each row: [.., classes] gives TPN_I64 [..].

@@ -176,13 +176,79 @@ TEST(layer_norm_refuses_bad_arguments) {
     expect_refused(tpn_layer_norm(x, TPN_NONE, TPN_NONE, -1), TPN_ERROR_ARGUMENT, "layer_norm", "epsilon");
 }
 
-/* ---- Inverse trigonometry, sinc and steps ---- */
+/* ---- RMS norm ---- */
+
+TEST_EACH(rms_norm_divides_by_the_root_mean_square, FLOAT_DTYPES) {
+    tpn_dtype dtype = (tpn_dtype)_i;
+    tpn_tensor x = TENSOR(dtype, TPN_SHAPE(2, 2), 1, -7, 3, 3);
+    expect_values(tpn_rms_norm(tpn_select(x, 0, 0), VECTOR(dtype, 2, 4), 39), 0.25, -3.5);
+    expect_values(tpn_rms_norm(x, tpn_ones(ctx, dtype, TPN_SHAPE(2, 2)), 47), 0.125, -0.875, 0.375, 0.375);
+    expect_values(tpn_rms_norm(tpn_select(x, 0, 1), TPN_NONE, 0), 1, 1);
+    expect_shape(tpn_rms_norm(tpn_zeros(ctx, dtype, TPN_SHAPE(2, 0)), TPN_NONE, 0), TPN_SHAPE(2, 0));
+}
+
+TEST_EACH(norms_take_a_float32_x_with_a_16_bit_weight, 2) {
+    tpn_tensor x = tpn_variable(random_tensor(TPN_F32, TPN_SHAPE(3, 40), -2, 2));
+    tpn_tensor narrow = tpn_variable(random_tensor(_i ? TPN_BF16 : TPN_F16, TPN_SHAPE(40), -2, 2));
+    tpn_tensor wide = tpn_variable(tpn_cast(tpn_detach(narrow), TPN_F32)), got[2], want[2];
+    tpn_tensor y = tpn_rms_norm(x, narrow, 1e-5), plain = tpn_rms_norm(x, wide, 1e-5);
+    expect_same_bits(y, plain);
+    tpn_vjp(y, x, 2, (tpn_tensor[]){x, narrow}, got);
+    tpn_vjp(plain, x, 2, (tpn_tensor[]){x, wide}, want);
+    expect_same_bits(got[0], want[0]);
+    expect_same_bits(got[1], tpn_cast(want[1], tpn_dtype_of(narrow)));
+    expect_same_bits(tpn_layer_norm(x, narrow, narrow, 1e-5), tpn_layer_norm(x, wide, wide, 1e-5));
+}
+
+TEST(rms_norm_neither_overflows_nor_underflows) {
+    expect_values(tpn_rms_norm(F32(-3e38, 3e38), TPN_NONE, 1e-5), -1, 1);
+    expect_values(tpn_rms_norm(F32(0x1p-149, 0, 0, 0), TPN_NONE, 0), 2, 0, 0, 0);
+    expect_values(tpn_rms_norm(VECTOR(TPN_F16, -6e4, 6e4), TPN_NONE, 1e-5), -1, 1);
+    expect_near(tpn_rms_norm(F64(1e300, 0, 0, 0), TPN_NONE, 1e-5), 1e-15, 2, 0, 0, 0);
+    expect_near(tpn_rms_norm(F64(1e-300, 0, 0, 0), TPN_NONE, 0), 1e-15, 2, 0, 0, 0);
+}
+
+TEST_EACH(rms_norm_has_limits_and_spoils_only_a_row_with_a_nan, 2) {
+    tpn_tensor x =
+        tpn_variable(TENSOR((tpn_dtype)_i, TPN_SHAPE(3, 4), 0, 0, 0, 0, -INF, 0, 0, 0, NaN, 1, 2, 3));
+    tpn_tensor y = tpn_rms_norm(x, TPN_NONE, 0), loss = tpn_sum(tpn_slice(y, 0, 0, 2, 1), TPN_ALL);
+    expect_values(y, 0, 0, 0, 0, -2, 0, 0, 0, NaN, NaN, NaN, NaN);
+    expect_values(tpn_derivative(loss, x), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0);
+    tpn_backward(loss);
+    expect_values(tpn_grad(x), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0);
+}
+
+TEST(rms_norm_refuses_bad_arguments) {
+    tpn_tensor x = counting(TPN_F32, TPN_SHAPE(2, 3));
+    expect_refused(tpn_rms_norm(x, F32(1, 2), 0), TPN_ERROR_SHAPE, "rms_norm", "[2]", "[2,3]");
+    expect_refused(tpn_rms_norm(x, F64(1, 2, 3), 0), TPN_ERROR_DTYPE, "rms_norm", "float64");
+    expect_refused(tpn_rms_norm(I64(1), TPN_NONE, 0), TPN_ERROR_DTYPE, "rms_norm", "int64");
+    expect_refused(tpn_rms_norm(x, TPN_NONE, NaN), TPN_ERROR_ARGUMENT, "rms_norm", "epsilon");
+}
+
+/* ---- ELU, inverse trigonometry, sinc and steps ---- */
 
 static tpn_tensor nth_derivative(tpn_tensor (*f)(tpn_tensor), tpn_tensor at, int order) {
     tpn_tensor x = tpn_variable(at), y = f(x);
     while (order-- > 0)
         y = tpn_derivative(y, x);
     return y;
+}
+
+static tpn_tensor smooth_elu(tpn_tensor x) { return tpn_elu(x, 1); }
+static tpn_tensor kinked_elu(tpn_tensor x) { return tpn_elu(x, 2); }
+
+TEST_EACH(elu_has_its_limits_and_the_mean_slope_at_0, FLOAT_DTYPES) {
+    tpn_tensor x = VECTOR((tpn_dtype)_i, -INF, 0, 1000, INF, NaN);
+    expect_values(kinked_elu(x), -2, 0, 1000, INF, NaN);
+    expect_values(nth_derivative(kinked_elu, x, 1), 0, 1.5, 1, 1, NaN);
+    expect_values(nth_derivative(kinked_elu, x, 2), 0, 0, 0, 0, NaN);
+    expect_values(nth_derivative(smooth_elu, x, 1), 0, 1, 1, 1, NaN);
+    expect_values(nth_derivative(smooth_elu, x, 2), 0, 0.5, 0, 0, NaN);
+    expect_values(nth_derivative(smooth_elu, x, 3), 0, 0.5, 0, 0, NaN);
+    expect_values(smooth_elu(F32(-0x1p-100)), -0x1p-100);
+    expect_refused(tpn_elu(x, INF), TPN_ERROR_ARGUMENT, "elu", "alpha");
+    expect_refused(tpn_elu(I64(1), 1), TPN_ERROR_DTYPE, "elu", "int64");
 }
 
 #define HALF_TURN 3.14159265358979323846

@@ -133,6 +133,12 @@ static tpn_tensor layer_norm(tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
     return tpn_layer_norm(x, weight, bias, 0.25);
 }
 
+static tpn_tensor rms_norm(tpn_tensor x, tpn_tensor weight) { return tpn_rms_norm(x, weight, 0.25); }
+
+static tpn_tensor rotary(tpn_tensor x, tpn_tensor cos, tpn_tensor sin) {
+    return tpn_rotary(tpn_reshape(x, TPN_SHAPE(3, -1)), cos, sin);
+}
+
 static tpn_tensor batch_norm(const op_case *op, const tpn_tensor *x) {
     tpn_batch_norm_state state = {.weight = x[1], .bias = x[2]};
     state.running_mean = tpn_full(x->ctx, tpn_dtype_of(x[0]), TPN_SHAPE(3), 0.5);
@@ -352,6 +358,9 @@ const op_case op_table[] = {
     {"attention with a bias", 3, {MATRIX, DIMS(2, FREE), DIMS(3, 2)}, .ternary = biased_attention},
     {"attention to a cache", 3, {DIMS(3, 1, FREE), MATRIX, DIMS(3, 2)}, .ternary = cached_attention},
     {"gru_cell", 3, {MATRIX, DIMS(3, 2), DIMS(6, FREE)}, .ternary = gru_cell},
+    {"elu", 1, {MATRIX}, .with_number = tpn_elu, .number = {1.5}},
+    {"rms_norm", 2, {MATRIX, DIMS(FREE)}, .binary = rms_norm},
+    {"rotary", 3, {DIMS(3, 2, FREE), DIMS(FREE), MATRIX}, .ternary = rotary},
 };
 // clang-format on
 

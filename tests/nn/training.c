@@ -225,7 +225,7 @@ TEST_EACH(samples_follow_the_softmax, COUNT(samplings)) {
     enum { N = 20000 };
     tpn_tensor logits =
         tpn_expand(from_doubles(TPN_F32, TPN_SHAPE(4), samplings[_i].logits), TPN_SHAPE(N, 4));
-    const tpn_sample_options options = {samplings[_i].top_k};
+    const tpn_sample_options options = {.top_k = samplings[_i].top_k};
     tpn_tensor drawn = tpn_sample(logits, samplings[_i].temperature, &options);
     expect_shape(drawn, TPN_SHAPE(N));
     for (int c = 0; c < 4; c++) {
@@ -270,7 +270,7 @@ TEST_EACH(top_k_draws_what_masking_the_others_would, FLOAT_DTYPES) {
         tpn_context *other = open_another((tpn_config){.seed = 5});
         tpn_seed(ctx, 5);
         for (int draw = 0; draw < 8; draw++)
-            expect_same_bits(tpn_sample(logits, 2, &(tpn_sample_options){k}),
+            expect_same_bits(tpn_sample(logits, 2, &(tpn_sample_options){.top_k = k}),
                              tpn_sample(tpn_to(other, masked), 2, NULL));
     }
 }
@@ -284,11 +284,47 @@ TEST_EACH(top_k_of_long_rows_at_edges, 2) {
     logits[2 * CLASSES + 777] = -NaN;
     logits[3 * CLASSES + 500] = INF;
     tpn_tensor rows = from_doubles(_i ? TPN_F64 : TPN_F32, TPN_SHAPE(4, CLASSES), logits);
-    expect_values(tpn_sample(rows, 1, &(tpn_sample_options){20}), -1, CLASSES - 1, -1, 500);
-    expect_shape(tpn_sample(tpn_slice(rows, 0, 0, 0, 1), 1, &(tpn_sample_options){20}), TPN_SHAPE(0));
+    expect_values(tpn_sample(rows, 1, &(tpn_sample_options){.top_k = 20}), -1, CLASSES - 1, -1, 500);
+    expect_shape(tpn_sample(tpn_slice(rows, 0, 0, 0, 1), 1, &(tpn_sample_options){.top_k = 20}),
+                 TPN_SHAPE(0));
+}
+
+static const struct {
+    double temperature;
+    tpn_sample_options options;
+    double kept[5];
+} nuclei[] = {
+    {1, {.top_p = 0.7}, {0, 1, 0, 1, 0}},
+    {1, {.top_p = 0.8}, {1, 1, 0, 1, 0}}, /* of two equals, the first */
+    {1, {.top_p = 1e-9}, {0, 0, 0, 1, 0}},
+    {1, {.top_p = 1}, {1, 1, 1, 1, 1}},
+    {0.5, {.top_p = 0.7}, {0, 0, 0, 1, 0}},           /* after the temperature */
+    {1, {.top_k = 2, .top_p = 0.6}, {0, 0, 0, 1, 0}}, /* and after top_k */
+};
+
+TEST_EACH(top_p_draws_as_if_the_other_classes_were_absent, COUNT(nuclei)) {
+    tpn_tensor logits = tpn_expand(tpn_log(F32(0.125, 0.25, 0.125, 0.5, 0)), TPN_SHAPE(10, 50, 5));
+    tpn_tensor kept = from_doubles(TPN_BOOL, TPN_SHAPE(5), nuclei[_i].kept);
+    tpn_seed(ctx, 3);
+    tpn_tensor drawn = tpn_sample(logits, nuclei[_i].temperature, &nuclei[_i].options);
+    tpn_seed(ctx, 3);
+    expect_same_bits(drawn, tpn_sample(tpn_where(kept, logits, F32(-INF)), nuclei[_i].temperature, NULL));
+}
+
+TEST_EACH(top_p_has_the_edges_of_plain_sampling, FLOAT_DTYPES) {
+    const tpn_sample_options options = {.top_p = 0.5};
+    tpn_tensor logits = TENSOR((tpn_dtype)_i, TPN_SHAPE(4, 2), -INF, -INF, 1, NaN, -INF, -9, INF, INF);
+    expect_values(tpn_sample(logits, 1, &options), -1, -1, 1, 0);
+    expect_values(tpn_sample(VECTOR((tpn_dtype)_i, 5), 1, &options), 0);
+    expect_shape(tpn_sample(tpn_slice(logits, 0, 0, 0, 1), 1, &options), TPN_SHAPE(0));
+    expect_refused(tpn_sample(tpn_slice(logits, 1, 0, 0, 1), 1, &options), TPN_ERROR_SHAPE, "sample",
+                   "empty");
 }
 
 TEST(sampling_refuses_bad_arguments) {
+    expect_refused(tpn_sample(F32(1), 1, &(tpn_sample_options){.top_p = 1.5}), TPN_ERROR_ARGUMENT, "top_p",
+                   "1.5");
+    expect_refused(tpn_sample(F32(1), 1, &(tpn_sample_options){.top_p = NaN}), TPN_ERROR_ARGUMENT, "top_p");
     expect_refused(tpn_sample(F32(1), -1, NULL), TPN_ERROR_ARGUMENT, "sample", "temperature");
     expect_refused(tpn_sample(F32(1), INF, NULL), TPN_ERROR_ARGUMENT, "sample", "temperature");
     expect_refused(tpn_sample(F32(1), 1, &(tpn_sample_options){.top_k = -2}), TPN_ERROR_ARGUMENT, "sample",

@@ -84,6 +84,7 @@ for op in ("gelu", "silu", "softplus"):
     same(op, getattr(functional, op), matrix)
 same("gelu_tanh", lambda x: functional.gelu(x, approximate="tanh"), matrix)
 same("leaky_relu", functional.leaky_relu, matrix, arguments=(0.125,))
+same("elu", functional.elu, matrix, arguments=(1.5,))
 same("clamp", torch.clamp, matrix, arguments=(-1, 1.5))
 
 for op in ("add", "sub", "mul", "div", "atan2", "maximum", "minimum"):
