@@ -25,6 +25,16 @@ if with_io
     dependencies: support_dep)
 endif
 
+pcre2_dep = dependency('libpcre2-8', required: false)
+with_language_model = with_io and pcre2_dep.found()
+if with_language_model
+  language = static_library('language', 'language/adapter.c', 'language/bpe.c', 'language/config.c',
+    'language/tokenizer.c', 'language/transformer.c', 'support/hub.c', 'support/text.c',
+    dependencies: [support_dep, io_deps, pcre2_dep])
+  language_dep = declare_dependency(link_with: language, dependencies: [support_dep, io_deps])
+  language_model = executable('language_model', 'language_model.c', 'support/resume.c', dependencies: language_dep)
+endif
+
 mpi_dep = dependency('ompi-c', required: get_option('mpi'), include_type: 'system')
 if with_io and mpi_dep.found()
   executable('data_parallel', 'data_parallel.c', 'support/mnist.c', 'support/resume.c',

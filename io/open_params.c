@@ -98,6 +98,8 @@ static void give_entries_memory(tpn_context *ctx, const directory *d) {
 static void read_tensors(opening *o, const char *path, json_t *listed) {
     source *s = FROM_FILE(o->ctx, call_name, path);
     directory d = tpn_read_directory(s);
+    if (s->left == UNKNOWN_SIZE)
+        tpn_fail(o->ctx, TPN_ERROR_FILE, "it is not a plain file, so its size cannot be checked");
     if (!o->ctx->status) name_entries(o, &d, listed);
     give_entries_memory(o->ctx, &d);
     tpn_read_wanted(s, &d);

@@ -4,6 +4,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=${BUILD_DIR:-$root/build}
 toolchain=(gcc libc6-dev meson ninja-build pkg-config zlib1g-dev libjansson-dev)
+hub_client=huggingface_hub==2.8.0
 
 say() { printf '%s\n' "$*" >&2; }
 die() { say "$*"; exit 1; }
@@ -19,6 +20,8 @@ have() {
     zlib1g-dev) pkg-config --exists zlib ;;
     libjansson-dev) pkg-config --exists jansson ;;
     check) pkg-config --exists check ;;
+    libpcre2-dev) pkg-config --exists libpcre2-8 ;;
+    libstb-dev) pkg-config --exists stb ;;
     libopenblas0) pkg-config --exists openblas || [[ $(PATH=$PATH:/sbin ldconfig -p) == *libopenblas.so* ]] ;;
     dataset-fashion-mnist) [ -d /usr/share/datasets/fashion-mnist ] ;;
     python3-venv) python3 -c 'import ensurepip' ;;
@@ -84,14 +87,27 @@ python_env() {
     echo "$*" >"$folder/requirements"
 }
 
+# has_modules PYTHON MODULE...
+has_modules() {
+    "$1" -c 'import importlib.util as u, sys; exit(not all(map(u.find_spec, sys.argv[1:])))' "${@:2}" 2>/dev/null
+}
+
+# configure_with_pretrained FOLDER OPTION...: configure, with what the examples for pretrained models need.
+configure_with_pretrained() {
+    need "${toolchain[@]}" libpcre2-dev libstb-dev
+    configure "$@"
+    { grep -q examples/language_model "$1/build.ninja" && grep -q examples/image_classifier "$1/build.ninja"; } ||
+        quietly meson setup --reconfigure "$1" "$root"
+}
+
 # find_python MODULE...: sets `python` to $PYTHON, or to python3 if it has these, or else installs PyTorch
 # and the benchmark's other peers.
 find_python() {
     python=${PYTHON:-python3}
-    local has_all='import importlib.util as u, sys; exit(not all(map(u.find_spec, sys.argv[1:])))'
-    ! "$python" -c "$has_all" "$@" 2>/dev/null || return 0
+    ! has_modules "$python" "$@" || return 0
     [ -z "${PYTHON:-}" ] || die "PYTHON is $PYTHON, which does not run or lacks one of: $*"
     python_env "$build/torch-env" torch==2.16.0 numpy==2.4.6 scipy==1.17.1 safetensors==0.8.0 \
-        jax==0.10.2 jaxlib==0.10.2 casadi==3.8.2 mpmath==1.3.0
+        jax==0.10.2 jaxlib==0.10.2 casadi==3.8.2 mpmath==1.3.0 \
+        "$hub_client" transformers==5.27.1 peft==0.22.0 timm==1.0.32 torchvision==0.29.2 pillow==13.0.0
     python=$build/torch-env/bin/python
 }

@@ -79,6 +79,11 @@ if with_examples
   test('Robotics', find_program('python3'), args: [files('examples/robotics.py'), calibrate, cartpole],
     suite: 'examples', env: test_env, timeout: 600)
 endif
+if with_examples and with_language_model
+  executable('parity_language', 'parity/language.c', dependencies: language_dep) # for scripts/parity
+  test('LanguageModel', find_program('python3'), args: [files('examples/language_model.py'), language_model],
+    suite: 'examples', env: test_env, timeout: 600)
+endif
 if with_examples and with_io
   executable('parity_train', 'parity/train.c', dependencies: support_dep) # for scripts/parity
   test('Tabular', find_program('examples/tabular.sh'), args: tabular, suite: 'examples', env: test_env, timeout: 600)

@@ -9,7 +9,7 @@
 
 enum { MAX_BYTES = 1 << 30 };
 
-tpn_tensor load_text(tpn_context *ctx, const char *path) {
+char *read_text(const char *path) {
     struct stat about;
     FILE *file = fopen(path, "rb");
     if (!file || fstat(fileno(file), &about) != 0) fail("cannot open %s: %s", path, strerror(errno));
@@ -26,7 +26,13 @@ tpn_tensor load_text(tpn_context *ctx, const char *path) {
         if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
         if (text[i] != '\r') text[length++] = text[i];
     }
-    tpn_tensor bytes = tpn_from(ctx, TPN_U8, TPN_SHAPE(length), text);
+    text[length] = 0;
+    return text;
+}
+
+tpn_tensor load_text(tpn_context *ctx, const char *path) {
+    char *text = read_text(path);
+    tpn_tensor bytes = tpn_from(ctx, TPN_U8, TPN_SHAPE((int64_t)strlen(text)), text);
     free(text);
     fail_on_error(ctx);
     return bytes;
