@@ -8,3 +8,6 @@ executable('reproducible', 'reproducible.c', dependencies: support_dep)
 if with_blas and floor_threads_dep.found()
   executable('blas', 'blas.c', dependencies: [support_dep, floor_threads_dep, dl_dep])
 endif
+if with_language_model
+  executable('pretrained', 'pretrained.c', dependencies: language_dep)
+endif

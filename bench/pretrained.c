@@ -6,7 +6,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #include "examples/language/adapter.h"
 #include "examples/language/tuning.h"
@@ -38,7 +37,8 @@ static outcome time_reading(transformer *net, int64_t before, int64_t each, int 
         }
         for (int call = 0; call < calls; call++) {
             tpn_scope one = tpn_begin(ctx);
-            best.check = tpn_item(tpn_max(next_logits(net, tpn_slice(ids, 0, net->cached, net->cached + each, 1)), TPN_ALL));
+            best.check = tpn_item(
+                tpn_max(next_logits(net, tpn_slice(ids, 0, net->cached, net->cached + each, 1)), TPN_ALL));
             tpn_end(one);
         }
         best.seconds = fmin(best.seconds, (seconds_now() - began) / calls);
@@ -63,6 +63,17 @@ static outcome time_tuning(transformer *net) {
     return best;
 }
 
+/* getrusage would count what the parent process had. */
+static double most_resident_bytes(void) {
+    FILE *status = fopen("/proc/self/status", "r");
+    if (!status) fail("this needs Linux's /proc");
+    char line[256] = "";
+    while (strncmp(line, "VmHWM:", 6) != 0)
+        if (!fgets(line, sizeof line, status)) fail("/proc/self/status has no VmHWM");
+    fclose(status);
+    return 1024 * strtod(line + 6, NULL);
+}
+
 int main(int argc, char **argv) {
     if (argc != 4) fail("usage: pretrained MODEL DTYPE open|token|prompt|tune");
     tpn_context *ctx = tpn_open(&(tpn_config){.threads = 1});
@@ -74,9 +85,8 @@ int main(int argc, char **argv) {
     if (strcmp(argv[3], "prompt") == 0) result = time_reading(&net, 0, PROMPT, 1);
     if (strcmp(argv[3], "tune") == 0) result = time_tuning(&net);
     fail_on_error(ctx);
-    struct rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
-    printf("%g %.0f %g\n", result.seconds, 1024.0 * (double)usage.ru_maxrss, result.check);
+
+    printf("%g %.0f %g\n", result.seconds, most_resident_bytes(), result.check);
     free(net.blocks);
     tpn_close(ctx);
     return EXIT_SUCCESS;

@@ -1,4 +1,4 @@
-"""Times examples/language_model beside transformers and peft, on one thread. Each turn is a process of its own."""
+"""Times examples/language_model beside transformers and peft, on one thread, each in a new process."""
 
 import argparse
 import math
@@ -8,7 +8,11 @@ import time
 from pathlib import Path
 
 JOBS = {"token": "a token", "prompt": "a 1,024-token prompt", "tune": "a fine-tuning step"}
-MODELS = [("distilgpt2", "float32"), ("SmolLM2-135M-Instruct", "float32"), ("SmolLM2-135M-Instruct", "bfloat16")]
+MODELS = [
+    ("distilgpt2", "float32"),
+    ("SmolLM2-135M-Instruct", "float32"),
+    ("SmolLM2-135M-Instruct", "bfloat16"),
+]
 MIB = 1 << 20
 
 
@@ -19,8 +23,11 @@ def take_turns(rounds: int, *commands: list[str | Path]) -> list[list[float]]:
 
 
 def seconds_to_read(path: Path) -> float:
+    """Into new memory, on huge pages where there are some."""
+    import numpy
+
     began = time.perf_counter()
-    path.read_bytes()
+    numpy.fromfile(path, numpy.uint8)
     return time.perf_counter() - began
 
 
@@ -32,7 +39,8 @@ def main() -> int:
     arguments = parser.parse_args()
     program, peer = arguments.build / "bench/pretrained", Path(__file__).with_name("pretrained_peer.py")
 
-    print("| job | model | Tapeline, ms | PyTorch, ms | speed-up | Tapeline, MiB | PyTorch, MiB |\n|---|---|---:|---:|---:|---:|---:|")
+    print("| job | model | Tapeline, ms | PyTorch, ms | speed-up | Tapeline, MiB | PyTorch, MiB |")
+    print("|---|---|---:|---:|---:|---:|---:|")
     all_agree = True
     for job in [arguments.job] if arguments.job else JOBS:
         for name, dtype in MODELS:
@@ -41,7 +49,10 @@ def main() -> int:
             agrees = math.isclose(ours[2], theirs[2], rel_tol=1e-3 if dtype == "float32" else 3e-2)
             all_agree &= agrees
             speed_up = f"{theirs[0] / ours[0]:.2f}x" if agrees else "differs"
-            times, sizes = f"{1e3 * ours[0]:.1f} | {1e3 * theirs[0]:.1f}", f"{ours[1] / MIB:.0f} | {theirs[1] / MIB:.0f}"
+            times, sizes = (
+                f"{1e3 * ours[0]:.1f} | {1e3 * theirs[0]:.1f}",
+                f"{ours[1] / MIB:.0f} | {theirs[1] / MIB:.0f}",
+            )
             print(f"| {JOBS[job]} | {name}, {dtype} | {times} | {speed_up} | {sizes} |", flush=True)
 
     print("\n| opening, frozen | ms | ms to read the file | resident MiB |\n|---|---:|---:|---:|")

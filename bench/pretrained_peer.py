@@ -4,7 +4,6 @@ import re
 import sys
 import time
 from pathlib import Path
-from typing import Any
 
 import peft
 import torch
@@ -21,20 +20,20 @@ def some_ids(count: int) -> torch.Tensor:
     return 37 * torch.arange(count)[None] + 100
 
 
-def time_reading(model: Any, before: int, each: int, calls: int) -> tuple[float, float]:
+def time_reading(model: torch.nn.Module, before: int, each: int, calls: int) -> tuple[float, float]:
     ids, times = some_ids(before + each * calls), []
     with torch.inference_mode():
         for _ in range(REPEATS):
-            cache = model(ids[:, :before], logits_to_keep=1).past_key_values if before else None
+            cache = model(ids[:, :before], logits_to_keep=1).cache if before else None
             began = time.perf_counter()
             for piece in ids[:, before:].split(each, 1):
-                logits, cache = model(piece, past_key_values=cache, use_cache=True, logits_to_keep=1).to_tuple()
+                logits, cache = model(piece, cache=cache, use_cache=True, logits_to_keep=1).to_tuple()
                 check = logits.max().item()
             times.append((time.perf_counter() - began) / calls)
     return min(times), check
 
 
-def time_tuning(model: Any) -> tuple[float, float]:
+def time_tuning(model: torch.nn.Module) -> tuple[float, float]:
     config = peft.LoraConfig(r=8, lora_alpha=16, fan_in_fan_out=isinstance(model, GPT2LMHeadModel))
     model = peft.get_peft_model(model, config).eval()
     learned = [p for p in model.parameters() if p.requires_grad]
