@@ -93,13 +93,13 @@ static tpn_tensor add_uniform_bias(const layer_builder *b, const char *suffix, i
     return b->options.no_bias ? no_bias(b, suffix) : add_uniform(b, suffix, TPN_SHAPE(size), fan_in);
 }
 
-/* A weight [out, ..], and a bias [out]. */
-static tpn_layer add_filters(const layer_builder *b, tpn_shape shape) {
+/* A weight of that shape, and a bias [out]. */
+static tpn_layer add_filters(const layer_builder *b, tpn_shape shape, int64_t out) {
     double fan_in = 1;
     for (int axis = 1; axis < shape.rank; axis++)
         fan_in *= (double)shape.dim[axis];
     tpn_tensor weight = add_uniform(b, "weight", shape, fan_in);
-    return (tpn_layer){weight, add_uniform_bias(b, "bias", shape.dim[0], fan_in)};
+    return (tpn_layer){weight, add_uniform_bias(b, "bias", out, fan_in)};
 }
 
 static tpn_layer add_scale_and_shift(const layer_builder *b, int64_t size) {
@@ -118,36 +118,62 @@ tpn_tensor tpn_layer_param(tpn_params *params, const char *name, tpn_tensor init
 tpn_layer tpn_linear_layer(tpn_params *params, const char *name, int64_t in, int64_t out,
                            const tpn_layer_options *options) {
     layer_builder b = begin_layer("linear_layer", params, name, options);
-    return ended(&b, add_filters(&b, TPN_SHAPE(out, in)));
+    return ended(&b, add_filters(&b, TPN_SHAPE(out, in), out));
 }
 
-/* `shape` is [out, in, ..], before the groups divide it. */
-static tpn_layer add_convolution(const layer_builder *b, tpn_shape shape) {
-    int64_t groups = b->options.groups ? b->options.groups : 1;
-    if (groups < 0 || shape.dim[0] % groups || shape.dim[1] % groups)
+/* `shape` is [out, in, ..], or [in, out, ..] if it is transposed, before the groups divide it. */
+static tpn_layer add_convolution(const layer_builder *b, tpn_shape shape, bool transposed) {
+    int64_t groups = b->options.groups ? b->options.groups : 1, in = shape.dim[!transposed],
+            out = shape.dim[transposed];
+    if (groups < 0 || in % groups || out % groups)
         tpn_fail(b->ctx, TPN_ERROR_ARGUMENT, "%lld groups cannot share %lld channels in and %lld out",
-                 (long long)groups, (long long)shape.dim[1], (long long)shape.dim[0]);
+                 (long long)groups, (long long)in, (long long)out);
     else
         shape.dim[1] /= groups;
-    return ended(b, add_filters(b, shape));
+    return ended(b, add_filters(b, shape, out));
 }
 
 tpn_layer tpn_conv1d_layer(tpn_params *params, const char *name, int64_t in, int64_t out, int64_t length,
                            const tpn_layer_options *options) {
     layer_builder b = begin_layer("conv1d_layer", params, name, options);
-    return add_convolution(&b, TPN_SHAPE(out, in, length));
+    return add_convolution(&b, TPN_SHAPE(out, in, length), false);
 }
 
 tpn_layer tpn_conv2d_layer(tpn_params *params, const char *name, int64_t in, int64_t out, int64_t height,
                            int64_t width, const tpn_layer_options *options) {
     layer_builder b = begin_layer("conv2d_layer", params, name, options);
-    return add_convolution(&b, TPN_SHAPE(out, in, height, width));
+    return add_convolution(&b, TPN_SHAPE(out, in, height, width), false);
+}
+
+tpn_layer tpn_conv_transpose1d_layer(tpn_params *params, const char *name, int64_t in, int64_t out,
+                                     int64_t length, const tpn_layer_options *options) {
+    layer_builder b = begin_layer("conv_transpose1d_layer", params, name, options);
+    return add_convolution(&b, TPN_SHAPE(in, out, length), true);
+}
+
+tpn_layer tpn_conv_transpose2d_layer(tpn_params *params, const char *name, int64_t in, int64_t out,
+                                     int64_t height, int64_t width, const tpn_layer_options *options) {
+    layer_builder b = begin_layer("conv_transpose2d_layer", params, name, options);
+    return add_convolution(&b, TPN_SHAPE(in, out, height, width), true);
 }
 
 tpn_layer tpn_layer_norm_layer(tpn_params *params, const char *name, int64_t size,
                                const tpn_layer_options *options) {
     layer_builder b = begin_layer("layer_norm_layer", params, name, options);
     return ended(&b, add_scale_and_shift(&b, size));
+}
+
+tpn_layer tpn_rms_norm_layer(tpn_params *params, const char *name, int64_t size,
+                             const tpn_layer_options *options) {
+    layer_builder b = begin_layer("rms_norm_layer", params, name, options);
+    b.options.no_bias = true;
+    return ended(&b, add_scale_and_shift(&b, size));
+}
+
+tpn_layer tpn_group_norm_layer(tpn_params *params, const char *name, int64_t channels,
+                               const tpn_layer_options *options) {
+    layer_builder b = begin_layer("group_norm_layer", params, name, options);
+    return ended(&b, add_scale_and_shift(&b, channels));
 }
 
 tpn_layer tpn_embedding_layer(tpn_params *params, const char *name, int64_t count, int64_t width,
@@ -170,15 +196,71 @@ tpn_batch_norm_state tpn_batch_norm_layer(tpn_params *params, const char *name, 
     return end_layer(&b) ? state : (tpn_batch_norm_state){none, none, none, none, none};
 }
 
+/* ---- Recurrent cells ---- */
+
+enum { GRU_GATES = 3, LSTM_GATES = 4 };
+
+/* Which cell of an nn.GRU or an nn.LSTM. */
+typedef struct {
+    int index;
+    bool reverse;
+} cell_place;
+
+typedef struct {
+    char text[sizeof "weight_ih_l-2147483648_reverse"];
+} cell_name;
+
+/* A cell that stands alone has no place. */
+static cell_name name_in_place(const char *stem, const cell_place *place) {
+    cell_name name;
+    if (place)
+        snprintf(name.text, sizeof name.text, "%s_l%d%s", stem, place->index,
+                 place->reverse ? "_reverse" : "");
+    else
+        snprintf(name.text, sizeof name.text, "%s", stem);
+    return name;
+}
+
+static tpn_gru_cell_weights add_cell(const layer_builder *b, int gates, int64_t in, int64_t size,
+                                     const cell_place *place) {
+    if (place && place->index < 0)
+        tpn_fail(b->ctx, TPN_ERROR_ARGUMENT, "the layer's index must be 0 or more, not %d", place->index);
+    int64_t rows = tpn_new_layout(b->ctx, TPN_SHAPE(size, in)) ? gates * size : 0;
+    tpn_gru_cell_weights w;
+    w.weight_ih = add_uniform(b, name_in_place("weight_ih", place).text, TPN_SHAPE(rows, in), (double)size);
+    w.weight_hh = add_uniform(b, name_in_place("weight_hh", place).text, TPN_SHAPE(rows, size), (double)size);
+    w.bias_ih = add_uniform_bias(b, name_in_place("bias_ih", place).text, rows, (double)size);
+    w.bias_hh = add_uniform_bias(b, name_in_place("bias_hh", place).text, rows, (double)size);
+    tpn_tensor none = failed(b->ctx);
+    return end_layer(b) ? w : (tpn_gru_cell_weights){none, none, none, none};
+}
+
+static tpn_lstm_cell_weights add_lstm_cell(const layer_builder *b, int64_t in, int64_t size,
+                                           const cell_place *place) {
+    tpn_gru_cell_weights w = add_cell(b, LSTM_GATES, in, size, place);
+    return (tpn_lstm_cell_weights){w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh};
+}
+
 tpn_gru_cell_weights tpn_gru_cell_layer(tpn_params *params, const char *name, int64_t in, int64_t size,
                                         const tpn_layer_options *options) {
     layer_builder b = begin_layer("gru_cell_layer", params, name, options);
-    int64_t rows = tpn_new_layout(b.ctx, TPN_SHAPE(size, in)) ? 3 * size : 0;
-    tpn_gru_cell_weights weights;
-    weights.weight_ih = add_uniform(&b, "weight_ih", TPN_SHAPE(rows, in), (double)size);
-    weights.weight_hh = add_uniform(&b, "weight_hh", TPN_SHAPE(rows, size), (double)size);
-    weights.bias_ih = add_uniform_bias(&b, "bias_ih", rows, (double)size);
-    weights.bias_hh = add_uniform_bias(&b, "bias_hh", rows, (double)size);
-    tpn_tensor none = failed(b.ctx);
-    return end_layer(&b) ? weights : (tpn_gru_cell_weights){none, none, none, none};
+    return add_cell(&b, GRU_GATES, in, size, NULL);
+}
+
+tpn_gru_cell_weights tpn_gru_layer(tpn_params *params, const char *name, int64_t in, int64_t size, int index,
+                                   bool reverse, const tpn_layer_options *options) {
+    layer_builder b = begin_layer("gru_layer", params, name, options);
+    return add_cell(&b, GRU_GATES, in, size, &(cell_place){index, reverse});
+}
+
+tpn_lstm_cell_weights tpn_lstm_cell_layer(tpn_params *params, const char *name, int64_t in, int64_t size,
+                                          const tpn_layer_options *options) {
+    layer_builder b = begin_layer("lstm_cell_layer", params, name, options);
+    return add_lstm_cell(&b, in, size, NULL);
+}
+
+tpn_lstm_cell_weights tpn_lstm_layer(tpn_params *params, const char *name, int64_t in, int64_t size,
+                                     int index, bool reverse, const tpn_layer_options *options) {
+    layer_builder b = begin_layer("lstm_layer", params, name, options);
+    return add_lstm_cell(&b, in, size, &(cell_place){index, reverse});
 }

@@ -5,13 +5,14 @@ suites = {
   'autograd': [
     'activations', 'casts', 'convolution', 'copies', 'custom', 'distances', 'edge_table', 'edge_values',
     'elementwise', 'forward', 'gradients', 'higher_order', 'indexing', 'jacobians', 'losses', 'ordering', 'precision',
-    'products', 'reductions', 'refilled', 'statistics', 'tape', 'unrecorded', 'views',
+    'products', 'reductions', 'refilled', 'resize', 'statistics', 'tape', 'transposed', 'unrecorded', 'views',
   ],
   'plan': ['compile', 'effects', 'models', 'passes', 'programs', 'replay', 'same_bits', 'settings', 'unfinished'],
   'inspect': ['gradcheck', 'inspect', 'singular', 'traps', 'watching'],
   'geometry': ['linalg', 'manual', 'radius', 'rotations'],
   'nn': [
-    'attention', 'batch_norm', 'fused_attention', 'lasting_state', 'layers', 'optimizers', 'params', 'param_memory', 'rotary', 'training',
+    'attention', 'batch_norm', 'fused_attention', 'group_norm', 'lasting_state', 'layers', 'optimizers', 'params',
+    'param_memory', 'rotary', 'training',
   ],
   'embedding': ['allocator', 'compact', 'reproducible', 'sealed', 'skipping', 'strides', 'weights'],
   'backends': ['accuracy', 'agreement', 'attention', 'convolution', 'gpu', 'gpu_attention', 'large_maps', 'matmul', 'pooling', 'same_bits'],

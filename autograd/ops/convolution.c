@@ -2,7 +2,7 @@
  * over all the indices. Its derivative by the result is the convolution, and those by the image and by the
  * filters are the convolution's gradients. So there are three products, each of which makes one of these
  * tensors from the other two, and has the other two products as its gradients. All are the same command, on
- * different views. */
+ * different views. The product that makes the image is also the transposed convolution. */
 #include "autograd/ops/matmul.h"
 #include "autograd/ops/windows.h"
 #include "src/workspace.h"
@@ -154,14 +154,25 @@ static double terms_per_input(const problem *p) {
     return (double)(p->axis[0].taps * p->axis[1].taps) / (double)(p->axis[0].stride * p->axis[1].stride);
 }
 
+/* What no tap reads is 0, or its channel's bias, rounded as a product's result is. */
+static void fill_image(tpn_context *ctx, const problem *p, inputs in) {
+    tensor *image = without_const(p->of[IMAGE].tensor), *value = NUMBER(0);
+    if (in.count == 3) {
+        tensor *bias = tpn_convert(ctx, in.at[2], p->rules.bf16_result ? TPN_BF16 : dtype_of(image));
+        const layout *column =
+            tpn_new_layout(ctx, (tpn_shape){rank_of(in.at[0]) - 1, {count_of(in.at[2]), 1, 1}});
+        value = bias ? tpn_new_view(bias, column, 0) : NULL;
+    }
+    tpn_map_into(ctx, image, FORMULA_copy, in.count == 3 ? dtype_of(image) : TPN_F32, INPUTS(value));
+}
+
 /* Where a window is nearly as large as the image, most of those terms are padding, and the mirrored problem
- * has far fewer. */
+ * has far fewer. But it has no place for a bias. */
 static void make_image(tpn_context *ctx, const problem *p, inputs in) {
     problem m = mirrored(p);
-    if (2 * terms_per_input(&m) < terms_per_input(p)) p = &m;
+    if (in.count == 2 && 2 * terms_per_input(&m) < terms_per_input(p)) p = &m;
     const window_axis *down = &p->axis[0], *across = &p->axis[1];
-    if (phases_read(down) < down->stride || phases_read(across) < across->stride)
-        tpn_map_into(ctx, without_const(p->of[IMAGE].tensor), FORMULA_copy, TPN_F32, INPUTS(NUMBER(0)));
+    if (phases_read(down) < down->stride || phases_read(across) < across->stride) fill_image(ctx, p, in);
     for (int64_t y = 0; y < phases_read(down); y++) {
         for (int64_t x = 0; x < phases_read(across); x++) {
             problem backward = {{p->of[RESULT], swap_outer_and_inner(p->of[FILTERS]), p->of[IMAGE]},
@@ -209,7 +220,7 @@ static const op conv1d = {"conv1d", convolution_gradient, SAVES_INPUTS, .has_bia
                           .gradient_text = FORWARD_TEXT};
 static const op conv2d = {"conv2d", convolution_gradient, SAVES_INPUTS, .has_bias = true,
                           .gradient_text = FORWARD_TEXT};
-static const op conv_transposed = {"conv_transposed", convolution_gradient, SAVES_INPUTS,
+static const op conv_transposed = {"conv_transposed", convolution_gradient, SAVES_INPUTS, .has_bias = true,
                                    .gradient_text = "$2 * the windows of g, added up; conv(g, $1)"};
 static const op conv_weight = {"conv_weight", convolution_gradient, SAVES_INPUTS,
                                .gradient_text = "$2 * g, added up over the windows; conv($1, g)"};
@@ -240,20 +251,28 @@ static tpn_tensor convolution_gradient(const request *r) {
 
 /* ---- What is asked for ---- */
 
-static bool check_filters(const tensor *x, const tensor *weight, const tensor *bias, int64_t channels,
-                          int64_t groups) {
+/* The result's channels, or -1 if the operands do not fit together. */
+static int64_t channels_out(const tensor *x, const tensor *weight, const tensor *bias, int64_t channels,
+                            int64_t groups, bool transposed) {
     tpn_context *ctx = x->handle.ctx;
-    if (!tpn_check_factor_dtypes(x, weight, bias)) return false;
-    if (groups < 1)
-        return tpn_fail(ctx, TPN_ERROR_ARGUMENT, "groups must be positive, not %lld", (long long)groups);
-    if (channels % groups || channels / groups != dim_of(weight, 1) || dim_of(weight, 0) % groups)
-        return tpn_fail(ctx, TPN_ERROR_SHAPE,
-                        "the weight %s does not fit the %lld channels of x %s in %lld group%s",
-                        SHAPE_TEXT(layout_of(weight)), (long long)channels, SHAPE_TEXT(layout_of(x)),
-                        (long long)groups, groups == 1 ? "" : "s");
-    return !bias || (rank_of(bias) == 1 && dim_of(bias, 0) == dim_of(weight, 0)) ||
-           tpn_fail(ctx, TPN_ERROR_SHAPE, "the bias is %s, but the weight %s needs [%lld]",
-                    SHAPE_TEXT(layout_of(bias)), SHAPE_TEXT(layout_of(weight)), (long long)dim_of(weight, 0));
+    if (!tpn_check_factor_dtypes(x, weight, bias)) return -1;
+    if (groups < 1 || groups > INT32_MAX) {
+        tpn_fail(ctx, TPN_ERROR_ARGUMENT, "groups must be positive and under 2^31, not %lld",
+                 (long long)groups);
+        return -1;
+    }
+    /* The weight's first axis has all the channels of one side, and its second those of a group on the other.
+     */
+    int64_t whole = dim_of(weight, 0), joined = least_i64(dim_of(weight, 1), INT64_MAX / groups) * groups;
+    int64_t in = transposed ? whole : joined, out = transposed ? joined : whole;
+    if (channels != in || whole % groups)
+        tpn_fail(ctx, TPN_ERROR_SHAPE, "the weight %s does not fit the %lld channels of x %s in %lld group%s",
+                 SHAPE_TEXT(layout_of(weight)), (long long)channels, SHAPE_TEXT(layout_of(x)),
+                 (long long)groups, groups == 1 ? "" : "s");
+    else if (bias && (rank_of(bias) != 1 || dim_of(bias, 0) != out))
+        tpn_fail(ctx, TPN_ERROR_SHAPE, "the bias is %s, but the weight %s needs [%lld]",
+                 SHAPE_TEXT(layout_of(bias)), SHAPE_TEXT(layout_of(weight)), (long long)out);
+    return ctx->status ? -1 : out;
 }
 
 static tpn_tensor convolve(const op *o, window_request q, tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
@@ -261,22 +280,28 @@ static tpn_tensor convolve(const op *o, window_request q, tpn_tensor x, tpn_tens
     int count = is_none(bias) ? 2 : 3;
     tpn_context *ctx = enter_all(o->name, count, (tpn_tensor[]){x, weight, bias}, t);
     if (!ctx->status && rank_of(t[1]) != q.dimensions + 2)
-        tpn_fail(ctx, TPN_ERROR_SHAPE, "the weight is %s, not [out,channels,%s]", SHAPE_TEXT(layout_of(t[1])),
+        tpn_fail(ctx, TPN_ERROR_SHAPE, "the weight is %s, not [%s,%s]", SHAPE_TEXT(layout_of(t[1])),
+                 q.transposed ? "channels,out" : "out,channels",
                  q.dimensions == 2 ? "height,width" : "length");
     if (ctx->status) return failed(ctx);
     q.height = dim_of(t[1], 2);
     q.width = dim_of(t[1], q.dimensions + 1);
     int64_t groups = q.options && q.options->groups ? q.options->groups : 1;
     windowing w;
-    if (!tpn_place_windows(t[0], &q, &w) || !check_filters(t[0], t[1], t[2], w.channels, groups))
-        return failed(ctx);
+    if (!tpn_place_windows(t[0], &q, &w)) return failed(ctx);
+    w.result.dim[w.result.rank - q.dimensions - 1] =
+        channels_out(t[0], t[1], t[2], w.channels, groups, q.transposed);
+    if (ctx->status) return failed(ctx);
 
-    w.result.dim[w.result.rank - q.dimensions - 1] = dim_of(t[1], 0);
     tpn_dtype dtype = product_dtype(t[0], t[1]);
-    convolution how = {RESULT,      q.dimensions,  groups,
-                       w.spec.down, w.spec.across, .mixed_precision = is_mixed(ctx, dtype)};
-    return convolution_product(ctx, o, new_tensor(ctx, dtype, tpn_new_layout(ctx, w.result)),
-                               (inputs){count, t}, how);
+    tensor *out = new_tensor(ctx, dtype, tpn_new_layout(ctx, w.result));
+    convolution how = {
+        q.transposed ? IMAGE : RESULT,          q.dimensions, groups, w.spec.down, w.spec.across,
+        .mixed_precision = is_mixed(ctx, dtype)};
+    if (!q.transposed) return convolution_product(ctx, o, out, (inputs){count, t}, how);
+    composite parent = begin_composite(ctx, *o, (inputs){count, t});
+    inputs by_role = {count, (tensor *[]){t[1], t[0], t[2]}};
+    return tpn_end_composite(&parent, convolution_product(ctx, &conv_transposed, out, by_role, how));
 }
 
 tpn_tensor tpn_conv1d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias, const tpn_window_options *options) {
@@ -285,4 +310,18 @@ tpn_tensor tpn_conv1d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias, const tp
 
 tpn_tensor tpn_conv2d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias, const tpn_window_options *options) {
     return convolve(&conv2d, (window_request){2, .options = options}, x, weight, bias);
+}
+
+static const char transposed_text[] = "conv(g, $2); $1 * the windows of g, added up; g, added up";
+
+tpn_tensor tpn_conv_transpose1d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias,
+                                const tpn_window_options *options) {
+    static const op o = {"conv_transpose1d", .gradient_text = transposed_text};
+    return convolve(&o, (window_request){1, .options = options, .transposed = true}, x, weight, bias);
+}
+
+tpn_tensor tpn_conv_transpose2d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias,
+                                const tpn_window_options *options) {
+    static const op o = {"conv_transpose2d", .gradient_text = transposed_text};
+    return convolve(&o, (window_request){2, .options = options, .transposed = true}, x, weight, bias);
 }

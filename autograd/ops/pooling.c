@@ -120,20 +120,20 @@ static const char to_winners[] = "g, in the first largest of each window",
 
 tpn_tensor tpn_max_pool1d(tpn_tensor x, int64_t length, const tpn_window_options *options) {
     static const op o = {"max_pool1d", pooling_gradient, SAVES_NOTHING, .gradient_text = to_winners};
-    return pool(&o, POOL_MAX, (window_request){1, true, 1, length, options}, x);
+    return pool(&o, POOL_MAX, (window_request){1, true, 1, length, .options = options}, x);
 }
 
 tpn_tensor tpn_max_pool2d(tpn_tensor x, int64_t height, int64_t width, const tpn_window_options *options) {
     static const op o = {"max_pool2d", pooling_gradient, SAVES_NOTHING, .gradient_text = to_winners};
-    return pool(&o, POOL_MAX, (window_request){2, true, height, width, options}, x);
+    return pool(&o, POOL_MAX, (window_request){2, true, height, width, .options = options}, x);
 }
 
 tpn_tensor tpn_avg_pool1d(tpn_tensor x, int64_t length, const tpn_window_options *options) {
     static const op o = {"avg_pool1d", pooling_gradient, SAVES_NOTHING, .gradient_text = to_all};
-    return pool(&o, POOL_MEAN, (window_request){1, true, 1, length, options}, x);
+    return pool(&o, POOL_MEAN, (window_request){1, true, 1, length, .options = options}, x);
 }
 
 tpn_tensor tpn_avg_pool2d(tpn_tensor x, int64_t height, int64_t width, const tpn_window_options *options) {
     static const op o = {"avg_pool2d", pooling_gradient, SAVES_NOTHING, .gradient_text = to_all};
-    return pool(&o, POOL_MEAN, (window_request){2, true, height, width, options}, x);
+    return pool(&o, POOL_MEAN, (window_request){2, true, height, width, .options = options}, x);
 }

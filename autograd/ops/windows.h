@@ -10,6 +10,7 @@ typedef struct {
     bool pools;
     int64_t height, width; /* of the window */
     const tpn_window_options *options;
+    bool transposed; /* x has an element for each window, and the result is what they lie on */
 } window_request;
 
 typedef struct {
@@ -17,6 +18,9 @@ typedef struct {
     int64_t channels;
     tpn_shape result; /* with x's channels */
 } windowing;
+
+/* Whether x is floats [batch, channels, ..], with so many axes after those, and perhaps no batch. */
+bool tpn_check_planes(const tensor *x, int dimensions);
 
 /* Checks the request against x. */
 bool tpn_place_windows(const tensor *x, const window_request *q, windowing *w);

@@ -36,9 +36,20 @@ TPN_API tpn_layer tpn_conv1d_layer(tpn_params *params, const char *name, int64_t
 TPN_API tpn_layer tpn_conv2d_layer(tpn_params *params, const char *name, int64_t in, int64_t out,
                                    int64_t height, int64_t width, const tpn_layer_options *options);
 
+/* For tpn_conv_transpose1d and tpn_conv_transpose2d: NAME.weight [in, out / groups, length] or [in, out /
+ * groups, height, width] and NAME.bias [out], uniform within 1 / sqrt(the size of weight[0]) of zero. */
+TPN_API tpn_layer tpn_conv_transpose1d_layer(tpn_params *params, const char *name, int64_t in, int64_t out,
+                                             int64_t length, const tpn_layer_options *options);
+TPN_API tpn_layer tpn_conv_transpose2d_layer(tpn_params *params, const char *name, int64_t in, int64_t out,
+                                             int64_t height, int64_t width, const tpn_layer_options *options);
+
 /* For tpn_layer_norm: NAME.weight [size] of ones and NAME.bias [size] of zeros. */
 TPN_API tpn_layer tpn_layer_norm_layer(tpn_params *params, const char *name, int64_t size,
                                        const tpn_layer_options *options);
+
+/* For tpn_rms_norm: NAME.weight [size] of ones. There is no bias. */
+TPN_API tpn_layer tpn_rms_norm_layer(tpn_params *params, const char *name, int64_t size,
+                                     const tpn_layer_options *options);
 
 /* ---- Embedding ---- */
 
@@ -82,6 +93,18 @@ typedef struct {
  * are constants, so with them the slope is weight / sqrt(variance + epsilon). */
 TPN_API tpn_tensor tpn_batch_norm(tpn_tensor x, tpn_batch_norm_state state, bool training,
                                   const tpn_batch_norm_options *options);
+
+/* ---- Group norm ---- */
+
+/* NAME.weight [channels] of ones and NAME.bias [channels] of zeros. */
+TPN_API tpn_layer tpn_group_norm_layer(tpn_params *params, const char *name, int64_t channels,
+                                       const tpn_layer_options *options);
+
+/* Standardises each sample of x [batch, channels, ..] over each of so many equal groups of channels, and then
+ * applies each channel's weight and bias. Either may be TPN_NONE. PyTorch's epsilon is 1e-5. The dtypes and
+ * the gradients are as in tpn_layer_norm. */
+TPN_API tpn_tensor tpn_group_norm(tpn_tensor x, int64_t groups, tpn_tensor weight, tpn_tensor bias,
+                                  double epsilon);
 
 /* ---- Dropout ---- */
 
@@ -138,11 +161,42 @@ typedef struct {
 TPN_API tpn_gru_cell_weights tpn_gru_cell_layer(tpn_params *params, const char *name, int64_t in,
                                                 int64_t size, const tpn_layer_options *options);
 
+/* One cell of an nn.GRU, whose names end in the layer's index, from 0, and its direction: NAME.weight_ih_l0,
+ * or NAME.weight_ih_l1_reverse. After the first layer, `in` is the size times the number of directions. */
+TPN_API tpn_gru_cell_weights tpn_gru_layer(tpn_params *params, const char *name, int64_t in, int64_t size,
+                                           int index, bool reverse, const tpn_layer_options *options);
+
 /* The state that follows `hidden` [.., size], or zeros for TPN_NONE, on the input x [.., in]. With i and h
  * for the linear maps of x and hidden:
  *     r = sigmoid(i_r + h_r);  z = sigmoid(i_z + h_z);  n = tanh(i_n + r h_n);  lerp(n, hidden, z)
  * n gets g (1 - z), z gets g (hidden - n), and hidden g z; the rest is tanh's, sigmoid's and linear's. */
 TPN_API tpn_tensor tpn_gru_cell(tpn_tensor x, tpn_tensor hidden, tpn_gru_cell_weights weights);
+
+/* ---- LSTM ---- */
+
+/* Each holds the rows of the input gate i, the forget gate f, the candidate n and the output gate o, in that
+ * order. */
+typedef struct {
+    tpn_tensor weight_ih, weight_hh, bias_ih, bias_hh;
+} tpn_lstm_cell_weights;
+
+/* As tpn_gru_cell_layer and tpn_gru_layer, with 4 size rows: for an nn.LSTMCell, and for one cell of an
+ * nn.LSTM that has no projection. */
+TPN_API tpn_lstm_cell_weights tpn_lstm_cell_layer(tpn_params *params, const char *name, int64_t in,
+                                                  int64_t size, const tpn_layer_options *options);
+TPN_API tpn_lstm_cell_weights tpn_lstm_layer(tpn_params *params, const char *name, int64_t in, int64_t size,
+                                             int index, bool reverse, const tpn_layer_options *options);
+
+/* Each is [.., size]. TPN_NONE stands for zeros, so a sequence starts from {0}. */
+typedef struct {
+    tpn_tensor hidden, cell;
+} tpn_lstm_state;
+
+/* The state that follows on the input x [.., in]. With a for the sum of the linear maps of x and hidden:
+ *     i = sigmoid(a_i);  f = sigmoid(a_f);  n = tanh(a_n);  o = sigmoid(a_o)
+ *     cell = f cell + i n;  hidden = o tanh(cell)
+ * The gradients are those of these ops. */
+TPN_API tpn_lstm_state tpn_lstm_cell(tpn_tensor x, tpn_lstm_state state, tpn_lstm_cell_weights weights);
 
 #ifdef __cplusplus
 }

@@ -178,9 +178,10 @@ TEST_EACH(so_do_common_and_global_windows, 3 * FLOAT_DTYPES) {
     const struct {
         int64_t batch, size, window;
         tpn_window_axis axis;
-    } cases[] = {{9, 28, 2, {2, 0, 1}}, {5, 15, 2, {2, 0, 1}},  {6, 17, 3, {2, 1, 1}},  {7, 14, 3, {1, 1, 1}},
-                 {5, 4, 4, {1, 0, 1}},  {5, 7, 7, {7, 0, 1}},   {2, 40, 40, {1, 0, 1}}, {3, 24, 8, {8, 0, 1}},
-                 {2, 15, 7, {1, 0, 2}}, {2, 20, 16, {2, 8, 1}}, {2, 1, 2, {1, 1, 2}}};
+    } cases[] = {{9, 28, 2, {2, 0, 1, 0}},  {5, 15, 2, {2, 0, 1, 0}}, {6, 17, 3, {2, 1, 1, 0}},
+                 {7, 14, 3, {1, 1, 1, 0}},  {5, 4, 4, {1, 0, 1, 0}},  {5, 7, 7, {7, 0, 1, 0}},
+                 {2, 40, 40, {1, 0, 1, 0}}, {3, 24, 8, {8, 0, 1, 0}}, {2, 15, 7, {1, 0, 2, 0}},
+                 {2, 20, 16, {2, 8, 1, 0}}, {2, 1, 2, {1, 1, 2, 0}}};
     for (int i = 0; i < COUNT(cases); i++) {
         note("case %d", i);
         problem p = square_problem((window_op)(_i % 3), cases[i].batch, cases[i].size, cases[i].window,
@@ -192,7 +193,8 @@ TEST_EACH(so_do_common_and_global_windows, 3 * FLOAT_DTYPES) {
 
 /* Each output of a weight's gradient has over a thousand chunks of terms. */
 TEST(a_long_signal_gives_its_weight_the_whole_sum) {
-    problem p = {CONVOLUTION, true, 3, 1, 1, 2, {1, 100001}, {1, 2}, {1, 100000}, {{1, 0, 1}, {1, 0, 1}}};
+    problem p = {CONVOLUTION, true,        3,      1,           1,
+                 2,           {1, 100001}, {1, 2}, {1, 100000}, {{1, 0, 1, 0}, {1, 0, 1, 0}}};
     expect_loops_agree(&p, TPN_F32, whole_leaf);
 }
 
@@ -255,8 +257,10 @@ TEST_EACH(pooling_has_the_same_bits_on_any_device_threads_and_vectors, 2 * FLOAT
     for (int round = 0; round < 24; round++) {
         note("round %d", round);
         problem p = sized_problem(_i % 2 ? MAX_POOL : AVG_POOL, false, 3, 25);
-        if (round % 6 == 0) p = square_problem(p.op, round ? 5 : 401, 13, 2, (tpn_window_axis){2, 0, 1});
-        if (round == 1) p = square_problem(p.op, 401, 13, 3, (tpn_window_axis){2, 1, 1});
+        if (round % 6 == 0)
+            p = square_problem(p.op, round ? 5 : 401, 13, 2, (tpn_window_axis){.stride = 2, .dilation = 1});
+        if (round == 1)
+            p = square_problem(p.op, 401, 13, 3, (tpn_window_axis){.stride = 2, .padding = 1, .dilation = 1});
         tpn_dtype dtype = (tpn_dtype)(_i / 2);
         tpn_shape shape = image_shape(&p), longer = TPN_SHAPE(4 * numel_of(shape));
         tpn_tensor x = round % 4 < 2 ? special_tensor(dtype, shape) : random_tensor(dtype, shape, -1, 1);
@@ -291,8 +295,16 @@ TEST_EACH(planes_larger_than_a_tile_match_plain_loops, 3) {
     const int64_t sizes[][2] = {{70, 45}, {3, 1500}};
     for (int i = 0; i < COUNT(sizes); i++) {
         int64_t height = sizes[i][0], width = sizes[i][1];
-        problem p = {(window_op)_i,         false, 3, 1, 1, 1, {height, width}, {3, 3}, {height, width},
-                     {{1, 1, 1}, {1, 1, 1}}};
+        problem p = {(window_op)_i,
+                     false,
+                     3,
+                     1,
+                     1,
+                     1,
+                     {height, width},
+                     {3, 3},
+                     {height, width},
+                     {{1, 1, 1, 0}, {1, 1, 1, 0}}};
         expect_loops_agree(&p, TPN_F64, random_leaf);
         expect_loops_agree(&p, TPN_F32, whole_leaf);
     }
@@ -302,7 +314,8 @@ TEST_EACH(planes_larger_than_a_tile_match_plain_loops, 3) {
 TEST_EACH(memory_does_not_grow_with_the_windows, 6) {
     reopen((tpn_config){.threads = 1});
     int64_t window = _i < 3 ? 3 : 15;
-    problem p = square_problem((window_op)(_i % 3), 16, 64, window, (tpn_window_axis){1, window / 2, 1});
+    problem p = square_problem((window_op)(_i % 3), 16, 64, window,
+                               (tpn_window_axis){.stride = 1, .padding = window / 2, .dilation = 1});
     tpn_tensor x = tpn_variable(tpn_ones(ctx, TPN_F32, image_shape(&p))),
                weight = tpn_variable(tpn_ones(ctx, TPN_F32, weight_shape(&p)));
     size_t before = tpn_peak_memory(ctx), plain = sizeof(float) * (size_t)tpn_numel(x);

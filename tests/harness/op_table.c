@@ -176,6 +176,38 @@ static tpn_tensor gru_cell(tpn_tensor x, tpn_tensor hidden, tpn_tensor weight) {
     return tpn_gru_cell(x, hidden, weights);
 }
 
+/* The state's two halves go in as one tensor, and come out so. */
+static tpn_tensor lstm_cell(tpn_tensor x, tpn_tensor state, tpn_tensor weight) {
+    tpn_lstm_cell_weights weights = {.weight_ih = tpn_mul_scalar(weight, 0.25)};
+    weights.weight_hh = tpn_slice(weights.weight_ih, 1, 0, 2, 1);
+    weights.bias_ih = tpn_select(weights.weight_ih, 1, 2);
+    weights.bias_hh = tpn_select(weights.weight_ih, 1, 3);
+    tpn_lstm_state next = {.hidden = tpn_select(state, 0, 0)};
+    next.cell = tpn_select(state, 0, 1);
+    next = tpn_lstm_cell(x, next, weights);
+    return tpn_stack(2, (tpn_tensor[]){next.hidden, next.cell}, 0);
+}
+
+static tpn_tensor group_norm(tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
+    return tpn_group_norm(x, 2, weight, bias, 0.25);
+}
+
+static tpn_tensor conv_transpose1d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
+    tpn_window_options options = {.stride = 2, .padding = 1, .dilation = 2, .groups = 2, .output_padding = 1};
+    return tpn_conv_transpose1d(x, weight, bias, &options);
+}
+static tpn_tensor conv_transpose2d(tpn_tensor x, tpn_tensor weight, tpn_tensor bias) {
+    return tpn_conv_transpose2d(x, weight, bias, &(tpn_window_options){.stride = 2, .padding = 1});
+}
+
+static tpn_tensor nearest(tpn_tensor x) { return tpn_interpolate2d(x, 5, 2 * tpn_dim(x, -1), NULL); }
+static tpn_tensor bilinear(tpn_tensor x) {
+    return tpn_interpolate2d(x, 2, tpn_dim(x, -1) + 1,
+                             &(tpn_interpolate_options){.mode = TPN_INTERPOLATE_LINEAR});
+}
+static tpn_tensor adaptive_avg_pool1d(tpn_tensor x) { return tpn_adaptive_avg_pool1d(x, 1); }
+static tpn_tensor adaptive_avg_pool2d(tpn_tensor x) { return tpn_adaptive_avg_pool2d(x, 2, 3); }
+
 /* ---- The table ---- */
 
 // clang-format off
@@ -361,6 +393,14 @@ const op_case op_table[] = {
     {"elu", 1, {MATRIX}, .with_number = tpn_elu, .number = {1.5}},
     {"rms_norm", 2, {MATRIX, DIMS(FREE)}, .binary = rms_norm},
     {"rotary", 3, {DIMS(3, 2, FREE), DIMS(FREE), MATRIX}, .ternary = rotary},
+    {"lstm_cell", 3, {DIMS(2, FREE), DIMS(2, 2, 2), DIMS(8, FREE)}, .ternary = lstm_cell},
+    {"group_norm", 3, {DIMS(1, 6, FREE), DIMS(6), DIMS(6)}, .ternary = group_norm},
+    {"conv_transpose1d", 3, {DIMS(2, 2, FREE), DIMS(2, 1, 2), DIMS(2)}, .ternary = conv_transpose1d},
+    {"conv_transpose2d", 3, {DIMS(1, 2, 2, FREE), DIMS(2, 2, 2, 3), DIMS(2)}, .ternary = conv_transpose2d},
+    {"interpolate2d, nearest", 1, {CUBE}, .unary = nearest},
+    {"interpolate2d by lerp", 1, {CUBE}, .unary = bilinear},
+    {"adaptive_avg_pool1d", 1, {MATRIX}, .unary = adaptive_avg_pool1d},
+    {"adaptive_avg_pool2d", 1, {CUBE}, .unary = adaptive_avg_pool2d},
 };
 // clang-format on
 
@@ -379,7 +419,7 @@ tpn_tensor apply_op(const op_case *op, const tpn_tensor *x) {
 }
 
 bool has_products(const op_case *op) {
-    const char *const words[] = {"matmul", "linear", "conv", "attention", "gru_cell"};
+    const char *const words[] = {"matmul", "linear", "conv", "attention", "gru_cell", "lstm_cell"};
     for (int i = 0; i < COUNT(words); i++)
         if (strstr(op->name, words[i])) return true;
     return false;

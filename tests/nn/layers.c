@@ -1,4 +1,4 @@
-/* The layers' parameters, and the embedding, dropout and GRU ops. */
+/* The layers' parameters, and the embedding, dropout, GRU and LSTM ops. */
 #include "tests/harness.h"
 
 static void expect_entry(const tpn_params *params, const char *name, tpn_shape shape, tpn_tensor t) {
@@ -58,6 +58,46 @@ TEST(a_gru_cell_starts_as_in_pytorch) {
     expect_entry(params, "gru.bias_ih", TPN_SHAPE(192), gru.bias_ih);
     expect_entry(params, "gru.bias_hh", TPN_SHAPE(192), gru.bias_hh);
     for (int i = 0; i < 4; i++)
+        expect_within(tpn_params_at(params, i), 0.125);
+}
+
+TEST(transposed_convolutions_and_the_other_norms_start_as_in_pytorch) {
+    tpn_params *params = tpn_params_new(ctx);
+    tpn_layer line = tpn_conv_transpose1d_layer(params, "line", 3, 128, 2, NULL);
+    tpn_layer plane =
+        tpn_conv_transpose2d_layer(params, "plane", 8, 128, 1, 2, &(tpn_layer_options){.groups = 4});
+    expect_entry(params, "line.weight", TPN_SHAPE(3, 128, 2), line.weight);
+    expect_entry(params, "line.bias", TPN_SHAPE(128), line.bias);
+    expect_entry(params, "plane.weight", TPN_SHAPE(8, 32, 1, 2), plane.weight);
+    expect_entry(params, "plane.bias", TPN_SHAPE(128), plane.bias);
+    for (int i = 0; i < 4; i++)
+        expect_within(tpn_params_at(params, i), i < 2 ? 0.0625 : 0.125);
+    expect_refused(tpn_conv_transpose1d_layer(params, "a", 4, 6, 3, &(tpn_layer_options){.groups = 4}),
+                   TPN_ERROR_ARGUMENT, "conv_transpose1d_layer", "4 channels in", "6 out");
+
+    tpn_layer rms = tpn_rms_norm_layer(params, "rms", 2, NULL),
+              group = tpn_group_norm_layer(params, "group", 2, NULL);
+    expect(rms.bias.ctx == NULL && tpn_params_count(params) == 7);
+    expect_entry(params, "rms.weight", TPN_SHAPE(2), rms.weight);
+    expect_entry(params, "group.bias", TPN_SHAPE(2), group.bias);
+    expect_values(tpn_concat(3, (tpn_tensor[]){rms.weight, group.weight, group.bias}, 0), 1, 1, 1, 1, 0, 0);
+}
+
+TEST(recurrent_layers_have_pytorchs_names) {
+    tpn_params *params = tpn_params_new(ctx);
+    tpn_lstm_cell_weights cell = tpn_lstm_cell_layer(params, "cell", 5, 64, NULL);
+    tpn_lstm_cell_weights lstm = tpn_lstm_layer(params, "lstm", 5, 64, 12, true, NULL);
+    tpn_gru_cell_weights gru =
+        tpn_gru_layer(params, "", 5, 64, 0, false, &(tpn_layer_options){.no_bias = true});
+    expect_entry(params, "cell.weight_ih", TPN_SHAPE(256, 5), cell.weight_ih);
+    expect_entry(params, "cell.bias_hh", TPN_SHAPE(256), cell.bias_hh);
+    expect_entry(params, "lstm.weight_hh_l12_reverse", TPN_SHAPE(256, 64), lstm.weight_hh);
+    expect_entry(params, "lstm.bias_ih_l12_reverse", TPN_SHAPE(256), lstm.bias_ih);
+    expect_entry(params, "weight_ih_l0", TPN_SHAPE(192, 5), gru.weight_ih);
+    expect_refused(tpn_lstm_layer(params, "a", 5, 64, -1, false, NULL), TPN_ERROR_ARGUMENT, "lstm_layer",
+                   "-1");
+    expect(tpn_params_count(params) == 10);
+    for (int i = 0; i < 10; i++)
         expect_within(tpn_params_at(params, i), 0.125);
 }
 
@@ -274,4 +314,60 @@ TEST(a_gru_cell_refuses_bad_arguments) {
     expect_refused(tpn_gru_cell(x, TPN_NONE, (tpn_gru_cell_weights){0}), TPN_ERROR_HANDLE, "gru_cell");
     swapped.weight_hh = w.weight_ih;
     expect_refused(tpn_gru_cell(x, TPN_NONE, swapped), TPN_ERROR_SHAPE, "gru_cell", "[6,3]");
+}
+
+/* ---- LSTM ---- */
+
+TEST(an_lstm_cell_follows_its_formula) {
+    tpn_lstm_cell_weights w =
+        tpn_lstm_cell_layer(tpn_params_new(ctx), "", IN, SIZE, &(tpn_layer_options){.dtype = TPN_F64});
+    tpn_tensor x = random_tensor(TPN_F64, TPN_SHAPE(BATCH, IN), -2, 2);
+    tpn_lstm_state state = {.hidden = random_tensor(TPN_F64, TPN_SHAPE(BATCH, SIZE), -1, 1)};
+    state.cell = random_tensor(TPN_F64, TPN_SHAPE(BATCH, SIZE), -3, 3);
+    double hidden[BATCH * SIZE], cell[BATCH * SIZE];
+    for (int64_t at = 0; at < COUNT(cell); at++) {
+        double a[4];
+        for (int64_t gate = 0; gate < 4; gate++)
+            a[gate] = affine(w.weight_ih, w.bias_ih, gate * SIZE + at % SIZE, values_of(x) + at / SIZE * IN) +
+                      affine(w.weight_hh, w.bias_hh, gate * SIZE + at % SIZE,
+                             values_of(state.hidden) + at / SIZE * SIZE);
+        cell[at] = values_of(state.cell)[at] / (1 + exp(-a[1])) + tanh(a[2]) / (1 + exp(-a[0]));
+        hidden[at] = tanh(cell[at]) / (1 + exp(-a[3]));
+    }
+    tpn_lstm_state next = tpn_lstm_cell(x, state, w);
+    expect_shape(next.hidden, TPN_SHAPE(BATCH, SIZE));
+    expect_array(next.hidden, hidden, 1e-13, 1e-14);
+    expect_array(next.cell, cell, 1e-13, 1e-14);
+    tpn_tensor zeros = tpn_zeros(ctx, TPN_F64, TPN_SHAPE(BATCH, SIZE));
+    expect_same_bits(tpn_lstm_cell(x, (tpn_lstm_state){0}, w).hidden,
+                     tpn_lstm_cell(x, (tpn_lstm_state){zeros, zeros}, w).hidden);
+}
+
+TEST(an_lstm_cell_saturates_and_keeps_its_rows_apart) {
+    tpn_lstm_cell_weights w = {.weight_ih = tpn_variable(tpn_ones(ctx, TPN_F32, TPN_SHAPE(4, 1)))};
+    w.weight_hh = tpn_zeros(ctx, TPN_F32, TPN_SHAPE(4, 1));
+    tpn_tensor x = TENSOR(TPN_F32, TPN_SHAPE(3, 1), INF, -INF, NaN);
+    tpn_lstm_state next =
+        tpn_lstm_cell(x, (tpn_lstm_state){.cell = tpn_full(ctx, TPN_F32, TPN_SHAPE(3, 1), 99)}, w);
+    expect_values(next.cell, 100, 0, NaN);
+    expect_values(next.hidden, 1, 0, NaN);
+    tpn_backward(tpn_sum(tpn_slice(next.cell, 0, 0, 2, 1), TPN_ALL));
+    expect_values(tpn_grad(w.weight_ih), 0, 0, 0, 0);
+}
+
+TEST(an_lstm_cell_refuses_bad_arguments) {
+    tpn_lstm_cell_weights w = tpn_lstm_cell_layer(tpn_params_new(ctx), "", IN, SIZE, NULL), swapped = w;
+    tpn_tensor x = counting(TPN_F32, TPN_SHAPE(IN));
+    const tpn_lstm_state start = {0};
+    expect(!tpn_valid(tpn_lstm_cell(x, (tpn_lstm_state){.cell = F32(1)}, w).hidden));
+    expect_error(TPN_ERROR_SHAPE, "lstm_cell", "cell state is [1]", "[2]");
+    expect_refused(tpn_lstm_cell(x, (tpn_lstm_state){.hidden = F32(1)}, w), TPN_ERROR_SHAPE, "lstm_cell",
+                   "hidden state");
+    expect_refused(tpn_lstm_cell(x, (tpn_lstm_state){.cell = F64(1, 2)}, w), TPN_ERROR_DTYPE, "lstm_cell",
+                   "float64");
+    expect_refused(tpn_lstm_cell(F32(1, 2), start, w), TPN_ERROR_SHAPE, "lstm_cell", "2 != 3");
+    expect_refused(tpn_lstm_cell(tpn_scalar(ctx, TPN_F32, 1), start, w), TPN_ERROR_SHAPE, "lstm_cell");
+    expect_refused(tpn_lstm_cell(x, start, (tpn_lstm_cell_weights){0}), TPN_ERROR_HANDLE, "lstm_cell");
+    swapped.weight_hh = w.weight_ih;
+    expect_refused(tpn_lstm_cell(x, start, swapped), TPN_ERROR_SHAPE, "lstm_cell", "[8,3]", "[4 size,size]");
 }

@@ -2,11 +2,16 @@
 
 import math
 import re
+import tempfile
 import unittest
+from pathlib import Path
 
 import torch
+import transformers
 from binding import DTYPES, NONE, ROOT, array, axes, shape, struct, to_tapeline, to_torch, tpn
+from safetensors.torch import save_file
 from torch.nn import functional
+from transformers.models.llama import modeling_llama as llama
 
 # Relative, and absolute as a share of the largest element. PyTorch computes in float64 for both.
 TOLERANCES = {torch.float64: 1e-12, torch.float32: 2e-6}
@@ -237,6 +242,20 @@ windowed(
 windowed("conv2d", planes, normal(5, 4, 3, 4), normal(5), stride=(4, 6), padding=2, dilation=(2, 3))
 windowed("conv2d", planes, normal(6, 2, 9, 10), normal(6), groups=2)
 windowed("conv2d", normal(5, 3, 20, 21), normal(4, 3, 3, 3), normal(4), stride=2, padding=1)
+windowed(
+    "conv_transpose1d", lines, normal(4, 3, 3), normal(6), stride=2, dilation=3, output_padding=2, groups=2
+)
+windowed("conv_transpose2d", planes, normal(4, 5, 4, 4), normal(5), stride=2, padding=1)
+windowed(
+    "conv_transpose2d",
+    planes,
+    normal(4, 1, 2, 3),
+    normal(4),
+    stride=(3, 2),
+    padding=(0, 2),
+    output_padding=(2, 1),
+    groups=4,
+)
 windowed("max_pool1d", lines, window=(3,), stride=2, padding=1, dilation=2)
 windowed("avg_pool1d", lines, window=(3,), stride=2, padding=1)
 for op in ("max_pool2d", "avg_pool2d"):
@@ -246,6 +265,24 @@ for op in ("max_pool2d", "avg_pool2d"):
     windowed(op, planes, window=(3, 3), stride=2, padding=1)
     windowed(op, planes, window=(9, 11))
 
+
+def interpolation(x, size, mode, align_corners=None):
+    options = struct("interpolate_options", mode != "nearest", bool(align_corners))
+    case(
+        f"interpolate {size} {mode} {align_corners}",
+        lambda x: getattr(tpn, f"interpolate{len(size)}d")(x, *size, options),
+        lambda x: functional.interpolate(x, size, mode=mode, align_corners=align_corners),
+        x,
+    )
+
+
+for x, size in ((lines, (1,)), (lines, (25,)), (planes, (18, 33)), (planes, (4, 14)), (planes, (3, 1))):
+    interpolation(x, size, "nearest")
+    for corners in (False, True):
+        interpolation(x, size, "bilinear" if x is planes else "linear", corners)
+    op = f"adaptive_avg_pool{len(size)}d"
+    same(op, lambda x, *size, op=op: getattr(functional, op)(x, size), x, arguments=size)
+
 # ---- Layers ----
 
 case(
@@ -254,6 +291,20 @@ case(
     lambda x, w, b: functional.layer_norm(x, w.shape, w, b, 2**-16),
     *(cube, matrix, matrix),
 )
+same(
+    "rms_norm",
+    lambda x, w, epsilon: functional.rms_norm(x, w.shape, w, epsilon),
+    cube,
+    row,
+    arguments=(2**-16,),
+)
+for groups in (1, 2, 4):
+    case(
+        f"group_norm {groups}",
+        lambda x, w, b, groups=groups: tpn.group_norm(x, groups, w, b, 2**-16),
+        lambda x, w, b, groups=groups: functional.group_norm(x, groups, w, b, 2**-16),
+        *(planes, normal(4), normal(4)),
+    )
 for training in (False, True):
     case(
         f"batch_norm, training {training}",
@@ -265,6 +316,12 @@ for training in (False, True):
         ),
         *(planes, normal(4), normal(4), normal(4), uniform(4)),
     )
+case(
+    "layer_param",
+    lambda x: tpn.mul(x, tpn.layer_param(tpn.params_new(tpn.ctx), b"gain", x)),
+    lambda x: x * x.detach(),
+    matrix,
+)
 case("embedding", lambda i, w: tpn.embedding(i, w, None), functional.embedding, below(5, 2, 6), matrix)
 case(
     "embedding with max_norm",
@@ -278,6 +335,27 @@ case(
     torch.gru_cell,
     *(uniform(*dims, low=-1, high=1) for dims in ((5, 7), (5, 3), (9, 7), (9, 3), (9,), (9,))),
 )
+for part, field in enumerate(("hidden", "cell")):
+    case(
+        f"lstm_cell's {field}",
+        lambda x, h, c, *w, field=field: getattr(
+            tpn.lstm_cell(x, struct("lstm_state", h, c), struct("lstm_cell_weights", *w)), field
+        ),
+        lambda x, h, c, *w, part=part: torch.lstm_cell(x, (h, c), *w)[part],
+        *(
+            uniform(*dims, low=-1, high=1)
+            for dims in ((5, 7), (5, 3), (5, 3), (12, 7), (12, 3), (12,), (12,))
+        ),
+    )
+
+
+def rotary(x, cos, sin):
+    """transformers repeats each angle for both halves."""
+    x = x[None]
+    return llama.apply_rotary_pos_emb(x, x, cos.tile(2), sin.tile(2), unsqueeze_dim=0)[0][0]
+
+
+same("rotary", rotary, normal(3, 5, 8), normal(5, 4), normal(5, 4))
 
 
 def dropout(x):
@@ -383,7 +461,9 @@ class Ops(unittest.TestCase):
         """The activations are float32, and so are the results."""
         torch.manual_seed(0)
         for name, (ours, theirs, inputs) in cases.items():
-            if not name.startswith(("matmul", "linear", "conv", "causal attention")):
+            if not name.startswith(
+                ("matmul", "linear", "conv", "causal attention", "rms_norm", "group_norm")
+            ):
                 continue
             for half in (torch.float16, torch.bfloat16):
                 drawn = [inputs[0](), *(x().to(half) for x in inputs[1:])]
@@ -399,11 +479,71 @@ class Ops(unittest.TestCase):
                     for handle, x in zip(handles[1:], wide[1:], strict=True):
                         torch.testing.assert_close(to_torch(tpn.grad(handle)), x.grad.to(half))
 
+    def check_rotary_angles(self):
+        """They are float32 whatever the positions are."""
+        positions = torch.arange(0, 8192, 37)
+        for width, base in ((64, 1e5), (80, 1e4)):
+            config = llama.LlamaConfig(
+                head_dim=width, rope_parameters={"rope_type": "default", "rope_theta": base}
+            )
+            want = positions[:, None] * llama.LlamaRotaryEmbedding(config).inv_freq
+            got = to_torch(tpn.rotary_angles(to_tapeline(positions), width, base))
+            torch.testing.assert_close(got, want, rtol=2**-22, atol=0)
+
+    def test_nearest_rounds_as_pytorch_does(self):
+        for n in range(1, 48):
+            x = torch.arange(float(n)).view(1, 1, n)
+            for m in range(1, 2 * n + 20):
+                got = to_torch(tpn.interpolate1d(to_tapeline(x), m, None))
+                self.assertTrue(torch.equal(got, functional.interpolate(x, m)), (n, m))
+
+    def test_top_p_keeps_the_classes_that_transformers_keeps(self):
+        torch.manual_seed(0)
+        logits = 2 * torch.randn(200, 300)
+        for top_k, top_p in ((0, 0.9), (0, 0.3), (20, 0.6)):
+            scores = transformers.TemperatureLogitsWarper(0.75)(None, logits)
+            scores = transformers.TopKLogitsWarper(top_k or 300)(None, scores)
+            kept = transformers.TopPLogitsWarper(top_p)(None, scores).isfinite()
+            for seed in range(20):
+                tpn.seed(tpn.ctx, seed)
+                got = tpn.sample(to_tapeline(logits), 0.75, struct("sample_options", top_k, top_p))
+                tpn.seed(tpn.ctx, seed)
+                want = tpn.sample(to_tapeline(logits.where(kept, -math.inf)), 0.75, None)
+                self.assertTrue(torch.equal(to_torch(got), to_torch(want)))
+
+    def test_stacked_recurrent_layers_open_by_their_names(self):
+        """Two layers in both directions, stepped through a sequence."""
+        torch.manual_seed(0)
+        steps = torch.randn(6, 2, 5)
+        path = Path(self.enterContext(tempfile.TemporaryDirectory())) / "policy.safetensors"
+        for kind, module, start in (
+            ("gru", torch.nn.GRU, NONE),
+            ("lstm", torch.nn.LSTM, struct("lstm_state")),
+        ):
+            policy = torch.nn.ModuleDict({"memory": module(5, 3, num_layers=2, bidirectional=True)})
+            save_file(policy.state_dict(), path)
+            params = tpn.open_params(tpn.ctx, bytes(path), None)
+            x = steps
+            for index in range(2):
+                outputs = torch.empty(6, 2, 2, 3)
+                for reverse in (0, 1):
+                    weights = getattr(tpn, f"{kind}_layer")(
+                        params, b"memory", x.shape[-1], 3, index, reverse, None
+                    )
+                    state = start
+                    for t in sorted(range(6), reverse=bool(reverse)):
+                        state = getattr(tpn, f"{kind}_cell")(to_tapeline(x[t]), state, weights)
+                        outputs[t, :, reverse] = to_torch(getattr(state, "hidden", state))
+                x = outputs.flatten(2)
+            torch.testing.assert_close(x, policy["memory"](steps)[0], rtol=0, atol=1e-6)
+
     def test_every_op(self):
         for name, (ours, theirs, inputs) in cases.items():
             for dtype in TOLERANCES:
                 with self.subTest(name, dtype=dtype):
                     self.check(ours, theirs, inputs, dtype)
+
+        self.check_rotary_angles()
 
         headers = "".join(
             (ROOT / "include/tapeline" / f"{h}.h").read_text()
