@@ -7,7 +7,8 @@ suites = {
     'elementwise', 'forward', 'gradients', 'higher_order', 'indexing', 'jacobians', 'losses', 'ordering', 'precision',
     'products', 'reductions', 'refilled', 'resize', 'statistics', 'tape', 'transposed', 'unrecorded', 'views',
   ],
-  'plan': ['compile', 'effects', 'models', 'passes', 'programs', 'replay', 'same_bits', 'settings', 'unfinished'],
+  'plan': ['compile', 'effects', 'models', 'passes', 'programs', 'replay', 'same_bits', 'settings', 'shared_memory',
+    'unfinished'],
   'inspect': ['gradcheck', 'inspect', 'singular', 'traps', 'watching'],
   'geometry': ['linalg', 'manual', 'radius', 'rotations'],
   'nn': [
