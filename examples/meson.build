@@ -41,6 +41,11 @@ if with_io and mpi_dep.found()
     dependencies: [support_dep, mpi_dep])
 endif
 
+subdir('vision')
+if with_image_classifier
+  image_classifier = executable('image_classifier', 'image_classifier.c', 'support/resume.c', dependencies: vision_dep)
+endif
+
 calibrate = executable('calibrate', 'calibrate.c', dependencies: support_dep)
 cartpole = executable('cartpole', 'cartpole.c', dependencies: support_dep)
 executable('export_learner', 'export_learner.c', dependencies: support_dep)

@@ -96,3 +96,8 @@ if with_examples and with_io
       args: [files('examples/training.py'), meson.project_build_root() / 'examples', example])
   endforeach
 endif
+if with_examples and with_image_classifier
+  executable('parity_resnet', 'parity/resnet.c', dependencies: vision_dep) # for scripts/parity
+  test('ImageClassifier', find_program('python3'), args: [files('examples/image_classifier.py'), image_classifier],
+    suite: 'examples', env: test_env, timeout: 600)
+endif
