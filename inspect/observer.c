@@ -1,84 +1,9 @@
-/* An observed backward pass goes by steps, one for each op that the user called: a composite op's parts pass
- * gradients among themselves unseen. */
 #include "inspect/observer.h"
 
-#include "inspect/listing.h"
+#include "inspect/describe.h"
 #include "inspect/trap.h"
 
-typedef struct {
-    observer hooks; /* first, so that it leads here */
-    bool traps;
-    FILE *trace; /* or NULL */
-    listing listing;
-
-    /* The op that the pass is at, as the user called it. */
-    const node *step;
-    tensor *out, *g;
-    tensor **sent;    /* for the trace: what each input has got from it */
-    bool strong_zero; /* has kept one of those finite */
-} pass_observer;
-
-/* ---- Tracing ---- */
-
-/* One input's part of the op's gradient text, or the last part if there are fewer, with names for the $
- * signs. */
-static void append_formula(short_text *p, const pass_observer *o, int input) {
-    const char *c = o->step->op->gradient_text;
-    for (int i = 0; i < input && strchr(c, ';'); i++)
-        c = strchr(c, ';') + 1;
-    for (c += strspn(c, " "); *c && *c != ';'; c++) {
-        int which = *c == '$' ? c[1] - '1' : -1;
-        bool is_input = which >= 0 && which < 9 && which < shown_inputs(o->step).count;
-        const tensor *t = is_input ? o->step->in[which] : *c == '$' && c[1] == 'y' ? o->out : NULL;
-        if (t) tpn_append(p, "%s", listed_name(&o->listing, t).text);
-        if (!t) tpn_append(p, "%c", *c);
-        c += t != NULL;
-    }
-}
-
-static void print_input(const pass_observer *o, int input) {
-    const node *n = o->step;
-    const tensor *t = n->in[input];
-    short_text how = {""};
-    if (n->op->gradient_text) append_formula(&how, o, input);
-    for (int i = input + 1; n->op->gradient_text && !n->op->gradient && i < n->count; i++) {
-        if (n->in[i] != t) continue; /* a composite op's parts cannot tell the two apart */
-        tpn_append(&how, ", plus ");
-        append_formula(&how, o, i);
-    }
-    if (*how.text && n->op->elementwise && count_of(t) != count_of(o->out))
-        tpn_append(&how, ", summed to shape %s", SHAPE_TEXT(layout_of(t)));
-    (void)fprintf(o->trace, "    %s gets %s%s%s\n", listed_name(&o->listing, t).text,
-                  tpn_values_text(o->sent[input]->handle).text, *how.text ? ", which is " : "",
-                  tpn_printable(how.text).text);
-}
-
-static void print_kink(const pass_observer *o) {
-    tpn_tensor mask = kinks_of(o->step, o->out);
-    int64_t first = tpn_first_true(mask);
-    if (first < 0) return;
-    const layout *l = layout_of(look_up(mask));
-    short_text where = {""};
-    if (l->rank) tpn_append(&where, " at %s", tpn_index_text(l, first).text);
-    double others = tpn_item(tpn_sum(mask, TPN_ALL)) - 1;
-    if (others > 0) tpn_append(&where, " and %.0f more", others);
-    (void)fprintf(o->trace, "    edge rule%s: %s\n", where.text, o->step->op->kink.rule);
-}
-
-static void end_step(pass_observer *o) {
-    if (!o->trace || !o->step || o->out->handle.ctx->status) return;
-    side_scope a = tpn_begin_side_scope(o->out->handle.ctx);
-    const tpn_tape *tape = &o->listing.tape;
-    const tpn_tape_entry *e = &tape->entries[o->listing.entry_at[place_of(&o->listing, o->out)]];
-    (void)fprintf(o->trace, "%s = %s, with g = %s\n", tpn_printable(e->name).text,
-                  tpn_call_text(tape, e).text, tpn_values_text(o->g->handle).text);
-    for (int i = 0; i < e->input_count; i++)
-        if (o->sent[i]) print_input(o, i);
-    if (e->kink) print_kink(o);
-    if (o->strong_zero)
-        (void)fputs("    edge rule: zero is strong, so 0 times NaN or infinity is 0\n", o->trace);
-    tpn_end_side_scope(&a);
-}
+/* ---- Tracing: what each input gets from a step ---- */
 
 static tpn_tensor not_finite(tpn_tensor x) { return tpn_maximum(tpn_isnan(x), tpn_isinf(x)); }
 
@@ -146,6 +71,13 @@ static void trap_gradient(const pass_observer *o, const request *r, int input, t
 
 /* ---- Steps ---- */
 
+static void end_step(pass_observer *o) {
+    if (!o->trace || !o->step || o->out->handle.ctx->status) return;
+    side_scope a = tpn_begin_side_scope(o->out->handle.ctx);
+    o->trace(o);
+    tpn_end_side_scope(&a);
+}
+
 static void begin_step(pass_observer *o, const request *r) {
     end_step(o);
     o->step = shown_node(r->out);
@@ -174,21 +106,13 @@ static void on_gradient(observer *self, const request *r, tensor *answer, tensor
 
 static void on_end(observer *self) { end_step((pass_observer *)self); }
 
+pass_observer tpn_pass_observer(bool traps, step_tracer *trace) {
+    return (pass_observer){{on_gradient, on_end}, .traps = traps, .trace = trace};
+}
+
 observer *tpn_new_trapping_observer(tpn_context *ctx) {
     pass_observer *o = allocate(ctx, &ctx->scoped.host, sizeof *o);
     if (!o) return NULL;
-    *o = (pass_observer){{on_gradient, on_end}, .traps = true};
+    *o = tpn_pass_observer(true, NULL);
     return &o->hooks;
-}
-
-tpn_status tpn_trace_backward(tpn_tensor loss, FILE *out) {
-    tensor *t = tpn_enter_printing(loss, "trace_backward", out);
-    if (!t) return tpn_error(loss.ctx);
-    region_mark mark = region_position(&loss.ctx->scoped);
-    pass_observer o = {
-        {on_gradient, on_end}, loss.ctx->traps != NULL, out, .listing = tpn_list_tape(t, false)};
-    tpn_observed_backward("trace_backward", loss, &o.hooks);
-    tpn_rewind(loss.ctx, &loss.ctx->scoped, mark);
-    loss.ctx->call = "trace_backward";
-    return tpn_leave_printing(loss.ctx, out);
 }

@@ -71,6 +71,29 @@ typedef struct {
 /* The same facts for a program. The array and all that it points to last until the current scope ends. */
 TPN_API tpn_tape tpn_tape_of(tpn_tensor root, const tpn_tape_options *options);
 
+/* What one input gets from one op, in a backward pass. */
+typedef struct {
+    tpn_tensor gradient; /* of the input's shape and dtype, or TPN_NONE if it gets nothing */
+    const char *formula; /* as in "g * w"; empty for a custom op that gives none */
+} tpn_trace_term;
+
+typedef struct {
+    int entry;                   /* the op, as an index into the tape. Its `kink` is one edge rule */
+    tpn_tensor g;                /* the gradient that came in */
+    const tpn_trace_term *terms; /* one for each of the entry's inputs */
+    const char *strong_zero;     /* the edge rule by which a zero kept a term finite, or NULL */
+} tpn_trace_step;
+
+typedef struct {
+    tpn_tape tape;               /* without gradients; empty on failure */
+    int count;                   /* of the ops that a gradient reached */
+    const tpn_trace_step *steps; /* in the order that the pass took them */
+} tpn_trace;
+
+/* tpn_backward, which also returns what tpn_trace_backward would print. That lasts until the current scope
+ * ends, and holds a copy of every term. */
+TPN_API tpn_trace tpn_backward_steps(tpn_tensor loss);
+
 #ifdef __cplusplus
 }
 #endif

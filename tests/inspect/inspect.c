@@ -143,6 +143,63 @@ TEST(a_trace_notes_where_a_rule_decided) {
     expect_lacks(trace_of_sum(tpn_max(tpn_sqrt(tpn_abs(smooth)), TPN_ALL)), "edge rule");
 }
 
+TEST(the_steps_of_a_pass_come_as_an_array) {
+    tpn_tensor x = leaf("x", F32(0, 2)), mask = tpn_name(F32(0, 3), "mask");
+    tpn_tensor logs = tpn_name(tpn_log(x), "logs");
+    tpn_trace trace = tpn_backward_steps(tpn_sum(tpn_mul(mask, logs), TPN_ALL));
+    expect(trace.count == 3 && trace.tape.count == 5 && trace.steps[0].entry == 4);
+    const tpn_trace_step *product = &trace.steps[1], *logarithm = &trace.steps[2];
+    expect_string(trace.tape.entries[product->entry].op, "mul");
+    expect(!product->terms[0].gradient.ctx && !product->strong_zero);
+    expect_values(product->g, 1, 1);
+    expect_values(product->terms[1].gradient, 0, 3);
+    expect_string(product->terms[1].formula, "g * mask");
+    expect_values(logarithm->terms[0].gradient, 0, 1.5);
+    expect_holds(logarithm->strong_zero, "zero is strong");
+    expect_values(tpn_grad(x), 0, 1.5);
+
+    trace = tpn_backward_steps(leaf("alone", F32(1)));
+    expect(trace.count == 0 && trace.tape.count == 1);
+    expect(tpn_backward_steps(x).tape.count == 0);
+    expect_error(TPN_ERROR_SHAPE, "backward_steps: the loss is [2]");
+    expect(tpn_backward_steps(TPN_NONE).count == 0);
+}
+
+static tpn_tensor sum_of_terms(const tpn_trace *trace, tpn_tensor x) {
+    tpn_tensor sum = tpn_zeros(ctx, tpn_dtype_of(x), tpn_shape_of(x));
+    for (const tpn_trace_step *s = trace->steps; s < trace->steps + trace->count; s++) {
+        const tpn_tape_entry *e = &trace->tape.entries[s->entry];
+        for (int i = 0; i < e->input_count; i++)
+            if (s->terms[i].gradient.ctx && trace->tape.entries[e->inputs[i]].value.slot == x.slot)
+                sum = tpn_add(sum, s->terms[i].gradient);
+    }
+    return sum;
+}
+
+TEST_EACH(every_op_has_steps_that_change_no_bit, FLOAT_DTYPES) {
+    for (const op_case *op = op_table; op < op_table + op_count; op++) {
+        note("%s", op->name);
+        tpn_scope scope = tpn_begin(ctx);
+        tpn_tensor x[MAX_OPERANDS], grads[MAX_OPERANDS] = {0};
+        draw_inputs(op, (tpn_dtype)_i, FREE, x);
+        for (int i = 0; i < op->inputs; i++)
+            x[i] = tpn_variable(x[i]);
+        tpn_tensor loss = tpn_sum(tpn_sin(apply_op(op, x)), TPN_ALL);
+        tpn_backward(loss);
+        for (int i = 0; i < op->inputs; i++) {
+            grads[i] = tpn_grad(x[i]);
+            x[i] = tpn_variable(tpn_detach(x[i]));
+        }
+        loss = tpn_sum(tpn_sin(apply_op(op, x)), TPN_ALL);
+        tpn_trace trace = tpn_backward_steps(loss);
+        for (int i = 0; i < op->inputs; i++) {
+            expect_same_bits(tpn_grad(x[i]), grads[i]);
+            if (_i == TPN_F64) expect_close(sum_of_terms(&trace, x[i]), grads[i], 1e-9, 1e-12);
+        }
+        tpn_end(scope);
+    }
+}
+
 /* The line of the graph that has this label. */
 static const char *line_of(tpn_tensor root, const char *label) {
     for (char *line = strtok(printed(tpn_write_dot, root), "\n"); line; line = strtok(NULL, "\n"))
