@@ -1,0 +1,1 @@
+executable('game', 'main.c', 'chaser.c', dependencies: support_dep)
