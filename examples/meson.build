@@ -15,6 +15,7 @@ support = static_library('support', c_args: support_flags, include_directories: 
 support_dep = declare_dependency(link_with: support, compile_args: support_flags,
   include_directories: support_includes, dependencies: [tapeline_dep, m_dep])
 
+subdir('game')
 subdir('tutorial')
 point_cloud = executable('point_cloud', 'point_cloud.c', dependencies: support_dep)
 
