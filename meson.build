@@ -166,6 +166,9 @@ if with_examples
   subdir('examples')
   subdir('bench')
 endif
+if with_examples or (host_machine.system() == 'emscripten' and not meson.is_subproject())
+  subdir('playground')
+endif
 
 tests_wanted = get_option('tests').disable_auto_if(meson.is_subproject())
 if tests_wanted.allowed()
