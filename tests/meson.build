@@ -76,6 +76,7 @@ if 'backends' in test_programs
 endif
 
 if with_examples
+  subdir('playground')
   test('PointCloud', find_program('python3'), args: [files('examples/point_cloud.py'), point_cloud],
     suite: 'examples', env: test_env, timeout: 600)
   test('Robotics', find_program('python3'), args: [files('examples/robotics.py'), calibrate, cartpole],
