@@ -4,6 +4,7 @@ usage: check_tutorial.py BUILD_FOLDER
 
 A section's C blocks must be excerpts of the lesson, its text blocks together all that the lesson prints, and
 its pictures those that the lesson makes. Indentation and blank lines do not count in code.
+A section may hide an answer in <details>. Its lesson is an exercise, which fails until that is filled in.
 """
 
 import difflib
@@ -40,11 +41,14 @@ def shows(picture: str, made: Path) -> bool:
 
 
 def faults(section: str, source: Path, program: Path) -> Iterator[str]:
+    section, answers = re.subn(r"<details>.*?</details>", "", section, flags=re.DOTALL)
     for excerpt in blocks(section, "c"):
         if flattened(excerpt) not in flattened(source.read_text()):
             yield f"this is not in the source; copy it from there again:\n{excerpt}"
     with tempfile.TemporaryDirectory() as folder:
-        run = subprocess.run([program], cwd=folder, stdout=subprocess.PIPE, text=True, check=True)
+        run = subprocess.run([program], cwd=folder, stdout=subprocess.PIPE, text=True, check=False)
+        if run.returncode != answers:
+            yield f"it ends with status {run.returncode}, and not {answers}"
         shown, printed = lines("".join(blocks(section, "text"))), lines(run.stdout)
         if shown != printed:
             changes = difflib.unified_diff(shown, printed, "the tutorial", "the program", lineterm="")
