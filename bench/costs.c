@@ -106,7 +106,9 @@ static tpn_tensor add_embedding(tpn_params *params, int64_t rows) {
 /* Each side draws its own numbers, so the result is their mean square. */
 static void embedding_step(void *state, tpn_tensor *results) {
     const making *m = state;
-    tpn_tensor rows = tpn_slice(tpn_detach(add_embedding(m->params, m->count)), 0, 0, ROWS_CHECKED, 1);
+    tpn_tensor table = add_embedding(m->params, m->count);
+    tpn_grad(table); /* which has no memory until it is asked for */
+    tpn_tensor rows = tpn_slice(tpn_detach(table), 0, 0, ROWS_CHECKED, 1);
     results[0] = tpn_mean(tpn_mul(rows, rows), TPN_ALL);
 }
 
