@@ -20,6 +20,7 @@ typedef struct {
     tpn_context *ctx;
     int count, capacity;
     tpn_named_tensor *at;
+    const tpn_params *aliases; /* other names of those tensors, which a file may have too */
 } state;
 
 static PRINTF_LIKE(2) const char *text_of(tpn_context *ctx, const char *format, ...) {
@@ -55,7 +56,7 @@ static void add_params(state *list, const char *prefix, const tpn_params *params
 }
 
 static state list_params(const tpn_params *params) {
-    state list = {.ctx = context_of(params)};
+    state list = {.ctx = context_of(params), .aliases = params ? params->aliases : NULL};
     add_params(&list, "", params);
     return list;
 }
@@ -246,7 +247,8 @@ static void match(const state *list, const directory *d, spare_rule spare) {
         }
     }
     for (const entry *e = d->entries; e < d->entries + d->count && spare != SPARE_ANY; e++)
-        if (!e->wanted && !(spare == SPARE_RESERVED && is_reserved(e->name)))
+        if (!e->wanted && !(spare == SPARE_RESERVED && is_reserved(e->name)) &&
+            tpn_find_param(list->aliases, e->name) < 0)
             tpn_list(&unexpected, "\"%s\"", e->name);
 
     if (missing.count + different.count + unexpected.count > 0)

@@ -18,15 +18,15 @@ typedef struct {
 
 /* A file does not say which tensors learn. By PyTorch's names, all floats do but a batch norm's statistics.
  */
-static bool learns(const char *name, tpn_dtype dtype) {
-    return is_float(dtype) &&
+static bool learns(const opening *o, const char *name, tpn_dtype dtype) {
+    return is_float(dtype) && !(o->options.buffers && tpn_name_matches(name, o->options.buffers)) &&
            !tpn_name_matches(name, "running_mean|running_var|*.running_mean|*.running_var");
 }
 
-static tpn_dtype dtype_for(const opening *o, const entry *e) {
+static tpn_dtype dtype_for(const opening *o, const entry *e, const char *name) {
     tpn_dtype stored = e->type->type.dtype, asked = o->options.dtype;
     if (!is_float(stored) || (asked == TPN_F32 && !o->options.convert)) return stored;
-    return learns(e->name, stored) ? asked : compute_type(asked);
+    return learns(o, name, stored) ? asked : compute_type(asked);
 }
 
 /* What the set calls a name of the file, or NULL if it leaves that out. */
@@ -55,7 +55,7 @@ static void name_entry(opening *o, entry *e, const char *name_in_file) {
     const layout *l = tpn_new_layout(ctx, e->shape);
     l = l ? tpn_contiguous_layout(ctx, &ctx->persistent, l) : NULL;
     e->loaded =
-        l ? tpn_new_header(ctx, &ctx->persistent, (view){.layout = l, .dtype = dtype_for(o, e)}) : NULL;
+        l ? tpn_new_header(ctx, &ctx->persistent, (view){.layout = l, .dtype = dtype_for(o, e, name)}) : NULL;
     if (!e->loaded) return;
     e->loaded->name = name;
     tpn_append_param(&o->found, name, e->loaded);
@@ -173,14 +173,15 @@ static void read_shards(opening *o, const char *index_path) {
 
 /* ---- The set ---- */
 
-static tensor *take_from_file(const tpn_params *params, const char *name, tpn_shape shape) {
-    if (params->skipped && tpn_name_matches(name, params->skipped)) return NULL;
+static tensor *take_from_file(const tpn_params *params, const char *name, tpn_shape shape, bool optional) {
     tensor *t = tpn_named_param(params, name);
+    bool is_skipped = params->skipped && tpn_name_matches(name, params->skipped);
+    if (!t && (optional || is_skipped)) return NULL;
     if (!t) return tpn_fail(params->ctx, TPN_ERROR_FORMAT, "the model's file has no \"%.80s\"", name);
     if (has_shape(layout_of(t), shape)) return t;
-    return tpn_fail(params->ctx, TPN_ERROR_SHAPE,
-                    "\"%.80s\" is %s in the model's file, but the layer needs %s", name,
-                    SHAPE_TEXT(layout_of(t)), tpn_shape_text(shape).text);
+    return tpn_fail(params->ctx, TPN_ERROR_SHAPE, "\"%.80s\" is %s in the %s, but the layer needs %s", name,
+                    SHAPE_TEXT(layout_of(t)), is_skipped ? "set" : "model's file",
+                    tpn_shape_text(shape).text);
 }
 
 static int by_tensor_name(const void *a, const void *b) {
@@ -199,7 +200,7 @@ static tpn_params *collect(const opening *o) {
     qsort(o->found->at, (size_t)o->found->count, sizeof(tensor *), by_tensor_name);
     for (int i = 0; i < o->found->count; i++) {
         tensor *t = o->found->at[i];
-        bool is_param = learns(t->name, dtype_of(t));
+        bool is_param = learns(o, t->name, dtype_of(t));
         if (is_param && tpn_make_leaf(ctx, &ctx->persistent, t)) t->frozen = o->options.frozen;
         tpn_append_param(is_param ? &params : &params->buffers, t->name, t);
     }

@@ -10,7 +10,7 @@ static bool check_per_channel(const tensor *x, tpn_tensor given, const char *nam
     if (t && (rank_of(t) != 1 || dim_of(t, 0) != dim_of(x, 1)))
         t = tpn_fail(x->handle.ctx, TPN_ERROR_SHAPE, "the %s is %s, but the input %s has %lld channels", name,
                      SHAPE_TEXT(layout_of(t)), SHAPE_TEXT(layout_of(x)), (long long)dim_of(x, 1));
-    return t && (dtype_of(t) == compute_type(dtype_of(x)) || tpn_check_same_dtype(x, t));
+    return t && check_computes_alike(x, t);
 }
 
 static bool check_operands(const tensor *x, const tpn_batch_norm_state *s, bool training) {

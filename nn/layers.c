@@ -43,10 +43,18 @@ static tpn_layer ended(const layer_builder *b, tpn_layer layer) {
     return end_layer(b) ? layer : (tpn_layer){failed(b->ctx), failed(b->ctx)};
 }
 
-/* The tensor that the set's file has for the layer, or NULL if the layer is to make it. */
-static tensor *from_file(const layer_builder *b, const char *suffix, tpn_shape shape) {
+/* The tensor that an opened set has for the layer, or NULL if the layer is to make it. */
+static tensor *take(const layer_builder *b, const char *suffix, tpn_shape shape, bool optional) {
     const char *name = b->begun && b->params->take ? tpn_join_names(b->ctx, b->name, suffix) : NULL;
-    return name ? b->params->take(b->params, name, shape) : NULL;
+    return name ? b->params->take(b->params, name, shape, optional) : NULL;
+}
+
+static tensor *from_file(const layer_builder *b, const char *suffix, tpn_shape shape) {
+    tensor *t = take(b, suffix, shape, false);
+    if (!t || is_float(dtype_of(t))) return t;
+    return tpn_fail(b->ctx, TPN_ERROR_DTYPE,
+                    "\"%.80s\" is %s in the model's file, so it cannot be a parameter", t->name,
+                    tpn_dtype_name(dtype_of(t)));
 }
 
 static tpn_tensor add_param(const layer_builder *b, const char *suffix, tpn_tensor initial) {
@@ -54,8 +62,12 @@ static tpn_tensor add_param(const layer_builder *b, const char *suffix, tpn_tens
     return t ? t->handle : tpn_param(b->params, tpn_join_names(b->ctx, b->name, suffix), initial);
 }
 
-static tpn_tensor add_buffer(const layer_builder *b, const char *suffix, tpn_tensor initial) {
-    const tensor *t = from_file(b, suffix, tpn_shape_of(initial));
+/* An optional one is made if the file lacks it. */
+static tpn_tensor add_buffer(const layer_builder *b, const char *suffix, tpn_tensor initial, bool optional) {
+    const tensor *t = take(b, suffix, tpn_shape_of(initial), optional);
+    if (t && t->grad)
+        tpn_fail(b->ctx, TPN_ERROR_ARGUMENT,
+                 "\"%.80s\" was opened as a parameter; name it in the option `buffers`", t->name);
     return t ? t->handle : tpn_buffer(b->params, tpn_join_names(b->ctx, b->name, suffix), initial);
 }
 
@@ -108,11 +120,22 @@ static tpn_layer add_scale_and_shift(const layer_builder *b, int64_t size) {
                        b->options.no_bias ? no_bias(b, "bias") : add_param(b, "bias", filled(b, size, 0))};
 }
 
-tpn_tensor tpn_layer_param(tpn_params *params, const char *name, tpn_tensor initial) {
-    layer_builder b = begin_layer("layer_param", params, "", NULL);
+static tpn_tensor add_one(const char *call, tpn_params *params, const char *name, tpn_tensor initial,
+                          bool learns) {
+    layer_builder b = begin_layer(call, params, "", NULL);
     if (b.begun && !name) tpn_fail(b.ctx, TPN_ERROR_ARGUMENT, "the name is NULL");
-    tpn_tensor param = name ? add_param(&b, name, initial) : failed(b.ctx);
-    return end_layer(&b) ? param : failed(b.ctx);
+    tpn_tensor added = failed(b.ctx);
+    if (b.begun && name && operand(b.ctx, initial))
+        added = learns ? add_param(&b, name, initial) : add_buffer(&b, name, initial, false);
+    return end_layer(&b) ? added : failed(b.ctx);
+}
+
+tpn_tensor tpn_layer_param(tpn_params *params, const char *name, tpn_tensor initial) {
+    return add_one("layer_param", params, name, initial, true);
+}
+
+tpn_tensor tpn_layer_buffer(tpn_params *params, const char *name, tpn_tensor initial) {
+    return add_one("layer_buffer", params, name, initial, false);
 }
 
 tpn_layer tpn_linear_layer(tpn_params *params, const char *name, int64_t in, int64_t out,
@@ -189,9 +212,10 @@ tpn_batch_norm_state tpn_batch_norm_layer(tpn_params *params, const char *name, 
     layer_builder b = begin_layer("batch_norm_layer", params, name, options);
     tpn_layer affine = add_scale_and_shift(&b, channels);
     tpn_batch_norm_state state = {.weight = affine.weight, .bias = affine.bias};
-    state.running_mean = add_buffer(&b, "running_mean", filled(&b, channels, 0));
-    state.running_var = add_buffer(&b, "running_var", filled(&b, channels, 1));
-    state.num_batches_tracked = add_buffer(&b, "num_batches_tracked", tpn_scalar(b.ctx, TPN_I64, 0));
+    state.running_mean = add_buffer(&b, "running_mean", filled(&b, channels, 0), false);
+    state.running_var = add_buffer(&b, "running_var", filled(&b, channels, 1), false);
+    /* Files from older versions of PyTorch have no count. */
+    state.num_batches_tracked = add_buffer(&b, "num_batches_tracked", tpn_scalar(b.ctx, TPN_I64, 0), true);
     tpn_tensor none = failed(b.ctx);
     return end_layer(&b) ? state : (tpn_batch_norm_state){none, none, none, none, none};
 }

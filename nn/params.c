@@ -88,10 +88,10 @@ static tpn_tensor add(const char *call, tpn_params *params, const char *name, tp
     if (!begin_named(params, call, name)) return failed(params ? params->ctx : initial.ctx);
     tpn_context *ctx = params->ctx;
     tensor *values = operand(ctx, initial);
-    if (tpn_named_param(params, name))
-        tpn_fail(ctx, TPN_ERROR_ARGUMENT, "there is a parameter \"%s\" already", name);
     if (params->is_group)
         tpn_fail(ctx, TPN_ERROR_ARGUMENT, "a selected group cannot grow; add to the set that it is from");
+    if (tpn_named_param(params, name))
+        tpn_fail(ctx, TPN_ERROR_ARGUMENT, "there is a parameter \"%s\" already", name);
     if (ctx->status || (learns && !tpn_check_float(ctx, dtype_of(values)))) return failed(ctx);
 
     if (!learns && !params->buffers) params->buffers = new_params(ctx);

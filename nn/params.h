@@ -16,9 +16,9 @@ struct tpn_params {
     param_arrays *arrays; /* for an update; filled in when they are first needed */
     tpn_params *buffers;  /* a set of the same form, whose arrays are unused; NULL until there is one */
 
-    /* Of a set from tpn_open_params, and otherwise NULL. `take` gives the file's tensor of that name, or NULL
-     * for a name that matches `skipped`. Any other name, and any other shape, is an error. */
-    tensor *(*take)(const tpn_params *params, const char *name, tpn_shape shape);
+    /* Of a set from tpn_open_params, and otherwise NULL. `take` gives the tensor of that name, which must
+     * have that shape. To have none is an error, unless it is optional or matches `skipped`. */
+    tensor *(*take)(const tpn_params *params, const char *name, tpn_shape shape, bool optional);
     const char *skipped;
     tpn_params *aliases; /* the other names of tied tensors, as a set of the same form; or NULL */
 

@@ -97,13 +97,16 @@ typedef struct {
     bool convert;
 
     /* A pattern, as for tpn_params_matching, of names without the prefix. These are not read, and layer
-     * functions make them anew, as for a new head: "fc.*". */
+     * functions make them anew, once, as for a new head: "fc.*". */
     const char *skip;
+
+    /* Such a pattern for the floats that do not learn, as a file does not say which they are: "obs_*". */
+    const char *buffers;
 } tpn_open_params_options;
 
 /* A new set that holds a safetensors file's tensors, sorted by name, or those of all the shards that an index
- * names, if the path ends in ".json". Shards must be in the index's folder. Integer tensors, and those called
- * running_mean or running_var, are buffers.
+ * names, if the path ends in ".json". Shards must be in the index's folder. Integer tensors, those called
+ * running_mean or running_var, and those that `buffers` matches, are buffers.
  *
  * On this set the functions of layers.h add nothing, but return the file's tensors, in whatever dtype they
  * have. It is an error if one is missing or has another shape. tpn_param still adds.

@@ -21,9 +21,11 @@ typedef struct {
     int64_t groups; /* of a convolution's channels; default 1 */
 } tpn_layer_options;
 
-/* One parameter for a layer of your own. It is tpn_param, but a set that was opened gives the file's tensor,
- * which must have the shape of `initial`. */
+/* One parameter, or one buffer, for a layer of your own. They are tpn_param and tpn_buffer, but a set that
+ * was opened gives the file's tensor, which must have the shape of `initial`. A buffer must have been opened
+ * as one. */
 TPN_API tpn_tensor tpn_layer_param(tpn_params *params, const char *name, tpn_tensor initial);
+TPN_API tpn_tensor tpn_layer_buffer(tpn_params *params, const char *name, tpn_tensor initial);
 
 /* For tpn_linear: NAME.weight [out, in] and NAME.bias [out], uniform within 1 / sqrt(in) of zero. */
 TPN_API tpn_layer tpn_linear_layer(tpn_params *params, const char *name, int64_t in, int64_t out,
@@ -68,9 +70,9 @@ TPN_API tpn_tensor tpn_embedding(tpn_tensor indices, tpn_tensor weight, const tp
 
 /* ---- Batch norm ---- */
 
-/* The weight, the bias and the count may each be TPN_NONE. The floats have the input's dtype, or float32 for
- * a 16-bit input. Prefer float32 for the statistics. In 16 bits, only those from tpn_buffer have a master
- * copy, which keeps small steps and a variance past float16's 65,504; a checkpoint saves that, but
+/* The weight, the bias and the count may each be TPN_NONE. The floats have the input's dtype, but float32 and
+ * 16-bit ones may meet. Prefer float32 for the statistics. In 16 bits, only those from tpn_buffer have a
+ * master copy, which keeps small steps and a variance past float16's 65,504; a checkpoint saves that, but
  * tpn_save_params does not. */
 typedef struct {
     tpn_tensor weight, bias, running_mean, running_var, num_batches_tracked;

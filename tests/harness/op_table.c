@@ -200,6 +200,10 @@ static tpn_tensor conv_transpose2d(tpn_tensor x, tpn_tensor weight, tpn_tensor b
     return tpn_conv_transpose2d(x, weight, bias, &(tpn_window_options){.stride = 2, .padding = 1});
 }
 
+static tpn_tensor stretched(tpn_tensor x) {
+    return tpn_interpolate1d(x, tpn_dim(x, -1) + 2,
+                             &(tpn_interpolate_options){.mode = TPN_INTERPOLATE_LINEAR});
+}
 static tpn_tensor nearest(tpn_tensor x) { return tpn_interpolate2d(x, 5, 2 * tpn_dim(x, -1), NULL); }
 static tpn_tensor bilinear(tpn_tensor x) {
     return tpn_interpolate2d(x, 2, tpn_dim(x, -1) + 1,
@@ -397,6 +401,7 @@ const op_case op_table[] = {
     {"group_norm", 3, {DIMS(1, 6, FREE), DIMS(6), DIMS(6)}, .ternary = group_norm},
     {"conv_transpose1d", 3, {DIMS(2, 2, FREE), DIMS(2, 1, 2), DIMS(2)}, .ternary = conv_transpose1d},
     {"conv_transpose2d", 3, {DIMS(1, 2, 2, FREE), DIMS(2, 2, 2, 3), DIMS(2)}, .ternary = conv_transpose2d},
+    {"interpolate1d by lerp", 1, {CUBE}, .unary = stretched},
     {"interpolate2d, nearest", 1, {CUBE}, .unary = nearest},
     {"interpolate2d by lerp", 1, {CUBE}, .unary = bilinear},
     {"adaptive_avg_pool1d", 1, {MATRIX}, .unary = adaptive_avg_pool1d},

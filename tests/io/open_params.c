@@ -92,6 +92,44 @@ TEST(skipped_names_are_made_anew_and_learn) {
     take_step(params, &net);
     expect_same_bits(net.filter.weight, filter);
     expect(tpn_item(tpn_norm(tpn_sub(net.head.weight, head), 1, TPN_ALL)) > 0);
+    expect_same_bits(make_network(params, 7).head.weight, net.head.weight);
+    expect_refused(make_network(params, 6), TPN_ERROR_SHAPE, "\"head.weight\" is [7,4] in the set");
+    expect_refused(tpn_linear_layer(tpn_params_select(params, "head."), "head", 4, 7, NULL),
+                   TPN_ERROR_ARGUMENT, "group");
+}
+
+TEST(a_buffer_of_ones_own_does_not_learn) {
+    tpn_params *made = tpn_params_new(ctx);
+    tpn_layer_buffer(made, "policy.obs_mean", F32(5, 6));
+    tpn_layer_buffer(made, "policy.steps", I64(3));
+    tpn_layer_param(made, "policy.gain", F32(2));
+    expect(tpn_params_count(made) == 1);
+    bytes file = encoded(tpn_encode_params(made));
+    expect_refused(tpn_layer_buffer(open_bytes(file, NULL), "policy.obs_mean", F32(0, 0)), TPN_ERROR_ARGUMENT,
+                   "layer_buffer", "policy.obs_mean", "`buffers`");
+
+    tpn_params *params =
+        open_bytes(file, OPTIONS(.prefix = "policy.", .buffers = "obs_*", .dtype = TPN_BF16));
+    tpn_tensor mean = tpn_layer_buffer(params, "obs_mean", F32(0, 0));
+    expect_same_bits(mean, F32(5, 6));
+    expect(!tpn_is_tracked(mean) && tpn_params_count(params) == 1);
+    expect_refused(tpn_layer_buffer(params, "obs_std", F32(1)), TPN_ERROR_FORMAT, "no \"obs_std\"");
+    expect_refused(tpn_layer_param(params, "steps", F32(1)), TPN_ERROR_DTYPE, "\"steps\" is int64");
+    expect_refused(tpn_layer_param(params, "gain", TPN_NONE), TPN_ERROR_HANDLE, "TPN_NONE");
+}
+
+TEST_EACH(a_batch_norm_in_16_bits_without_a_count_takes_float32, 2) {
+    tpn_named_tensor stored[] = {
+        {"weight", F32(3)}, {"bias", F32(1)}, {"running_mean", F32(2)}, {"running_var", F32(4)}};
+    for (int i = 0; i < COUNT(stored); i++)
+        stored[i].tensor = tpn_cast(stored[i].tensor, TPN_BF16);
+    tpn_batch_norm_state s = tpn_batch_norm_layer(open_bytes(archived(4, stored, NULL), NULL), "", 1, NULL);
+    tpn_tensor x = TENSOR(TPN_F32, TPN_SHAPE(2, 1), 0, 4);
+    tpn_tensor y = tpn_batch_norm(x, s, _i, &(tpn_batch_norm_options){.epsilon = 1e-30});
+    expect_same_bits(y, TENSOR(TPN_F32, TPN_SHAPE(2, 1), -2, 4));
+    expect_values(s.num_batches_tracked, _i);
+    tpn_backward(tpn_sum(y, TPN_ALL));
+    expect_values(tpn_grad(s.bias), 2);
 }
 
 TEST(a_prefix_picks_and_is_stripped) {
@@ -138,6 +176,11 @@ TEST(tied_weights_are_one_parameter) {
     expect_values(tpn_grad(head), 6, 8);
     expect_values(tpn_params_get(tpn_params_matching(params, "*tokens*"), "body.tokens.weight"), 3, 4);
     expect(tpn_params_count(tpn_params_except(params, "*tokens*")) == 1);
+    tpn_tensor other = TENSOR(TPN_F32, TPN_SHAPE(2, 1), 5, 6);
+    tpn_named_tensor twice[] = {{"head.weight", other}, {"body.tokens.weight", other}, {"body.b", F32(1)}};
+    tpn_bytes untied = tpn_encode_safetensors(ctx, &(tpn_archive){.tensor_count = 3, .tensors = twice});
+    tpn_decode_params(params, untied.data, untied.size);
+    expect_values(tokens, 5, 6);
     expect_values(tpn_params_get(open_bytes(file, OPTIONS(.prefix = "body.")), "tokens.weight"), 3, 4);
 }
 
