@@ -3,20 +3,18 @@
 #include <errno.h>
 #include <math.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <tapeline.h>
 #include <unistd.h>
 
 #include "examples/support/array.h"
 #include "examples/support/flags.h"
 #include "examples/support/progress.h"
-#include "examples/support/resume.h"
+#include "examples/support/tuned.h"
 #include "examples/vision/album.h"
 #include "examples/vision/picture.h"
 #include "examples/vision/resnet.h"
 
-#define CHECKPOINT_FILE "checkpoint.safetensors"
-#define WEIGHTS_FILE "model.safetensors"
+static const tuned_layout model_layout = {"image_classifier", "model.safetensors", CONFIG_FILE};
 enum { SCORING_BATCH = 4 };
 
 /* The head starts from nothing, so it learns this many times as fast as the rest. */
@@ -32,12 +30,13 @@ typedef struct {
 
 /* ---- Fine-tuning ---- */
 
-enum { BODY_OPTIMIZER, HEAD_OPTIMIZER, OPTIMIZERS };
+enum { HEAD_OPTIMIZER, BODY_OPTIMIZER, MOST_OPTIMIZERS };
 
 typedef struct {
     const resnet *net;
     const album *data;
-    tpn_optimizer *adamw[OPTIMIZERS];
+    int optimizers; /* the body has none if it is frozen */
+    tpn_optimizer *adamw[MOST_OPTIMIZERS];
     tpn_tensor rows; /* what a step reads */
     tpn_tensor loss; /* and what it leaves */
 } tuner;
@@ -49,7 +48,7 @@ static void tuning_step(void *user) {
     t->loss = tpn_cross_entropy(scores, tpn_take(t->data->labels, 0, t->rows));
     tpn_zero_grad(t->net->params);
     tpn_backward(t->loss);
-    for (int i = 0; i < OPTIMIZERS; i++)
+    for (int i = 0; i < t->optimizers; i++)
         tpn_step(t->adamw[i]);
 }
 
@@ -57,8 +56,8 @@ static void tune_epoch(const request *r, const tuner *t, tpn_plan plan, const tp
                        int epoch) {
     int64_t steps = tpn_batches_per_epoch(batches);
     double rate = r->rate / (epoch + 1), total = 0;
-    tpn_set_rate(t->adamw[BODY_OPTIMIZER], rate);
-    tpn_set_rate(t->adamw[HEAD_OPTIMIZER], rate * HEAD_RATE_FACTOR);
+    for (int i = 0; i < t->optimizers; i++)
+        tpn_set_rate(t->adamw[i], i == HEAD_OPTIMIZER ? rate * HEAD_RATE_FACTOR : rate);
     progress bar = progress_begin("epoch", epoch, r->epochs, steps * batches->batch_size, "pictures");
     for (int64_t step = 0; step < steps; step++) {
         tpn_scope scope = tpn_begin(plan.ctx);
@@ -74,23 +73,14 @@ static void tune_epoch(const request *r, const tuner *t, tpn_plan plan, const tp
     progress_end(&bar, total / (double)steps);
 }
 
-static void prepare_to_save(tpn_context *ctx, const char *folder) {
-    if (mkdir(folder, 0777) != 0 && errno != EEXIST)
-        fail("cannot make the folder %s: %s", folder, strerror(errno));
-    if (access(path_in(folder, ".").text, W_OK) != 0) fail("cannot save to %s: %s", folder, strerror(errno));
-    check_save_path(ctx, path_in(folder, CHECKPOINT_FILE).text);
-    bool has_model = has_file(folder, WEIGHTS_FILE) || has_file(folder, CONFIG_FILE);
-    if (has_model && !has_file(folder, CHECKPOINT_FILE))
-        fail("%s has a model from another program, so --save will not replace it", folder);
-}
-
-/* The folder is then a model for this program and for timm, and has a checkpoint for --resume. */
-static void save_model(tpn_context *ctx, const tpn_checkpoint *run, const resnet_config *c,
-                       const char *folder) {
-    tpn_save_checkpoint(run, path_in(folder, CHECKPOINT_FILE).text);
-    tpn_save_params(run->params, path_in(folder, WEIGHTS_FILE).text);
-    fail_on_error(ctx);
-    write_resnet_config(c, folder);
+/* An epoch's last step has no loss after it to show that it went too far. */
+static void check_last_step(const tuner *t) {
+    tpn_scope scope = tpn_begin_inference(t->rows.ctx);
+    tpn_tensor scores = run_resnet(t->net, tpn_take(t->data->pixels, 0, tpn_slice(t->rows, 0, 0, 1, 1)));
+    double sum = tpn_item(tpn_sum(scores, TPN_ALL));
+    tpn_end(scope);
+    fail_on_error(t->rows.ctx);
+    if (!isfinite(sum)) fail("the scores are not finite; try a lower --rate");
 }
 
 static void fine_tune(const request *r, const resnet *net, const resnet_config *c, const album *data) {
@@ -100,22 +90,26 @@ static void fine_tune(const request *r, const resnet *net, const resnet_config *
     batches.batch_size = batches.rows < r->batch ? batches.rows : r->batch;
     tpn_params *body = tpn_params_except(net->params, HEAD);
     tpn_freeze(body, r->head_only);
-    tuner t = {net, data, .rows = tpn_zeros(ctx, TPN_I64, TPN_SHAPE(batches.batch_size))};
-    t.adamw[BODY_OPTIMIZER] = tpn_adamw(body, r->rate, NULL);
+    tuner t = {net, data, r->head_only ? 1 : MOST_OPTIMIZERS,
+               .rows = tpn_zeros(ctx, TPN_I64, TPN_SHAPE(batches.batch_size))};
+    if (!r->head_only) t.adamw[BODY_OPTIMIZER] = tpn_adamw(body, r->rate, NULL);
     t.adamw[HEAD_OPTIMIZER] = tpn_adamw(tpn_params_matching(net->params, HEAD), r->rate, NULL);
-    tpn_checkpoint run = {.params = net->params, .optimizer_count = OPTIMIZERS, .optimizers = t.adamw};
-    batches.seed = start_or_resume(ctx, &run, r->context.seed,
-                                   r->resume ? path_in(r->resume, CHECKPOINT_FILE).text : NULL);
+    tpn_checkpoint run = {.params = net->params, .optimizer_count = t.optimizers, .optimizers = t.adamw};
+    batches.seed = start_or_resume_tuning(ctx, &model_layout, &run, r->context.seed, r->resume);
     if (run.position >= r->epochs)
         fail("%s has had %lld epochs already; ask for more with --epochs", r->resume,
              (long long)run.position);
-    if (r->save) prepare_to_save(ctx, r->save);
+    if (r->save) prepare_to_save(ctx, &model_layout, r->save);
+    json_t *flags = json_pack("{s:i, s:f, s:i, s:b}", "batch", r->batch, "rate", r->rate, "hold-out",
+                              r->held_out_percent, "head-only", r->head_only);
 
     tpn_plan plan = tpn_compile(ctx, tuning_step, &t, 1, &t.loss);
     while (run.position < r->epochs) {
         tune_epoch(r, &t, plan, &batches, (int)run.position++);
-        if (r->save) save_model(ctx, &run, c, r->save);
+        check_last_step(&t);
+        if (r->save) save_run(ctx, &model_layout, r->save, run, c->file.json, flags);
     }
+    json_decref(flags);
     tpn_end(scope);
 }
 
@@ -195,14 +189,20 @@ static void classify(const resnet *net, const resnet_config *c, const char *path
     free_paths(files);
 }
 
-static request read_flags(int argc, char **argv) {
-    request r = {.epochs = 3, .batch = 16, .held_out_percent = 20, .rate = 1e-4};
+/* A run that goes on has its saved flags for defaults. */
+static request read_flags(int argc, char **argv, settings saved) {
+    const request usual = {.epochs = 3,
+                           .batch = size_setting(saved, "batch", 16),
+                           .held_out_percent = (int)fmin(number_setting(saved, "hold-out", 20), 100),
+                           .rate = number_setting(saved, "rate", 1e-4),
+                           .head_only = switch_setting(saved, "head-only", false)};
+    request r = usual;
     const flag flags[] = {
         {"MODEL", "a folder with timm's config.json and model.safetensors", .path = &r.model},
         {"[PICTURES]", "a folder to fine-tune on, with a subfolder for each class", .path = &r.pictures},
         {"--classify", "a picture to name the class of, or a folder of them", .path = &r.classify},
         {"--save", "a folder for the tuned MODEL, written after each epoch", .path = &r.save},
-        {"--resume", "such a folder, to go on from", .path = &r.resume},
+        {"--resume", "such a folder, to go on from in place of MODEL", .path = &r.resume},
         {"--epochs", "passes over the pictures, in all", .count = &r.epochs},
         {"--batch", "the pictures in a step", .count = &r.batch},
         {"--rate", "the first epoch's learning rate; the nth has 1/n of it", .number = &r.rate},
@@ -221,6 +221,9 @@ static request read_flags(int argc, char **argv) {
     if (!r.pictures && (r.save || r.resume || r.head_only))
         fail("--save, --resume and --head-only are for fine-tuning, which needs PICTURES; to classify with a "
              "saved folder, give it as MODEL");
+    if (saved.json && (r.held_out_percent != usual.held_out_percent || r.head_only != usual.head_only))
+        fail("--hold-out and --head-only stay as they were in %s; for a new run, give that folder as MODEL",
+             r.resume);
     if (r.held_out_percent > 99) fail("--hold-out takes a percentage under 100, not %d", r.held_out_percent);
     if (r.size > LARGEST_SIDE) fail("--size takes at most %d, not %d", LARGEST_SIDE, r.size);
     if (r.classify && access(r.classify, R_OK) != 0)
@@ -229,7 +232,9 @@ static request read_flags(int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
-    request r = read_flags(argc, argv);
+    settings saved = read_saved_flags(&model_layout, read_flags(argc, argv, (settings){0}).resume);
+    request r = read_flags(argc, argv, saved);
+    json_decref(saved.json);
     tpn_context *ctx = tpn_open(&r.context);
     fail_on_error(ctx);
     resnet_config config = read_resnet_config(r.resume ? r.resume : r.model);

@@ -1,12 +1,8 @@
 /* Writes text with a pretrained GPT-2 or Llama, and fine-tunes it on a text of your own with LoRA. language/
  * has the tokenizer, the model and the adapter. */
-#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
 #include <tapeline.h>
-#include <unistd.h>
 
 #include "examples/language/adapter.h"
 #include "examples/language/tokenizer.h"
@@ -14,10 +10,8 @@
 #include "examples/support/fail.h"
 #include "examples/support/flags.h"
 #include "examples/support/progress.h"
-#include "examples/support/resume.h"
 #include "examples/support/text.h"
 
-#define CHECKPOINT_FILE "checkpoint.safetensors"
 enum { STEPS = 100, ROUND_STEPS = 25, RANK = 8 };
 
 typedef struct {
@@ -93,15 +87,6 @@ static tpn_tensor read_passages(tpn_context *ctx, const request *r, const model_
     return tpn_take(ids, 0, tpn_add(tpn_unsqueeze(starts, 1), tpn_arange(ctx, TPN_I64, length + 1)));
 }
 
-static void prepare_to_save(tpn_context *ctx, const char *folder) {
-    if (mkdir(folder, 0777) != 0 && errno != EEXIST)
-        fail("cannot make the folder %s: %s", folder, strerror(errno));
-    if (access(path_in(folder, ".").text, W_OK) != 0) fail("cannot save to %s: %s", folder, strerror(errno));
-    check_save_path(ctx, path_in(folder, CHECKPOINT_FILE).text);
-    if (has_file(folder, ADAPTER_WEIGHTS) && !has_file(folder, CHECKPOINT_FILE))
-        fail("%s has an adapter from another program, so --save will not replace it", folder);
-}
-
 /* Takes the steps from *step up to the end of its round, or to `last`. */
 static void tune_round(const tuner *t, tpn_plan plan, tpn_tensor passages, const tpn_batches *batches,
                        int64_t *step, int last) {
@@ -131,34 +116,35 @@ static void fine_tune(const request *r, const transformer *net, const adapter *l
     batches.batch_size = batches.rows < r->batch ? batches.rows : r->batch;
     tuner t = {net, lora->params, tpn_adamw(lora->params, r->rate, NULL),
                .passages = tpn_zeros(ctx, TPN_I32, TPN_SHAPE(batches.batch_size, tpn_dim(passages, 1)))};
-    /* An adapter from elsewhere has no checkpoint, and starts at step 0. */
     tpn_checkpoint run = {.params = t.params, .optimizer_count = 1, .optimizers = &t.adamw};
-    bool goes_on = r->resume && has_file(r->resume, CHECKPOINT_FILE);
-    batches.seed = start_or_resume(ctx, &run, r->context.seed,
-                                   goes_on ? path_in(r->resume, CHECKPOINT_FILE).text : NULL);
+    batches.seed = start_or_resume_tuning(ctx, &adapter_layout, &run, r->context.seed, r->resume);
     tpn_set_rate(t.adamw, r->rate);
     int steps = r->steps ? r->steps : STEPS;
     if (run.position >= steps)
         fail("%s has had %lld steps already; ask for more with --steps", r->resume, (long long)run.position);
-    if (r->save) prepare_to_save(ctx, r->save);
+    if (r->save) prepare_to_save(ctx, &adapter_layout, r->save);
+    json_t *config = adapter_config(lora, net, r->model);
+    json_t *flags = json_pack("{s:i, s:i, s:f}", "batch", r->batch, "passage", r->passage, "rate", r->rate);
 
     tpn_plan plan = tpn_compile(ctx, tuning_step, &t, 1, &t.loss);
     while (run.position < steps) {
         tune_round(&t, plan, passages, &batches, &run.position, steps);
-        if (r->save) tpn_save_checkpoint(&run, path_in(r->save, CHECKPOINT_FILE).text);
-        if (r->save) save_adapter(lora, net, r->save, r->model);
+        if (r->save) save_run(ctx, &adapter_layout, r->save, run, config, flags);
     }
+    json_decref(flags);
+    json_decref(config);
     tpn_end(scope);
 }
 
-static request read_flags(int argc, char **argv) {
+/* A run that goes on has its saved flags for defaults. */
+static request read_flags(int argc, char **argv, settings saved) {
     request r = {.length = 100,
                  .top_k = 50,
-                 .batch = 4,
-                 .passage = 128,
+                 .batch = size_setting(saved, "batch", 4),
+                 .passage = size_setting(saved, "passage", 128),
                  .temperature = 0.8,
                  .top_p = 0.95,
-                 .rate = 5e-4};
+                 .rate = number_setting(saved, "rate", 5e-4)};
     const flag flags[] = {
         {"MODEL", "a folder with config.json, tokenizer.json and safetensors", .path = &r.model},
         {"[TEXT]", "a file to fine-tune on first", .path = &r.text},
@@ -195,7 +181,9 @@ static request read_flags(int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
-    request r = read_flags(argc, argv);
+    settings saved = read_saved_flags(&adapter_layout, read_flags(argc, argv, (settings){0}).resume);
+    request r = read_flags(argc, argv, saved);
+    json_decref(saved.json);
     tpn_context *ctx = tpn_open(&r.context);
     fail_on_error(ctx);
     model_config config = read_model_config(r.model);

@@ -30,10 +30,10 @@ pcre2_dep = dependency('libpcre2-8', required: false)
 with_language_model = with_io and pcre2_dep.found()
 if with_language_model
   language = static_library('language', 'language/adapter.c', 'language/bpe.c', 'language/config.c',
-    'language/tokenizer.c', 'language/transformer.c', 'support/hub.c', 'support/text.c',
-    dependencies: [support_dep, io_deps, pcre2_dep])
+    'language/tokenizer.c', 'language/transformer.c', 'support/hub.c', 'support/resume.c', 'support/text.c',
+    'support/tuned.c', dependencies: [support_dep, io_deps, pcre2_dep])
   language_dep = declare_dependency(link_with: language, dependencies: [support_dep, io_deps])
-  language_model = executable('language_model', 'language_model.c', 'support/resume.c', dependencies: language_dep)
+  language_model = executable('language_model', 'language_model.c', dependencies: language_dep)
 endif
 
 mpi_dep = dependency('ompi-c', required: get_option('mpi'), include_type: 'system')
@@ -44,7 +44,7 @@ endif
 
 subdir('vision')
 if with_image_classifier
-  image_classifier = executable('image_classifier', 'image_classifier.c', 'support/resume.c', dependencies: vision_dep)
+  image_classifier = executable('image_classifier', 'image_classifier.c', dependencies: vision_dep)
 endif
 
 calibrate = executable('calibrate', 'calibrate.c', dependencies: support_dep)

@@ -1,10 +1,10 @@
 #include "examples/language/adapter.h"
 
-#include <errno.h>
 #include <string.h>
 
 #include "examples/support/fail.h"
-#include "examples/support/hub.h"
+
+const tuned_layout adapter_layout = {"language_model", "adapter_model.safetensors", "adapter_config.json"};
 
 /* "base_model.model.transformer.h.3.attn.c_attn.lora_A.weight", for the ending ".lora_A.weight". */
 static module_name name_in_adapter(const model_config *c, int block, int role, const char *ending) {
@@ -62,16 +62,26 @@ adapter new_adapter(transformer *net, int rank, double alpha, const char *target
     return a;
 }
 
+static void check_plain_lora(settings s) {
+    if (strcmp(text_setting(s, "peft_type", ""), "LORA") != 0) refuse_setting(s, "peft_type", "LORA");
+    if (strcmp(text_setting(s, "bias", "none"), "none") != 0) refuse_setting(s, "bias", "none");
+    REFUSE_IF_SET(s, "use_dora", "use_rslora", "lora_bias", "rank_pattern", "alpha_pattern",
+                  "modules_to_save", "layer_replication", "layers_to_transform", "alora_invocation_tokens");
+    /* The other ways to start, such as PiSSA, also change the model's own weights. */
+    const char *start = json_string_value(setting(s, "init_lora_weights"));
+    if (start && strcmp(start, "gaussian") != 0 && strcmp(start, "eva") != 0 &&
+        strcmp(start, "orthogonal") != 0)
+        refuse_setting(s, "init_lora_weights", "true, false, gaussian, eva or orthogonal");
+}
+
 adapter open_adapter(transformer *net, const char *folder) {
     tpn_context *ctx = net->tokens.ctx;
-    settings s = read_settings(folder, ADAPTER_CONFIG);
-    if (strcmp(text_setting(s, "peft_type", ""), "LORA") != 0) refuse_setting(s, "peft_type", "LORA");
-    REFUSE_IF_SET(s, "use_dora", "use_rslora", "lora_bias", "rank_pattern", "alpha_pattern",
-                  "modules_to_save", "layer_replication", "alora_invocation_tokens");
+    settings s = read_settings(folder, adapter_layout.config_file);
+    check_plain_lora(s);
     adapter a = {.rank = size_setting(s, "r", 0), .alpha = number_setting(s, "lora_alpha", 8)};
     json_decref(s.json);
 
-    a.params = tpn_open_params(ctx, path_in(folder, ADAPTER_WEIGHTS).text,
+    a.params = tpn_open_params(ctx, path_in(folder, adapter_layout.weights_file).text,
                                &(tpn_open_params_options){.convert = true});
     fail_on_error(ctx);
     for (int role = 0; role < PROJECTIONS; role++)
@@ -86,21 +96,12 @@ adapter open_adapter(transformer *net, const char *folder) {
     return a;
 }
 
-void save_adapter(const adapter *a, const transformer *net, const char *folder, const char *base) {
+json_t *adapter_config(const adapter *a, const transformer *net, const char *base) {
     json_t *targets = json_array();
     for (int role = 0; role < PROJECTIONS; role++)
         if (a->adapts[role])
             json_array_append_new(targets, json_string(net->config.names->projections[role]));
-    json_t *config =
-        json_pack("{s:s, s:s, s:o?, s:i, s:f, s:o, s:b}", "peft_type", "LORA", "task_type", "CAUSAL_LM",
-                  "base_model_name_or_path", json_string(base), "r", a->rank, "lora_alpha", a->alpha,
-                  "target_modules", targets, "fan_in_fan_out", net->config.is_gpt2);
-    /* Like the weights, the file is replaced only by a whole one. */
-    file_path draft = path_in(folder, ADAPTER_CONFIG ".new"), path = path_in(folder, ADAPTER_CONFIG);
-    if (json_dump_file(config, draft.text, JSON_INDENT(2)) != 0)
-        fail("cannot write %s: %s", draft.text, strerror(errno));
-    json_decref(config);
-    tpn_save_params(a->params, path_in(folder, ADAPTER_WEIGHTS).text);
-    fail_on_error(net->tokens.ctx);
-    if (rename(draft.text, path.text) != 0) fail("cannot write %s: %s", path.text, strerror(errno));
+    return json_pack("{s:s, s:s, s:o?, s:i, s:f, s:o, s:b}", "peft_type", "LORA", "task_type", "CAUSAL_LM",
+                     "base_model_name_or_path", json_string(base), "r", a->rank, "lora_alpha", a->alpha,
+                     "target_modules", targets, "fan_in_fan_out", net->config.is_gpt2);
 }

@@ -4,9 +4,9 @@
 #define LANGUAGE_ADAPTER_H
 
 #include "examples/language/transformer.h"
+#include "examples/support/tuned.h"
 
-#define ADAPTER_CONFIG "adapter_config.json"
-#define ADAPTER_WEIGHTS "adapter_model.safetensors"
+extern const tuned_layout adapter_layout;
 
 typedef struct {
     tpn_params *params;
@@ -20,7 +20,7 @@ typedef struct {
 adapter new_adapter(transformer *net, int rank, double alpha, const char *targets);
 adapter open_adapter(transformer *net, const char *folder);
 
-/* The folder must be there. `base` is the model's folder, which peft notes. */
-void save_adapter(const adapter *a, const transformer *net, const char *folder, const char *base);
+/* For the caller to release. `base` is the model's folder, which peft notes. */
+json_t *adapter_config(const adapter *a, const transformer *net, const char *base);
 
 #endif

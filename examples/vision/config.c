@@ -1,6 +1,5 @@
 #include "examples/vision/config.h"
 
-#include <errno.h>
 #include <float.h>
 #include <string.h>
 
@@ -119,11 +118,4 @@ void set_side(resnet_config *c, int side) {
     json_t *preprocessing = setting(c->file, "pretrained_cfg");
     put(preprocessing, "input_size", json_pack("[iii]", COLOURS, side, side));
     json_object_del(preprocessing, "test_input_size");
-}
-
-void write_resnet_config(const resnet_config *c, const char *folder) {
-    file_path draft = path_in(folder, CONFIG_FILE ".new"), path = path_in(folder, CONFIG_FILE);
-    if (json_dump_file(c->file.json, draft.text, JSON_INDENT(2) | JSON_REAL_PRECISION(DBL_DIG)) != 0 ||
-        rename(draft.text, path.text) != 0)
-        fail("cannot write %s: %s", path.text, strerror(errno));
 }

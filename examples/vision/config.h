@@ -20,11 +20,8 @@ resnet_config read_resnet_config(const char *folder);
 /* The array of the classes' names, or NULL if the model has none. */
 json_t *class_names(const resnet_config *c);
 
-/* These change both the field and what write_resnet_config writes. */
+/* These change both the field and the JSON. */
 void set_classes(resnet_config *c, json_t *names);
 void set_side(resnet_config *c, int side);
-
-/* Replaces the folder's file whole, or not at all. */
-void write_resnet_config(const resnet_config *c, const char *folder);
 
 #endif

@@ -21,6 +21,9 @@ static const char *decode(FILE *file, framing f, uint8_t *out) {
     if (!stbi_info_from_file(file, &width, &height, &stored_channels))
         return "it is not a picture in a known format, such as JPEG or PNG";
     if (width == 0 || height == 0) return "the picture is empty";
+    /* stb reads past its buffer when it adds channels to one of these. */
+    if (stbi_is_16_bit_from_file(file) && ungetc(getc(file), file) == 'P')
+        return "it is a PGM or PPM of 16 bits";
     uint8_t *pixels = stbi_load_from_file(file, &width, &height, &stored_channels, RGBA_BYTES);
     if (!pixels) return "the picture is damaged, or too large to decode";
     put_on_white(pixels, (size_t)width * (size_t)height);

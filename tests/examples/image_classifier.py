@@ -170,9 +170,13 @@ class ImageClassifier(unittest.TestCase):
         )
 
     def test_it_resumes_with_the_same_bits(self):
-        self.tune("--epochs=3", "--seed=5", "--size=40", "--save=whole")
-        self.tune("--seed=5", "--size=40", "--save=parts")
-        self.assertIn("epoch 2/3", self.tune("--epochs=3", "--resume=parts", "--save=parts").stdout)
+        flags = ["--seed=5", "--size=40", "--rate=3e-4", "--hold-out=30"]
+        self.tune("--epochs=3", *flags, "--save=whole")
+        self.tune(*flags, "--save=parts")
+        going_on = ["model", "pictures", "--resume=parts", "--save=parts"]
+        self.refuses("stay as they were", *going_on, "--hold-out=50")
+        self.refuses("stay as they were", *going_on, "--head-only")
+        self.assertIn("epoch 2/3", self.run_program(*going_on).stdout)
         for name, read in (("config.json", Path.read_text), ("checkpoint.safetensors", read_weights)):
             self.assertTrue(read(self.folder / "whole" / name) == read(self.folder / "parts" / name), name)
         self.assertTrue(self.saved("whole") == self.saved("parts"))
@@ -182,6 +186,9 @@ class ImageClassifier(unittest.TestCase):
 
     def test_head_only_leaves_the_rest_as_it_was(self):
         self.assertNotIn("accuracy", self.tune("--head-only", "--hold-out=0", "--save=tuned").stdout)
+        self.assertNotIn("accuracy", self.tune("--epochs=2", "--resume=tuned", "--save=tuned").stdout)
+        state = read_weights(self.folder / "tuned/checkpoint.safetensors")
+        self.assertEqual([name for name in state if "optimizer" in name and "conv" in name], [])
         before, after = self.saved("model"), self.saved("tuned")
         self.assertEqual({name for name in before if before[name] != after[name]}, {"fc.weight", "fc.bias"})
 
@@ -224,6 +231,7 @@ class ImageClassifier(unittest.TestCase):
             "blue/empty.jpg": b"",
             "blue/cut.png": whole[: len(whole) // 2],
             "stray.png": whole,
+            "blue/deep.pgm": b"P5\n300 300\n65535\n" + bytes(2 * 300 * 300),
         }
         skipped |= {"blue/cut.jpg": jpeg([[0, 255] * 20] * 20)[:400], "none/.DS_Store": b"\0\0\0\1Bud1"}
         for name, content in skipped.items():
@@ -280,6 +288,8 @@ class ImageClassifier(unittest.TestCase):
         self.refuses("--hold-out", "model", "pictures", "--hold-out=100")
         self.refuses("will not replace", "model", "pictures", "--save=model")
         self.refuses("--rate", "model", "pictures", "--rate=1e30")
+        self.refuses("--rate", "model", "pictures", "--rate=1e30", "--epochs=1", "--batch=99", "--save=tuned")
+        self.assertEqual(list((self.folder / "tuned").iterdir()), [])
         for name in ("green", "rosé"):
             shutil.rmtree(self.folder / "pictures" / name)
         self.refuses("at least two", "model", "pictures")

@@ -144,6 +144,19 @@ class Example:
         whole, parts = (self.folder / name / "adapter_model.safetensors" for name in ["whole", "parts"])
         self.assertEqual(whole.read_bytes(), parts.read_bytes())
 
+    def test_a_resumed_run_keeps_its_flags_and_starts_from_the_adapter(self):
+        flags = ["verse.txt", "--length=0", "--passage=7", "--batch=3", "--rate=2e-3"]
+        self.succeeds(*flags, "--save=whole", "--steps=4")
+        self.succeeds(*flags, "--save=parts", "--steps=2")
+        self.succeeds("verse.txt", "--length=0", "--resume=parts", "--save=parts", "--steps=4")
+        whole, parts = (self.folder / name / "adapter_model.safetensors" for name in ["whole", "parts"])
+        self.assertEqual(whole.read_bytes(), parts.read_bytes())
+
+        self.succeeds(*flags, "--save=parts", "--steps=1")
+        parts.write_bytes(whole.read_bytes())
+        self.succeeds("verse.txt", "--length=0", "--resume=parts", "--save=parts", "--steps=2", "--rate=0")
+        self.assertEqual(whole.read_bytes(), parts.read_bytes())
+
 
 class Llama(Example, unittest.TestCase):
     architecture = staticmethod(llama)
@@ -197,8 +210,9 @@ class Gpt2(Example, unittest.TestCase):
         self.refuses("already", "verse.txt", "--passage=8", "--resume", "lora", "--steps", "1")
         (self.folder / "lora/checkpoint.safetensors").unlink()
         self.refuses("will not replace", "verse.txt", "--passage=8", "--save", "lora")
-        self.write("lora/adapter_config.json", {"peft_type": "LORA", "r": 8, "use_dora": True})
-        self.refuses("use_dora", "--resume", "lora")
+        for key, value in [("use_dora", True), ("init_lora_weights", "pissa_niter_2"), ("bias", "lora_only")]:
+            self.write("lora/adapter_config.json", {"peft_type": "LORA", "r": 8, key: value})
+            self.refuses(f'"{key}"', "--resume", "lora")
         self.write("tokenizer.json", TOKENIZER | {"pre_tokenizer": {"type": "Metaspace"}})
         self.refuses("byte-level")
         (self.folder / "tokenizer.json").write_text("{")

@@ -62,7 +62,9 @@ int main(int argc, char **argv) {
         transformer net = open_transformer(ctx, folder, config, NULL);
         if (argc == 7) {
             adapter lora = new_adapter(&net, 8, 16, argv[6]);
-            save_adapter(&lora, &net, argv[5], folder);
+            json_t *described = adapter_config(&lora, &net, folder);
+            save_model(ctx, &adapter_layout, argv[5], lora.params, described);
+            json_decref(described);
             find_losses(results, &net, &lora, tpn_load_tensor(ctx, data, "batches"));
         } else {
             if (argc == 6) open_adapter(&net, argv[5]);
