@@ -1,8 +1,19 @@
 /* The steps of a backward pass, as text and as an array. */
+#include "inspect/edge_rules.h"
 #include "inspect/listing.h"
 #include "inspect/observer.h"
 
-static const char STRONG_ZERO_RULE[] = "zero is strong, so 0 times NaN or infinity is 0";
+enum { MOST_RULES = EDGE_RULES + 2 };
+
+/* The edge rules that decided the step, with its kink's first. Returns how many there are. */
+static int find_rules(const pass_observer *o, const tpn_tape *tape, const tpn_tape_entry *e,
+                      const char **rules) {
+    int count = 0;
+    if (e->kink) rules[count++] = e->kink;
+    if (!o->step->op->is_custom) count += tpn_edge_rules_at(tape, e, rules + count);
+    if (o->strong_zero) rules[count++] = "zero is strong, so 0 times NaN or infinity is 0";
+    return count;
+}
 
 /* ---- Formulas ---- */
 
@@ -73,7 +84,9 @@ static void print_step(pass_observer *o) {
                       tpn_values_text(o->sent[i]->handle).text, *how.text ? ", which is " : "", how.text);
     }
     if (e->kink) print_kink(o, p->out);
-    if (o->strong_zero) (void)fprintf(p->out, "    edge rule: %s\n", STRONG_ZERO_RULE);
+    const char *rules[MOST_RULES];
+    for (int i = e->kink != NULL, count = find_rules(o, &l->tape, e, rules); i < count; i++)
+        (void)fprintf(p->out, "    edge rule: %s\n", rules[i]);
 }
 
 tpn_status tpn_trace_backward(tpn_tensor loss, FILE *out) {
@@ -87,12 +100,13 @@ tpn_status tpn_trace_backward(tpn_tensor loss, FILE *out) {
     return tpn_leave_printing(loss.ctx, out);
 }
 
-/* ---- As an array. A pass frees all that it makes, so the memory for each op's step is made before it. ----
- */
+/* ---- As an array ---- */
 
+/* A pass frees all that it makes, so the memory for each op's step is made before it. */
 typedef struct {
     tpn_tensor g;
     tpn_trace_term *terms;
+    const char *rules[MOST_RULES];
 } reserved_step;
 
 typedef struct {
@@ -117,7 +131,7 @@ static reserved_step reserve_step(const listing *l, const tpn_tape_entry *e) {
         terms[i].gradient = memory_for_gradient(shown_node(out)->in[i]);
         terms[i].formula = tpn_copy_text(ctx, &ctx->scoped, formula_for_input(l, out, i).text);
     }
-    return (reserved_step){memory_for_gradient(out), terms};
+    return (reserved_step){memory_for_gradient(out), terms, {NULL}};
 }
 
 static void keep_step(pass_observer *o) {
@@ -129,7 +143,9 @@ static void keep_step(pass_observer *o) {
         if (o->sent[i]) tpn_copy(r.terms[i].gradient, o->sent[i]->handle);
         if (!o->sent[i]) r.terms[i].gradient = TPN_NONE;
     }
-    k->steps[k->count++] = (tpn_trace_step){entry, r.g, r.terms, o->strong_zero ? STRONG_ZERO_RULE : NULL};
+    const char **rules = k->reserved[entry].rules;
+    int rule_count = find_rules(o, &k->listing.tape, &k->listing.tape.entries[entry], rules);
+    k->steps[k->count++] = (tpn_trace_step){entry, r.g, r.terms, rule_count, rules};
 }
 
 tpn_trace tpn_backward_steps(tpn_tensor loss) {

@@ -163,14 +163,18 @@ static const singularity norm_of_zero = {
 /* ---- The ops ---- */
 
 /* In the text for traces, $1 is x and $y is the result. */
+#define NORM_OP(text)                                                                                       \
+    {                                                                                                       \
+        "norm", norm_gradient, SAVES_INPUTS, .tangent = norm_tangent, .gradient_text = (text),              \
+                                             .kink = {at_kink, "the slope is the mean of those around it"}, \
+                                             .singularity = &norm_of_zero                                   \
+    }
+
 tpn_tensor tpn_norm(tpn_tensor x, double p, tpn_axes axes) {
-    static const op norm = {"norm",
-                            norm_gradient,
-                            SAVES_INPUTS,
-                            .tangent = norm_tangent,
-                            .gradient_text = "g * sign($1) * (|$1| / $y)^(p - 1)",
-                            .kink = {at_kink, "the slope is the mean of those around it"},
-                            .singularity = &norm_of_zero};
+    static const op euclidean = NORM_OP("g * $1 / $y");
+    static const op extreme = NORM_OP("g * sign($1), shared among the elements of size $y");
+    static const op general = NORM_OP("g * sign($1) * (|$1| / $y)^(the norm's p - 1)");
+    const op *norm = p == 2 ? &euclidean : fabs(p) == INF ? &extreme : &general;
     unsigned mask;
     tensor *t = enter_float_reduction(x, "norm", axes, &mask);
     if (t && p != p) t = tpn_fail(x.ctx, TPN_ERROR_ARGUMENT, "p is NaN");
@@ -179,12 +183,12 @@ tpn_tensor tpn_norm(tpn_tensor x, double p, tpn_axes axes) {
     if (p == INF && count_of(t) > 0 && !will_record(x.ctx, INPUTS(t))) {
         reducer r = {.code = REDUCE_max_abs, .compute = dtype_of(t), .dtype = dtype_of(t), .axes = mask};
         tensor *largest = tpn_drop_axes(x.ctx, tpn_reduce(x.ctx, r, INPUTS(t)).value, mask, axes.keep);
-        return record(x.ctx, &norm, largest, INPUTS(t));
+        return record(x.ctx, norm, largest, INPUTS(t));
     }
     norm_parts parts = tpn_norm_parts(t, NULL, p, mask);
     tensor *out = parts.sum ? new_tensor(x.ctx, dtype_of(t), layout_of(parts.sum)) : NULL;
     out = tpn_drop_axes(x.ctx, tpn_norm_into(x.ctx, out, parts), mask, axes.keep);
-    return record_with(x.ctx, &norm, out, INPUTS(t), &parts, sizeof parts);
+    return record_with(x.ctx, norm, out, INPUTS(t), &parts, sizeof parts);
 }
 
 static tpn_tensor squared_norm_gradient(const request *r) {

@@ -78,10 +78,11 @@ typedef struct {
 } tpn_trace_term;
 
 typedef struct {
-    int entry;                   /* the op, as an index into the tape. Its `kink` is one edge rule */
+    int entry;                   /* the op, as an index into the tape */
     tpn_tensor g;                /* the gradient that came in */
     const tpn_trace_term *terms; /* one for each of the entry's inputs */
-    const char *strong_zero;     /* the edge rule by which a zero kept a term finite, or NULL */
+    int rule_count;
+    const char *const *rules; /* the edge rules that decided at some element, in words */
 } tpn_trace_step;
 
 typedef struct {

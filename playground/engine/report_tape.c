@@ -113,7 +113,10 @@ static void json_step(json *j, const tpn_tape *tape, const tpn_trace_step *step,
     json_open(j, NULL, '{');
     json_number(j, "entry", step->entry);
     json_tensor(j, "g", step->g);
-    json_text(j, "strongZero", step->strong_zero);
+    json_open(j, "rules", '[');
+    for (int i = 0; i < step->rule_count; i++)
+        json_text(j, NULL, step->rules[i]);
+    json_close(j, ']');
     json_open(j, "terms", '[');
     for (int i = 0; i < entry->input_count; i++) {
         tpn_trace_term term = step->terms[i];

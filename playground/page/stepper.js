@@ -11,8 +11,6 @@ function momentOf({tape, steps, seed}, taken) {
     return {gradients, step: taken ? steps[taken - 1] : null};
 }
 
-const rulesOf = (tape, step) => [tape[step.entry].kink, step.strongZero].filter(Boolean);
-
 const ruleNote = (rule, ...place) => html("p", {class: "rule"}, html("b", {}, "Edge rule", place, ": "), `${rule}.`);
 
 function describeTerm(tape, {entry, gradient, formula, adds, sum}) {
@@ -45,7 +43,7 @@ function describeStep({tape}, step) {
             step.terms.map(term => describeTerm(tape, term)),
             !step.terms.length && html("li", {}, "It passes nothing on."),
         ),
-        rulesOf(tape, step).map(rule => ruleNote(rule)),
+        step.rules.map(rule => ruleNote(rule)),
     ];
 }
 
@@ -63,7 +61,7 @@ function describeWhole(result) {
             " by it.",
             steps.length > 0 && " Step backward to see where these gradients come from.",
         ),
-        steps.flatMap(step => rulesOf(tape, step).map(rule => ruleNote(rule, " at ", code(tape[step.entry].name)))),
+        steps.flatMap(step => step.rules.map(rule => ruleNote(rule, " at ", code(tape[step.entry].name)))),
     ];
 }
 

@@ -143,6 +143,21 @@ TEST(a_trace_notes_where_a_rule_decided) {
     expect_lacks(trace_of_sum(tpn_max(tpn_sqrt(tpn_abs(smooth)), TPN_ALL)), "edge rule");
 }
 
+TEST(a_trace_notes_the_rules_at_nan_infinity_and_absent_terms) {
+    tpn_tensor plain = leaf("s", F32(1, 2, 4)), x = leaf("x", F32(NAN, 2, 4)), v = leaf("v", F32(-INF, 2, 4));
+    expect_holds(trace_of_sum(tpn_relu(x)), "edge rule: a NaN wins");
+    expect_holds(trace_of_sum(tpn_max(x, TPN_ALL)), "edge rule: a NaN wins");
+    expect_holds(trace_of_sum(tpn_minimum(plain, x)), "edge rule: a NaN wins");
+    expect_holds(trace_of_sum(tpn_renorm(tpn_unsqueeze(v, 0), 2, 0, 1)),
+                 "edge rule: infinity stands for a limit");
+    expect_holds(trace_of_sum(tpn_softmax(v, 0)), "edge rule: a logit of -inf is absent");
+    expect_holds(trace_of_sum(tpn_lerp_scalar(plain, v, 0)), "edge rule: an end whose weight is 0 is absent");
+    expect_holds(trace_of_sum(tpn_so3_exp(leaf("w", F32(0, 0, 0)))), "removable");
+    expect_lacks(trace_of_sum(tpn_so3_exp(tpn_lerp_scalar(plain, tpn_softmax(plain, 0), 0.5))), "edge rule");
+    expect_holds(trace_of_sum(tpn_norm(plain, 2, TPN_ALL)), "which is g * s / t0");
+    expect_holds(trace_of_sum(tpn_norm(plain, INF, TPN_ALL)), "shared among the elements of size t0");
+}
+
 TEST(the_steps_of_a_pass_come_as_an_array) {
     tpn_tensor x = leaf("x", F32(0, 2)), mask = tpn_name(F32(0, 3), "mask");
     tpn_tensor logs = tpn_name(tpn_log(x), "logs");
@@ -150,12 +165,13 @@ TEST(the_steps_of_a_pass_come_as_an_array) {
     expect(trace.count == 3 && trace.tape.count == 5 && trace.steps[0].entry == 4);
     const tpn_trace_step *product = &trace.steps[1], *logarithm = &trace.steps[2];
     expect_string(trace.tape.entries[product->entry].op, "mul");
-    expect(!product->terms[0].gradient.ctx && !product->strong_zero);
+    expect(!product->terms[0].gradient.ctx && product->rule_count == 0);
     expect_values(product->g, 1, 1);
     expect_values(product->terms[1].gradient, 0, 3);
     expect_string(product->terms[1].formula, "g * mask");
     expect_values(logarithm->terms[0].gradient, 0, 1.5);
-    expect_holds(logarithm->strong_zero, "zero is strong");
+    expect(logarithm->rule_count == 1);
+    expect_holds(logarithm->rules[0], "zero is strong");
     expect_values(tpn_grad(x), 0, 1.5);
 
     trace = tpn_backward_steps(leaf("alone", F32(1)));
