@@ -6,7 +6,8 @@ bool check_library(const evaluation *e, const node *n) {
     if (tpn_error(e->ctx) == TPN_ERROR_MEMORY)
         refuse(e->program, n->text,
                "this is past the page's limit of memory; a tensor has at most %d elements", MAX_ELEMENTS);
-    if (tpn_error(e->ctx)) refuse(e->program, n->text, "%s", tpn_error_message(e->ctx));
+    if (tpn_error(e->ctx))
+        refuse(e->program, n->text, "%s%s", tpn_error_message(e->ctx), n->op ? hint_for(n->op) : "");
     return !*e->program->message;
 }
 
@@ -20,13 +21,14 @@ static void check_size(program *p, const node *n, tpn_shape shape) {
                MAX_ELEMENTS);
 }
 
-/* What is not on the tape goes by its text, such as "x > 0". */
+/* What is not on the tape goes by its text, such as "(x > 0)". */
 static tpn_tensor with_name(const evaluation *e, const node *n, tpn_tensor t, int *temporaries) {
     char name[MAX_NAME + 1];
     if (*n->name) return tpn_name(t, n->name);
     if (tpn_is_tracked(t))
         free_name(e->program, "t", temporaries, name);
-    else if (snprintf(name, sizeof name, "%.*s", span_length(n->text), n->text.start) > MAX_NAME)
+    else if (snprintf(name, sizeof name, n->is_infix ? "(%.*s)" : "%.*s", span_length(n->text),
+                      n->text.start) > MAX_NAME)
         memcpy(name + MAX_NAME - strlen("..."), "...", sizeof "...");
     return tpn_name(t, name);
 }

@@ -33,6 +33,20 @@ static node *with_operands(program *p, node *n, int count, node *const *operands
     return n;
 }
 
+/* Two numbers are the newest nodes, so the first takes the place of both. */
+node *fold_numbers(program *p, char symbol, span text, node *left) {
+    double a = left->numbers[0].value, b = left->numbers[1].value;
+    left->numbers[0] = (number){symbol == '+'   ? a + b
+                                : symbol == '-' ? a - b
+                                : symbol == '*' ? a * b
+                                                : a / b,
+                                text};
+    left->text = text;
+    p->node_count--;
+    p->number_count--;
+    return left;
+}
+
 /* ---- Lists ---- */
 
 static bool are_alike_literals(int count, node *const *items) {
@@ -111,7 +125,8 @@ node *new_call(program *p, const named_op *op, span text, node *const *operands)
         const char *name = parameter_text(op, i),
                    *want = unmet_want((parameter_kind)op->kinds[i], operands[i]);
         if (want)
-            return refuse(p, text, "%s: %.*s must be %s", op->name, (int)strcspn(name, ",="), name, want);
+            return refuse(p, text, "%s: %.*s must be %s%s", op->name, (int)strcspn(name, ",="), name, want,
+                          hint_for(op));
         taken[i] = operands[i];
         if (op->kinds[i] == TAKES_INDICES) taken[i]->kind = NODE_INDICES;
         if (op->kinds[i] == TAKES_PARTS) {

@@ -22,4 +22,8 @@ const char *parameter_text(const named_op *op, int index);
 /* Whether it is one number that is written out. */
 bool is_number(const node *n);
 
+/* The number `left` and the one after it, joined by + - * or /, so that a line such as x = pi / 2 is an
+ * input. */
+node *fold_numbers(program *p, char symbol, span text, node *left);
+
 #endif

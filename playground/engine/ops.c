@@ -37,6 +37,7 @@ const named_op named_ops[] = {
     OP(softplus, t, "x"),
     OP(log_sigmoid, t, "x"),
     OP(leaky_relu, td, "x, slope=0.01"),
+    OP(elu, td, "x, alpha=1"),
     OP(clamp, tdd, "x, low, high"),
     OP(add, tt, "a, b"),
     OP(sub, tt, "a, b"),
@@ -95,6 +96,7 @@ const named_op named_ops[] = {
     OP(squared_cdist, tt, "a, b"),
     OP(standardize, tad, "x, axes=all, epsilon=0"),
     OP(layer_norm, tttd, "x, weight, bias, epsilon=1e-5"),
+    OP(rms_norm, ttd, "x, weight, epsilon=1e-6"),
     OP(entropy, t, "logits"),
 
     /* Losses */
@@ -202,4 +204,9 @@ tpn_tensor call_op(const named_op *op, const argument *a) {
     case TYPE_cast: return op->function.cast(x, TPN_F64);
     }
     return TPN_NONE;
+}
+
+const char *hint_for(const named_op *op) {
+    if (strcmp(op->name, "max") == 0) return "; the larger of two is maximum(a, b)";
+    return strcmp(op->name, "min") == 0 ? "; the smaller of two is minimum(a, b)" : "";
 }

@@ -87,6 +87,9 @@ const named_op *find_op(const char *name, size_t length);
 int parameter_count(const named_op *op);
 bool returns_indexed(const named_op *op);
 
+/* What to add to a mistake in a call of it, for those who know the name from elsewhere. Often "". */
+const char *hint_for(const named_op *op);
+
 /* Of a tpn_indexed, this gives the values. A cast is to float64. */
 tpn_tensor call_op(const named_op *op, const argument *a);
 

@@ -49,6 +49,14 @@ static bool at_assignment(const parser *s) {
 static node *parse_binary(parser *s, int level);
 static node *parse_expression(parser *s) { return parse_binary(s, 0); }
 
+/* After a comma, a list may go on in the next line. */
+static bool accept_comma(parser *s) {
+    if (!accept(s, ",")) return false;
+    const char *line_end = s->next.text.start + strcspn(s->next.text.start, "\n");
+    if (s->next.kind == TOKEN_END && *line_end) s->next = token_at(line_end + 1);
+    return true;
+}
+
 static node *parse_list(parser *s, const char *start) {
     node *items[MAX_ELEMENTS];
     int count = 0;
@@ -57,7 +65,7 @@ static node *parse_list(parser *s, const char *start) {
             return refuse(s->p, since(s, start), "this list is past the limit of %d elements", MAX_ELEMENTS);
         items[count] = parse_expression(s);
         if (!items[count++]) return NULL;
-    } while (accept(s, ",") && !is_text(s->next.text, "]"));
+    } while (accept_comma(s) && !is_text(s->next.text, "]"));
     return accept(s, "]") ? new_list(s->p, since(s, start), count, items) : expected(s, "',' or ']'");
 }
 
@@ -82,7 +90,9 @@ static node *parse_default(const parser *s, const named_op *op, int index) {
 }
 
 static node *parse_call(parser *s, span name) {
-    const named_op *op = find_op(name.start, (size_t)span_length(name));
+    size_t prefix =
+        strncmp(name.start, "tpn_", strlen("tpn_")) == 0 ? strlen("tpn_") : 0; /* as messages have */
+    const named_op *op = find_op(name.start + prefix, (size_t)span_length(name) - prefix);
     if (!op) return refuse(s->p, name, "there is no op called %.*s", span_length(name), name.start);
     node *operands[MAX_PARAMETERS] = {0};
     bool fits = true;
@@ -127,6 +137,7 @@ static node *parse_primary(parser *s) {
     node *n = parse_expression(s);
     if (!n || !accept(s, ")")) return expected(s, "')'");
     if (!*n->name) n->text = since(s, start); /* a constant's text is its name in formulas */
+    n->is_infix = false;
     return n;
 }
 
@@ -192,9 +203,13 @@ static node *parse_binary(parser *s, int level) {
     if (level == LEVELS) return parse_signed(s);
     const char *start = s->next.text.start;
     node *left = parse_binary(s, level + 1);
-    for (const char *op; left && (op = take_operator(s, level));) {
+    char symbol = *s->next.text.start;
+    for (const char *op; left && (op = take_operator(s, level)); symbol = *s->next.text.start) {
         node *right = parse_binary(s, level + 1);
-        left = call_named(s, op, start, (node *[]){left, right});
+        bool folds = right && is_number(left) && is_number(right) && strchr("+-*/", symbol);
+        left = folds ? fold_numbers(s->p, symbol, since(s, start), left)
+                     : call_named(s, op, start, (node *[]){left, right});
+        if (left) left->is_infix = true;
     }
     return left;
 }
@@ -238,6 +253,8 @@ static node *parse_line(parser *s) {
     if (value->kind == NODE_ALL) return refuse(p, value->text, "'all' stands only for an op's axes");
     bool is_named = span_length(name) > 0, is_input = is_named && value->kind == NODE_LITERAL;
     if (is_input) value->kind = NODE_INPUT;
+    if (is_named && *value->name)
+        value = call_named(s, "clone", name.start, &value); /* to bear the new name */
     if (tensor_count(p) > MAX_TENSORS)
         return refuse(p, since(s, name.start), "the program is past the limit of %d tensors", MAX_TENSORS);
     if (is_input) p->inputs[p->input_count++] = value;
@@ -268,7 +285,7 @@ bool parse_program(program *p, const char *source) {
     for (const char *line = source; *line && !*p->message;) {
         parser s = {.p = p, .next = token_at(line)};
         if (s.next.kind != TOKEN_END) p->output = parse_line(&s);
-        line += strcspn(line, "\n");
+        line = s.next.text.start + strcspn(s.next.text.start, "\n");
         line += *line == '\n';
     }
     if (!p->output) refuse(p, (span){source, source}, "write a line such as x = 2, and then y = x * x");

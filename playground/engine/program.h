@@ -42,6 +42,8 @@ typedef struct node {
     span text;
     char name[MAX_NAME + 1]; /* empty unless a line gives it one */
 
+    bool is_infix; /* its text needs parentheses inside a formula */
+
     tpn_shape shape; /* of a literal */
     number *numbers; /* row-major */
     int count;       /* of those, or of the operands */

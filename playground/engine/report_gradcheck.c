@@ -5,6 +5,10 @@ static tpn_tensor output_from(const tpn_tensor *inputs, void *e) {
 }
 
 void report_gradcheck(json *j, evaluation *e) {
+    static const char *const kinds[] = {
+        [TPN_AT_SMOOTH] = "smooth",         [TPN_AT_KINK] = "kink",
+        [TPN_AT_INFINITY] = "infinity",     [TPN_AT_NAN] = "nan",
+        [TPN_AT_UNRESOLVED] = "unresolved", [TPN_AT_INFINITE_SLOPE] = "steep"};
     const program *p = e->program;
     json_open(j, "checks", '[');
     for (int order = 1, passed = true; order <= 2 && passed; order++) {
@@ -13,6 +17,7 @@ void report_gradcheck(json *j, evaluation *e) {
         bool names_input = report.input >= 0 && report.input < p->input_count;
         json_open(j, NULL, '{');
         json_bool(j, "passed", report.passed);
+        json_text(j, "kind", kinds[report.kind]);
         json_text(j, "message", report.message);
         json_number(j, "input", names_input ? report.input : -1);
         json_number(j, "element", (double)report.element);

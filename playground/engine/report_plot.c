@@ -55,13 +55,16 @@ static const char *rule_at(const plotter *p, double x) {
     tpn_tape here = tpn_tape_of(loss_at(p, x, &leaf), NULL);
     tpn_tape left = tpn_tape_of(loss_at(p, x - p->gap, &leaf), NULL);
     tpn_tape right = tpn_tape_of(loss_at(p, x + p->gap, &leaf), NULL);
-    const char *rule = NULL;
-    for (int i = 0; !rule && i < here.count && i < left.count && i < right.count; i++)
-        if (!left.entries[i].kink || !right.entries[i].kink) rule = here.entries[i].kink;
+    const tpn_tape_entry *at = NULL;
+    for (int i = 0; !at && i < here.count && i < left.count && i < right.count; i++)
+        if (here.entries[i].kink && (!left.entries[i].kink || !right.entries[i].kink)) at = &here.entries[i];
     static char kept[256];
-    if (rule) snprintf(kept, sizeof kept, "%s", rule);
+    if (at && strstr(at->kink, at->op))
+        snprintf(kept, sizeof kept, "%s", at->kink);
+    else if (at)
+        snprintf(kept, sizeof kept, "in %s, %s", at->op, at->kink);
     tpn_end(scope);
-    return rule ? kept : NULL;
+    return at ? kept : NULL;
 }
 
 /* ---- Breaks ---- */

@@ -11,6 +11,7 @@ export class Choice {
     element = 0;
     reach = 4;
     value = 0; // it runs ahead of the engine during a drag
+    isTyped = false; // the latest edit was not a drag, so the reach may shrink
     #name = null;
     #followed = 0;
 
@@ -23,9 +24,11 @@ export class Choice {
         if (!(this.element < inputs[this.input]?.value.values.length)) this.choose(0, 0);
         if (!inputs.length) return false;
         const name = elementName(inputs[this.input], this.element);
-        const value = Number(inputs[this.input].value.values[this.element]);
-        const size = Number.isFinite(value) ? Math.abs(value) : 0;
-        if (name !== this.#name || (value !== this.#followed && size > this.reach))
+        const values = inputs[this.input].value.values.map(Number),
+            value = values[this.element];
+        const size = Math.max(0, ...values.filter(Number.isFinite).map(Math.abs));
+        const outgrown = Math.abs(value) > this.reach && Number.isFinite(value);
+        if (name !== this.#name || (value !== this.#followed && (outgrown || (this.isTyped && size < this.reach / 16))))
             this.reach = clamp(2 ** Math.ceil(Math.log2(1.5 * size)), 2, GREATEST_REACH);
         this.#name = name;
         this.value = this.#followed = value;

@@ -142,7 +142,8 @@ export function createClassifier(engine) {
         };
     });
     stage.canvas.addEventListener("keydown", event => {
-        const kind = {Enter: tool(), " ": tool(), c: CIRCLE, t: TRIANGLE, Delete: ERASER, Backspace: ERASER}[event.key];
+        const kinds = {enter: tool(), " ": tool(), c: CIRCLE, t: TRIANGLE, delete: ERASER, backspace: ERASER};
+        const kind = kinds[event.key.toLowerCase()];
         if (kind === undefined || event.ctrlKey || event.metaKey) return;
         event.preventDefault();
         apply(kind);

@@ -29,13 +29,23 @@ function completions(view, ops) {
     return {list, from: {line: to.line, ch: to.ch - typed.length}, to};
 }
 
+// Slides and web pages hold signs that only look like those of a keyboard.
+const LOOK_ALIKES = [
+    [/\p{Zs}/gu, " "],
+    [/[\u200B\uFEFF]/g, ""],
+    [/[−–]/g, "-"],
+    [/[×·]/g, "*"],
+    [/÷/g, "/"],
+];
+
 // Text that is far past the limit is cut off, as the editor would take long to lay it out. What is left is still
 // past the limit, so that the engine refuses it.
-function keepShort(view, change, longest) {
+function tidy(view, change, longest) {
     const kept = view.getValue().length - view.getRange(change.from, change.to).length,
-        text = change.text.join("\n");
-    if (kept + text.length <= longest) return;
-    change.update?.(change.from, change.to, text.slice(0, Math.max(longest - kept, 0)).split("\n"));
+        given = change.text.join("\n");
+    const plain = LOOK_ALIKES.reduce((text, [odd, usual]) => text.replace(odd, usual), given);
+    const text = plain.slice(0, Math.max(longest - kept, 0));
+    if (text !== given) change.update?.(change.from, change.to, text.split("\n"));
 }
 
 // onChange is told whether the change came from `replace`.
@@ -52,7 +62,7 @@ export function createEditor(place, {ops, limits}, onChange) {
             "Ctrl-Space": () => view.showHint({hint: () => completions(view, ops)}),
         },
     });
-    view.on("beforeChange", (_, change) => keepShort(view, change, 2 * limits.characters + 2));
+    view.on("beforeChange", (_, change) => tidy(view, change, 2 * limits.characters + 2));
     view.on("changes", (_, changes) => onChange(changes.every(change => change.origin === "*value")));
 
     let mistakeMarks = [],

@@ -12,7 +12,8 @@ const CHARACTER = 7.3,
     MOST_ROWS = 4;
 const ARROWHEAD = 7,
     NARROW = 560,
-    LEAST_SCALE = 0.75,
+    TALLEST = 0.77, // of the window, just under the frame's limit
+    LEAST_SCALE = 0.8,
     GREATEST_SCALE = 1.2;
 
 function shortened(text, longest) {
@@ -150,15 +151,15 @@ export function createGraph() {
     function layoutOf({tape, steps}) {
         const shown = [...tape.keys()].filter(i => tape[i].kind !== "number");
         const edges = shown.flatMap(to => tape[to].inputs.filter(from => shown.includes(from)).map(from => [from, to]));
-        const rankdir = frame.offsetWidth < NARROW ? "TB" : "LR";
-        const newStructure = JSON.stringify([rankdir, edges, tape.map(({name, op, value}) => [name, op, value.shape])]);
+        const room = frame.offsetWidth < NARROW ? 0 : frame.offsetWidth / LEAST_SCALE;
+        const newStructure = JSON.stringify([room, edges, tape.map(({name, op, value}) => [name, op, value.shape])]);
         if (newStructure !== structure) sizes = new Map();
         structure = newStructure;
         const grown = shown
             .map(i => [i, sizeOf(tape, i, steps)])
             .filter(([i, size]) => !(size.width <= sizes.get(i)?.width));
         for (const [i, size] of grown) sizes.set(i, size);
-        if (grown.length) comingLayout = worker.call(sizes, edges, rankdir);
+        if (grown.length) comingLayout = worker.call(sizes, edges, room);
         return comingLayout;
     }
 
@@ -168,7 +169,8 @@ export function createGraph() {
         const layout = await layoutOf(result);
         if (turn !== latest) return;
         const {width, height, edges, boxes} = layout;
-        const scale = clamp((frame.clientWidth - 1) / width, LEAST_SCALE, GREATEST_SCALE);
+        const fit = Math.min((frame.clientWidth - 1) / width, (TALLEST * innerHeight) / height);
+        const scale = clamp(fit, LEAST_SCALE, GREATEST_SCALE);
         picture.setAttribute("viewBox", `0 0 ${width} ${height}`);
         picture.setAttribute("width", width * scale);
         picture.setAttribute("height", height * scale);

@@ -3,7 +3,8 @@ import {byId, clamp, code, fill, html, onDrag, onPress} from "./dom.js";
 import {elementName, lossName, numberText, tensorText} from "./format.js";
 
 const PIXELS_PER_STEP = 4;
-const KEY_STEPS = {ArrowUp: 1, ArrowRight: 1, ArrowDown: -1, ArrowLeft: -1, PageUp: 10, PageDown: -10};
+const KEY_STEPS = {ArrowUp: 1, ArrowDown: -1, PageUp: 10, PageDown: -10};
+const KEY_MOVES = {ArrowRight: 1, ArrowLeft: -1};
 
 // `choose(input, element)` picks an element, and `setValue(x)` writes to the one that is picked. Returns the
 // function that shows a result.
@@ -21,14 +22,15 @@ export function createInputs(choice, choose, setValue) {
         const cell = html("span", {
             class: "cell",
             role: "spinbutton",
-            tabindex: 0,
             "aria-label": elementName(input, element),
         });
         cell.addEventListener("focus", () => choose(index, element));
         cell.addEventListener("keydown", event => {
-            if (!(event.key in KEY_STEPS)) return;
+            const cells = rows.flatMap(row => row.cells);
+            if (event.key in KEY_MOVES) cells.at((cells.indexOf(cell) + KEY_MOVES[event.key]) % cells.length).focus();
+            else if (event.key in KEY_STEPS) setValue(choice.snap(startValue() + KEY_STEPS[event.key] * choice.step));
+            else return;
             event.preventDefault();
-            setValue(choice.snap(startValue() + KEY_STEPS[event.key] * choice.step));
         });
         onDrag(cell, press => {
             choose(index, element);
@@ -36,7 +38,8 @@ export function createInputs(choice, choose, setValue) {
                 {step} = choice;
             let hasMoved = false;
             return move => {
-                const steps = Math.trunc((move.clientX - press.clientX) / PIXELS_PER_STEP);
+                const rightOrUp = move.clientX - press.clientX + press.clientY - move.clientY;
+                const steps = Math.trunc(rightOrUp / PIXELS_PER_STEP);
                 hasMoved ||= steps !== 0;
                 if (hasMoved) setValue(choice.snap(start + steps * step));
             };
@@ -65,7 +68,9 @@ export function createInputs(choice, choose, setValue) {
         cells.forEach((cell, element) => {
             cell.textContent = numberText(input.value.values[element]);
             cell.setAttribute("aria-valuetext", cell.textContent);
-            cell.classList.toggle("chosen", index === choice.input && element === choice.element);
+            const isChosen = index === choice.input && element === choice.element;
+            cell.classList.toggle("chosen", isChosen);
+            cell.tabIndex = isChosen ? 0 : -1; // so that Tab goes on to the controls with this one still chosen
         });
     }
 

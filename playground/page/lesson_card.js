@@ -5,6 +5,7 @@ import {lessons} from "./lessons.js";
 // Returns the function that shows a lesson, or none for undefined.
 export function createLessonCard(onPick) {
     const picker = byId("lesson"),
+        restart = byId("restart-lesson"),
         previous = byId("previous-lesson"),
         next = byId("next-lesson");
     const own = html("option", {value: -1, hidden: ""}, "Your own program");
@@ -17,10 +18,12 @@ export function createLessonCard(onPick) {
     picker.addEventListener("change", () => pick(0));
     onPress(previous, () => pick(-1));
     onPress(next, () => pick(1));
+    onPress(restart, () => pick(0));
 
     return lesson => {
         const index = lessons.indexOf(lesson);
         picker.value = index;
+        setEnabled(restart, index >= 0);
         setEnabled(previous, index > 0);
         setEnabled(next, index + 1 < lessons.length);
         byId("lesson-words").hidden = !lesson;

@@ -8,7 +8,7 @@ export const lessons = [
             "tape, and then walks the tape backward to find how each input moves the output.",
         program: ["a = 9", "v = [3, 4]", "y = sqrt(a) + norm(v, inf)"],
         plotted: [1, 0],
-        question: "`v[0]` has no effect on `y`. Drag it upward. Where does that change?",
+        question: "`v[0]` has no effect on `y`. Drag it up, or move its slider. Where does that change?",
         answer:
             "At 4. The infinity norm is the largest element in size, and only that one gets a gradient. " +
             "At exactly 4 the two tie, and get 0.5 each.",
@@ -20,7 +20,7 @@ export const lessons = [
             "its own slope, and hands the product to its input. That is all that backward does.",
         program: ["x = 1.5", "u = x^2", "y = sin(u)"],
         question:
-            "Step backward twice. Which two slopes are multiplied? Then set `x` to 0: which of them is to " + "blame?",
+            "Step backward twice. Which two slopes are multiplied? Then set `x` to 0: which of them is to blame?",
         answer:
             "They are `cos(u)` and `2 * x`. At 0 the first is 1, but the second is 0, and one flat link " +
             "makes the whole chain flat.",
@@ -34,7 +34,7 @@ export const lessons = [
         question:
             "Step backward, and watch the gradient of `x` grow. How many terms does it get, and where do " +
             "they cancel?",
-        answer: "Three: one from `line`, and two from `x * x`. They add up to `2 * x - 4`, which is 0 at `x = " + "2`.",
+        answer: "Three: one from `line`, and two from `x * x`. They add up to `2 * x - 4`, which is 0 at `x = 2`.",
     },
     {
         title: "Broadcasting",
@@ -58,7 +58,7 @@ export const lessons = [
             "The slope of `sqrt` grows without bound near 0, and one infinite gradient would ruin a whole " +
             "training run. So Tapeline has a rule: an infinite slope at a finite value counts as 0.",
         program: ["x = 0", "root = sqrt(x)", "y = root + x"],
-        question: "Make the last line `y = root * root`, which is just `x`. Is its gradient right? Ask " + "gradcheck.",
+        question: "Make the last line `y = root * root`, which is just `x`. Is its gradient right? Ask gradcheck.",
         answer:
             "No. It is 0 where it should be 1, and gradcheck fails. A rule holds for one op, so a smooth " +
             "function that is built through such a point can still mislead.",
@@ -94,7 +94,7 @@ export const lessons = [
             "to it.",
         program: ["rows = [[3, 4], [0.3, 0.4]]", "short = renorm(rows, 2, 0, 1)", "y = sum(short)"],
         question:
-            "Set `rows[0, 0]` to `inf`. Dividing by the norm would give `inf / inf`. What does the row " + "become?",
+            "Set `rows[0, 0]` to `inf`. Dividing by the norm would give `inf / inf`. What does the row become?",
         answer:
             "It becomes `[1, 0]`. Infinity stands for a limit, and that is the direction which the row " +
             "approaches as its first element grows.",
@@ -144,4 +144,9 @@ export const lessons = [
             "No. The gradient of `w` falls from `[-2, 0, 1]` to zeros, as `norm` and `normalize` each " +
             "have slope 0 at the origin. The plot of the slope shows that this one point is wrong.",
     },
-].map(lesson => ({plotted: [0, 0], ...lesson, program: lesson.program.join("\n")}));
+].map(({program, plotted = [0, 0], ...words}) => ({
+    ...words,
+    plotted,
+    program: program.join("\n"),
+    subject: program[plotted[0]].split(" ")[0], // the inputs come first
+}));

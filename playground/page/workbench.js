@@ -30,10 +30,11 @@ export function createWorkbench(language, bytes, onEdit) {
         choice = new Choice();
     let good = null; // {source, result}
     let spans = null; // where the inputs' numbers are in the editor, or null while that is not known
+    let lesson = null; // whose words are shown
     let nextChoice = null; // for the program that is being loaded
 
     const editor = createEditor(byId("editor"), language, run);
-    const showLesson = createLessonCard(lesson => load(lesson.program));
+    const showLesson = createLessonCard(picked => load(picked.program));
     const showInputs = createInputs(choice, choose, setValue);
     const showPanels = createPanels(newEngine(), choice, setValue);
     const drawGraph = createGraph();
@@ -80,27 +81,34 @@ export function createWorkbench(language, bytes, onEdit) {
         good = {source, result};
         if (nextChoice) choice.reset(...nextChoice);
         nextChoice = null;
+        // A lesson's words go when the input that they speak of does.
+        if (lesson && !result.inputs.some(({name}) => name === lesson.subject)) showLesson((lesson = undefined));
         showChoice();
         stepper.show(result);
     }
 
     async function run(isValueEdit) {
         const source = editor.text();
+        choice.isTyped = !isValueEdit;
         if (!isValueEdit) spans = null;
         view.setAttribute("aria-busy", true);
         onEdit();
         const result = await engine.call("tape", source);
         const isCurrent = source === editor.text();
         if (!result || !(isCurrent || spans)) return; // a drag shows each result that it gets, even a late one
+        const newest = choice.value;
         if (!result.error) showResult(source, result);
-        if (!isCurrent) return;
+        if (!isCurrent) {
+            choice.value = newest; // so that a held key loses no step
+            return;
+        }
         spans = result.error ? null : result.inputs.map(input => input.spans);
         showMistake(result.error);
         view.setAttribute("aria-busy", false);
     }
 
     function load(source) {
-        const lesson = lessons.find(({program}) => program === source);
+        lesson = lessons.find(({program}) => program === source);
         showLesson(lesson);
         nextChoice = lesson?.plotted ?? [0, 0];
         editor.refresh();

@@ -47,6 +47,7 @@ class ByHand(unittest.TestCase):
             ("g * cos(a->value)", "cos(a->value)", "sine .* multiply the slope by g"),
             ("+= g * y->value", "+= g * a->value", "exponential .* check the slope"),
             ("a->value > 0 ? g", "a->value >= 0 ? g", "relu .* at 0"),
+            ("a->value > 0 ? g", "a->value > 0 ? fmax(g, 0)", "relu .* whatever its sign"),
             ("int i = (int)(loss - tape); i >= 0; i--", "int i = 0; i < count; i++", "the walk"),
         ]:
             with self.subTest(wrong):

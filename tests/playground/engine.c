@@ -58,6 +58,8 @@ TEST(formulas_mean_what_they_do_on_paper) {
         {"(-2)^2", 4},
         {"2^3**2", 512},
         {"2^-1", 0.5},
+        {"sum([1 / 2, -(1 + 2) * 4, 2 - 1])", -10.5},
+        {"m = [[1, 2], # a row\r\n  [3, 4]]\ntpn_sum(m)", 10},
         {"- -.5e1", 5},
         {"1 + 1 >= 2", 1},
         {"[1, 2] @ [3, 4,]", 11},
@@ -184,6 +186,16 @@ TEST(every_op_runs_in_every_panel) {
         expect_holds(playground_plot(source, 0, 0, 0.25, 0.375), "\"breaks\"");
         expect_holds(playground_gradcheck(source), strcmp(op->name, "detach") ? "\"passed\":true" : "failed");
     }
+}
+
+TEST(what_students_type_is_taken_or_explained) {
+    expect_holds(playground_tape("x = 1 / 4\nx * x"), "\"inputs\":[{\"name\":\"x\"");
+    expect_holds(playground_tape("x = 2\ny = x"), "{\"name\":\"y\"");
+    expect_holds(playground_tape("x = 2\nx / (1 + 2) + div(x, 1 + 2)"), "g / (1 + 2)");
+    expect_lacks(playground_tape("x = 2\ndiv(x, 1 + 2)"), "g / 1 + 2");
+    expect_mistake("a = 1\nmax(a, a)", 2, "maximum(a, b)");
+    expect_mistake("a = 1\nmin(a, 0)", 2, "minimum(a, b)");
+    expect_mistake("m = [1,\n2]\nm +", 3, "the line ends");
 }
 
 /* A typist's slips, in programs that were right. The sanitizers judge the rest. */

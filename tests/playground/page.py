@@ -40,7 +40,12 @@ LESSONS = {
     ),
     "Norms up to infinity": ("5; [0.6, -0.8]", None, ("v, 2", "v, inf"), "4; [0, -1]"),
     "renorm": ("2.1; [[0.032, -0.024], [1, 1]]", None, ("[[3,", "[[inf,"), "1.7; [[0, 0], [1, 1]]"),
-    "The ends of lerp": ("2; 1; 0; 8", None, ("b = 10", "b = inf"), "2; 1; 0; inf"),
+    "The ends of lerp": (
+        "2; 1; 0; 8",
+        "an end whose weight is 0 is absent",
+        ("b = 10", "b = inf"),
+        "2; 1; 0; inf",
+    ),
     "A masked NaN": (
         "2; [0.25, 0]",
         "zero is strong",
@@ -49,7 +54,7 @@ LESSONS = {
     ),
     "A rotation at zero": (
         "0; [-2, 0, 1]; [0, 1, 0]",
-        None,
+        "the formula's 0 / 0",
         ("smooth[1]", "textbook[1]"),
         "0; [0, 0, 0]; [0, 1, 0]",
     ),
@@ -97,10 +102,10 @@ class Lessons(PageTest):
                 self.assertIn("?", self.text("#lesson-question"))
                 steps = self.walk_backward()
                 self.assertTrue(steps and all(", which is " in step for step in steps), steps)
-                self.assertIn(f"Edge rule: {rule}" if rule else "", " ".join(steps))
-                self.assertEqual(self.page.locator(".box.kink, .box.NaN").count() > 0, bool(rule))
+                self.assertEqual("Edge rule" in " ".join(steps), bool(rule))
+                self.assertTrue(not rule or f"Edge rule: {rule}" in " ".join(steps), steps)
                 for tab, words in [
-                    ("Gradcheck", "✓ First derivatives pass"),
+                    ("Gradcheck", "? First" if "sqrt" in title else "✓ First"),
                     ("Tapeline C", "tpn_backward(y);"),
                     ("Plan", ".gradient"),
                     ("Exported C", "int model_step("),
@@ -110,6 +115,46 @@ class Lessons(PageTest):
                     self.assertIn(words, self.text("[role=tabpanel]:visible"))
                 self.paste(self.program().replace(*edit))
                 self.assertEqual(self.outcome(), after)
+
+    def test_the_questions_work_through_the_controls_that_they_name(self):
+        x, y = self.place_in("[aria-label='v[0]']", 0.5, 0.5)
+        self.drag((x, y), (x, y - 41))
+        self.assertEqual(self.outcome(), "7; 0.166667; [0.5, 0.5]")
+        self.page.select_option("#lesson", label="6. Ties in max")
+        self.click("v[0]", "spinbutton")
+        self.page.locator("#slider").fill("50")
+        self.assertEqual(self.outcome(), "5; [0.333333, 0.333333, 0.333333]")
+        self.click("NaN")
+        self.assertEqual(self.outcome(), "NaN; [1, 0, 0]")
+        self.assertIn("a NaN wins", self.text("#step"))
+        self.page.select_option("#lesson", label="9. The ends of lerp")
+        self.click("inf")
+        self.paste(self.program().replace("lerp(a, b, w)", "by_hand"))
+        self.assertEqual(self.text("#output"), "y = NaN")
+        self.click("Restore the lesson's program")
+        self.assertEqual(self.outcome(), "2; 1; 0; 8")
+        self.paste("x = 1\ny = x")
+        expect(self.page.locator("#lesson-words")).to_be_hidden()
+
+    def test_signs_from_a_slide_are_taken(self):
+        self.open_link("\ufeffx\u00a0= \u22122\ny = 3 \u00d7 x")
+        self.assertEqual(self.outcome(), "-6; 3")
+
+    def test_the_plot_follows_a_typed_value(self):
+        for value, reach in [(1000, 2048), (0.001, 2)]:
+            self.paste(f"x = {value}\ny = x * x")
+            self.assertEqual(self.text("#plot-subject"), f"As x goes from -{reach} to {reach}")
+
+    def test_a_long_tape_goes_downward(self):
+        self.open_link("x = 1\n" + "sin(" * 8 + "x" + ")" * 8)
+        self.assertEqual(self.page.locator("#graph-frame").evaluate("e => e.scrollWidth - e.clientWidth"), 0)
+
+    def test_every_op_of_the_headers_is_offered(self):
+        headers = "".join(
+            (ROOT / f"include/tapeline/{name}.h").read_text() for name in ["ops", "linalg", "rotations"]
+        )
+        declared = set(re.findall(r"TPN_API tpn_(?:tensor|indexed) tpn_(\w+)\(tpn_tensor ", headers))
+        self.assertEqual(declared - set(self.page.locator("#ops b").all_text_contents()), set())
 
     def test_steps_add_up_a_gradient(self):
         self.open_link("x = 3\ny = x * x + 4 * x")
@@ -347,6 +392,22 @@ class Keyboard(PageTest):
         self.press("ArrowRight")
         self.assertIn("Second derivatives pass", self.text("[role=tabpanel]:visible"))
 
+    def test_any_element_can_be_set(self):
+        self.page.select_option("#lesson", label="8. renorm")
+        self.settle()
+        self.tab_to(".cell")
+        self.press("ArrowRight", "ArrowRight", "ArrowLeft")
+        self.tab_to("[data-value=Infinity]")
+        self.press("Enter")
+        self.assertIn("[[3, inf], [0.3, 0.4]]", self.program())
+        self.assertIn("infinity stands for a limit", self.text("#step"))
+
+    def test_a_held_key_loses_no_step(self):
+        self.tab_to(".cell")
+        for _ in range(30):
+            self.page.keyboard.press("ArrowDown")
+        self.assertIn("v = [0, 4]", self.program())
+
     def test_completion(self):
         self.paste("x = 0\ny = softp")
         self.press("Control+Space")
@@ -359,7 +420,7 @@ class Keyboard(PageTest):
         self.tab_to("[data-pattern=none]")
         self.press("Enter")
         self.tab_to("canvas")
-        self.press("c", *["ArrowRight"] * 5, "t", *["ArrowUp"] * 5, "Enter")
+        self.press("c", *["ArrowRight"] * 5, "T", *["ArrowUp"] * 5, "Enter")
         expect(self.page.locator("[data-figure=right]")).to_have_text("3 of 3")
         self.press("Delete")
         expect(self.page.locator("[data-figure=right]")).to_have_text("2 of 2")

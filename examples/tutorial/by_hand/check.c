@@ -48,6 +48,7 @@ static const struct {
     {{{-0.75, 1.5}, 1, 0}, "check the slope"},
     {{{0, -3}, 1, 0}, "check the slope at 0"},
     {{{2, 5}, 3, 0}, "multiply the slope by g"},
+    {{{2, 5}, -3, 0}, "multiply the slope by g, whatever its sign"},
     {{{2, 5}, 3, 10}, "it had 10 already, so add with +="},
     {{{-2, 5}, 3, 10}, "it had 10 already, so add with +="},
 };
