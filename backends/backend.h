@@ -5,6 +5,14 @@
 
 #include "backends/command.h"
 
+/* A build with TPN_COMPACT is for microcontrollers. It gives the same bits as any other, from the least code:
+ * its loops are shared and not tuned, and it lacks traps and the transcendental functions of float64. */
+#ifdef TPN_COMPACT
+enum { IS_COMPACT = true };
+#else
+enum { IS_COMPACT = false };
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif

@@ -173,13 +173,21 @@ static void read_shards(opening *o, const char *index_path) {
 
 /* ---- The set ---- */
 
-static tensor *take_from_file(const tpn_params *params, const char *name, tpn_shape shape, bool optional) {
+static tensor *take_from_file(const tpn_params *params, const char *name, tpn_shape shape, param_role role) {
+    tpn_context *ctx = params->ctx;
     tensor *t = tpn_named_param(params, name);
     bool is_skipped = params->skipped && tpn_name_matches(name, params->skipped);
-    if (!t && (optional || is_skipped)) return NULL;
-    if (!t) return tpn_fail(params->ctx, TPN_ERROR_FORMAT, "the model's file has no \"%.80s\"", name);
+    if (!t && (role == AS_OPTIONAL_BUFFER || is_skipped)) return NULL;
+    if (!t) return tpn_fail(ctx, TPN_ERROR_FORMAT, "the model's file has no \"%.80s\"", name);
+    if (role == AS_PARAMETER && !is_float(dtype_of(t)))
+        return tpn_fail(ctx, TPN_ERROR_DTYPE,
+                        "\"%.80s\" is %s in the model's file, so it cannot be a parameter", name,
+                        tpn_dtype_name(dtype_of(t)));
+    if (role != AS_PARAMETER && t->grad)
+        return tpn_fail(ctx, TPN_ERROR_ARGUMENT,
+                        "\"%.80s\" was opened as a parameter; name it in the option `buffers`", name);
     if (has_shape(layout_of(t), shape)) return t;
-    return tpn_fail(params->ctx, TPN_ERROR_SHAPE, "\"%.80s\" is %s in the %s, but the layer needs %s", name,
+    return tpn_fail(ctx, TPN_ERROR_SHAPE, "\"%.80s\" is %s in the %s, but the layer needs %s", name,
                     SHAPE_TEXT(layout_of(t)), is_skipped ? "set" : "model's file",
                     tpn_shape_text(shape).text);
 }

@@ -44,31 +44,17 @@ static tpn_layer ended(const layer_builder *b, tpn_layer layer) {
 }
 
 /* The tensor that an opened set has for the layer, or NULL if the layer is to make it. */
-static tensor *take(const layer_builder *b, const char *suffix, tpn_shape shape, bool optional) {
+static tensor *from_file(const layer_builder *b, const char *suffix, tpn_shape shape, param_role role) {
     const char *name = b->begun && b->params->take ? tpn_join_names(b->ctx, b->name, suffix) : NULL;
-    return name ? b->params->take(b->params, name, shape, optional) : NULL;
+    return name ? b->params->take(b->params, name, shape, role) : NULL;
 }
 
-static tensor *from_file(const layer_builder *b, const char *suffix, tpn_shape shape) {
-    tensor *t = take(b, suffix, shape, false);
-    if (!t || is_float(dtype_of(t))) return t;
-    return tpn_fail(b->ctx, TPN_ERROR_DTYPE,
-                    "\"%.80s\" is %s in the model's file, so it cannot be a parameter", t->name,
-                    tpn_dtype_name(dtype_of(t)));
-}
-
-static tpn_tensor add_param(const layer_builder *b, const char *suffix, tpn_tensor initial) {
-    const tensor *t = from_file(b, suffix, tpn_shape_of(initial));
-    return t ? t->handle : tpn_param(b->params, tpn_join_names(b->ctx, b->name, suffix), initial);
-}
-
-/* An optional one is made if the file lacks it. */
-static tpn_tensor add_buffer(const layer_builder *b, const char *suffix, tpn_tensor initial, bool optional) {
-    const tensor *t = take(b, suffix, tpn_shape_of(initial), optional);
-    if (t && t->grad)
-        tpn_fail(b->ctx, TPN_ERROR_ARGUMENT,
-                 "\"%.80s\" was opened as a parameter; name it in the option `buffers`", t->name);
-    return t ? t->handle : tpn_buffer(b->params, tpn_join_names(b->ctx, b->name, suffix), initial);
+static tpn_tensor add_tensor(const layer_builder *b, const char *suffix, tpn_tensor initial,
+                             param_role role) {
+    const tensor *t = from_file(b, suffix, tpn_shape_of(initial), role);
+    if (t) return t->handle;
+    return (role == AS_PARAMETER ? tpn_param : tpn_buffer)(b->params, tpn_join_names(b->ctx, b->name, suffix),
+                                                           initial);
 }
 
 /* To drop a bias that was trained would give wrong results without a word. */
@@ -85,13 +71,14 @@ static tpn_tensor filled(const layer_builder *b, int64_t size, double value) {
 
 /* A parameter that is then filled where it lies, so that its values never need a second place. */
 static tensor *add_blank(const layer_builder *b, const char *suffix, tpn_shape shape) {
-    return operand(b->ctx, add_param(b, suffix, tpn_expand(tpn_scalar(b->ctx, b->options.dtype, 0), shape)));
+    tpn_tensor zeros = tpn_expand(tpn_scalar(b->ctx, b->options.dtype, 0), shape);
+    return operand(b->ctx, tpn_param(b->params, tpn_join_names(b->ctx, b->name, suffix), zeros));
 }
 
 /* Within 1 / sqrt(fan_in) of zero. */
 static tpn_tensor add_uniform(const layer_builder *b, const char *suffix, tpn_shape shape, double fan_in) {
     tpn_context *ctx = b->ctx;
-    tensor *t = from_file(b, suffix, shape);
+    tensor *t = from_file(b, suffix, shape, AS_PARAMETER);
     if (t) return t->handle;
     t = add_blank(b, suffix, shape);
     if (!t) return failed(ctx);
@@ -115,27 +102,26 @@ static tpn_layer add_filters(const layer_builder *b, tpn_shape shape, int64_t ou
 }
 
 static tpn_layer add_scale_and_shift(const layer_builder *b, int64_t size) {
-    tpn_tensor weight = add_param(b, "weight", filled(b, size, 1));
-    return (tpn_layer){weight,
-                       b->options.no_bias ? no_bias(b, "bias") : add_param(b, "bias", filled(b, size, 0))};
+    tpn_tensor weight = add_tensor(b, "weight", filled(b, size, 1), AS_PARAMETER);
+    return (tpn_layer){weight, b->options.no_bias ? no_bias(b, "bias")
+                                                  : add_tensor(b, "bias", filled(b, size, 0), AS_PARAMETER)};
 }
 
 static tpn_tensor add_one(const char *call, tpn_params *params, const char *name, tpn_tensor initial,
-                          bool learns) {
+                          param_role role) {
     layer_builder b = begin_layer(call, params, "", NULL);
     if (b.begun && !name) tpn_fail(b.ctx, TPN_ERROR_ARGUMENT, "the name is NULL");
     tpn_tensor added = failed(b.ctx);
-    if (b.begun && name && operand(b.ctx, initial))
-        added = learns ? add_param(&b, name, initial) : add_buffer(&b, name, initial, false);
+    if (b.begun && name && operand(b.ctx, initial)) added = add_tensor(&b, name, initial, role);
     return end_layer(&b) ? added : failed(b.ctx);
 }
 
 tpn_tensor tpn_layer_param(tpn_params *params, const char *name, tpn_tensor initial) {
-    return add_one("layer_param", params, name, initial, true);
+    return add_one("layer_param", params, name, initial, AS_PARAMETER);
 }
 
 tpn_tensor tpn_layer_buffer(tpn_params *params, const char *name, tpn_tensor initial) {
-    return add_one("layer_buffer", params, name, initial, false);
+    return add_one("layer_buffer", params, name, initial, AS_BUFFER);
 }
 
 tpn_layer tpn_linear_layer(tpn_params *params, const char *name, int64_t in, int64_t out,
@@ -202,7 +188,7 @@ tpn_layer tpn_group_norm_layer(tpn_params *params, const char *name, int64_t cha
 tpn_layer tpn_embedding_layer(tpn_params *params, const char *name, int64_t count, int64_t width,
                               const tpn_layer_options *options) {
     layer_builder b = begin_layer("embedding_layer", params, name, options);
-    tensor *weight = from_file(&b, "weight", TPN_SHAPE(count, width));
+    tensor *weight = from_file(&b, "weight", TPN_SHAPE(count, width), AS_PARAMETER);
     if (!weight) weight = tpn_fill_normal(b.ctx, add_blank(&b, "weight", TPN_SHAPE(count, width)));
     return ended(&b, (tpn_layer){handle_of(b.ctx, weight), TPN_NONE});
 }
@@ -212,10 +198,11 @@ tpn_batch_norm_state tpn_batch_norm_layer(tpn_params *params, const char *name, 
     layer_builder b = begin_layer("batch_norm_layer", params, name, options);
     tpn_layer affine = add_scale_and_shift(&b, channels);
     tpn_batch_norm_state state = {.weight = affine.weight, .bias = affine.bias};
-    state.running_mean = add_buffer(&b, "running_mean", filled(&b, channels, 0), false);
-    state.running_var = add_buffer(&b, "running_var", filled(&b, channels, 1), false);
+    state.running_mean = add_tensor(&b, "running_mean", filled(&b, channels, 0), AS_BUFFER);
+    state.running_var = add_tensor(&b, "running_var", filled(&b, channels, 1), AS_BUFFER);
     /* Files from older versions of PyTorch have no count. */
-    state.num_batches_tracked = add_buffer(&b, "num_batches_tracked", tpn_scalar(b.ctx, TPN_I64, 0), true);
+    state.num_batches_tracked =
+        add_tensor(&b, "num_batches_tracked", tpn_scalar(b.ctx, TPN_I64, 0), AS_OPTIONAL_BUFFER);
     tpn_tensor none = failed(b.ctx);
     return end_layer(&b) ? state : (tpn_batch_norm_state){none, none, none, none, none};
 }

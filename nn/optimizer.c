@@ -178,7 +178,7 @@ static void trapped_update(const tpn_optimizer *o, const tensor *condition) {
 static void step(const tpn_optimizer *o, const tensor *condition) {
     const tpn_context *ctx = o->params.ctx;
     if (!check_uses_are_known(o) || !tpn_prepare_optimizer(o, false)) return;
-    if (ctx->traps && (ctx->trap_nan || ctx->trap_inf))
+    if (!IS_COMPACT && ctx->traps && (ctx->trap_nan || ctx->trap_inf))
         trapped_update(o, condition);
     else
         update(o, condition);

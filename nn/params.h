@@ -6,6 +6,9 @@
 #include "src/master.h"
 #include "tapeline/nn.h"
 
+/* What a layer wants a tensor for. */
+typedef enum { AS_PARAMETER, AS_BUFFER, AS_OPTIONAL_BUFFER } param_role;
+
 /* A call that fails returns NULL for either, which every function here takes. */
 struct tpn_params {
     tpn_context *ctx;
@@ -17,8 +20,8 @@ struct tpn_params {
     tpn_params *buffers;  /* a set of the same form, whose arrays are unused; NULL until there is one */
 
     /* Of a set from tpn_open_params, and otherwise NULL. `take` gives the tensor of that name, which must
-     * have that shape. To have none is an error, unless it is optional or matches `skipped`. */
-    tensor *(*take)(const tpn_params *params, const char *name, tpn_shape shape, bool optional);
+     * fit the shape and the role. To have none is an error, unless it is optional or matches `skipped`. */
+    tensor *(*take)(const tpn_params *params, const char *name, tpn_shape shape, param_role role);
     const char *skipped;
     tpn_params *aliases; /* the other names of tied tensors, as a set of the same form; or NULL */
 

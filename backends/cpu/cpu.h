@@ -5,14 +5,6 @@
 #include "backends/backend.h"
 #include "backends/cpu/pool.h"
 
-/* A build with TPN_COMPACT is for microcontrollers. It gives the same bits as any other, from the least code:
- * its loops are shared and not tuned, and it lacks the transcendental functions of float64. */
-#ifdef TPN_COMPACT
-enum { IS_COMPACT = true };
-#else
-enum { IS_COMPACT = false };
-#endif
-
 /* A host's job system needs no threads of ours. Only a compact build without them leaves it out too. */
 #if defined(TPN_WITH_THREADS) || !defined(TPN_COMPACT)
 #define HAS_PARALLEL_FOR 1
