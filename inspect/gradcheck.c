@@ -464,7 +464,7 @@ static void find_singular_point(checker *c) {
     ctx->trap_singular = trap_singular;
     if (ctx->status != TPN_ERROR_TRAP) return;
     (void)snprintf(c->singular, sizeof c->singular, "%s", strchr(ctx->message, ' ') + 1);
-    char *remedy = strrchr(c->singular, ';');
+    char *remedy = strchr(c->singular, ';');
     if (remedy && strlen(c->singular) + 1 == sizeof c->singular) *remedy = '\0'; /* half of one is no help */
     tpn_clear_error(ctx);
 }

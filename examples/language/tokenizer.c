@@ -159,8 +159,8 @@ typedef struct {
 } encoder;
 
 /* Each match of this split is a piece, and so is the text between two. The next split cuts those. */
-static void encode_piece(encoder *e, const char *text, size_t length,
-                         int split) { // NOLINT(misc-no-recursion)
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as there are splits */
+static void encode_piece(encoder *e, const char *text, size_t length, int split) {
     if (length > 0 && split == e->t->split_count) {
         e->count += encode_word(&e->t->bpe, text, length, e->ids + e->count);
         return;
