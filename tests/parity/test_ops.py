@@ -322,6 +322,12 @@ case(
     lambda x: x * x.detach(),
     matrix,
 )
+case(
+    "layer_buffer",
+    lambda x: tpn.mul(x, tpn.layer_buffer(tpn.params_new(tpn.ctx), b"scale", x)),
+    lambda x: x * x.detach(),
+    matrix,
+)
 case("embedding", lambda i, w: tpn.embedding(i, w, None), functional.embedding, below(5, 2, 6), matrix)
 case(
     "embedding with max_norm",

@@ -162,8 +162,12 @@ typedef struct {
 #define I64_ROW(name, inputs, ...) ROW(name, inputs, TPN_I64)
 static const formula_row rows[] = {F32_FORMULAS(F32_ROW) F64_FORMULAS(F64_ROW) INTEGER_FORMULAS(I64_ROW)};
 
-static tensor *some_values(tpn_dtype dtype) {
+/* A series takes its order as an input, which the library makes a small whole number. */
+static tensor *some_values(const formula_row *row, int input) {
     tpn_shape shape = TPN_SHAPE(50000);
+    tpn_dtype dtype = row->dtype;
+    if (input == 1 && (row->code == FORMULA_stumpff || row->code == FORMULA_arctan_ratio))
+        return look_up(tpn_floor(random_tensor(dtype, shape, 0, 6)));
     return look_up(is_float(dtype) ? special_tensor(dtype, shape) : random_tensor(dtype, shape, -3, 3));
 }
 
@@ -172,14 +176,14 @@ CPU_TEST(an_input_is_declared_as_read_exactly_if_it_can_change_the_result) {
         tpn_scope scope = tpn_begin(ctx);
         tensor *in[MAX_INPUTS];
         for (int i = 0; i < row->inputs; i++)
-            in[i] = some_values(row->dtype);
+            in[i] = some_values(row, i);
         command c = {
             .kind = COMMAND_MAP, .code = (int)row->code, .compute = row->dtype, .inputs = row->inputs};
         tpn_tensor before =
             tpn_map(ctx, row->dtype, row->code, row->dtype, (inputs){row->inputs, in})->handle;
         for (int i = 0; i < row->inputs; i++) {
             note("input %d of %s, in %s", i, row->name, tpn_dtype_name(row->dtype));
-            in[i] = some_values(row->dtype);
+            in[i] = some_values(row, i);
             tpn_tensor after =
                 tpn_map(ctx, row->dtype, row->code, row->dtype, (inputs){row->inputs, in})->handle;
             tpn_tensor differs =
