@@ -176,7 +176,7 @@ static tpn_tensor feed_forward(const model_config *c, const transformer_block *b
     return project(hidden, &block->projections[DOWN]);
 }
 
-/* ids [batch, length] to [batch, length, width]. */
+/* ids [batch, length] to [batch, length, width]. With the cache, it gives only the last token's row. */
 static tpn_tensor run_blocks(const transformer *net, tpn_tensor ids, placement at) {
     const model_config *c = &net->config;
     tpn_tensor x = tpn_cast(tpn_embedding(ids, net->tokens, NULL), TPN_F32);
@@ -192,6 +192,7 @@ static tpn_tensor run_blocks(const transformer *net, tpn_tensor ids, placement a
     tpn_scope scope = at.uses_cache ? tpn_begin_inference(x.ctx) : (tpn_scope){0};
     for (const transformer_block *block = net->blocks; block < net->blocks + c->blocks; block++) {
         x = tpn_add(x, attend(c, block, normed(c, x, block->norms[0]), &at));
+        if (at.uses_cache && block == net->blocks + c->blocks - 1) x = tpn_unsqueeze(tpn_select(x, 1, -1), 1);
         if (at.uses_cache) tpn_restart(scope, 1, &x);
         x = tpn_add(x, feed_forward(c, block, normed(c, x, block->norms[1])));
         if (at.uses_cache) tpn_restart(scope, 1, &x);
@@ -222,8 +223,7 @@ tpn_tensor next_logits(transformer *net, tpn_tensor ids) {
     tpn_tensor last = TPN_NONE;
     for (int64_t done = 0; done < tpn_numel(ids); done += LONGEST_PIECE) {
         tpn_tensor piece = tpn_unsqueeze(tpn_slice(ids, 0, done, done + LONGEST_PIECE, 1), 0);
-        last = tpn_select(tpn_select(run_blocks(net, piece, (placement){true, .first = net->cached}), 0, 0),
-                          0, -1);
+        last = tpn_reshape(run_blocks(net, piece, (placement){true, .first = net->cached}), TPN_SHAPE(-1));
         net->cached += tpn_dim(piece, 1);
         tpn_restart(scope, 1, &last);
     }
