@@ -55,7 +55,7 @@ foreach folder, topics : suites
   test_programs += {folder: program}
   foreach device : ['cpu', 'cuda']
     test(folder, program, args: device, suite: device, env: test_env, timeout: 600,
-      workdir: meson.project_source_root())
+      priority: folder == 'backends' ? 1 : 0, workdir: meson.project_source_root()) # the longest start first
   endforeach
 endforeach
 
@@ -65,7 +65,8 @@ if not compact and has_dlopen and not meson.is_cross_build()
     'export/shortcut.c', 'export/steps.c', 'plan/programs.c', golden_run, link_with: harness, dependencies: [test_deps, dl_dep],
     c_args: '-D_POSIX_C_SOURCE=200809L')
   foreach device : ['cpu', 'cuda']
-    test('export', export_tests, args: device, suite: device == 'cpu' ? 'export' : device, env: test_env, timeout: 1200)
+    test('export', export_tests, args: device, suite: device == 'cpu' ? 'export' : device, env: test_env, timeout: 1200,
+      priority: 2)
   endforeach
 endif
 
