@@ -10,7 +10,6 @@ typedef struct {
     tensor *x, *y;
     int count;
     tensor **steps; /* their results, in the tape's order */
-
 } tape_path;
 
 /* It makes the checks that a backward pass from y to x would. The path lies in the current scope. */

@@ -24,15 +24,19 @@ if with_io
   executable('fashion_mnist', 'fashion_mnist.c', 'support/mnist.c', 'support/resume.c', dependencies: support_dep)
   tabular = executable('tabular', 'tabular.c', 'support/look_alike.c', 'support/resume.c', 'support/schema.c',
     dependencies: support_dep)
+
+  # A model hub's folders, for the two examples of pretrained models.
+  hub = static_library('hub', 'support/hub.c', 'support/resume.c', 'support/text.c', 'support/tuned.c',
+    dependencies: [support_dep, io_deps])
+  hub_dep = declare_dependency(link_with: hub, dependencies: [support_dep, io_deps])
 endif
 
 pcre2_dep = dependency('libpcre2-8', required: false)
 with_language_model = with_io and pcre2_dep.found()
 if with_language_model
   language = static_library('language', 'language/adapter.c', 'language/bpe.c', 'language/config.c',
-    'language/tokenizer.c', 'language/transformer.c', 'support/hub.c', 'support/resume.c', 'support/text.c',
-    'support/tuned.c', dependencies: [support_dep, io_deps, pcre2_dep])
-  language_dep = declare_dependency(link_with: language, dependencies: [support_dep, io_deps])
+    'language/tokenizer.c', 'language/transformer.c', dependencies: [hub_dep, pcre2_dep])
+  language_dep = declare_dependency(link_with: language, dependencies: hub_dep)
   language_model = executable('language_model', 'language_model.c', dependencies: language_dep)
 endif
 

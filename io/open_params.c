@@ -155,9 +155,7 @@ static json_t *read_index(tpn_context *ctx, const char *path) {
 }
 
 static void read_shards(opening *o, const char *index_path) {
-    size_t folder = strlen(index_path);
-    while (folder > 0 && !strchr(FOLDER_MARKS, index_path[folder - 1]))
-        folder--;
+    size_t folder = tpn_folder_length(index_path);
     json_t *shards = read_index(o->ctx, index_path), *listed = NULL;
     const char *shard = NULL;
     json_object_foreach(shards, shard, listed) {

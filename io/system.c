@@ -8,12 +8,12 @@
 #include <string.h>
 #include <sys/stat.h>
 
-static size_t folder_length(const char *path);
-
 #ifdef _WIN32
 #include <io.h>
 #include <process.h>
 #include <windows.h>
+
+#define FOLDER_MARKS "/\\:"
 
 typedef struct _stat64 file_status;
 
@@ -87,6 +87,8 @@ static void sync_folder(const char *folder) { (void)folder; }
 #else
 #include <unistd.h>
 
+#define FOLDER_MARKS "/"
+
 typedef struct stat file_status;
 
 FILE *tpn_open_to_read(const char *path) { return fopen(path, "rb"); }
@@ -104,7 +106,7 @@ static char *find_target(const char *path, bool exists) {
     if (exists) return realpath(path, NULL);
     char *target = errno == ENOENT ? strdup(path) : NULL; /* not for a loop, or a link that is forbidden */
     for (int links = 0; target && links < MOST_LINKS; links++) {
-        size_t folder = folder_length(target);
+        size_t folder = tpn_folder_length(target);
         char *next = calloc(folder + FILENAME_MAX + 1, 1);
         if (next && readlink(target, next + folder, FILENAME_MAX) < 0) {
             free(next);
@@ -143,7 +145,7 @@ uint64_t tpn_file_size(FILE *file) {
     return fstat(fileno(file), &status) == 0 && is_regular(status.st_mode) ? (uint64_t)status.st_size : 0;
 }
 
-static size_t folder_length(const char *path) {
+size_t tpn_folder_length(const char *path) {
     size_t length = strlen(path);
     while (length > 0 && !strchr(FOLDER_MARKS, path[length - 1]))
         length--;
@@ -153,7 +155,7 @@ static size_t folder_length(const char *path) {
 /* The first free name, as other threads may be saving in the same folder. */
 static void create_temporary(replacement *r) {
     enum { NAME_SIZE = 48, ATTEMPTS = 10000 };
-    size_t folder = folder_length(r->target);
+    size_t folder = tpn_folder_length(r->target);
     r->temporary = malloc(folder + NAME_SIZE);
     if (!r->temporary) return;
     memcpy(r->temporary, r->target, folder);
@@ -186,7 +188,7 @@ bool tpn_end_replacement(replacement *r, bool keep) {
     if (whole && r->temporary && !move_over(r->temporary, r->target)) whole = false, cause = errno;
 
     if (whole && r->temporary) {
-        r->target[folder_length(r->target)] = '\0';
+        r->target[tpn_folder_length(r->target)] = '\0';
         sync_folder(r->target);
     } else if (r->file && r->temporary) {
         remove_file(r->temporary);

@@ -7,11 +7,8 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#ifdef _WIN32
-#define FOLDER_MARKS "/\\:"
-#else
-#define FOLDER_MARKS "/"
-#endif
+/* Of the path up to and with its last separator; 0 if it has none. */
+size_t tpn_folder_length(const char *path);
 
 FILE *tpn_open_to_read(const char *path);
 

@@ -22,9 +22,11 @@ static const char *flags_text(tpn_context *ctx, const tuned_layout *l, const cha
 }
 
 settings read_saved_flags(const tuned_layout *l, const char *folder) {
+    settings flags = {NULL, CHECKPOINT_FILE};
+    if (!folder) return flags;
     tpn_context *ctx = tpn_open(NULL);
-    const char *text = folder ? flags_text(ctx, l, folder) : NULL;
-    settings flags = {json_loads(text, 0, NULL), CHECKPOINT_FILE};
+    const char *text = flags_text(ctx, l, folder);
+    if (text) flags.json = json_loads(text, 0, NULL);
     tpn_close(ctx);
     return flags;
 }
