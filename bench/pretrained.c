@@ -12,7 +12,7 @@
 #include "examples/support/clock.h"
 #include "examples/support/fail.h"
 
-enum { PROMPT = 1024, CACHED = 128, TOKENS = 32, BATCH = 4, PASSAGE = 128, REPEATS = 3 };
+enum { PROMPT = 1024, CACHED = 128, TOKENS = 32, BATCH = 4, SEQUENCE_LENGTH = 128, REPEATS = 3 };
 
 typedef struct {
     double seconds, check;
@@ -51,7 +51,8 @@ static outcome time_tuning(transformer *net) {
     tpn_context *ctx = net->tokens.ctx;
     adapter lora = new_adapter(net, 8, 16, net->config.names->usual_targets);
     tuner t = {net, lora.params, tpn_adamw(lora.params, 1e-4, NULL),
-               .passages = tpn_reshape(some_ids(ctx, (int64_t)BATCH * (PASSAGE + 1)), TPN_SHAPE(BATCH, -1))};
+               .sequences =
+                   tpn_reshape(some_ids(ctx, (int64_t)BATCH * (SEQUENCE_LENGTH + 1)), TPN_SHAPE(BATCH, -1))};
     tpn_plan plan = tpn_compile(ctx, tuning_step, &t, 1, &t.loss);
     outcome best = {INFINITY, 0};
     for (int repeat = 0; repeat < REPEATS; repeat++) {

@@ -9,7 +9,7 @@ import peft
 import torch
 from transformers import AutoModelForCausalLM, GPT2LMHeadModel, LlamaForCausalLM, logging  # noqa: F401
 
-PROMPT, CACHED, TOKENS, BATCH, PASSAGE, REPEATS = 1024, 128, 32, 4, 128, 3
+PROMPT, CACHED, TOKENS, BATCH, SEQUENCE_LENGTH, REPEATS = 1024, 128, 32, 4, 128, 3
 
 
 def process_bytes(key: str) -> int:
@@ -38,13 +38,13 @@ def time_tuning(model: torch.nn.Module) -> tuple[float, float]:
     model = peft.get_peft_model(model, config).eval()
     learned = [p for p in model.parameters() if p.requires_grad]
     adamw = torch.optim.AdamW(learned, 1e-4, fused=True)
-    passages = some_ids(BATCH * (PASSAGE + 1)).view(BATCH, -1)
+    sequences = some_ids(BATCH * (SEQUENCE_LENGTH + 1)).view(BATCH, -1)
     times, losses = [], []
     for _ in range(REPEATS):
         began = time.perf_counter()
         adamw.zero_grad()
-        logits = model(passages[:, :-1], use_cache=False).logits.flatten(0, 1).float()
-        loss = torch.nn.functional.cross_entropy(logits, passages[:, 1:].flatten())
+        logits = model(sequences[:, :-1], use_cache=False).logits.flatten(0, 1).float()
+        loss = torch.nn.functional.cross_entropy(logits, sequences[:, 1:].flatten())
         del logits
         loss.backward()
         torch.nn.utils.clip_grad_norm_(learned, 1)

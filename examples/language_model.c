@@ -17,7 +17,7 @@ enum { STEPS = 100, ROUND_STEPS = 25, RANK = 8 };
 typedef struct {
     tpn_config context;
     const char *model, *text, *dtype, *prompt, *prompt_file, *targets, *save, *resume;
-    int length, top_k, steps, batch, passage, rank;
+    int length, top_k, steps, batch, sequence_length, rank;
     double temperature, top_p, rate;
 } request;
 
@@ -69,35 +69,36 @@ static void write_text(const request *r, transformer *net, const tokenizer *word
 
 /* ---- Fine-tuning ---- */
 
-/* The text, cut into [passages, length + 1]. A text that is shorter than --passage is one passage. */
-static tpn_tensor read_passages(tpn_context *ctx, const request *r, const model_config *c,
-                                const tokenizer *words) {
-    if (r->passage > c->context)
-        fail("--passage %d is past the model's context of %d", r->passage, c->context);
+/* The text, cut into [sequences, length + 1]. A text that is shorter than --sequence-length is one sequence.
+ */
+static tpn_tensor read_sequences(tpn_context *ctx, const request *r, const model_config *c,
+                                 const tokenizer *words) {
+    if (r->sequence_length > c->context)
+        fail("--sequence-length %d is past the model's context of %d", r->sequence_length, c->context);
     char *text = read_text(r->text);
     tpn_tensor ids = tokenize(ctx, words, text, r->text);
     free(text);
-    int64_t labels = tpn_numel(ids) - 1, length = labels < r->passage ? labels : r->passage;
+    int64_t labels = tpn_numel(ids) - 1, length = labels < r->sequence_length ? labels : r->sequence_length;
     if (labels < 1) fail("%s is too short to learn from: that takes two tokens", r->text);
     int64_t count = (labels + length - 1) / length;
-    printf("%s has %lld tokens, in %lld passages\n", r->text, (long long)labels + 1, (long long)count);
-    /* The last passage overlaps the one before it, so that none is short. */
+    printf("%s has %lld tokens, in %lld sequences\n", r->text, (long long)labels + 1, (long long)count);
+    /* The last sequence overlaps the one before it, so that none is short. */
     tpn_tensor starts = tpn_clamp(tpn_mul_scalar(tpn_arange(ctx, TPN_I64, count), (double)length), 0,
                                   (double)(labels - length));
     return tpn_take(ids, 0, tpn_add(tpn_unsqueeze(starts, 1), tpn_arange(ctx, TPN_I64, length + 1)));
 }
 
 /* Takes the steps from *step up to the end of its round, or to `last`. */
-static void tune_round(const tuner *t, tpn_plan plan, tpn_tensor passages, const tpn_batches *batches,
+static void tune_round(const tuner *t, tpn_plan plan, tpn_tensor sequences, const tpn_batches *batches,
                        int64_t *step, int last) {
     int round = (int)(*step / ROUND_STEPS), rounds = (last - 1) / ROUND_STEPS + 1;
     int64_t first = *step, end = round + 1 < rounds ? (round + INT64_C(1)) * ROUND_STEPS : last;
-    int64_t tokens = batches->batch_size * (tpn_dim(passages, 1) - 1);
+    int64_t tokens = batches->batch_size * (tpn_dim(sequences, 1) - 1);
     progress bar = progress_begin("round", round, rounds, (end - first) * tokens, "tokens");
     double total = 0;
     while (*step < end) {
         tpn_scope scope = tpn_begin(plan.ctx);
-        tpn_copy(t->passages, tpn_take(passages, 0, tpn_batch_indices(plan.ctx, batches, (*step)++)));
+        tpn_copy(t->sequences, tpn_take(sequences, 0, tpn_batch_indices(plan.ctx, batches, (*step)++)));
         tpn_replay(plan);
         total += tpn_item(t->loss);
         tpn_end(scope);
@@ -109,13 +110,13 @@ static void tune_round(const tuner *t, tpn_plan plan, tpn_tensor passages, const
     progress_end(&bar, total / (double)(end - first));
 }
 
-static void fine_tune(const request *r, const transformer *net, const adapter *lora, tpn_tensor passages) {
-    tpn_context *ctx = passages.ctx;
+static void fine_tune(const request *r, const transformer *net, const adapter *lora, tpn_tensor sequences) {
+    tpn_context *ctx = sequences.ctx;
     tpn_scope scope = tpn_begin(ctx);
-    tpn_batches batches = {.rows = tpn_dim(passages, 0), .drop_last = true};
+    tpn_batches batches = {.rows = tpn_dim(sequences, 0), .drop_last = true};
     batches.batch_size = batches.rows < r->batch ? batches.rows : r->batch;
     tuner t = {net, lora->params, tpn_adamw(lora->params, r->rate, NULL),
-               .passages = tpn_zeros(ctx, TPN_I32, TPN_SHAPE(batches.batch_size, tpn_dim(passages, 1)))};
+               .sequences = tpn_zeros(ctx, TPN_I32, TPN_SHAPE(batches.batch_size, tpn_dim(sequences, 1)))};
     tpn_checkpoint run = {.params = t.params, .optimizer_count = 1, .optimizers = &t.adamw};
     batches.seed = start_or_resume_tuning(ctx, &adapter_layout, &run, r->context.seed, r->resume);
     tpn_set_rate(t.adamw, r->rate);
@@ -124,11 +125,12 @@ static void fine_tune(const request *r, const transformer *net, const adapter *l
         fail("%s has had %lld steps already; ask for more with --steps", r->resume, (long long)run.position);
     if (r->save) prepare_to_save(ctx, &adapter_layout, r->save);
     json_t *config = adapter_config(lora, net, r->model);
-    json_t *flags = json_pack("{s:i, s:i, s:f}", "batch", r->batch, "passage", r->passage, "rate", r->rate);
+    json_t *flags = json_pack("{s:i, s:i, s:f}", "batch", r->batch, "sequence_length", r->sequence_length,
+                              "rate", r->rate);
 
     tpn_plan plan = tpn_compile(ctx, tuning_step, &t, 1, &t.loss);
     while (run.position < steps) {
-        tune_round(&t, plan, passages, &batches, &run.position, steps);
+        tune_round(&t, plan, sequences, &batches, &run.position, steps);
         if (r->save) save_run(ctx, &adapter_layout, r->save, run, config, flags);
     }
     json_decref(flags);
@@ -141,7 +143,7 @@ static request read_flags(int argc, char **argv, settings saved) {
     request r = {.length = 100,
                  .top_k = 50,
                  .batch = size_setting(saved, "batch", 4),
-                 .passage = size_setting(saved, "passage", 128),
+                 .sequence_length = size_setting(saved, "sequence_length", 128),
                  .temperature = 0.8,
                  .top_p = 0.95,
                  .rate = number_setting(saved, "rate", 5e-4)};
@@ -155,8 +157,8 @@ static request read_flags(int argc, char **argv, settings saved) {
         {"--top-k", "draw among so many of the likeliest; 0 for all", .count = &r.top_k, .takes_zero = true},
         {"--top-p", "and among the fewest whose chances add up to this", .number = &r.top_p},
         {"--steps", "of fine-tuning in all; 100 if not given", .count = &r.steps},
-        {"--batch", "the passages in a step", .count = &r.batch},
-        {"--passage", "the tokens in a passage", .count = &r.passage},
+        {"--batch", "the sequences in a step", .count = &r.batch},
+        {"--sequence-length", "the tokens in a sequence", .count = &r.sequence_length},
         {"--rate", "the learning rate", .number = &r.rate},
         {"--rank", "of a new adapter; 8 if not given", .count = &r.rank},
         {"--targets", "its modules; c_attn or q_proj,v_proj if not given", .text = &r.targets},
@@ -191,7 +193,7 @@ int main(int argc, char **argv) {
     char *from_file = r.prompt_file ? read_text(r.prompt_file) : NULL;
     const char *prompt = from_file ? from_file : r.prompt ? r.prompt : "";
     tpn_tensor ids = r.length ? prompt_ids(ctx, &r, &config, words, prompt) : TPN_NONE;
-    tpn_tensor passages = r.text ? read_passages(ctx, &r, &config, words) : TPN_NONE;
+    tpn_tensor sequences = r.text ? read_sequences(ctx, &r, &config, words) : TPN_NONE;
 
     transformer net = open_transformer(ctx, r.model, config, r.dtype);
     adapter lora = {.rank = r.rank ? r.rank : RANK};
@@ -200,7 +202,7 @@ int main(int argc, char **argv) {
     else if (r.text)
         lora = new_adapter(&net, lora.rank, 2.0 * lora.rank,
                            r.targets ? r.targets : config.names->usual_targets);
-    if (r.text) fine_tune(&r, &net, &lora, passages);
+    if (r.text) fine_tune(&r, &net, &lora, sequences);
 
     if (r.length) {
         tpn_seed(ctx,

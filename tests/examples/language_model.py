@@ -123,7 +123,7 @@ class Example:
         self.assertIn(cause, result.stderr)
 
     def tune(self, *arguments, text="verse.txt"):
-        return self.succeeds(text, "--passage", "40", "--rate", "0.02", "--length", "0", *arguments)
+        return self.succeeds(text, "--sequence-length", "40", "--rate", "0.02", "--length", "0", *arguments)
 
     def test_learns_a_text_and_writes_it(self):
         losses = re.findall(
@@ -145,7 +145,7 @@ class Example:
         self.assertEqual(whole.read_bytes(), parts.read_bytes())
 
     def test_a_resumed_run_keeps_its_flags_and_starts_from_the_adapter(self):
-        flags = ["verse.txt", "--length=0", "--passage=7", "--batch=3", "--rate=2e-3"]
+        flags = ["verse.txt", "--length=0", "--sequence-length=7", "--batch=3", "--rate=2e-3"]
         self.succeeds(*flags, "--save=whole", "--steps=4")
         self.succeeds(*flags, "--save=parts", "--steps=2")
         self.succeeds("verse.txt", "--length=0", "--resume=parts", "--save=parts", "--steps=4")
@@ -174,7 +174,7 @@ class Llama(Example, unittest.TestCase):
             ("vocab_size", 200, "vocab_size"),
         ]:
             self.write("config.json", self.config | COMMON | {key: value})
-            self.refuses(cause, "verse.txt", "--passage=8", "--save", "lora")
+            self.refuses(cause, "verse.txt", "--sequence-length=8", "--save", "lora")
         self.assertFalse((self.folder / "lora").exists())
 
     def test_shards_are_read_but_only_inside_the_folder(self):
@@ -192,7 +192,7 @@ class Gpt2(Example, unittest.TestCase):
 
     def test_the_context_is_a_limit(self):
         self.refuses("65 tokens, which is past the model's context of 64", "--prompt", "x" * 65)
-        self.refuses("--passage 65", "verse.txt", "--passage=65")
+        self.refuses("--sequence-length 65", "verse.txt", "--sequence-length=65")
         self.assertIn("filled the model's context", self.start("--prompt", "x" * 64).stderr)
 
     def test_a_text_from_windows_is_the_same_text(self):
@@ -201,15 +201,15 @@ class Gpt2(Example, unittest.TestCase):
         self.assertEqual(self.succeeds("--prompt-file", "unix"), self.succeeds("--prompt-file", "windows"))
         for encoding, cause in [("latin-1", "not UTF-8"), ("utf-16", "UTF-16")]:
             (self.folder / "other").write_text(VERSE, encoding=encoding)
-            self.refuses(cause, "other", "--passage=8")
+            self.refuses(cause, "other", "--sequence-length=8")
 
     def test_bad_tokenizers_and_adapters_are_refused_by_name(self):
-        self.refuses("q_proj", "verse.txt", "--passage=8", "--targets", "q_proj")
+        self.refuses("q_proj", "verse.txt", "--sequence-length=8", "--targets", "q_proj")
         self.refuses("adapter_config.json", "--resume", "absent")
         self.tune("--save", "lora", "--steps", "1")
-        self.refuses("already", "verse.txt", "--passage=8", "--resume", "lora", "--steps", "1")
+        self.refuses("already", "verse.txt", "--sequence-length=8", "--resume", "lora", "--steps", "1")
         (self.folder / "lora/checkpoint.safetensors").unlink()
-        self.refuses("will not replace", "verse.txt", "--passage=8", "--save", "lora")
+        self.refuses("will not replace", "verse.txt", "--sequence-length=8", "--save", "lora")
         for key, value in [("use_dora", True), ("init_lora_weights", "pissa_niter_2"), ("bias", "lora_only")]:
             self.write("lora/adapter_config.json", {"peft_type": "LORA", "r": 8, key: value})
             self.refuses(f'"{key}"', "--resume", "lora")

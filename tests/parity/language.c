@@ -39,12 +39,12 @@ static void find_losses(tpn_params *results, const transformer *net, const adapt
                         tpn_tensor batches) {
     tpn_context *ctx = batches.ctx;
     tuner t = {net, lora->params, tpn_adamw(lora->params, 1e-3, NULL),
-               .passages = tpn_clone(tpn_select(batches, 0, 0))};
+               .sequences = tpn_clone(tpn_select(batches, 0, 0))};
     tpn_tensor losses =
         tpn_buffer(results, "losses", tpn_zeros(ctx, TPN_F32, TPN_SHAPE(tpn_dim(batches, 0))));
     tpn_plan plan = tpn_compile(ctx, tuning_step, &t, 1, &t.loss);
     for (int64_t step = 0; step < tpn_dim(batches, 0); step++) {
-        tpn_copy(t.passages, tpn_select(batches, 0, step));
+        tpn_copy(t.sequences, tpn_select(batches, 0, step));
         tpn_replay(plan);
         tpn_copy(tpn_select(losses, 0, step), t.loss);
     }

@@ -104,7 +104,14 @@ class LanguageModel:
         text, ours, theirs = self.scratch / "text", self.scratch / "ours", self.scratch / "theirs"
         text.write_text(PROSE)
         self.example(
-            text, "--save", ours, "--steps=2", "--batch=1", "--passage=16", "--rate=3e-3", "--length=0"
+            text,
+            "--save",
+            ours,
+            "--steps=2",
+            "--batch=1",
+            "--sequence-length=16",
+            "--rate=3e-3",
+            "--length=0",
         )
         model = peft.PeftModel.from_pretrained(self.reference(), ours)
         self.assertTrue(all(p.any() for name, p in model.named_parameters() if "lora_" in name))
