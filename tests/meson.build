@@ -37,6 +37,10 @@ harness = static_library('harness', 'harness/edge_cases.c', 'harness/expect.c', 
 test_env = environment()
 test_env.append('ASAN_OPTIONS', 'allocator_may_return_null=1', separator: ':')
 
+# Processes that share a card slow each other many times over, so the cuda runs go last, and one by one. Most of their
+# time goes to compiling kernels.
+on_cuda = {'args': 'cuda', 'suite': 'cuda', 'env': test_env, 'is_parallel': false, 'priority': -1, 'timeout': 3600}
+
 test_programs = {}
 foreach folder, topics : suites
   test_sources = []
@@ -53,10 +57,9 @@ foreach folder, topics : suites
   program = executable('test_' + folder, test_sources, link_with: harness,
     dependencies: [test_deps, folder == 'embedding' ? embedding_dep : []])
   test_programs += {folder: program}
-  foreach device : ['cpu', 'cuda']
-    test(folder, program, args: device, suite: device, env: test_env, timeout: 600,
-      priority: folder == 'backends' ? 1 : 0, workdir: meson.project_source_root()) # the longest start first
-  endforeach
+  test(folder, program, args: 'cpu', suite: 'cpu', env: test_env, timeout: 600,
+    priority: folder == 'backends' ? 1 : 0, workdir: meson.project_source_root()) # the longest start first
+  test(folder, program, workdir: meson.project_source_root(), kwargs: on_cuda)
 endforeach
 
 # These compile what they export, and load it. They take a while, and so have a suite of their own.
@@ -64,10 +67,8 @@ if not compact and has_dlopen and not meson.is_cross_build()
   export_tests = executable('test_export', 'export/built.c', 'export/refusals.c', 'export/same_bits.c',
     'export/shortcut.c', 'export/steps.c', 'plan/programs.c', golden_run, link_with: harness, dependencies: [test_deps, dl_dep],
     c_args: '-D_POSIX_C_SOURCE=200809L')
-  foreach device : ['cpu', 'cuda']
-    test('export', export_tests, args: device, suite: device == 'cpu' ? 'export' : device, env: test_env, timeout: 1200,
-      priority: 2)
-  endforeach
+  test('export', export_tests, args: 'cpu', suite: 'export', env: test_env, timeout: 1200, priority: 2)
+  test('export', export_tests, kwargs: on_cuda)
 endif
 
 # Every float32 through each function of one argument. Slow.
