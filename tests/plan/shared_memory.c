@@ -1,7 +1,6 @@
 /* The smallest jobs that reach each kind of GPU kernel in which threads share memory, and that take its loop
- * round more than once. They are small enough for racecheck:
- *
- *     CK_RUN_CASE=shared_memory compute-sanitizer --tool racecheck build/tests/test_plan cuda */
+ * round more than once. They are small enough for racecheck: see docs/architecture.md. Their inputs are
+ * finite, and tests/backends/gpu_attention.c has the paths that attention takes at NaN and infinity. */
 #include "tests/plan/settings.h"
 
 enum { MOST_INPUTS = 3 };
@@ -45,16 +44,18 @@ static const struct {
     {"16 splits", product, SINGLE, {{2, {20, 600}}, {2, {600, 20}}}},
     {"4 splits of float64", product, DOUBLE, {{2, {40, 200}}, {2, {200, 36}}}},
     {"a thin product", product, SINGLE, {{2, {1, 600}}, {2, {600, 40}}}},
-    {"tensor cores, 1 and 4 splits", product, MIXED, {{2, {40, 200}}, {2, {200, 36}}}},
+    {"tensor cores, 1 split", product, MIXED, {{3, {88, 64, 70}}, {3, {88, 70, 64}}}},
+    {"tensor cores, 4 splits", product, MIXED, {{2, {40, 200}}, {2, {200, 36}}}},
     {"tensor cores, 8 splits", product, MIXED, {{2, {20, 600}}, {2, {600, 20}}}},
     {"gathered windows", convolution, SINGLE, {{4, {2, 16, 8, 8}}, {4, {8, 16, 3, 3}}}},
     {"gathered windows on tensor cores", convolution, MIXED, {{4, {2, 16, 8, 8}}, {4, {8, 16, 3, 3}}}},
     {"attention, few rows", attention, SINGLE, {{2, {140, 16}}, {2, {140, 16}}, {2, {140, 16}}}},
-    {"attention, many rows", attention, SINGLE, {{3, {132, 40, 4}}, {3, {132, 40, 4}}, {3, {132, 40, 4}}}},
+    {"attention, many rows", attention, SINGLE, {{3, {66, 70, 4}}, {3, {66, 70, 4}}, {3, {66, 70, 4}}}},
     {"attention, wide heads", masked_attention, DOUBLE, {{2, {9, 70}}, {2, {70, 70}}, {2, {70, 70}}}},
     {"attention on tensor cores", attention, MIXED, {{2, {140, 32}}, {2, {140, 32}}, {2, {140, 32}}}},
     {"the same, wide and masked", masked_attention, MIXED, {{2, {70, 72}}, {2, {140, 72}}, {2, {140, 72}}}},
-    {"sorted indices", lookup, SINGLE, {{2, {300, 8}}}},
+    {"too wide for tensor cores", attention, MIXED, {{2, {20, 132}}, {2, {70, 132}}, {2, {70, 132}}}},
+    {"sorted indices", lookup, SINGLE, {{2, {300, 64}}}}, /* the gradient of shorter rows does not sort */
     {"top k", largest, SINGLE, {{2, {2, 3000}}}},
     {"short rows", along_rows, SINGLE, {{2, {70, 100}}, {1, {100}}}},
     {"rows of several chunks", along_rows, SINGLE, {{2, {3, 3000}}, {1, {3000}}}},
