@@ -24,7 +24,8 @@ static const char *value_name(const flag *f) {
 
 static void describe(const flag *f) {
     int width = printf("  %s %s", f->name, value_name(f));
-    printf("%*s%s", HELP_COLUMN - width, "", f->help);
+    bool fits = width + 2 <= HELP_COLUMN;
+    printf("%s%*s%s", fits ? "" : "\n", fits ? HELP_COLUMN - width : HELP_COLUMN, "", f->help);
 
     if (f->count && *f->count) printf(" (default: %d)", *f->count);
     if (f->seed) printf(" (default: %" PRIu64 ")", *f->seed);
