@@ -147,7 +147,7 @@ static request read_flags(int argc, char **argv, settings saved) {
                  .temperature = 0.8,
                  .top_p = 0.95,
                  .rate = number_setting(saved, "rate", 5e-4)};
-    const request unset = r;
+    const request defaults = r;
     const flag flags[] = {
         {"MODEL", "a folder with config.json, tokenizer.json and safetensors", .path = &r.model},
         {"[TEXT]", "a file to fine-tune on first", .path = &r.text},
@@ -176,8 +176,8 @@ static request read_flags(int argc, char **argv, settings saved) {
                 flags);
     if (!r.text && (r.steps || r.rank || r.targets || r.save))
         fail("--steps, --rank, --targets and --save are for fine-tuning, which needs TEXT");
-    if (!r.text &&
-        (r.batch != unset.batch || r.sequence_length != unset.sequence_length || r.rate != unset.rate))
+    if (!r.text && (r.batch != defaults.batch || r.sequence_length != defaults.sequence_length ||
+                    r.rate != defaults.rate))
         fail("--batch, --sequence-length and --rate are for fine-tuning, which needs TEXT");
     if (r.resume && (r.rank || r.targets))
         fail("--rank and --targets are for a new adapter, and --resume has one");

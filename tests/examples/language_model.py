@@ -192,10 +192,12 @@ class Gpt2(Example, unittest.TestCase):
 
     def test_the_context_is_a_limit(self):
         self.refuses("65 tokens, which is past the model's context of 64", "--prompt", "x" * 65)
-        for flag in ("--sequence-length=5", "--batch=2", "--rate=0.1"):
-            self.refuses("needs TEXT", flag)
         self.refuses("--sequence-length 65", "verse.txt", "--sequence-length=65")
         self.assertIn("filled the model's context", self.start("--prompt", "x" * 64).stderr)
+
+    def test_fine_tuning_flags_need_a_text(self):
+        for flag in ("--sequence-length=5", "--batch=2", "--rate=0.1"):
+            self.refuses("needs TEXT", flag)
 
     def test_a_text_from_windows_is_the_same_text(self):
         (self.folder / "unix").write_bytes(b"the\nend\n")
