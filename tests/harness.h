@@ -47,6 +47,10 @@ tpn_context *open_another(tpn_config config);
 /* Zeroed memory that lasts until the test ends. */
 void *scratch(int64_t count, size_t size);
 
+/* A job system's parallel_for that runs the tasks one by one. `calls` is an int that counts its calls, or
+ * NULL. */
+void run_in_turn(void *calls, int count, tpn_task *task, void *data);
+
 /* Says which case of a loop is running, for the message of a failure. */
 void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

@@ -128,15 +128,9 @@ static void expect_no_open(tpn_config config, tpn_status status, const char *wor
                 (int)tpn_error(failed), message);
 }
 
-static void run_in_order(void *user, int count, tpn_task *task, void *data) {
-    (void)user;
-    for (int i = 0; i < count; i++)
-        task(data, i);
-}
-
 CPU_TEST(each_device_refuses_the_fields_of_the_other) {
     int stream = 0;
-    tpn_job_system jobs = {run_in_order, NULL};
+    tpn_job_system jobs = {run_in_turn, NULL};
     expect_no_open((tpn_config){.device_index = 1}, TPN_ERROR_ARGUMENT, "device_index");
     expect_no_open((tpn_config){.cuda_stream = &stream}, TPN_ERROR_ARGUMENT, "cuda_stream");
     expect_no_open((tpn_config){.device = TPN_CUDA, .device_index = -1}, TPN_ERROR_ARGUMENT, "device_index");

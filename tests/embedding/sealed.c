@@ -167,12 +167,6 @@ static bool does_the_rest(tpn_config config, const op_case *op, const tpn_tensor
     return worked;
 }
 
-static void run_in_turn(void *calls, int count, tpn_task *task, void *data) {
-    ++*(int *)calls;
-    for (int i = 0; i < count; i++)
-        task(data, i);
-}
-
 static void convolve(void *context) {
     tpn_tensor images = tpn_ones(context, TPN_F32, TPN_SHAPE(24, 4, 32, 32));
     tpn_tensor filters = tpn_variable(tpn_ones(context, TPN_F32, TPN_SHAPE(8, 4, 3, 3)));

@@ -53,6 +53,12 @@ void *scratch(int64_t count, size_t size) {
     return fresh + 1;
 }
 
+void run_in_turn(void *calls, int count, tpn_task *task, void *data) {
+    if (calls) ++*(int *)calls;
+    for (int i = 0; i < count; i++)
+        task(data, i);
+}
+
 void note(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);

@@ -41,12 +41,6 @@ static void layer_and_softmax(void *user) {
     s->out[0] = tpn_softmax(tpn_gelu(tpn_linear(s->x, s->weight, TPN_NONE)), 1);
 }
 
-static void run_in_turn(void *user, int count, tpn_task *task, void *data) {
-    (void)user;
-    for (int i = 0; i < count; i++)
-        task(data, i);
-}
-
 /* With a job system, even a build without threads of its own has two. */
 CPU_TEST(a_product_its_epilogue_and_a_row_program_are_one_kernel) {
     reopen((tpn_config){.threads = 2, .jobs.parallel_for = run_in_turn});
