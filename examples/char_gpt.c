@@ -86,11 +86,12 @@ int main(int argc, char **argv) {
         {"--device", "where to train", .device = &config.device},
         {"--mixed-precision", "multiply in bfloat16, and keep all else in float32",
          .on = &config.mixed_precision},
-        {"--steps", "in all, 2000 if not given; a sample follows each round of 250", .count = &steps},
+        {"--steps", "in all, 2000 if not given; a sample follows each round of 250", .count = &steps,
+         .for_training = true},
         {"--prompt", "how samples begin; a new line if not given", .text = &prompt},
         {"--length", "of a sample, in bytes", .count = &length},
         {"--temperature", "0 always takes the likeliest byte", .number = &temperature},
-        {"--save", "a checkpoint to write after each round", .path = &save},
+        {"--save", "a checkpoint to write after each round", .path = &save, .for_training = true},
         {"--resume", "a checkpoint to go on from; past --steps, only samples", .path = &resume},
         {"--seed", "for the first weights, the shuffling and the samples", .seed = &config.seed},
         {"--threads", "on the CPU; every core if not given", .count = &config.threads},
@@ -98,7 +99,6 @@ int main(int argc, char **argv) {
     };
     parse_flags(argc, argv, "Trains a small GPT on a text file, and prints samples.", flags);
     if (!path && !resume) fail("FILE is missing, and only --resume needs none; try --help");
-    if (!path && (steps || save)) fail("--steps and --save are for training, which needs FILE");
     if (path && !steps) steps = STEPS;
 
     tpn_context *ctx = tpn_open(&config);

@@ -201,14 +201,17 @@ static request read_flags(int argc, char **argv, settings saved) {
         {"MODEL", "a folder with timm's config.json and model.safetensors", .path = &r.model},
         {"[PICTURES]", "a folder to fine-tune on, with a subfolder for each class", .path = &r.pictures},
         {"--classify", "a picture to name the class of, or a folder of them", .path = &r.classify},
-        {"--save", "a folder for the tuned MODEL, written after each epoch", .path = &r.save},
+        {"--save", "a folder for the tuned MODEL, written after each epoch", .path = &r.save,
+         .for_training = true},
         {"--resume", "such a folder, to go on from in place of MODEL", .path = &r.resume},
-        {"--epochs", "passes over the pictures, in all", .count = &r.epochs},
-        {"--batch", "the pictures in a step", .count = &r.batch},
-        {"--rate", "the first epoch's learning rate; the nth has 1/n of it", .number = &r.rate},
+        {"--epochs", "passes over the pictures, in all", .count = &r.epochs, .for_training = true},
+        {"--batch", "the pictures in a step", .count = &r.batch, .for_training = true},
+        {"--rate", "the first epoch's learning rate; the nth has 1/n of it", .number = &r.rate,
+         .for_training = true},
         {"--hold-out", "the percentage of each class to score on", .count = &r.held_out_percent,
-         .takes_zero = true},
-        {"--head-only", "tune only the last layer, which is quicker", .on = &r.head_only},
+         .takes_zero = true, .for_training = true},
+        {"--head-only", "tune only the last layer, which is quicker", .on = &r.head_only,
+         .for_training = true},
         {"--size", "scale pictures to this many pixels; the model's if not given", .count = &r.size},
         {"--device", "where to compute", .device = &r.context.device},
         {"--seed", "for the new last layer and the shuffling", .seed = &r.context.seed},
@@ -218,9 +221,8 @@ static request read_flags(int argc, char **argv, settings saved) {
     parse_flags(argc, argv,
                 "Fine-tunes a pretrained ResNet on your pictures, and names the class of new ones.", flags);
     if (!r.pictures && !r.classify) fail("give PICTURES to fine-tune on, or --classify; try --help");
-    if (!r.pictures && (r.save || r.resume || r.head_only))
-        fail("--save, --resume and --head-only are for fine-tuning, which needs PICTURES; to classify with a "
-             "saved folder, give it as MODEL");
+    if (!r.pictures && r.resume)
+        fail("--resume needs PICTURES; to classify with %s, give it as MODEL", r.resume);
     if (saved.json && (r.held_out_percent != usual.held_out_percent || r.head_only != usual.head_only))
         fail("--hold-out and --head-only stay as they were in %s; for a new run, give that folder as MODEL",
              r.resume);

@@ -147,7 +147,6 @@ static request read_flags(int argc, char **argv, settings saved) {
                  .temperature = 0.8,
                  .top_p = 0.95,
                  .rate = number_setting(saved, "rate", 5e-4)};
-    const request defaults = r;
     const flag flags[] = {
         {"MODEL", "a folder with config.json, tokenizer.json and safetensors", .path = &r.model},
         {"[TEXT]", "a file to fine-tune on first", .path = &r.text},
@@ -157,13 +156,14 @@ static request read_flags(int argc, char **argv, settings saved) {
         {"--temperature", "0 always takes the likeliest token", .number = &r.temperature},
         {"--top-k", "draw among so many of the likeliest; 0 for all", .count = &r.top_k, .takes_zero = true},
         {"--top-p", "and among the fewest whose chances add up to this", .number = &r.top_p},
-        {"--steps", "of fine-tuning in all; 100 if not given", .count = &r.steps},
-        {"--batch", "the sequences in a step", .count = &r.batch},
-        {"--sequence-length", "the tokens in a sequence", .count = &r.sequence_length},
-        {"--rate", "the learning rate", .number = &r.rate},
-        {"--rank", "of a new adapter; 8 if not given", .count = &r.rank},
-        {"--targets", "its modules; c_attn or q_proj,v_proj if not given", .text = &r.targets},
-        {"--save", "a folder for the adapter, written every 25 steps", .path = &r.save},
+        {"--steps", "of fine-tuning in all; 100 if not given", .count = &r.steps, .for_training = true},
+        {"--batch", "the sequences in a step", .count = &r.batch, .for_training = true},
+        {"--sequence-length", "the tokens in a sequence", .count = &r.sequence_length, .for_training = true},
+        {"--rate", "the learning rate", .number = &r.rate, .for_training = true},
+        {"--rank", "of a new adapter; 8 if not given", .count = &r.rank, .for_training = true},
+        {"--targets", "its modules; c_attn or q_proj,v_proj if not given", .text = &r.targets,
+         .for_training = true},
+        {"--save", "a folder for the adapter, written every 25 steps", .path = &r.save, .for_training = true},
         {"--resume", "an adapter's folder, to write with or to tune further", .path = &r.resume},
         {"--dtype", "for the weights; the file's if not given", .text = &r.dtype,
          .choices = "float32|bfloat16|float16"},
@@ -174,11 +174,6 @@ static request read_flags(int argc, char **argv, settings saved) {
     };
     parse_flags(argc, argv, "Writes text with a pretrained GPT-2 or Llama, and fine-tunes it with LoRA.",
                 flags);
-    if (!r.text && (r.steps || r.rank || r.targets || r.save))
-        fail("--steps, --rank, --targets and --save are for fine-tuning, which needs TEXT");
-    if (!r.text && (r.batch != defaults.batch || r.sequence_length != defaults.sequence_length ||
-                    r.rate != defaults.rate))
-        fail("--batch, --sequence-length and --rate are for fine-tuning, which needs TEXT");
     if (r.resume && (r.rank || r.targets))
         fail("--rank and --targets are for a new adapter, and --resume has one");
     if (r.prompt && r.prompt_file) fail("give --prompt or --prompt-file, not both");

@@ -104,8 +104,10 @@ void parse_flags(int argc, char **argv, const char *purpose, const flag *flags) 
     for (int i = 1; i < argc; i++)
         if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0) help(argv[0], purpose, flags);
 
+    const char *training_flag = NULL;
     for (int i = 1; i < argc; i++) {
         const flag *f = find(flags, argv[i]);
+        if (f->for_training) training_flag = f->name;
         const char *equals = strchr(argv[i], '=');
         bool value_follows = i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0;
         if (is_bare(f))
@@ -117,6 +119,11 @@ void parse_flags(int argc, char **argv, const char *purpose, const flag *flags) 
         else
             assign(f, value_follows ? argv[++i] : "");
     }
-    for (const flag *f = flags; f->name; f++)
-        if (is_missing(f) && f->name[0] != '[') fail("%s is missing; try --help", f->name);
+    for (const flag *f = flags; f->name; f++) {
+        if (!is_missing(f)) continue;
+        if (f->name[0] != '[') fail("%s is missing; try --help", f->name);
+        if (training_flag)
+            fail("%s is for training, which needs %.*s", training_flag, (int)strlen(f->name) - 2,
+                 f->name + 1);
+    }
 }

@@ -15,7 +15,8 @@ typedef struct {
     const char **path, **text;
     const char *choices; /* for a text: all that it may be, as in "mlp|cnn" */
     tpn_device *device;
-    bool *on; /* a switch, which takes no value */
+    bool *on;          /* a switch, which takes no value */
+    bool for_training; /* it is refused without the word in brackets, which names the data */
 } flag;
 
 /* The list ends with {0}. Exits after --help, or with a message for a bad flag or value. From here on, a
