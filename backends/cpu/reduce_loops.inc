@@ -61,7 +61,7 @@ GENERIC_LOOP ptrdiff_t LOOP(sum_rounds)(ptrdiff_t n, TOTAL *sums, bool first, LO
     SIMD for (int lane = 0; lane < LANES; lane++) lanes[lane] = before[lane];
     ptrdiff_t start = 0;
     for (; start + LANES <= n; start += LANES) {
-        LOOP(prefetch)(x.at[0] + start, LANES, TILE_BYTES, true);
+        LOOP(prefetch)(x.at[0] + start, LANES, ALONG_PREFETCH_BYTES, true);
         SIMD for (int lane = 0; lane < LANES; lane++) {
             lanes[lane] = TOTAL_F(combine)(COMBINE_SUM, lanes[lane], term(ELEMENTS(x, start + lane)));
         }
@@ -79,7 +79,7 @@ GENERIC_LOOP real LOOP(winner)(ptrdiff_t n, combiner kind, LOOP(arrays) x, LOOP(
         ORDINAL lanes[LANES];
         SIMD for (int lane = 0; lane < LANES; lane++) lanes[lane] = best;
         for (; start + LANES <= n; start += LANES) {
-            LOOP(prefetch)(x.at[0] + start, LANES, TILE_BYTES, true);
+            LOOP(prefetch)(x.at[0] + start, LANES, ALONG_PREFETCH_BYTES, true);
             SIMD for (int lane = 0; lane < LANES; lane++) {
                 ORDINAL ordinal = F(ordinal_of_term)(kind, (real)term(ELEMENTS(x, start + lane))) ^ flip;
                 lanes[lane] = ordinal > lanes[lane] ? ordinal : lanes[lane];
