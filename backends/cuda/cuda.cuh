@@ -114,7 +114,7 @@ bool tpn_cublas_takes(device *d, const command *c, bare_product *bare);
 /* Queues the product of a command that cuBLAS takes. False if cuBLAS has no kernel for it after all. */
 bool tpn_cublas_multiply(device *d, const command *c, void *to);
 
-/* The same, but by the tiled kernel where cuBLAS has none. */
+/* The same, but by the library's own kernels where cuBLAS has none. */
 void tpn_cuda_bare_product(device *d, const command *c, bare_product bare, void *to);
 
 int64_t tpn_cublas_workspace(const device *d, const command *c);

@@ -21,6 +21,12 @@ template <typename Real> struct matrix_factor : factor<Real> {
 
     METHOD offset origin(offset batch) const { return batch * (offset)batch_stride; }
     DEVICE bool has(matrix_axis::cursor, matrix_axis::cursor) { return true; }
+
+    template <typename stored> METHOD const vec4<stored> *line_in_vectors(offset batch, offset line) const {
+        const stored *first =
+            static_cast<const stored *>(this->data) + origin(batch) + lines.seek(line, 1).at;
+        return reinterpret_cast<const vec4<stored> *>(first);
+    }
 };
 
 template <typename real> struct matmul_job : product_job<real> {

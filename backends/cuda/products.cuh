@@ -163,6 +163,8 @@ struct sum_order {
     int splits;
 };
 
+enum { THIN_SPLITS = 16 };
+
 /* A row or two of a long product only stream through the right factor. */
 template <typename Job> static bool is_thin(const Job &job) {
     return Job::IS_MATMUL && job.rows <= 2 && most_terms(job) >= 256;
@@ -174,7 +176,7 @@ template <typename Job> static sum_order order_of(device *d, const Job &job) {
     int64_t outputs = job.batch * job.rows * job.columns, enough = 2 * gpu_of(d)->processors * 64 * 64 / 3;
     bool in_bf16 = job.rules.bf16_factors || (job.left.dtype == TPN_BF16 && job.right.dtype == TPN_BF16);
     bool on_tensor_cores = in_bf16 && gpu_of(d)->has_tensor_cores && !d->reproducible;
-    if (!d->reproducible && !on_tensor_cores && is_thin(job)) return {false, 16};
+    if (!d->reproducible && !on_tensor_cores && is_thin(job)) return {false, THIN_SPLITS};
     if (d->reproducible || most_terms(job) <= 64 || outputs >= enough) return {on_tensor_cores, 1};
     return {on_tensor_cores, 4 * outputs >= enough || most_terms(job) < 256 ? 4 : on_tensor_cores ? 8 : 16};
 }
@@ -217,8 +219,8 @@ template <typename Job> static void launch_tiled(device *d, const Job &job) {
                     : order.splits == 4 ? launch_tiles<tensor_cores<real, 32, 32, 128, 4, 32>, Job>
                                         : launch_tiles<tensor_cores<real, 16, 16, 256, 8, 16>, Job>)(d, job);
     if constexpr (sizeof(real) == 4 && Job::IS_MATMUL) /* Gain: 2x on a row times 16-bit weights */
-        if (order.splits == 16 && is_thin(job))
-            return launch_tiles<ordinary_cores<real, 2, 32, 256, 16, 1>>(d, job);
+        if (order.splits == THIN_SPLITS && is_thin(job))
+            return launch_tiles<ordinary_cores<real, 2, 32, 256, THIN_SPLITS, 1>>(d, job);
 
     auto fills = [&](int64_t side) {
         int64_t tiles = job.batch * divide_up(job.rows, side) * divide_up(job.columns, side);

@@ -160,6 +160,18 @@ TEST_EACH(large_products_match_a_plain_sum, 2 * COUNT(large_sizes)) {
     }
 }
 
+TEST(a_row_or_two_times_aligned_columns_match_a_plain_sum) {
+    for (int trial = 0; trial < 120; trial += TRIAL_STEP) {
+        problem p = {.batch = 1 + random_below(3), .m = 1 + trial % 2, .mixed = true};
+        p.k = 256 + 4 * (int64_t)random_below(200);
+        p.n = 1 + random_below(40);
+        fill_problem(&p, BY_ROWS, BY_COLUMNS);
+        p.rules.strong_zero = trial % 3 == 0;
+        if (p.rules.strong_zero) spoil(&p.a), spoil(&p.b);
+        expect_on_every_instruction_set(&p);
+    }
+}
+
 CPU_TEST(empty_operands_need_no_memory) {
     problem p = {.batch = 2, .m = 3, .k = 0, .n = 300};
     fill_problem(&p, BY_ROWS, BY_COLUMNS);

@@ -119,6 +119,19 @@ static tpn_tensor drawn(tpn_dtype dtype, tpn_shape shape) {
                     random_below(3) ? CONTIGUOUS : (arrangement)random_below(ARRANGEMENTS));
 }
 
+static void expect_bits_of_calls(layer l) {
+    l.x = tpn_variable(l.x);
+    l.weight = tpn_variable(l.weight);
+    l.bias = tpn_variable(l.bias);
+    l.seed = drawn(tpn_dtype_of(l.x), tpn_shape_of(apply(&l)));
+
+    layer called = l;
+    both_ways(&called);
+    tpn_replay(tpn_compile_with(ctx, both_ways, &l, COUNT(l.out), l.out, verified()));
+    for (int i = 0; i < COUNT(l.out); i++)
+        expect_same_bits(l.out[i], called.out[i]);
+}
+
 /* An infinity saturates tanh, and so meets a gradient of 0, which needs a repair. */
 CUDA_TEST_EACH(a_generated_product_has_the_bits_of_its_call, random_program_count(24)) {
     restart_random((uint64_t)_i);
@@ -139,16 +152,18 @@ CUDA_TEST_EACH(a_generated_product_has_the_bits_of_its_call, random_program_coun
     while (tpn_shape_of(corner).rank > 0)
         corner = tpn_select(corner, 0, -1);
     tpn_copy(corner, tpn_add_scalar(corner, INF));
-    l.x = tpn_variable(l.x);
-    l.weight = tpn_variable(l.weight);
-    l.bias = tpn_variable(drawn(dtype, TPN_SHAPE(outputs)));
-    l.seed = drawn(dtype, tpn_shape_of(apply(&l)));
+    l.bias = drawn(dtype, TPN_SHAPE(outputs));
+    expect_bits_of_calls(l);
+}
 
-    layer called = l;
-    both_ways(&called);
-    tpn_replay(tpn_compile_with(ctx, both_ways, &l, COUNT(l.out), l.out, verified()));
-    for (int i = 0; i < COUNT(l.out); i++)
-        expect_same_bits(l.out[i], called.out[i]);
+/* A call reads such a weight where it lies, and a generated kernel through tiles. */
+CUDA_TEST_EACH(a_row_or_two_times_a_weight_has_the_bits_of_its_call, 6) {
+    const tpn_dtype dtypes[] = {TPN_F32, TPN_F16, TPN_BF16};
+    const int64_t rows = 1 + _i % 2, terms = _i % 2 ? 260 : 1100, outputs = 37;
+    expect_bits_of_calls(
+        (layer){.x = random_tensor(TPN_F32, TPN_SHAPE(rows, terms), -0.2, 0.2),
+                .weight = random_tensor(dtypes[_i / 2], TPN_SHAPE(outputs, terms), -0.2, 0.2),
+                .bias = random_tensor(TPN_F32, TPN_SHAPE(outputs), -0.2, 0.2)});
 }
 
 /* ---- Maps before and after a reduction, in random sizes ---- */
