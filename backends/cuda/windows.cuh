@@ -33,12 +33,16 @@ struct counters {
         unsigned y, x;
     };
 
+    METHOD cursor cursor_at(unsigned outer, unsigned y, unsigned x) const {
+        return {(int)outer * (int)stride[0] + (int)y * (int)stride[1] + (int)x * (int)stride[2], y, x};
+    }
+
     /* Where a run is known to start a row or a plane, the offsets in it become constants. */
     METHOD cursor seek(offset index, int run) const {
         unsigned i = (unsigned)index, row = per_across.divide(i, across), outer = per_down.divide(row, down);
         unsigned y = is_known_multiple(run, down * across) ? 0 : row - outer * (unsigned)down;
         unsigned x = is_known_multiple(run, across) ? 0 : i - row * (unsigned)across;
-        return {(int)outer * (int)stride[0] + (int)y * (int)stride[1] + (int)x * (int)stride[2], y, x};
+        return cursor_at(outer, y, x);
     }
 
     METHOD void step(cursor &c, int run) const {
@@ -65,9 +69,8 @@ template <typename Real, bool IS_PADDED> struct gathered_factor : factor<Real> {
     int64_t height, width;
     counters lines, terms;
 
-    METHOD int origin(offset batch) const {
-        return (int)((unsigned)batch % (unsigned)groups) * (int)group_stride + (int)first;
-    }
+    METHOD int group_origin(unsigned group) const { return (int)group * (int)group_stride + (int)first; }
+    METHOD int origin(offset batch) const { return group_origin((unsigned)batch % (unsigned)groups); }
 
     METHOD bool has(counters::cursor line, counters::cursor term) const {
         return !IS_PADDED || ((lines.row_of(line) + terms.row_of(term) < (unsigned)height) &

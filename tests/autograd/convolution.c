@@ -198,6 +198,14 @@ TEST(a_long_signal_gives_its_weight_the_whole_sum) {
     expect_loops_agree(&p, TPN_F32, whole_leaf);
 }
 
+TEST(more_groups_than_chunks_give_each_weight_its_sum) {
+    enum { GROUPS = 9000 };
+    tpn_tensor x = counting(TPN_F32, TPN_SHAPE(2, GROUPS, 5));
+    tpn_tensor weight = tpn_variable(tpn_ones(ctx, TPN_F32, TPN_SHAPE(GROUPS, 1, 1)));
+    tpn_backward(tpn_sum(tpn_conv1d(x, weight, TPN_NONE, &(tpn_window_options){.groups = GROUPS}), TPN_ALL));
+    expect_same_bits(tpn_reshape(tpn_grad(weight), TPN_SHAPE(GROUPS)), tpn_sum(x, TPN_AXES(0, 2)));
+}
+
 TEST_EACH(recording_a_gradient_changes_no_bit, 3) {
     reopen((tpn_config){.reproducible = true, .threads = 1});
     for (int round = 0; round < 60; round++) {
