@@ -2,7 +2,7 @@
  *
  * Finding an element costs far more than multiplying it. So a thread takes a square grid of one filter's
  * outputs, which share the work of finding each term, and of checking its row and its column against the
- * edges. Gain: 2.3x on a depthwise convolution, both ways, over nine outputs that share only their terms. */
+ * edges. Gain: 2x on a depthwise convolution, both ways, on an H200. */
 #ifndef TAPELINE_CUDA_DIRECT_CONVOLUTION_CUH
 #define TAPELINE_CUDA_DIRECT_CONVOLUTION_CUH
 

@@ -59,7 +59,8 @@ static void finish(device *d, const finishing_job<real> &job) {
 /* ---- Thin products whose terms lie along memory, as in a linear layer at batch 1 ---- */
 
 /* No element of the right factor is used often enough to pay for shared memory. So each thread reads its own
- * chain of one output's terms, and the bits are those of a tile. Gain: 1.7x on a row times 16-bit weights. */
+ * chain of one output's terms, and the bits are those of a tile.
+ * Gain: 1.6x on a row times 16-bit weights, on an H200. */
 template <tpn_dtype RIGHT> static __global__ void thin_kernel(const __grid_constant__ matmul_job<float> job) {
     using stored = either<RIGHT == TPN_F32, float, uint16_t>;
     const int split = (int)threadIdx.x % THIN_SPLITS;

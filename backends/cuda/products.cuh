@@ -218,7 +218,7 @@ template <typename Job> static void launch_tiled(device *d, const Job &job) {
             return (order.splits == 1   ? launch_tiles<tensor_cores<real, 64, 64, 64, 1, 32>, Job>
                     : order.splits == 4 ? launch_tiles<tensor_cores<real, 32, 32, 128, 4, 32>, Job>
                                         : launch_tiles<tensor_cores<real, 16, 16, 256, 8, 16>, Job>)(d, job);
-    if constexpr (sizeof(real) == 4 && Job::IS_MATMUL) /* Gain: 2x on a row times 16-bit weights */
+    if constexpr (sizeof(real) == 4 && Job::IS_MATMUL) /* a square tile would be mostly empty */
         if (order.splits == THIN_SPLITS && is_thin(job))
             return launch_tiles<ordinary_cores<real, 2, 32, 256, THIN_SPLITS, 1>>(d, job);
 
