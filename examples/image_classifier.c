@@ -214,7 +214,7 @@ static request read_flags(int argc, char **argv, settings saved) {
          .for_training = true},
         {"--size", "scale pictures to this many pixels; the model's if not given", .count = &r.size},
         {"--device", "where to compute", .device = &r.context.device},
-        {"--seed", "for the new last layer and the shuffling", .seed = &r.context.seed},
+        {"--seed", "for the new last layer and the shuffling", .seed = &r.context.seed, .for_training = true},
         {"--threads", "on the CPU; every core if not given", .count = &r.context.threads},
         {0},
     };

@@ -8,14 +8,14 @@
 /* Set one of the pointers. What it points to is the default, and takes the value. */
 typedef struct {
     const char *name, *help;
-    int *count;      /* at least 1; a default of 0 stands for "not given" */
-    bool takes_zero; /* for a count, where 0 means none */
+    int *count; /* at least 1; a default of 0 stands for "not given" */
     uint64_t *seed;
     double *number; /* finite, and at least 0 */
     const char **path, **text;
     const char *choices; /* for a text: all that it may be, as in "mlp|cnn" */
     tpn_device *device;
     bool *on;          /* a switch, which takes no value */
+    bool takes_zero;   /* for a count, where 0 means none */
     bool for_training; /* it is refused without the word in brackets, which names the data */
 } flag;
 

@@ -279,8 +279,8 @@ class ImageClassifier(unittest.TestCase):
     def test_bad_requests_are_refused_by_name(self):
         self.assertIn("--classify", self.run_program("--help").stdout)
         self.refuses("PICTURES", "model")
-        for flag in "--save=tuned --epochs=2 --batch=16 --rate=0.1 --hold-out=0 --head-only".split():
-            self.refuses("is for training, which needs PICTURES", "model", "--classify=new", flag)
+        for flag in ("save=tuned", "epochs=2", "batch=16", "rate=0.1", "hold-out=0", "head-only", "seed=3"):
+            self.refuses("is for training, which needs PICTURES", "model", "--classify=new", f"--{flag}")
         self.refuses("absent", "model", "absent")
         self.refuses("absent.png", "model", "pictures", "--classify=absent.png")
         self.refuses("not a picture", "model", "--classify=model/config.json")

@@ -196,7 +196,7 @@ class Gpt2(Example, unittest.TestCase):
         self.assertIn("filled the model's context", self.start("--prompt", "x" * 64).stderr)
 
     def test_fine_tuning_flags_need_a_text(self):
-        for flag in "steps batch sequence-length rate rank targets save".split():
+        for flag in ("steps", "batch", "sequence-length", "rate", "rank", "targets", "save"):
             self.refuses(f"--{flag} is for training, which needs TEXT", f"--{flag}=4")
 
     def test_a_text_from_windows_is_the_same_text(self):
