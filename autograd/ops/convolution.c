@@ -109,7 +109,8 @@ static void issue_convolution(tpn_context *ctx, const problem *p, inputs in, int
 /* A CPU wants longer chunks than a GPU. Gain: 1.5x on a depthwise convolution, both ways. */
 enum { LEAST_CHUNK = 256, LEAST_PORTABLE_CHUNK = 2048, CHUNK_MULTIPLE = 32 };
 
-/* Over all groups. More would only add to the work of starting and ending each. Gain: 1.1x on the same. */
+/* So many chunks, counted through all the groups, fill a GPU. Gain: 1.1x there, on a depthwise convolution.
+ */
 enum { MOST_CHUNKS = 8192 };
 
 /* There are few outputs with very many terms, so chunks of the terms are what can be done side by side. A
@@ -117,11 +118,12 @@ enum { MOST_CHUNKS = 8192 };
 static void make_filters(tpn_context *ctx, const problem *p, inputs in) {
     problem m = mirrored(p);
     m.rules.bf16_result = false;
-    int64_t sums = ctx->device->partial_sums;
-    int64_t chunks =
-        least_i64(sums / count_of(p->of[FILTERS].tensor), MOST_CHUNKS / p->of[FILTERS].dim[GROUP]);
-    int64_t terms = greatest_i64(divide_up(terms_of(&m), greatest_i64(chunks, 1)),
-                                 sums == PORTABLE_PARTIAL_SUMS ? LEAST_PORTABLE_CHUNK : LEAST_CHUNK);
+    int64_t sums = ctx->device->partial_sums,
+            chunks = greatest_i64(sums / count_of(p->of[FILTERS].tensor), 1);
+    int64_t least = sums == PORTABLE_PARTIAL_SUMS
+                        ? LEAST_PORTABLE_CHUNK
+                        : greatest_i64(LEAST_CHUNK, terms_of(&m) * m.of[IMAGE].dim[GROUP] / MOST_CHUNKS);
+    int64_t terms = greatest_i64(divide_up(terms_of(&m), chunks), least);
     int64_t sample = m.axis[0].taps * m.axis[1].taps,
             samples = CHUNK_MULTIPLE / common_divisor(sample, CHUNK_MULTIPLE);
     int64_t multiple = sample / 2 <= terms / samples ? sample * samples : CHUNK_MULTIPLE;

@@ -1,16 +1,12 @@
 /* Convolution without tiles, for groups that have too few filters to fill one, as in a depthwise convolution.
  *
- * Finding an element costs far more than multiplying it. So a thread takes a square grid of one filter's
- * outputs, which share the work of finding each term, and of checking its row and its column against the
- * edges. Gain: 2x on a depthwise convolution, both ways, on an H200. */
+ * Finding an element costs far more than multiplying it. So a thread takes a grid of one filter's outputs,
+ * which share the work of finding each term, and of checking its row and its column against the edges.
+ * Gain: 2x on a depthwise convolution, both ways, on an H200. */
 #ifndef TAPELINE_CUDA_DIRECT_CONVOLUTION_CUH
 #define TAPELINE_CUDA_DIRECT_CONVOLUTION_CUH
 
 #include "backends/cuda/products.cuh"
-
-/* Where the terms lie along memory and their order is free, a warp shares them. That is for a filter's
- * gradient, which is mostly 3 x 3. */
-static constexpr __host__ __device__ int grid_side(int lane_count) { return lane_count == 1 ? 4 : 3; }
 
 struct radix {
     unsigned base;
@@ -55,11 +51,12 @@ DEVICE void repair_grid(const direct_job<real> &job, unsigned batch, unsigned fi
         }
 }
 
-/* Without CONVERTS, the factors and the output are of type `real`, and nothing is rounded. */
-template <typename real, int LANE_COUNT, bool CONVERTS>
+/* LANE_COUNT threads share a grid's terms. Without CONVERTS, the factors and the output are of type `real`,
+ * and nothing is rounded. */
+template <typename real, int DOWN, int ACROSS, int LANE_COUNT, bool CONVERTS>
 static __global__ void __launch_bounds__(BLOCK, sizeof(real) == 4 ? 2 : 1)
     direct_kernel(const __grid_constant__ direct_job<real> job) {
-    constexpr int SIDE = grid_side(LANE_COUNT), COUNT = SIDE * SIDE;
+    constexpr int COUNT = DOWN * ACROSS;
     const auto &filters = job.left;
     const auto &image = job.right;
     const unsigned lane = threadIdx.x % LANE_COUNT, across = (unsigned)image.lines.across;
@@ -69,8 +66,8 @@ static __global__ void __launch_bounds__(BLOCK, sizeof(real) == 4 ? 2 : 1)
     if (chunk >= job.chunks || is_halted(job.guard)) return;
 
     /* A place past the last row or column repeats that one, and is not stored. */
-    auto row_at = [&](int i) { return top + i / SIDE * job.row_gap.base; };
-    auto column_at = [&](int i) { return edge + i % SIDE * job.column_gap.base; };
+    auto row_at = [&](int i) { return top + i / ACROSS * job.row_gap.base; };
+    auto column_at = [&](int i) { return edge + i % ACROSS * job.column_gap.base; };
     const real start = lane == 0 ? job.addend_of(group, filter, 0) : -(real)0;
     unsigned samples[COUNT];
     counters::cursor places[COUNT];
@@ -89,18 +86,15 @@ static __global__ void __launch_bounds__(BLOCK, sizeof(real) == 4 ? 2 : 1)
     const int first = (int)(chunk * job.chunk_terms + lane);
     const int end = (int)least_i64((chunk + 1) * job.chunk_terms, image.terms.count);
     counters::cursor weight = filters.terms.seek(first, 1), tap = image.terms.seek(first, 1);
-#pragma unroll(LANE_COUNT == 1 ? 1 : 4)
+#pragma unroll(LANE_COUNT > 1 || COUNT == 1 ? 4 : 1)
     for (int term = first; term < end; term += LANE_COUNT) {
         const int at = weights + weight.at;
         const real w = CONVERTS ? job.as_factor(filters[at]) : filters.template load_as<real>(at);
-        real x[COUNT];
-        auto load_all = [&](auto stored) { /* with no branch between the loads */
-                                           unrolled<COUNT>([&](int i) {
-                                               x[i] =
-                                                   image.has(places[i], tap)
-                                                       ? windows[i].template load_as<decltype(stored)>(tap.at)
-                                                       : 0;
-                                           });
+        real x[COUNT]; /* loaded with no branch between */
+        auto load_all = [&](auto stored) {
+            unrolled<COUNT>([&](int i) {
+                x[i] = image.has(places[i], tap) ? windows[i].template load_as<decltype(stored)>(tap.at) : 0;
+            });
         };
         if (CONVERTS && image.is_16_bit()) {
             load_all(uint16_t());
@@ -135,29 +129,42 @@ static __global__ void __launch_bounds__(BLOCK, sizeof(real) == 4 ? 2 : 1)
         repair_grid(job, chunk * job.groups.base + group, filter, top, edge);
 }
 
-template <int LANE_COUNT, typename real>
+template <int DOWN, int ACROSS, int LANE_COUNT, typename real>
 static void launch_grids(device *d, const convolution_job<real> &whole) {
     const counters &outputs = whole.right.lines;
     const int64_t rows = outputs.count / outputs.across, groups = whole.left.groups;
     const direct_job<real> job = {whole,
-                                  radix_of(divide_up(outputs.across, grid_side(LANE_COUNT))),
-                                  radix_of(divide_up(rows, grid_side(LANE_COUNT))),
+                                  radix_of(divide_up(outputs.across, ACROSS)),
+                                  radix_of(divide_up(rows, DOWN)),
                                   radix_of(whole.rows),
                                   radix_of(groups),
                                   radix_of(outputs.down),
                                   (unsigned)(whole.batch / groups),
                                   (unsigned)rows};
+    constexpr bool CAN_CONVERT = sizeof(real) == 4;
     bool converts = job.rules.bf16_factors || job.rules.bf16_result ||
                     (job.left.form | job.right.form) & IN_16_BITS || job.out.dtype != dtype_for<real>;
     int64_t grids = job.batch * job.rows * job.row_gap.base * job.column_gap.base;
-    launch(d, converts ? direct_kernel<real, LANE_COUNT, true> : direct_kernel<real, LANE_COUNT, false>,
+    launch(d,
+           converts ? direct_kernel<real, DOWN, ACROSS, LANE_COUNT, CAN_CONVERT>
+                    : direct_kernel<real, DOWN, ACROSS, LANE_COUNT, false>,
            divide_up(grids * LANE_COUNT, BLOCK), BLOCK, job);
 }
 
-/* The job must have outputs, and suit cursors. */
+/* The job must have outputs, and suit cursors.
+ *
+ * A filter's gradient has few outputs, mostly 3 x 3, whose many terms lie along memory. A warp shares those
+ * terms if their order is free, and otherwise each output needs a thread to keep the card busy. A signal's
+ * outputs may be a single row, which would leave most of a square grid idle. Gain: 1.4x to 2.3x on signals.
+ */
 template <typename real> static void launch_direct(device *d, const convolution_job<real> &job) {
-    bool by_warps = !d->reproducible && job.right.form & ALONG_TERMS && most_terms(job) >= 2 * WARP;
-    (by_warps ? launch_grids<WARP, real> : launch_grids<1, real>)(d, job);
+    bool is_one_row = job.columns == job.right.lines.across;
+    if (!(job.right.form & ALONG_TERMS))
+        (is_one_row ? launch_grids<1, 8, 1, real> : launch_grids<4, 4, 1, real>)(d, job);
+    else if (!d->reproducible && most_terms(job) >= 2 * WARP)
+        (is_one_row ? launch_grids<1, 8, WARP, real> : launch_grids<3, 3, WARP, real>)(d, job);
+    else
+        launch_grids<1, 1, 1>(d, job);
 }
 
 #endif

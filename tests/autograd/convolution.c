@@ -198,9 +198,10 @@ TEST(a_long_signal_gives_its_weight_the_whole_sum) {
     expect_loops_agree(&p, TPN_F32, whole_leaf);
 }
 
-TEST(more_groups_than_chunks_give_each_weight_its_sum) {
-    enum { GROUPS = 9000 };
-    tpn_tensor x = counting(TPN_F32, TPN_SHAPE(2, GROUPS, 5));
+/* So many groups make a GPU's chunks longer than the least, and each still has several. */
+CUDA_TEST(many_groups_give_each_weight_its_whole_sum) {
+    enum { GROUPS = 2500 };
+    tpn_tensor x = tpn_cast(tpn_randint(ctx, TPN_SHAPE(2, GROUPS, 700), 1, 100), TPN_F32);
     tpn_tensor weight = tpn_variable(tpn_ones(ctx, TPN_F32, TPN_SHAPE(GROUPS, 1, 1)));
     tpn_backward(tpn_sum(tpn_conv1d(x, weight, TPN_NONE, &(tpn_window_options){.groups = GROUPS}), TPN_ALL));
     expect_same_bits(tpn_reshape(tpn_grad(weight), TPN_SHAPE(GROUPS)), tpn_sum(x, TPN_AXES(0, 2)));

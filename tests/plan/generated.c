@@ -25,21 +25,6 @@ static const char *planned_for(int capability, void (*step)(void *user), void *u
     return text;
 }
 
-/* Each word is in one kernel with the next. */
-#define expect_fused(text, ...) expect(are_fused(text, (const char *[]){__VA_ARGS__, NULL}))
-
-static bool are_fused(const char *text, const char *const *words) {
-    for (const char *first = strstr(text, *words); first; first = strstr(first + 1, *words)) {
-        const char *end = strchr(first, '\n'), *at = first;
-        while (strncmp(end, "\n        ", 9) == 0)
-            end = strchr(end + 1, '\n');
-        for (const char *const *word = words + 1; at && *word; word++)
-            at = strstr(at + 1, *word);
-        if (at && at < end) return true;
-    }
-    return false;
-}
-
 typedef struct {
     tpn_tensor x, weight, bias, labels, out[2];
 } step;

@@ -119,7 +119,7 @@ static tpn_tensor drawn(tpn_dtype dtype, tpn_shape shape) {
                     random_below(3) ? CONTIGUOUS : (arrangement)random_below(ARRANGEMENTS));
 }
 
-static void expect_bits_of_calls(layer l) {
+static tpn_plan expect_bits_of_calls(layer l) {
     l.x = tpn_variable(l.x);
     l.weight = tpn_variable(l.weight);
     l.bias = tpn_variable(l.bias);
@@ -127,9 +127,11 @@ static void expect_bits_of_calls(layer l) {
 
     layer called = l;
     both_ways(&called);
-    tpn_replay(tpn_compile_with(ctx, both_ways, &l, COUNT(l.out), l.out, verified()));
+    tpn_plan made = tpn_compile_with(ctx, both_ways, &l, COUNT(l.out), l.out, verified());
+    tpn_replay(made);
     for (int i = 0; i < COUNT(l.out); i++)
         expect_same_bits(l.out[i], called.out[i]);
+    return made;
 }
 
 /* An infinity saturates tanh, and so meets a gradient of 0, which needs a repair. */
@@ -160,10 +162,10 @@ CUDA_TEST_EACH(a_generated_product_has_the_bits_of_its_call, random_program_coun
 CUDA_TEST_EACH(a_row_or_two_times_a_weight_has_the_bits_of_its_call, 6) {
     const tpn_dtype dtypes[] = {TPN_F32, TPN_F16, TPN_BF16};
     const int64_t rows = 1 + _i % 2, terms = _i % 2 ? 260 : 1100, outputs = 37;
-    expect_bits_of_calls(
-        (layer){.x = random_tensor(TPN_F32, TPN_SHAPE(rows, terms), -0.2, 0.2),
-                .weight = random_tensor(dtypes[_i / 2], TPN_SHAPE(outputs, terms), -0.2, 0.2),
-                .bias = random_tensor(TPN_F32, TPN_SHAPE(outputs), -0.2, 0.2)});
+    layer l = {.x = random_tensor(TPN_F32, TPN_SHAPE(rows, terms), -0.2, 0.2),
+               .weight = random_tensor(dtypes[_i / 2], TPN_SHAPE(outputs, terms), -0.2, 0.2),
+               .bias = random_tensor(TPN_F32, TPN_SHAPE(outputs), -0.2, 0.2)};
+    expect_fused(plan_text(expect_bits_of_calls(l)), "= matmul(", "= tanh(");
 }
 
 /* ---- Maps before and after a reduction, in random sizes ---- */

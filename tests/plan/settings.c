@@ -56,3 +56,15 @@ const char *plan_text(tpn_plan handle) {
     expect(fseek(file, 0, SEEK_SET) == 0 && fread(text, 1, size, file) == size && fclose(file) == 0);
     return text;
 }
+
+bool are_fused(const char *text, const char *const *words) {
+    for (const char *first = strstr(text, *words); first; first = strstr(first + 1, *words)) {
+        const char *end = strchr(first, '\n'), *at = first;
+        while (strncmp(end, "\n        ", 9) == 0)
+            end = strchr(end + 1, '\n');
+        for (const char *const *word = words + 1; at && *word; word++)
+            at = strstr(at + 1, *word);
+        if (at && at < end) return true;
+    }
+    return false;
+}

@@ -18,4 +18,8 @@ void replay_poisoned(tpn_plan handle);
 /* What tpn_print_plan writes, in scratch memory. */
 const char *plan_text(tpn_plan handle);
 
+/* Whether a plan's text has each word in one kernel with the next. The words end with NULL. */
+bool are_fused(const char *text, const char *const *words);
+#define expect_fused(text, ...) expect(are_fused(text, (const char *[]){__VA_ARGS__, NULL}))
+
 #endif
