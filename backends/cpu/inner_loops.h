@@ -44,7 +44,7 @@
 #endif
 
 enum { TERMS_PER_PREFETCH = 128 };
-enum { ALONG_PREFETCH_BYTES = 8192 }; /* how far ahead a reduction along a row prefetches */
+enum { ALONG_PREFETCH_BYTES = 2 * TILE_BYTES }; /* how far ahead a reduction along a row prefetches */
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): `inputs` is a list of names */
 

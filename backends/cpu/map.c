@@ -20,7 +20,7 @@ typedef struct {
 
 /* ---- Large outputs ---- */
 
-enum { STAGED_BYTES = TILE_BYTES / 2 }; /* Gain: 1.15x on renorm, over a quarter of that */
+enum { STAGED_BYTES = TILE_BYTES / 2 }; /* Gain: 1.15x on renorm, over runs a quarter as long */
 
 /* Whether the output is one long array that no cache could hold, and that the command does not also read. */
 static bool suits_non_temporal(const map_job *job) {
