@@ -1,7 +1,7 @@
-/* Convolution without tiles, for groups that have too few filters to fill one, as in a depthwise convolution.
+/* Direct convolution, for groups with too few filters to pay for shared memory, as in a depthwise one.
  *
- * Finding an element costs far more than multiplying it. So a thread takes a grid of one filter's outputs,
- * which share the work of finding each term, and of checking its row and its column against the edges.
+ * Finding an element costs far more than multiplying it. So a thread computes a small tile of one filter's
+ * outputs, which share the work of finding each term, and of the bounds checks on their rows and columns.
  * Gain: 2x on a depthwise convolution, both ways, on an H200. */
 #ifndef TAPELINE_CUDA_DIRECT_CONVOLUTION_CUH
 #define TAPELINE_CUDA_DIRECT_CONVOLUTION_CUH
@@ -21,7 +21,7 @@ struct radix {
 
 static radix radix_of(int64_t base) { return {(unsigned)base, reciprocal_of(base)}; }
 
-/* The rows of outputs are counted through all the samples. A grid's rows are `row_gap` apart and its columns
+/* The rows of outputs are counted through all the samples. A tile's rows are `row_gap` apart and its columns
  * `column_gap`, so that neighbouring threads follow the memory. */
 template <typename real> struct direct_job : convolution_job<real> {
     radix column_gap, row_gap, filters, groups, rows_in_sample;
@@ -37,10 +37,10 @@ template <typename real> DEVICE float_array<real> starting_at(const float_array<
     return {data, array.dtype};
 }
 
-/* Goes over a grid again once it is stored, which keeps the rare calls out of the usual path. */
+/* Goes over a tile again once it is stored, which keeps the rare calls out of the usual path. */
 template <typename real>
-DEVICE void repair_grid(const direct_job<real> &job, unsigned batch, unsigned filter, unsigned top,
-                        unsigned edge) {
+DEVICE void repair_thread_tile(const direct_job<real> &job, unsigned batch, unsigned filter, unsigned top,
+                               unsigned edge) {
     const unsigned across = (unsigned)job.right.lines.across;
 #pragma unroll 1
     for (unsigned row = top; row < job.output_rows; row += job.row_gap.base)
@@ -51,8 +51,8 @@ DEVICE void repair_grid(const direct_job<real> &job, unsigned batch, unsigned fi
         }
 }
 
-/* LANE_COUNT threads share a grid's terms. Without CONVERTS, the factors and the output are of type `real`,
- * and nothing is rounded. */
+/* LANE_COUNT threads share one tile's terms. Without CONVERTS, the factors and the output are of type
+ * `real`, and nothing is rounded. */
 template <typename real, int DOWN, int ACROSS, int LANE_COUNT, bool CONVERTS>
 static __global__ void __launch_bounds__(BLOCK, sizeof(real) == 4 ? 2 : 1)
     direct_kernel(const __grid_constant__ direct_job<real> job) {
@@ -126,11 +126,11 @@ static __global__ void __launch_bounds__(BLOCK, sizeof(real) == 4 ? 2 : 1)
             static_cast<real *>(job.out.data)[at] = total;
     });
     if (has_nan && job.rules.strong_zero && lane == 0)
-        repair_grid(job, chunk * job.groups.base + group, filter, top, edge);
+        repair_thread_tile(job, chunk * job.groups.base + group, filter, top, edge);
 }
 
 template <int DOWN, int ACROSS, int LANE_COUNT, typename real>
-static void launch_grids(device *d, const convolution_job<real> &whole) {
+static void launch_thread_tiles(device *d, const convolution_job<real> &whole) {
     const counters &outputs = whole.right.lines;
     const int64_t rows = outputs.count / outputs.across, groups = whole.left.groups;
     const direct_job<real> job = {whole,
@@ -144,27 +144,27 @@ static void launch_grids(device *d, const convolution_job<real> &whole) {
     constexpr bool CAN_CONVERT = sizeof(real) == 4;
     bool converts = job.rules.bf16_factors || job.rules.bf16_result ||
                     (job.left.form | job.right.form) & IN_16_BITS || job.out.dtype != dtype_for<real>;
-    int64_t grids = job.batch * job.rows * job.row_gap.base * job.column_gap.base;
+    int64_t tiles = job.batch * job.rows * job.row_gap.base * job.column_gap.base;
     launch(d,
            converts ? direct_kernel<real, DOWN, ACROSS, LANE_COUNT, CAN_CONVERT>
                     : direct_kernel<real, DOWN, ACROSS, LANE_COUNT, false>,
-           divide_up(grids * LANE_COUNT, BLOCK), BLOCK, job);
+           divide_up(tiles * LANE_COUNT, BLOCK), BLOCK, job);
 }
 
 /* The job must have outputs, and suit cursors.
  *
  * A filter's gradient has few outputs, mostly 3 x 3, whose many terms lie along memory. A warp shares those
- * terms if their order is free, and otherwise each output needs a thread to keep the card busy. A signal's
- * outputs may be a single row, which would leave most of a square grid idle. Gain: 1.4x to 2.3x on signals.
- */
+ * terms if their order is free, and otherwise each output needs a thread to keep the card busy. In a 1-D
+ * convolution the outputs may be a single row, which would leave most of a square tile idle.
+ * Gain: 1.4x to 2.3x on those. */
 template <typename real> static void launch_direct(device *d, const convolution_job<real> &job) {
     bool is_one_row = job.columns == job.right.lines.across;
     if (!(job.right.form & ALONG_TERMS))
-        (is_one_row ? launch_grids<1, 8, 1, real> : launch_grids<4, 4, 1, real>)(d, job);
+        (is_one_row ? launch_thread_tiles<1, 8, 1, real> : launch_thread_tiles<4, 4, 1, real>)(d, job);
     else if (!d->reproducible && most_terms(job) >= 2 * WARP)
-        (is_one_row ? launch_grids<1, 8, WARP, real> : launch_grids<3, 3, WARP, real>)(d, job);
+        (is_one_row ? launch_thread_tiles<1, 8, WARP, real> : launch_thread_tiles<3, 3, WARP, real>)(d, job);
     else
-        launch_grids<1, 1, 1>(d, job);
+        launch_thread_tiles<1, 1, 1>(d, job);
 }
 
 #endif
